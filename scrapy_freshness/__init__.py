@@ -1,0 +1,1 @@
+"""A recrawl scheduler for Scrapy."""

@@ -1,0 +1,144 @@
+"""What the frontier asks of a store. Stores hold opaque bytes and no policy.
+
+One store object is one namespace. Its methods block, may be called from several threads, take
+batches of any size, and are safe to repeat after `StoreUnavailableError`. Keys are unsigned 64-bit
+integers, and worker ids are positive 32-bit integers.
+"""
+
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Literal, NamedTuple, Protocol
+
+FORMAT = 1
+"""The version of everything stored. A namespace of a newer format is refused on opening."""
+
+Part = Literal["summary", "record", "links", "items"]
+"""A page's parts. The summary is small and of fixed width: plans and skips read nothing else."""
+
+RECLAIMED = -1.0
+"""The due time of a page that went back to the queue because its worker left or died."""
+
+
+class Leased(NamedTuple):
+    """A page that a worker now holds. The parts are None when the page is not stored."""
+
+    key: int
+    summary: bytes | None
+    record: bytes | None
+    links: bytes | None
+    due: float | None = None  # its place in the queue, when it came from there
+
+
+class Write(NamedTuple):
+    """New parts of a page. None leaves a part as it is, and empty bytes remove it."""
+
+    key: int
+    summary: bytes | None = None
+    record: bytes | None = None
+    links: bytes | None = None
+    items: bytes | None = None
+    keep_lease: bool = False
+
+
+class Worker(NamedTuple):
+    id: int
+    seen: float  # its last heartbeat, by the store's clock
+    info: bytes
+
+
+class Roll(NamedTuple):
+    now: float  # the store's clock
+    workers: list[Worker]  # the living ones, the longest-serving first
+
+
+class Store(Protocol):
+    shared: bool
+    """Whether workers on several machines can use it."""
+
+    location: str
+    """Where it is, fit for a log: no password."""
+
+    # Workers. A lease lasts as long as its worker lives, so one heartbeat renews them all.
+
+    def beat(self, worker: int, info: bytes, ttl: float) -> Roll:
+        """Keep `worker` alive for `ttl` seconds. One that had died joins anew, at the end."""
+
+    def roll(self) -> Roll: ...
+
+    def leave(self, worker: int) -> None:
+        """End `worker` now. The stored pages that it still holds are queued as `RECLAIMED`."""
+
+    # Pages
+
+    def read(self, part: Part, keys: Sequence[int]) -> list[bytes | None]: ...
+
+    def lease(self, worker: int, keys: Sequence[int]) -> list[Leased | None]:
+        """Take pages, stored or not, and off the queue. None where another living worker holds one.
+
+        A worker may take again what it already holds.
+        """
+
+    def commit(self, worker: int, writes: Sequence[Write]) -> list[bool]:
+        """Write each page atomically and release it. False where `worker` does not hold it.
+
+        A write without parts only releases. Repeating a commit that went through changes nothing.
+        """
+
+    def delete(self, keys: Sequence[int]) -> None:
+        """Remove pages with their leases and places in the queue."""
+
+    def count(self) -> int:
+        """How many pages have a summary."""
+
+    def scan(self, part: Part) -> Iterator[list[tuple[int, bytes]]]:
+        """Every page that has `part`, in batches, in flat memory. A page may come twice."""
+
+    def mark(self) -> bytes:
+        """A position in the order of writes, for `changes`."""
+
+    def changes(self, mark: bytes) -> tuple[list[int], bytes] | None:
+        """The keys whose summary was written or deleted since `mark`, and a new mark.
+
+        None when the store no longer remembers that far back: scan instead.
+        """
+
+    # The queue of pages to fetch
+
+    def push(self, due: Mapping[int, float]) -> None:
+        """Queue pages, or move them. Pages that a living worker holds are left out."""
+
+    def claim(self, worker: int, limit: int, until: float) -> list[Leased]:
+        """Lease up to `limit` queued pages that are due by `until`, the earliest first.
+
+        The stored pages of dead workers are queued as `RECLAIMED` first. No page is lost when a
+        reply is: what a failed call took is handed out again.
+        """
+
+    def queued(self) -> tuple[int, float | None]:
+        """How many pages wait, those of dead workers too, and the earliest due time."""
+
+    def clear_queue(self) -> None:
+        """Empty the queue, and forget what dead workers held."""
+
+    # Named tables, for everything that is not a page
+
+    def get(self, table: str, names: Sequence[str]) -> list[bytes | None]: ...
+
+    def put(self, table: str, entries: Mapping[str, bytes | None]) -> None:
+        """Set entries, which may be tens of megabytes. None removes one."""
+
+    def swap(self, table: str, name: str, old: bytes | None, new: bytes) -> bool:
+        """Set an entry if it still holds `old`, atomically. None stands for no entry."""
+
+    def entries(self, table: str) -> Iterator[tuple[str, bytes]]: ...
+
+    def tables(self) -> list[str]: ...
+
+    # The store as a whole
+
+    def namespaces(self) -> list[str]:
+        """Every namespace at this location."""
+
+    def warnings(self) -> list[str]:
+        """What in the server's configuration could lose data."""
+
+    def close(self) -> None: ...

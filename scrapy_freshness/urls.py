@@ -1,0 +1,37 @@
+"""How URLs from sitemaps, list pages and users' files are matched with known pages."""
+
+import re
+
+from w3lib.url import safe_url_string
+from xxhash import xxh3_64_intdigest
+
+_PLAIN = re.compile(r"https?://([a-z0-9.-]+(?::\d+)?)(/[\w./~-]*)?", re.ASCII)
+_PARTS = re.compile(r"(?:[^:/?#]+://)?(?:[^/?#]*@)?([^/?#]*)([^?#]*)\??([^#]*)")
+_ESCAPE = re.compile(r"%[0-9a-fA-F]{2}")
+_DEFAULT_PORT = re.compile(r":(?:80|443)$")
+
+
+def address(url: str) -> int:
+    """A 64-bit name for a URL, whatever its scheme, escaping, fragment and order of arguments."""
+    if plain := _PLAIN.fullmatch(url):
+        site, path, query = plain[1], plain[2], ""
+    else:
+        try:
+            url = safe_url_string(url.strip())
+        except ValueError:
+            url = url.encode(errors="replace").decode()
+        site, path, query = _split(_ESCAPE.sub(lambda escape: escape[0].upper(), url))
+        query = "&".join(sorted(query.split("&")))
+    site = _DEFAULT_PORT.sub("", site.lower())
+    return xxh3_64_intdigest(f"{site}{path or '/'}?{query}".encode())
+
+
+def host(url: str) -> str:
+    """The host and port of a URL, without credentials."""
+    return _DEFAULT_PORT.sub("", _split(url)[0].lower())
+
+
+def _split(url: str) -> tuple[str, str, str]:
+    parts = _PARTS.match(url)
+    assert parts  # every group may be empty
+    return parts[1], parts[2], parts[3]
