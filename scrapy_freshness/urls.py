@@ -8,6 +8,7 @@ from xxhash import xxh3_64_intdigest
 _PLAIN = re.compile(r"https?://([a-z0-9.-]+(?::\d+)?)(/[\w./~-]*)?", re.ASCII)
 _PARTS = re.compile(r"(?:[^:/?#]+://)?(?:[^/?#]*@)?([^/?#]*)([^?#]*)\??([^#]*)")
 _ESCAPE = re.compile(r"%[0-9a-fA-F]{2}")
+_SHELL_STAR = re.compile(r"(?<![.)\]\\])(?<!\\[a-zA-Z])\*")
 _DEFAULT_PORT = re.compile(r":(?:80|443)$")
 
 
@@ -29,6 +30,18 @@ def address(url: str) -> int:
 def host(url: str) -> str:
     """The host and port of a URL, without credentials."""
     return _DEFAULT_PORT.sub("", _split(url)[0].lower())
+
+
+def pattern(text: str) -> re.Pattern[str]:
+    """Compile a URL pattern, to be searched for anywhere in a URL.
+
+    It is a regular expression. A star that follows no dot, bracket or class stands for any text,
+    as in a shell, because that is what `/news/*` and `*.pdf` are meant to say.
+    """
+    try:
+        return re.compile(_SHELL_STAR.sub(".*", text))
+    except re.error as error:
+        raise ValueError(f"{text!r} is not a valid URL pattern: {error}") from None
 
 
 def _split(url: str) -> tuple[str, str, str]:
