@@ -1,0 +1,219 @@
+"""The only reader of `FRESHNESS_*` settings. A field `max_interval` is `FRESHNESS_MAX_INTERVAL`."""
+
+import json
+import math
+import os
+import pkgutil
+import time
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field, fields, replace
+from difflib import get_close_matches
+from typing import Any, Literal
+
+from scrapy_freshness import urls
+from scrapy_freshness.errors import SettingError
+from scrapy_freshness.units import DAY, MINUTE, Budget, parse_budget, parse_duration
+
+PREFIX = "FRESHNESS_"
+
+
+def _one_of(*choices: str) -> Callable[[object], str]:
+    def parse(value: object) -> str:
+        if (choice := str(value).strip().lower()) not in choices:
+            raise ValueError(f"choose from {', '.join(choices)}")
+        return choice
+
+    return parse
+
+
+def _switch(value: object) -> bool:
+    return _one_of("true", "false", "1", "0")(value) in ("true", "1")
+
+
+def _text(value: object) -> str:
+    if not isinstance(value, str | int | os.PathLike):
+        raise ValueError("write it as text")
+    return str(value).strip()
+
+
+def _target(value: object) -> float:
+    text = str(value).strip()
+    try:
+        share = float(text[:-1]) / 100 if text.endswith("%") else float(text)
+    except ValueError:
+        share = math.nan
+    if not 0 < share <= 1:
+        raise ValueError("write a share above 0 and up to 1, such as 0.99")
+    return share
+
+
+def _positive_duration(value: object) -> float:
+    if not (seconds := parse_duration(value)):
+        raise ValueError("it must be longer than zero")
+    return seconds
+
+
+def _lease(value: object) -> float:
+    if not 1 <= (seconds := parse_duration(value)) <= 30:
+        raise ValueError("choose from 1 to 30 seconds")
+    return seconds
+
+
+def _retention(value: object) -> float:
+    return math.inf if str(value).strip().lower() == "forever" else parse_duration(value)
+
+
+def _structure(value: object) -> object:
+    """Lists and mappings arrive as JSON from `-s` and Scrapyd. `[role=main]` is not JSON."""
+    if isinstance(value, str) and value.replace(" ", "").startswith(('["', "['", "[]", "{")):
+        try:
+            return json.loads(value)
+        except ValueError as error:
+            raise ValueError(f"it is not valid JSON ({error})") from None
+    return value
+
+
+def _strings(value: object, separator: str | None = ",") -> tuple[str, ...]:
+    value = _structure(value)
+    if isinstance(value, str):
+        value = value.split(separator) if separator else [value]
+    if not isinstance(value, list | tuple | set | frozenset) or not all(
+        isinstance(entry, str) for entry in value
+    ):
+        raise ValueError("write a list of strings")
+    return tuple(entry.strip() for entry in value if entry.strip())
+
+
+def _web_urls(value: object) -> tuple[str, ...]:
+    entries = _strings(value)
+    if not all(entry.lower().startswith(("http://", "https://")) for entry in entries):
+        raise ValueError("each entry must be a URL that starts with http:// or https://")
+    return entries
+
+
+def _selectors(value: object) -> dict[str, tuple[str, ...]]:
+    # Imported here because only users of these settings should wait for the detector to load.
+    from scrapy_freshness.detection import Selectors
+
+    value = _structure(value)
+    by_pattern = value if isinstance(value, Mapping) else {"": value}
+    # Commas belong to CSS and XPath, so a string is one selector.
+    selectors = {str(key): _strings(entry, separator=None) for key, entry in by_pattern.items()}
+    for pattern in selectors:
+        urls.pattern(pattern)
+    Selectors(content=selectors)
+    return selectors
+
+
+def _function(value: object) -> Callable[..., Any]:
+    if isinstance(value, str):
+        try:
+            value = pkgutil.resolve_name(value.strip())
+        except (ImportError, AttributeError, ValueError) as error:
+            raise ValueError(f"it cannot be imported ({error})") from None
+    if not callable(value):
+        raise ValueError("give a callable or its import path")
+    return value
+
+
+def _clock(value: object) -> Callable[[], float]:
+    clock = _function(value)
+    try:
+        works = math.isfinite(clock())
+    except TypeError:
+        works = False
+    if not works:
+        raise ValueError("it must take no arguments and return Unix time in seconds")
+    return clock
+
+
+def _setting(default: Any, parse: Callable[[Any], Any]) -> Any:
+    return field(default_factory=lambda: default, metadata={"parse": parse})
+
+
+@dataclass(frozen=True)
+class Config:
+    """Durations are in seconds."""
+
+    enabled: bool = _setting(True, _switch)
+    store: str | None = _setting(None, _text)
+    namespace: str | None = _setting(None, _text)
+    mode: Literal["batch", "continuous", "full"] = _setting(
+        "batch", _one_of("batch", "continuous", "full")
+    )
+    emit: Literal["all", "changed"] = _setting("all", _one_of("all", "changed"))
+    budget: Budget | None = _setting(None, parse_budget)
+    host_budget: Budget | None = _setting(None, parse_budget)
+    target: float = _setting(0.99, _target)
+    objective: Literal["freshness", "age"] = _setting("freshness", _one_of("freshness", "age"))
+    min_interval: float = _setting(MINUTE, parse_duration)
+    max_interval: float = _setting(30 * DAY, _positive_duration)
+    entry_interval: float = _setting(10 * MINUTE, _positive_duration)
+    keep_unlinked: float = _setting(0.0, _retention)
+    ignore_fields: tuple[str, ...] = _setting((), _strings)
+    content_selectors: Mapping[str, tuple[str, ...]] = _setting({}, _selectors)
+    ignore_selectors: Mapping[str, tuple[str, ...]] = _setting({}, _selectors)
+    sitemaps: tuple[str, ...] = _setting((), _web_urls)
+    lease: float = _setting(20.0, _lease)
+    store_timeout: float = _setting(2 * MINUTE, _positive_duration)
+    clock: Callable[[], float] = _setting(time.time, _clock)
+
+    @property
+    def continuous(self) -> bool:
+        return self.mode == "continuous"
+
+    @classmethod
+    def from_settings(cls, settings: Mapping[Any, Any]) -> "Config":
+        given = _read(settings)
+        if "store" not in given and (store := os.environ.get(f"{PREFIX}STORE", "").strip()):
+            given["store"] = store
+        config = cls(**given)
+        # Defaults that depend on other settings
+        if "emit" not in given and config.continuous:
+            config = replace(config, emit="changed")
+        if "min_interval" not in given:
+            config = replace(config, min_interval=min(config.min_interval, config.max_interval))
+        if "max_interval" not in given:
+            config = replace(config, max_interval=max(config.min_interval, config.max_interval))
+        if "entry_interval" not in given:
+            interval = min(max(10 * config.min_interval, 1), config.max_interval, 60 * MINUTE)
+            config = replace(config, entry_interval=interval)
+        config._check()
+        return config
+
+    def _check(self) -> None:
+        if self.min_interval > self.max_interval:
+            raise SettingError(
+                f"{PREFIX}MIN_INTERVAL is longer than {PREFIX}MAX_INTERVAL: change one of them."
+            )
+        for name, budget in (("BUDGET", self.budget), ("HOST_BUDGET", self.host_budget)):
+            if self.continuous and budget and budget.period is None:
+                raise SettingError(
+                    f"{PREFIX}{name} is {budget}, but continuous mode has no runs: "
+                    'give a budget by time, such as "200/hour".'
+                )
+
+
+SETTINGS = {PREFIX + entry.name.upper(): entry for entry in fields(Config)}
+
+
+def _read(settings: Mapping[Any, Any]) -> dict[str, Any]:
+    given = {}
+    for name in settings:
+        if not (isinstance(name, str) and name.upper().startswith(PREFIX)):
+            continue
+        if name not in SETTINGS:
+            names = [known.removeprefix(PREFIX) for known in SETTINGS]
+            near = get_close_matches(name.upper().removeprefix(PREFIX), names, n=1)
+            hint = f"Did you mean {PREFIX}{near[0]}?" if near else f"Use: {', '.join(SETTINGS)}."
+            raise SettingError(f"{name} is not a setting. {hint}")
+        value = settings[name]
+        if value is None or (isinstance(value, str) and not value.strip()):
+            continue
+        try:
+            given[SETTINGS[name].name] = SETTINGS[name].metadata["parse"](value)
+        except ValueError as error:
+            # These two hold URLs, which may hold passwords.
+            shown = "" if SETTINGS[name].name in ("store", "sitemaps") else f" = {value!r}"
+            raise SettingError(f"{name}{shown} cannot be used: {error}.") from None
+    return given
