@@ -1,0 +1,132 @@
+"""Credentials that give themselves away by their name or their shape.
+
+A false alarm costs requests and a miss leaks, so a name like `password` is enough by itself, while
+one with an everyday meaning, like `key` or `session`, also needs a value that is no everyday one.
+"""
+
+import re
+from collections.abc import Callable
+from enum import IntEnum
+from functools import lru_cache
+from urllib.parse import unquote
+
+MASK = "***"
+
+Witness = Callable[[str, str], object]
+"""Is told the name and the value of each credential found."""
+
+
+class Suspicion(IntEnum):
+    """What a name says about its value."""
+
+    NONE = 0
+    POSSIBLE = 1
+    LIKELY = 2
+    CERTAIN = 3
+
+
+_WORD = re.compile(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+")
+# These are matched against a name's lower-case words, joined by "_".
+_NAMES = {
+    Suspicion.NONE: re.compile(
+        r"(?:page|paging|pagination|next|prev|continuation|cursor|scroll|sync)_?token$"
+        r"|(?:sort|cache|product|item|category|primary|foreign|partition|group|order|page|search"
+        r"|filter|row|lookup|freshness|idempotency)_key$"
+    ),
+    Suspicion.CERTAIN: re.compile(
+        r"(?:pass_?(?:word|wd|phrase|code)|(?:^|_)(?:pwd|otp|totp)|(?:http|ftp|user|proxy|db)_pass"
+        r"|secret|authori[sz]ation|authentication|credentials?|cookies?)"
+        r"(?:_(?:confirm|confirmation|hash|header|value))?$|^pass$"
+    ),
+    Suspicion.LIKELY: re.compile(
+        r"(?:token|(?:^|_)(?:o?auth|jwt|bearer|csrf|xsrf|hmac)|sess(?:ion)?_?id"
+        r"|(?:api|access|secret|private|app|application|auth|subscription|licen[sc]e|client"
+        r"|consumer|developer|session|signing)_?keys?(?:_?id)?"
+        r"|(?:amz|goog|oauth)_signature)(?:_(?:header|value))?$|^(?:api|access|auth)_tokens$"
+    ),
+    Suspicion.POSSIBLE: re.compile(
+        r"(?:^|_)(?:key|[a-z]{1,2}key|sig|sign|signature|sid|sess|session|ticket|nonce|pw|pass"
+        r"|tokens|app_?id|auth_?code|access_?code|hdnts|hdnea)$|^(?:os_?csid|zenid)$"
+    ),
+}
+_EVERYDAY_VALUE = re.compile(
+    r".{0,7}|.*\s.*"  # short, or prose
+    r"|[\d.:/_-]{1,15}"  # a number or a date
+    r"|[A-Za-z]{1,7}[-_]\d{1,7}"  # a SKU or a ticket number
+    r"|[A-Z]?[a-z]{1,14}(?:[-_./][A-Z]?[a-z]{1,14})*(?:[-_]\d{1,4})?",  # words
+    re.DOTALL,
+)
+_TELLING_VALUE = re.compile(r"\S*(?:secret|s3cr[e3]t|token|passw)\S*", re.IGNORECASE)
+_OPAQUE = re.compile(r"(?=[^\d]*\d)(?=[^A-Za-z]*[A-Za-z])[\w+/=.%:~-]{20,}", re.ASCII)
+_SHAPE = re.compile(
+    r"eyJ[\w-]{8,}\.[\w-]{2,}\.[\w-]*"  # a JSON Web Token
+    r"|(?<=Bearer )(?![A-Z]?[a-z]+\b(?![-_.]\w))[\w.~+/-]{6,}=*"
+    r"|(?<=^Basic )(?=.*[a-z][A-Z])(?:[A-Za-z\d+/]{4}){2,}[A-Za-z\d+/=]{4}$"
+    r"|\b(?:[sr]k_(?:live|test)_|gh[opsu]_|github_pat_|xox[abps]-|glpat-|AIza)[\w-]{16,}"
+    r"|\bAKIA[A-Z\d]{16}\b"
+    r"|(?<=/\(S\()\w{20,}",  # ASP.NET's session in the path
+    re.ASCII,
+)
+_USER_INFO = re.compile(r"(?<=://)([^/?#:\s]*)(?::([^/?#\s]*))?@")
+_PARAMETER = re.compile(r"(?<=[?&;#])([^=?&;#/\s]{1,100})=([^?&;#\s]+)")
+
+
+@lru_cache(maxsize=4096)
+def suspicion(name: str) -> Suspicion:
+    """What the name of a parameter, header, key or argument says, in any spelling."""
+    words = "_".join(_WORD.findall(name[-100:])).lower()
+    return next((level for level, names in _NAMES.items() if names.search(words)), Suspicion.NONE)
+
+
+def is_credential(name: str, value: str) -> bool:
+    """Whether this value, under this name, is a credential."""
+    match suspicion(name):
+        case Suspicion.CERTAIN:
+            return bool(value)
+        case Suspicion.LIKELY:
+            return bool(value) and not (value.isdigit() and len(value) < 6)
+        case Suspicion.POSSIBLE:
+            return not _EVERYDAY_VALUE.fullmatch(value) or bool(_TELLING_VALUE.fullmatch(value))
+    return False
+
+
+def is_opaque(value: str) -> bool:
+    """Whether a value is long and random-looking, as keys are and as identifiers may be."""
+    return bool(_OPAQUE.fullmatch(value))
+
+
+def redact(url: str, witness: Witness = lambda name, value: None) -> str:
+    """A URL, or any text, with each credential that shows by name or shape replaced by `***`."""
+
+    def hide(name: str, value: str) -> str:
+        witness(name, value)
+        return MASK
+
+    def hide_user_info(found: re.Match[str]) -> str:
+        user, password = found.groups()
+        # Proxies and APIs often take their key as the user name.
+        if not password or is_opaque(user):
+            user = hide("url user", user)
+        return f"{user}:{hide('url password', password)}@" if password else f"{user}@"
+
+    def hide_parameter(found: re.Match[str]) -> str:
+        name, value = found.groups()
+        plain = unquote(value)
+        if is_credential(unquote(name), plain):
+            return f"{name}={hide(name, value)}"
+        if plain != value and redact(plain, witness) != plain:  # a URL within the URL
+            return f"{name}={MASK}"
+        return found[0]
+
+    if "@" in url:
+        url = _USER_INFO.sub(hide_user_info, url)
+    if "=" in url:
+        url = _PARAMETER.sub(hide_parameter, url)
+    if _may_have_shape(url):
+        url = _SHAPE.sub(lambda found: hide("shape", found[0]), url)
+    return url
+
+
+_may_have_shape = re.compile(
+    r"eyJ|Bearer |Basic |k_[lt]|gh._|b_pat|xox|glpat|AIza|AKIA|\(S\("
+).search
