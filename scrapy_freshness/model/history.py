@@ -1,0 +1,111 @@
+"""A page's fixed-width history: written by whoever fetches it, read in bulk by the planner."""
+
+import struct
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from scrapy_freshness.model.traits import GROUPS, Traits, locate
+
+RECENT = 8  # revisits that are kept one by one
+FADE = (
+    0.95  # what remains of older evidence after each revisit: counted in visits, it fits any pace
+)
+LINK_FADE = 0.75
+
+HISTORY = np.dtype(
+    [
+        ("visited", "<f8"),
+        ("first_seen", "<f8"),
+        ("visits", "<u4"),
+        ("changes", "<u4"),
+        ("quiet", "<f4"),  # from the visit that saw the last change, or the first, to the last
+        ("old_changes", "<f2"),  # faded sums over the revisits before the recent ones
+        ("old_changed_time", "<f4"),
+        ("old_unchanged_time", "<f4"),
+        ("quiet_before", "<f4"),  # the page's age at the first visit, by Last-Modified; or 0
+        ("dated", "i1"),  # how often Last-Modified was right, less how often it was wrong
+        ("links", "<f2"),  # new links that a revisit brings, as a moving average
+        ("outcomes", "u1"),  # bit k: whether the page changed in gaps[k]
+        ("host", "<u4"),
+        ("groups", "<u4", (len(GROUPS),)),
+        ("gaps", "<f4", (RECENT,)),  # seconds between visits, the latest first
+    ]
+)
+Histories = NDArray[np.void]
+_PACKED = struct.Struct(f"<ddIIfefffbeBI{len(GROUPS)}I{RECENT}f")
+_MOST_LINKS = 1000
+_MOST_DATED = 8
+_SHORTEST_GAP = 1e-3  # a clock may stand still or step back
+
+
+class Past(NamedTuple):
+    """A history in plain terms. `recent` holds (time, changed) of the last revisits, in order."""
+
+    first_seen: float
+    visited: float
+    changed_at: float | None
+    visits: int
+    changes: int
+    recent: list[tuple[float, bool]]
+
+
+def begin(traits: Traits, now: float, modified: float | None) -> bytes:
+    """The history of a page after its first visit. `modified` is its Last-Modified header."""
+    host, groups = locate(traits)
+    # A date of 1970 or before is a placeholder.
+    before = now - modified if modified is not None and 0 < modified < now else 0
+    return _PACKED.pack(now, now, 1, 0, 0, 0, 0, 0, before, 0, 0, 0, host, *groups, *[0] * RECENT)
+
+
+def observe(
+    history: bytes,
+    traits: Traits,
+    now: float,
+    *,
+    changed: bool,
+    modified: float | None,
+    new_links: int,
+) -> bytes:
+    """The history after a revisit that found `new_links` links to pages not known before."""
+    fields = _PACKED.unpack(history)
+    visited, first_seen, visits, changes, quiet = fields[:5]
+    old_changes, changed_time, unchanged_time, before, dated, links, outcomes = fields[5:12]
+    *gaps, oldest = fields[-RECENT:]
+    gap = max(now - visited, _SHORTEST_GAP)
+    oldest_changed = outcomes >> (RECENT - 1)
+    if modified is not None:
+        dated += 1 if (modified > visited) == changed else -2
+    host, groups = locate(traits)
+    return _PACKED.pack(
+        max(now, visited),
+        first_seen,
+        visits + 1,
+        changes + changed,
+        0 if changed else quiet + gap,
+        FADE * old_changes + oldest_changed,
+        FADE * changed_time + oldest * oldest_changed,
+        FADE * unchanged_time + oldest * (1 - oldest_changed),
+        before,
+        max(-_MOST_DATED, min(dated, _MOST_DATED)),
+        links + (min(new_links, _MOST_LINKS) - links) * max(1 - LINK_FADE, 1 / visits),
+        (outcomes << 1 | changed) & 0xFF,
+        host,
+        *groups,
+        gap,
+        *gaps,
+    )
+
+
+def describe(history: bytes) -> Past:
+    record = np.frombuffer(history, HISTORY)[0]
+    visited, visits, changes = float(record["visited"]), int(record["visits"]), record["changes"]
+    recent, time = [], visited
+    for back, gap in enumerate(record["gaps"][: visits - 1].tolist()):
+        recent.append((time, bool(record["outcomes"] >> back & 1)))
+        time -= gap
+    changed_at = visited - float(record["quiet"]) if changes else None
+    return Past(
+        float(record["first_seen"]), visited, changed_at, visits, int(changes), recent[::-1]
+    )

@@ -1,0 +1,13 @@
+"""What the user asks of a plan."""
+
+from typing import NamedTuple
+
+from scrapy_freshness.model.allocation import Objective
+
+
+class Policy(NamedTuple):
+    objective: Objective
+    min_interval: float
+    max_interval: float
+    target: float  # the share of pages to keep up to date when there is no budget
+    continuous: bool

@@ -1,0 +1,60 @@
+"""The groups that a page belongs to. Pages of one group tend to change alike, and together."""
+
+import re
+from typing import NamedTuple
+
+from xxhash import xxh32_intdigest
+
+from scrapy_freshness import urls
+
+# From KIND to STEM each group lies inside the one before. The last two cut across that tree.
+GROUPS = ("kind", "section", "branch", "folder", "stem", "variant", "twin")
+KIND, SECTION, BRANCH, FOLDER, STEM, VARIANT, TWIN = range(len(GROUPS))
+
+_PATH_AND_QUERY = re.compile(r"(?:[^:/?#]+://[^/?#]*)?([^?#]*)\??([^#]*)")
+_DIGITS = re.compile(r"\d+")
+_FIRST_WORD = re.compile(r"[^-_.]*")
+
+
+class Traits(NamedTuple):
+    """What is known of a page apart from its changes."""
+
+    url: str
+    kind: str  # names the callback
+    depth: int
+    template: int  # a digest of the DOM skeleton
+    cluster: str | None  # the user's own grouping, which overrules the others
+
+
+def host_id(host: str) -> int:
+    return _digest(host)
+
+
+def locate(traits: Traits) -> tuple[int, list[int]]:
+    """A page's host id, and the id of its group for each of GROUPS."""
+    host = urls.host(traits.url)
+    parts = _PATH_AND_QUERY.match(traits.url)
+    assert parts  # every group may be empty
+    path, query = parts.groups()
+    *folders, name = path.strip("/").split("/")
+    if folders and name.startswith("index."):
+        name = folders.pop()
+    twin = _digest(f"{host} {name if folders else f'{name}?{query}'}")
+    if traits.cluster is not None:
+        return host_id(host), [_digest(f"cluster {traits.cluster}")] * TWIN + [twin]
+    shape = _DIGITS.sub("0", "/".join(folders)).split("/")
+    word = _FIRST_WORD.findall(name)[0]
+    kind = f"{host} {traits.kind}"
+    names = (
+        kind,
+        f"{kind} {shape[0]}",
+        f"{kind} {shape[: max(1, len(shape) - 1)]}",
+        f"{kind} {shape}",
+        f"{kind} {shape} {_DIGITS.sub('0', word)}",
+        f"{kind} {traits.template} {traits.depth} {query} {_DIGITS.findall('/'.join(folders))}",
+    )
+    return host_id(host), [*map(_digest, names), twin]
+
+
+def _digest(text: str) -> int:
+    return xxh32_intdigest(text.encode(errors="replace"))
