@@ -6,7 +6,9 @@ integers, and worker ids are positive 32-bit integers.
 """
 
 from collections.abc import Iterator, Mapping, Sequence
-from typing import Literal, NamedTuple, Protocol
+from typing import Literal, NamedTuple, Protocol, get_args
+
+from scrapy_freshness.errors import StoreError
 
 FORMAT = 1
 """The version of everything stored. A namespace of a newer format is refused on opening."""
@@ -14,8 +16,26 @@ FORMAT = 1
 Part = Literal["summary", "record", "links", "items"]
 """A page's parts. The summary is small and of fixed width: plans and skips read nothing else."""
 
+PARTS: tuple[Part, ...] = get_args(Part)
+
 RECLAIMED = -1.0
 """The due time of a page that went back to the queue because its worker left or died."""
+
+
+class NoNamespaceError(StoreError):
+    """The namespace does not exist, and was not to be created."""
+
+    def __init__(self, namespace: str, location: str, known: list[str]) -> None:
+        super().__init__(f"nothing is stored for {namespace} at {location}: run the spider first")
+        self.known = known
+
+
+class NewerFormatError(StoreError):
+    def __init__(self, location: str, found: int) -> None:
+        super().__init__(
+            f"the store at {location} has format {found}, newer than the {FORMAT} that this "
+            "version reads: upgrade scrapy-freshness, or point FRESHNESS_STORE elsewhere"
+        )
 
 
 class Leased(NamedTuple):
@@ -37,6 +57,11 @@ class Write(NamedTuple):
     links: bytes | None = None
     items: bytes | None = None
     keep_lease: bool = False
+
+    @property
+    def parts(self) -> tuple[bytes | None, ...]:
+        """In the order of `PARTS`."""
+        return self.summary, self.record, self.links, self.items
 
 
 class Worker(NamedTuple):
@@ -80,7 +105,8 @@ class Store(Protocol):
     def commit(self, worker: int, writes: Sequence[Write]) -> list[bool]:
         """Write each page atomically and release it. False where `worker` does not hold it.
 
-        A write without parts only releases. Repeating a commit that went through changes nothing.
+        A write without parts only releases. Repeating a commit that went through changes nothing,
+        and is True again for each write whose parts are still the stored ones.
         """
 
     def delete(self, keys: Sequence[int]) -> None:
@@ -132,6 +158,17 @@ class Store(Protocol):
     def entries(self, table: str) -> Iterator[tuple[str, bytes]]: ...
 
     def tables(self) -> list[str]: ...
+
+    # Backups
+
+    def snapshot(self, keys: Sequence[int]) -> list[Write]:
+        """Each page's parts as they were at one moment, with empty bytes for those it lacks."""
+
+    def restore(self, writes: Sequence[Write]) -> None:
+        """Write each page atomically, whoever holds it."""
+
+    def clear(self) -> None:
+        """Remove every page and table, and end every mark."""
 
     # The store as a whole
 
