@@ -73,8 +73,7 @@ class Classes:
         if len(self._layouts) >= _MAX_CLASSES:  # a callback that defines a class at each call
             self._layouts.clear()
         name, tag = class_name(cls), _tag(cls)
-        names = ItemAdapter.get_field_names_from_class(cls) if tag is Tag.RECORD else None
-        fields = sorted(names or getattr(cls, "_fields", ()) if tag is not Tag.OPAQUE else ())
+        fields = _fields(cls, tag)
         layout = self._layouts[cls] = Layout(
             tag=tag,
             name=name,
@@ -82,9 +81,7 @@ class Classes:
             builtin=_builtin(cls),
             slots=_slots(cls),
             fields=frozenset(fields),
-            fields_digest=xxh32_intdigest(" ".join(getattr(cls, "_fields", fields)).encode())
-            if fields
-            else 0,
+            fields_digest=xxh32_intdigest(" ".join(fields).encode()) if fields else 0,
         )
         return layout
 
@@ -123,7 +120,8 @@ def _loaded_as(name: str) -> list[type]:
     seen: dict[int, type] = {}
     waiting: list[type] = [object]
     while waiting:
-        for cls in type.__subclasses__(waiting.pop()):
+        subclasses: list[type] = type.__subclasses__(waiting.pop())
+        for cls in subclasses:
             if id(cls) not in seen:
                 seen[id(cls)] = cls
                 waiting.append(cls)
@@ -144,6 +142,13 @@ def _tag(cls: type) -> Tag:
     if builtin:
         return Tag.SUBCLASS
     return Tag.RECORD if ItemAdapter.is_item_class(cls) else Tag.OPAQUE
+
+
+def _fields(cls: type, tag: Tag) -> list[str]:
+    """The declared fields, without which an instance is not whole."""
+    if tag is Tag.RECORD:
+        return sorted(ItemAdapter.get_field_names_from_class(cls) or ())
+    return list(getattr(cls, "_fields", ())) if issubclass(cls, tuple) else []
 
 
 def _is_python_class(cls: type) -> bool:

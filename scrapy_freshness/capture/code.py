@@ -5,7 +5,7 @@ import re
 import sys
 from collections.abc import Mapping
 from enum import Enum
-from functools import partial
+from functools import cache, partial
 from types import CodeType, FunctionType, MethodType
 from typing import Any
 
@@ -48,7 +48,7 @@ def code_digest(spider: Spider, settings: BaseSettings) -> int:
     for middleware, order in settings.getdict("SPIDER_MIDDLEWARES").items():
         if order is not None:
             reader.component(middleware)
-    return xxh32_intdigest(ascii([outline, sorted(reader.findings)]).encode()) or 1
+    return xxh32_intdigest(ascii([outline, reader.conclude()]).encode()) or 1
 
 
 def _listed(spider: Spider, name: str) -> list[Any]:
@@ -65,10 +65,12 @@ class _Reader:
     """Follows names from a spider's class through its project, and notes what it finds."""
 
     def __init__(self, spider_class: type, settings_module: object) -> None:
-        self.findings: set[str] = set()
+        self._findings: set[str] = set()
         self._package = spider_class.__module__.partition(".")[0]
         self._settings_module = settings_module
         self._outlines: dict[object, Any] = {}
+        self._namespace_of = cache(namespace_of)
+        self._waiting: list[tuple[Namespace, Dotted]] = []
         self._followed: set[tuple[object, Dotted]] = set()
 
     def component(self, component: object) -> None:
@@ -76,7 +78,13 @@ class _Reader:
         if isinstance(component, str):
             self._follow_import(tuple(component.split(".")), note_foreign=False)
         elif isinstance(component, type) and self._is_local(_home(component)):
-            self.findings.add(ascii(self.value(component)))
+            self._findings.add(ascii(self.value(component)))
+
+    def conclude(self) -> list[str]:
+        """Follow the names met so far, and those that they lead to."""
+        while self._waiting:
+            self._note(*self._waiting.pop())
+        return sorted(self._findings)
 
     def value(self, value: Any) -> Any:
         """An outline of a live object. Of a mutable one, only the type counts."""
@@ -159,19 +167,22 @@ class _Reader:
         return digests
 
     def _follow(self, namespace: Namespace, path: Dotted) -> None:
+        step = (namespace.get("__name__"), path)
+        if step not in self._followed:
+            self._followed.add(step)
+            self._waiting.append((namespace, path))
+
+    def _note(self, namespace: Namespace, path: Dotted) -> None:
         """Note what a dotted name stands for at the top level of a module of the project."""
         source, name = source_of(namespace), path[0]
-        step = (namespace.get("__name__"), path)
-        if step in self._followed:
-            return
-        self._followed.add(step)
         if source is None:
-            self.findings.add(ascii((name, self.value(namespace.get(name)))))
+            if not namespace.get("__path__"):  # a package's globals grow with each import
+                self._findings.add(ascii((name, self.value(namespace.get(name)))))
             return
         nodes, targets = source.statements.get(name), source.imports.get(name, ())
         # Calls on a library, such as `logging.basicConfig(...)`, are set-up, not definitions.
         if nodes and (not targets or any(map(self._is_own, targets))):
-            self.findings.add(ascii(self._nodes(namespace, source, nodes)))
+            self._findings.add(ascii(self._nodes(namespace, source, nodes)))
         for target in targets:
             self._follow_import((*target, *path[1:]))
         for target in source.imports.get("*", ()):
@@ -180,10 +191,10 @@ class _Reader:
     def _follow_import(self, path: Dotted, *, note_foreign: bool = True) -> None:
         if not self._is_own(path):
             if note_foreign:
-                self.findings.add(".".join(path))
+                self._findings.add(".".join(path))
             return
         for length in range(1, len(path) + 1):
-            namespace = namespace_of(".".join(path[:length]))
+            namespace = self._namespace_of(".".join(path[:length]))
             if namespace is None or not self._is_local(namespace):
                 return
             if length < len(path):
@@ -193,7 +204,7 @@ class _Reader:
                     self._follow(namespace, (name,))
 
     def _is_own(self, path: Dotted) -> bool:
-        namespace = namespace_of(path[0])
+        namespace = self._namespace_of(path[0])
         return namespace is not None and self._is_local(namespace)
 
     def _is_local(self, namespace: Namespace) -> bool:
@@ -203,10 +214,8 @@ class _Reader:
             return False
         if package == self._package:
             return True
-        if package in sys.stdlib_module_names:
-            return False
         location = namespace.get("__file__") or next(iter(namespace.get("__path__") or ()), "")
-        return not location or not is_installed(location)
+        return not is_installed(location) if location else package not in sys.stdlib_module_names
 
 
 def _home(cls: type) -> Namespace:

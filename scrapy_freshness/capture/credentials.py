@@ -56,17 +56,20 @@ _EVERYDAY_VALUE = re.compile(
     r"|[A-Z]?[a-z]{1,14}(?:[-_./][A-Z]?[a-z]{1,14})*(?:[-_]\d{1,4})?",  # words
     re.DOTALL,
 )
+_SWITCHES = {"", "0", "1", "true", "false", "yes", "no", "on", "off", "none", "null"}
 _TELLING_VALUE = re.compile(r"\S*(?:secret|s3cr[e3]t|token|passw)\S*", re.IGNORECASE)
 _OPAQUE = re.compile(r"(?=[^\d]*\d)(?=[^A-Za-z]*[A-Za-z])[\w+/=.%:~-]{20,}", re.ASCII)
 _SHAPE = re.compile(
     r"eyJ[\w-]{8,}\.[\w-]{2,}\.[\w-]*"  # a JSON Web Token
-    r"|(?<=Bearer )(?![A-Z]?[a-z]+\b(?![-_.]\w))[\w.~+/-]{6,}=*"
+    r"|(?<=Bearer )(?!(?:[A-Z][a-z]+|[a-z]{1,7})\b(?![-_.]\w))[\w.~+/-]{6,}=*"
     r"|(?<=^Basic )(?=.*[a-z][A-Z])(?:[A-Za-z\d+/]{4}){2,}[A-Za-z\d+/=]{4}$"
     r"|\b(?:[sr]k_(?:live|test)_|gh[opsu]_|github_pat_|xox[abps]-|glpat-|AIza)[\w-]{16,}"
     r"|\bAKIA[A-Z\d]{16}\b"
     r"|(?<=/\(S\()\w{20,}",  # ASP.NET's session in the path
     re.ASCII,
 )
+# Many times quicker than _SHAPE, for the URLs that hold none.
+_SHAPE_HINT = re.compile(r"eyJ|Bearer |Basic |k_[lt]|gh._|b_pat|xox|glpat|AIza|AKIA|\(S\(")
 _USER_INFO = re.compile(r"(?<=://)([^/?#:\s]*)(?::([^/?#\s]*))?@")
 _PARAMETER = re.compile(r"(?<=[?&;#])([^=?&;#/\s]{1,100})=([^?&;#\s]+)")
 
@@ -82,9 +85,9 @@ def is_credential(name: str, value: str) -> bool:
     """Whether this value, under this name, is a credential."""
     match suspicion(name):
         case Suspicion.CERTAIN:
-            return bool(value)
+            return value.lower() not in _SWITCHES
         case Suspicion.LIKELY:
-            return bool(value) and not (value.isdigit() and len(value) < 6)
+            return value.lower() not in _SWITCHES and not (value.isdigit() and len(value) < 6)
         case Suspicion.POSSIBLE:
             return not _EVERYDAY_VALUE.fullmatch(value) or bool(_TELLING_VALUE.fullmatch(value))
     return False
@@ -122,11 +125,6 @@ def redact(url: str, witness: Witness = lambda name, value: None) -> str:
         url = _USER_INFO.sub(hide_user_info, url)
     if "=" in url:
         url = _PARAMETER.sub(hide_parameter, url)
-    if _may_have_shape(url):
+    if _SHAPE_HINT.search(url):
         url = _SHAPE.sub(lambda found: hide("shape", found[0]), url)
     return url
-
-
-_may_have_shape = re.compile(
-    r"eyJ|Bearer |Basic |k_[lt]|gh._|b_pat|xox|glpat|AIza|AKIA|\(S\("
-).search

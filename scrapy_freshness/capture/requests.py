@@ -174,7 +174,9 @@ class RequestCodec:
         )
 
     def _digest(self, values: list[Any]) -> int:
-        return xxh32_intdigest(b"".join([self._comparable(value) for value in values if value]))
+        return xxh32_intdigest(
+            b",".join([self._comparable(each) if each else b"" for each in values])
+        )
 
     def _comparable(self, value: Any) -> bytes:
         try:

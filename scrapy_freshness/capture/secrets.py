@@ -5,6 +5,7 @@ import re
 from base64 import b64decode
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
+from itertools import chain
 from typing import Any
 from urllib.parse import parse_qsl, quote, quote_plus, unquote
 
@@ -168,7 +169,9 @@ class Secrets:
         """Every spelling of every remembered value, longest first."""
         if self._known is None:
             recent = (each for values in self._spellings.values() for each in values.values())
-            self._known = sorted(self._pinned.union(*recent), key=len, reverse=True)
+            self._known = sorted(
+                self._pinned.union(chain.from_iterable(recent)), key=len, reverse=True
+            )
         return self._known
 
     def _hide_known(self, text: str) -> str:

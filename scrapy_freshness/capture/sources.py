@@ -9,7 +9,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from importlib.machinery import ModuleSpec, PathFinder
 from importlib.util import resolve_name
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from xxhash import xxh3_64_intdigest
 
@@ -25,6 +25,16 @@ _LIBRARY_FOLDERS = [
 ]
 
 
+class Reading(NamedTuple):
+    """What a piece of code says and needs."""
+
+    digest: int
+    """The same whatever its layout, comments, docstrings and annotations of functions."""
+    used: set[Dotted]
+    imported: set[Dotted]
+    """The names in `used` that it imports by itself, in full."""
+
+
 class Source:
     """One module's syntax tree, with the statements that give each top-level name its value."""
 
@@ -34,43 +44,45 @@ class Source:
         self.imports: dict[str, list[Dotted]] = defaultdict(list)
         self.classes: dict[str, list[ast.AST]] = defaultdict(list)
         self.functions: dict[int, list[ast.AST]] = defaultdict(list)
-        self._readings: dict[ast.AST, tuple[int, set[Dotted], set[Dotted]]] = {}
+        self._readings: dict[ast.AST, Reading] = {}
         tree = ast.parse(text)
         self._index_names(tree.body, [])
-        self._index_definitions(tree, "")
+        self._index_definitions(tree)
 
-    def read(self, node: ast.AST) -> tuple[int, set[Dotted], set[Dotted]]:
-        """A node's digest, the dotted names that it uses, and those that it imports itself."""
+    def read(self, node: ast.AST) -> Reading:
         if node not in self._readings:
-            used: set[Dotted] = set()
-            imports: list[tuple[str, Dotted]] = []
-            digest = xxh3_64_intdigest(ascii(self._outline(node, used, imports)).encode())
-            imported = {
-                (*target, *path[1:]) for name, target in imports for path in used if path[0] == name
-            }
-            self._readings[node] = digest, used, imported
+            self._readings[node] = self._read(node)
         return self._readings[node]
 
-    def _outline(self, node: Any, used: set[Dotted], imports: list[tuple[str, Dotted]]) -> Any:
-        """A node without its layout, docstrings and annotations of functions."""
-        if isinstance(node, list):
-            return [self._outline(each, used, imports) for each in node if not _is_inert(each)]
-        if isinstance(node, ast.Constant):
-            return (node.value,)
-        if not isinstance(node, ast.AST):
-            return node
-        if path := _dotted(node):
-            used.add(path)
-            return ".".join(path)
-        if isinstance(node, ast.Import | ast.ImportFrom):
-            imports.extend(self._imported(node))
-        # Empty fields are left out because each version of Python adds some.
-        return type(node).__name__, {
-            field: self._outline(value, used, imports)
-            for field, value in ast.iter_fields(node)
-            if value not in (None, []) and field not in ("ctx", "returns")
-            if not (field == "annotation" and isinstance(node, ast.arg))
+    def _read(self, root: ast.AST) -> Reading:
+        # A loop, since a long chain of `elif` or `+` is deeper than the stack.
+        tokens: list[object] = []
+        used: set[Dotted] = set()
+        imports: list[tuple[str, Dotted]] = []
+        waiting: list[Any] = [root]
+        while waiting:
+            node = waiting.pop()
+            if isinstance(node, list):
+                children = [each for each in node if not _is_inert(each)]
+                tokens.append(len(children))
+                waiting += children
+            elif isinstance(node, ast.Constant):
+                tokens.append([node.value])
+            elif not isinstance(node, ast.AST):
+                tokens.append(node)
+            elif path := _dotted(node):
+                used.add(path)
+                tokens.append(path)
+            else:
+                if isinstance(node, ast.Import | ast.ImportFrom):
+                    imports += self._imported(node)
+                fields = _meaningful_fields(node)
+                tokens += type(node).__name__, *fields
+                waiting += fields.values()
+        imported = {
+            (*target, *path[1:]) for name, target in imports for path in used if path[0] == name
         }
+        return Reading(xxh3_64_intdigest(ascii(tokens).encode()), used, imported)
 
     def _imported(self, node: ast.Import | ast.ImportFrom) -> Iterator[tuple[str, Dotted]]:
         for alias in node.names:
@@ -97,20 +109,20 @@ class Source:
                 for name in _affected(node):
                     self.statements[name] += [*conditions, node]
 
-    def _index_definitions(self, parent: ast.AST, prefix: str) -> None:
-        for node in ast.iter_child_nodes(parent):
-            inner = prefix
+    def _index_definitions(self, tree: ast.AST) -> None:
+        waiting = [(tree, "")]
+        while waiting:
+            node, prefix = waiting.pop()
             if isinstance(node, ast.ClassDef):
                 self.classes[prefix + node.name].append(node)
-                inner = f"{prefix}{node.name}."
+                prefix += f"{node.name}."
             elif isinstance(node, ast.Lambda):
                 self.functions[node.lineno].append(node)
             elif isinstance(node, ast.FunctionDef | ast.AsyncFunctionDef):
-                self.functions[min(each.lineno for each in (node, *node.decorator_list))].append(
-                    node
-                )
-                inner = f"{prefix}{node.name}.<locals>."
-            self._index_definitions(node, inner)
+                first_line = min(each.lineno for each in [node, *node.decorator_list])
+                self.functions[first_line].append(node)
+                prefix += f"{node.name}.<locals>."
+            waiting += [(child, prefix) for child in ast.iter_child_nodes(node)]
 
 
 _parsed: dict[str, tuple[object, Source | None]] = {}
@@ -125,7 +137,7 @@ def source_of(namespace: Mapping[str, Any]) -> Source | None:
     if file not in _parsed or _parsed[file][0] is not spec:
         try:
             source = Source(namespace["__loader__"].get_data(file), namespace["__package__"] or "")
-        except (AttributeError, KeyError, OSError, SyntaxError, ValueError):
+        except (AttributeError, KeyError, OSError, RecursionError, SyntaxError, ValueError):
             source = None
         _parsed[file] = spec, source
     return _parsed[file][1]
@@ -138,7 +150,9 @@ def namespace_of(module: str) -> Mapping[str, Any] | None:
     parent = module.rpartition(".")[0]
     folders = (namespace_of(parent) or {}).get("__path__") if parent else sys.path
     spec = _find_spec(module, folders) if folders else None
-    return spec and {
+    if spec is None:
+        return None
+    return {
         "__name__": module,
         "__file__": spec.origin,
         "__spec__": spec,
@@ -169,6 +183,16 @@ def _dotted(node: ast.AST) -> Dotted:
     if isinstance(node, ast.Attribute) and (owner := _dotted(node.value)):
         return (*owner, node.attr)
     return ()
+
+
+def _meaningful_fields(node: ast.AST) -> dict[str, Any]:
+    skipped = ("annotation",) if isinstance(node, ast.arg) else ("ctx", "returns")
+    # Empty fields are left out because each version of Python adds some.
+    return {
+        field: value
+        for field, value in ast.iter_fields(node)
+        if value not in (None, []) and field not in skipped
+    }
 
 
 def _is_inert(node: object) -> bool:

@@ -25,10 +25,38 @@ _MONTHS = [
 ]
 _ZONE_HOURS = {
     **dict.fromkeys(("", "z", "ut", "utc", "gmt", "wet"), 0),
-    **{"est": -5, "edt": -4, "cst": -6, "cdt": -5, "mst": -7, "mdt": -6, "pst": -8, "pdt": -7},
-    **{"akst": -9, "akdt": -8, "hst": -10, "brt": -3, "bst": 1, "west": 1, "cet": 1, "cest": 2},
-    **{"mez": 1, "mesz": 2, "eet": 2, "eest": 3, "sast": 2, "msk": 3, "ist": 5.5, "wib": 7},
-    **{"hkt": 8, "sgt": 8, "jst": 9, "kst": 9, "aest": 10, "aedt": 11, "nzst": 12, "nzdt": 13},
+    "est": -5,
+    "edt": -4,
+    "cst": -6,
+    "cdt": -5,
+    "mst": -7,
+    "mdt": -6,
+    "pst": -8,
+    "pdt": -7,
+    "akst": -9,
+    "akdt": -8,
+    "hst": -10,
+    "brt": -3,
+    "bst": 1,
+    "west": 1,
+    "cet": 1,
+    "cest": 2,
+    "mez": 1,
+    "mesz": 2,
+    "eet": 2,
+    "eest": 3,
+    "sast": 2,
+    "msk": 3,
+    "ist": 5.5,
+    "wib": 7,
+    "hkt": 8,
+    "sgt": 8,
+    "jst": 9,
+    "kst": 9,
+    "aest": 10,
+    "aedt": 11,
+    "nzst": 12,
+    "nzdt": 13,
 }
 _UNIX_TIME = re.compile(r"(\d{10})(?:\d{3}|\.\d+)?", re.ASCII)
 _CLOCK = re.compile(
@@ -51,10 +79,11 @@ def parse_date(text: str) -> float | None:
     text = text.strip()
     if len(text) > _MAX_CHARS:
         return None
-    if unix := _UNIX_TIME.fullmatch(text):
-        return float(unix[1])
-    if day := _ZONED_DAY.fullmatch(text):
-        text = day[1]
+    if "T" not in text:
+        if unix := _UNIX_TIME.fullmatch(text):
+            return float(unix[1])
+        if day := _ZONED_DAY.fullmatch(text):
+            text = day[1]
     try:
         moment = datetime.fromisoformat(text)
         seconds = (moment if moment.tzinfo else moment.replace(tzinfo=UTC)).timestamp()

@@ -24,6 +24,7 @@ MAX_BYTES = 64 << 20
 MAX_ENTRIES = 500_000
 
 _GZIP = b"\x1f\x8b"
+_MAX_GZIP_MEMBERS = 100
 _HEAD_BYTES = 4096
 _ENTRY_OF_ROOT = {
     "urlset": "url",
@@ -39,9 +40,8 @@ _SNIFF = re.compile(
     re.DOTALL,
 )
 _ROOT = re.compile(rf"<!--.*?(?:-->|\Z)|{_ROOT_TAG}|<(?i:html)[\s>]|<!ENTITY", re.DOTALL)
-_AMPERSAND = re.compile(
-    r"<!\[CDATA\[.*?(?:\]\]>|\Z)|&(?!(?:amp|lt|gt|quot|apos);)(#?\w{1,32};)?", re.DOTALL
-)
+_ODD_AMPERSAND = re.compile(r"&(?!(?:amp|lt|gt|quot|apos);)(#?\w{1,32};)?")
+_CDATA_OR_AMPERSAND = re.compile(rf"<!\[CDATA\[.*?(?:\]\]>|\Z)|{_ODD_AMPERSAND.pattern}", re.DOTALL)
 _CONTROL_BYTES = bytes(set(range(32)) - set(b"\t\n\r"))
 _ROBOTS_SITEMAP = re.compile(r"^[ \t]*sitemap[ \t]*:[ \t]*([^\s#]+)", re.IGNORECASE | re.MULTILINE)
 _ROBOTS_GROUP = re.compile(r"^[ \t]*user-agent[ \t]*:", re.IGNORECASE | re.MULTILINE)
@@ -97,9 +97,12 @@ def read_index(body: bytes, url: str) -> Index:
 
 def _gunzip(body: bytes) -> bytes:
     if body.startswith(_GZIP):
-        packed, members, size = body, [], 0
+        members: list[bytes] = []
+        packed, size = body, 0
         # A file may hold several members, and junk after the last.
-        while packed.startswith(_GZIP) and size <= MAX_BYTES and len(members) < 1000:
+        while packed.startswith(_GZIP) and size <= MAX_BYTES:
+            if len(members) == _MAX_GZIP_MEMBERS:
+                raise InputError(f"its gzip data has more than {_MAX_GZIP_MEMBERS} members")
             stream = zlib.decompressobj(wbits=31)
             try:
                 members.append(stream.decompress(packed, MAX_BYTES + 1 - size))
@@ -135,8 +138,8 @@ def _read_text(text: str, url: str) -> Index:
 
 
 def _read_xml(text: str, root: str, url: str) -> Iterator[Entry]:
-    if "&" in text:
-        text = _AMPERSAND.sub(_mend_ampersand, text)
+    if _ODD_AMPERSAND.search(text):
+        text = _CDATA_OR_AMPERSAND.sub(_mend_ampersand, text)
     elements = etree.iterparse(
         io.BytesIO(text.encode().translate(None, _CONTROL_BYTES)),
         tag=f"{{*}}{_ENTRY_OF_ROOT[root]}",
@@ -153,7 +156,7 @@ def _read_xml(text: str, root: str, url: str) -> Iterator[Entry]:
             if link:
                 yield link, date
             element.clear()
-    # An undeclared prefix is not fatal, and text after the root, such as a cache's note, is harmless.
+    # An undeclared prefix is not fatal, and text after the root (a cache's note) is harmless.
     for error in elements.error_log.filter_from_fatals():
         if error.type != etree.ErrorTypes.ERR_DOCUMENT_END:
             cause = error.message.strip()[:200]
@@ -185,8 +188,8 @@ def _read_entry(entry: Any) -> Entry:
         elif name in ("loc", "link", "origlink", "guid") and (link := _link(child)):
             links.setdefault(name, link)
     # FeedBurner puts its redirect in `link` and the page in `origLink`.
-    link = links.get("loc") or links.get("origlink") or links.get("link") or links.get("guid")
-    return link or "", latest
+    best = links.get("loc") or links.get("origlink") or links.get("link") or links.get("guid")
+    return best or "", latest
 
 
 def _link(element: Any) -> str:

@@ -45,7 +45,8 @@ def test_spellings_of_one_moment(text):
 
 
 @pytest.mark.parametrize(
-    "text", ["2024-03-05", "2024-3-5", "20240305", "2024-03-05+02:00", "5 March 2024", "2024年3月5日"]
+    "text",
+    ["2024-03-05", "2024-3-5", "20240305", "2024-03-05+02:00", "5 March 2024", "2024年3月5日"],
 )
 def test_a_date_alone_is_midnight_utc(text):
     assert parse_date(text) == MIDNIGHT

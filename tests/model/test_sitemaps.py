@@ -151,7 +151,7 @@ def test_damage_gives_an_index_or_an_input_error():
     for _ in range(1000):
         body = bytearray(rng.choice(bodies))
         for _ in range(rng.randrange(1, 4)):
-            body[rng.randrange(len(body))] = rng.choice(b"<>&;:/\"\0\xff ")
+            body[rng.randrange(len(body))] = rng.choice(b'<>&;:/"\0\xff ')
         try:
             index = read_index(bytes(body), URL)
         except InputError:

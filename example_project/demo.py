@@ -1,0 +1,134 @@
+"""Crawl the bundled shop once a simulated day, with the add-on and without, and compare."""
+
+import argparse
+import time
+from dataclasses import asdict, dataclass
+from statistics import mean
+from tempfile import TemporaryDirectory
+from urllib.parse import urlsplit
+
+from scrapy import signals
+from scrapy.crawler import AsyncCrawlerRunner
+from scrapy.settings import Settings
+from scrapy.utils.defer import deferred_from_coro
+from scrapy.utils.reactor import install_reactor
+from shop_server import DAY, Shop
+from tqdm import trange
+from twisted.internet.task import react
+
+Catalogue = dict[str, dict[str, object]]
+
+
+@dataclass
+class Run:
+    """One day's crawl: the requests that the shop counted, and the products that came out."""
+
+    requests: int
+    products: Catalogue
+
+
+class Calendar:
+    """The clock of both the shop and the add-on. It jumps a day between crawls."""
+
+    def __init__(self, days_ago: int) -> None:
+        self._now = time.time() - days_ago * DAY
+
+    def next_day(self) -> None:
+        self._now += DAY
+
+    def now(self) -> float:
+        return self._now
+
+
+async def crawl(shop: Shop, url: str, overrides: dict[str, object]) -> Run:
+    settings = Settings()
+    settings.setmodule("example.settings", priority="project")
+    settings.setdict(overrides, priority="cmdline")
+    products: Catalogue = {}
+
+    def collect(item):
+        fields = asdict(item)
+        products[urlsplit(fields.pop("url")).path] = fields
+
+    runner = AsyncCrawlerRunner(settings)
+    crawler = runner.create_crawler("shop")
+    crawler.signals.connect(collect, signals.item_scraped)
+    before = shop.requests
+    await runner.crawl(crawler, url=url)
+    return Run(shop.requests - before, products)
+
+
+def score(runs: list[Run], truths: list[Catalogue]) -> tuple[int, int, int, float]:
+    """After the first day: the requests, the changes caught and made, and the mean freshness.
+
+    A change is a product that is new, edited or delisted since the day before. It is caught if the
+    output shows it before the product changes again.
+    """
+    changes = caught = 0
+    waiting: set[str] = set()
+    freshness = []
+    for run, truth, before in zip(runs[1:], truths[1:], truths, strict=False):
+        changed = {path for path in truth | before if truth.get(path) != before.get(path)}
+        paths = truth | run.products
+        stale = {path for path in paths if run.products.get(path) != truth.get(path)}
+        changes += len(changed)
+        caught += len((waiting | changed) - stale)
+        waiting = (waiting | changed) & stale
+        freshness.append(1 - len(stale) / len(paths))
+    return sum(run.requests for run in runs[1:]), caught, changes, mean(freshness)
+
+
+def every(days: int, runs: list[Run]) -> list[Run]:
+    """The daily crawls, had only one in so many been made."""
+    return [
+        Run(0, runs[day - day % days].products) if day % days else run
+        for day, run in enumerate(runs)
+    ]
+
+
+def print_comparison(plain: list[Run], fresh: list[Run], truths: list[Catalogue]) -> None:
+    full, spent = score(plain, truths)[0], score(fresh, truths)[0]
+    rows = {"Plain Scrapy, daily": plain, "With the add-on, daily": fresh}
+    if (gap := min(full // spent, len(plain) - 1)) > 1:
+        rows[f"Plain Scrapy, every {gap} days"] = every(gap, plain)
+    print(f"\n{len(truths[0])} products, {len(truths) - 1} days after a first full crawl:\n")
+    print(f"{'':30}{'Requests':>10}{'Changes caught':>18}{'True freshness':>17}")
+    for label, runs in rows.items():
+        requests, caught, changes, freshness = score(runs, truths)
+        print(f"{label:30}{requests:>10,}{f'{caught} of {changes}':>18}{freshness:>17.1%}")
+    print(f"\nThe add-on made {spent / full:.0%} of the requests of a plain daily recrawl.")
+    print("True freshness is the share of products in a day's output that match the shop.")
+
+
+async def demo(days: int, products: int, seed: int, store: str) -> None:
+    calendar = Calendar(days_ago=days)
+    shop = Shop(products, seed, clock=calendar.now)
+    # Scrapy deep-copies its settings, which would copy the calendar behind a bound method.
+    with_addon = {"FRESHNESS_STORE": store, "FRESHNESS_CLOCK": lambda: calendar.now()}
+    plain, fresh, truths = [], [], []
+    with shop.serve() as url:
+        for _ in trange(days + 1, desc="Crawling", unit="day", disable=None, leave=False):
+            truths.append(shop.catalogue())
+            plain.append(await crawl(shop, url, {"ADDONS": {}}))
+            fresh.append(await crawl(shop, url, with_addon))
+            calendar.next_day()
+    print_comparison(plain, fresh, truths)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--days", type=int, default=28)
+    parser.add_argument("--products", type=int, default=300)
+    parser.add_argument("--seed", type=int, default=1)
+    options = parser.parse_args()
+    if min(options.days, options.products) < 1:
+        parser.error("--days and --products must be at least 1")
+    with TemporaryDirectory() as store:
+        install_reactor("twisted.internet.asyncioreactor.AsyncioSelectorReactor")
+        react(
+            lambda _: deferred_from_coro(demo(options.days, options.products, options.seed, store))
+        )
+
+
+if __name__ == "__main__":
+    main()
