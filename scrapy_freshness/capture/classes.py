@@ -133,7 +133,7 @@ def _tag(cls: type) -> Tag:
         return Tag.ENUM
     if issubclass(cls, Item):
         return Tag.ITEM
-    if issubclass(cls, _TEXTUAL) or any(map(_is_pydantic_url, cls.__mro__)):
+    if _is_textual(cls):
         return Tag.TEXTUAL
     builtin = _builtin(cls)
     # A base written in C may hold state that no attribute shows.
@@ -158,10 +158,12 @@ def _is_python_class(cls: type) -> bool:
     )
 
 
-def _is_pydantic_url(cls: type) -> bool:
-    return cls.__module__.startswith(("pydantic.", "pydantic_core")) and cls.__name__.endswith(
-        "Url"
-    )
+def _is_textual(cls: type) -> bool:
+    """Whether `cls(str(value))` gives the value back. A user's subclass may hold more."""
+    package = cls.__module__.partition(".")[0]
+    if package in ("pydantic", "pydantic_core"):
+        return cls.__name__.endswith(("Url", "Dsn")) and not issubclass(cls, str)
+    return package in sys.stdlib_module_names and issubclass(cls, _TEXTUAL)
 
 
 def _builtin(cls: type) -> type | None:
