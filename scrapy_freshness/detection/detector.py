@@ -1,75 +1,236 @@
 """Judges a fetched body against the fingerprint of its last usable version."""
 
-import struct
 from dataclasses import dataclass
 from typing import Literal
-from urllib.parse import urljoin
 
-from xxhash import xxh3_64_intdigest, xxh32_intdigest
+from xxhash import xxh3_64_intdigest
 
+from scrapy_freshness.detection import notices
+from scrapy_freshness.detection.comparison import (
+    Comparison,
+    Difference,
+    content_digest,
+    measure,
+    region_prints,
+    total_size,
+)
+from scrapy_freshness.detection.content import Content, Region, Zone, digest
 from scrapy_freshness.detection.document import Document
-from scrapy_freshness.detection.selectors import Selectors
+from scrapy_freshness.detection.fingerprint import VERSION, Fingerprint, Header, sketch
+from scrapy_freshness.detection.formats import read
+from scrapy_freshness.detection.selectors import NO_SELECTION, Selection, Selectors
 from scrapy_freshness.detection.site import Site
 
 Status = Literal["new", "changed", "unchanged", "unavailable", "gone"]
-_LAYOUT = struct.Struct("<QQI?")
-_TEXT = (
-    "//body//text()[not(ancestor::nav|ancestor::script|ancestor::style|ancestor::footer"
-    "|ancestor::aside)]"
-)
+
+_MOST_REGIONS = 5
+_SMALLEST_CHANGE = 0.0001
 
 
 @dataclass(frozen=True, slots=True)
 class Verdict:
     status: Status
-    fingerprint: bytes
+    fingerprint: bytes  # to store, unless the page is unavailable or gone
+    reason: str  # never quotes the page, which may hold secrets
+    size: float = 0.0  # the share of the content that differs
+    regions: tuple[str, ...] = ()
+    content: int = 0  # equal for pages that show the same thing
+    template: int = 0  # equal for pages that are built alike
+    login_form: bool = False
+    identical: bool = False  # the same bytes as the last version
+
+
+@dataclass(frozen=True, slots=True)
+class _Outcome:
+    status: Status
     reason: str
     size: float = 0.0
     regions: tuple[str, ...] = ()
-    content: int = 0
-    template: int = 0
-    login_form: bool = False
-    identical: bool = False
+
+
+class _Version:
+    """A document as read under one selection, and its fingerprint."""
+
+    def __init__(self, document: Document, selection: Selection) -> None:
+        self.document = document
+        self.content = content = read(document, selection)
+        self.blocks = content.blocks()
+        self.regions = region_prints(content)
+        size = total_size(self.blocks)
+        self.notice = notices.recognise(content, document.body, size)
+        self.fingerprint = Fingerprint(
+            [stored for _, stored in self.regions],
+            selection,
+            _name_digest(content.title),
+            _name_digest(content.heading),
+            "blank" if content.is_empty else self.notice.kind,
+            size,
+            *sketch(self.blocks),
+        )
+
+
+def _name_digest(text: str) -> int:
+    return digest(text) >> 31 if text else 0
 
 
 class Detector:
     def __init__(self, selectors: Selectors) -> None:
         self._selectors = selectors
+        # `judge`, `cards` and `text` are called in turn on one document, and share its reading.
+        self._latest: tuple[str, bytes, Content] | None = None
 
     def judge(self, document: Document, previous: bytes | None, site: Site) -> Verdict:
+        """The verdict on a body that came with a 2xx status. It also teaches `site`."""
         body = xxh3_64_intdigest(document.body)
-        old = _LAYOUT.unpack(previous) if previous else None
-        if previous and old and old[0] == body:
-            return Verdict("unchanged", previous, "Same bytes.", 0, (), *old[1:], identical=True)
-        text = self.text(document)
-        content, template, login = xxh3_64_intdigest(text.encode()), 0, False
-        if "html" in document.content_type:
-            root = document.parsed()
-            template = xxh32_intdigest(" ".join(e.tag for e in root.xpath("//body/*")).encode())
-            login = bool(root.xpath("//input[@type='password']"))
-        status: Status = "new" if not old else "unchanged" if old[1] == content else "changed"
-        if not text or (login and old and not old[3]):
-            status = "unavailable"
-        elif old and content in site.not_found:
-            status = "gone"
-        packed = _LAYOUT.pack(body, content, template, login)
-        size = float(status == "changed")
-        return Verdict(status, packed, f"The page is {status}.", size, (), content, template, login)
+        header = Header.read(previous) if previous else None
+        if previous and header and header.body == body and header.version == VERSION:
+            stored = previous if header.rested else header._replace(rested=True).onto(previous)
+            reason = "The bytes are the same as last time."
+            return Verdict("unchanged", stored, reason, 0.0, (), *header[2:5], identical=True)
+
+        new = _Version(document, self._selectors.for_url(document.url))
+        content = new.content
+        self._latest = document.url, document.body, content
+        old = Fingerprint.unpack(previous) if previous and header else None
+        if header and header.version == VERSION and old:
+            outcome = _judge_revisit(new, old, header, site)
+        else:
+            outcome = _judge_first(new, site, known=previous is not None, header=header)
+        if outcome.status not in ("unavailable", "gone"):
+            ignored = {(r.name, r.reason) for r in content.regions if r.zone == Zone.NOISE}
+            for name, reason in ignored:
+                site.count_ignored(name, reason)
+        if any(stored.on_trust for _, stored in new.regions):
+            body = 0  # so that the next visit looks again, even at the same bytes
+        summary = content_digest(content), content.template, content.login_form
+        packed = new.fingerprint.pack(Header(VERSION, body, *summary, rested=False))
+        return Verdict(
+            outcome.status, packed, outcome.reason, outcome.size, outcome.regions, *summary
+        )
 
     def learn_not_found(self, document: Document, site: Site) -> None:
-        site.not_found.add(xxh3_64_intdigest(self.text(document).encode()))
-        site.dirty = True
+        """Remember a body that came with 404 or 410, to know it when it comes with 200."""
+        content = read(document, NO_SELECTION)
+        # An application's empty shell is the same for pages that exist and pages that do not.
+        if not content.is_empty and any(block.text for block in content.blocks()):
+            site.add_not_found(notices.signature(content, document.url))
 
     def cards(self, document: Document) -> dict[str, int]:
-        if "html" not in document.content_type:
-            return {}
-        return {
-            urljoin(document.url, href): xxh32_intdigest(card.xpath("normalize-space()").encode())
-            for card in document.parsed().xpath("//li|//tr")
-            for href in card.xpath(".//a/@href")
-        }
+        """For each link in the cards or rows of a list page, a 32-bit digest of its card."""
+        return self._read(document).cards()
 
     def text(self, document: Document) -> str:
-        if "html" not in document.content_type:
-            return document.decoded()
-        return " ".join(" ".join(document.parsed().xpath(_TEXT)).split())
+        """The text of the content, without navigation, ads and other noise."""
+        return " ".join(
+            " ".join(block.text.split())
+            for region in self._read(document).regions
+            if region.zone not in (Zone.SIDE, Zone.NOISE) and region.is_shown
+            for block in region.blocks
+            if block.text
+        )
+
+    def _read(self, document: Document) -> Content:
+        if self._latest and self._latest[:2] == (document.url, document.body):
+            return self._latest[2]
+        content = read(document, self._selectors.for_url(document.url))
+        self._latest = document.url, document.body, content
+        return content
+
+
+def _judge_first(new: _Version, site: Site, known: bool, header: Header | None) -> _Outcome:
+    """With nothing to compare with, only the plainest signs make a page unusable."""
+    content, notice = new.content, new.notice
+    if content.is_blank and not content.regions and b"<script" not in new.document.body:
+        return _Outcome("unavailable", "The page is blank.")
+    if notice.is_certain and notice.kind in ("a bot check", "an outage notice"):
+        return _Outcome("unavailable", f"The page is {notice.kind}.")
+    if notice.kind == "a not-found page" and _is_sites_not_found(new, site):
+        return _Outcome("gone", "The page is the site's not-found page.")
+    Comparison(new.regions, site, new.document.url).observe()
+    if not known:
+        return _Outcome("new", "This is the first usable version.")
+    if header and 0 < header.version != VERSION:
+        return _Outcome("unchanged", "The detector was upgraded, so this version is the baseline.")
+    return _Outcome("changed", "The stored fingerprint is damaged.", 1.0)
+
+
+def _judge_revisit(new: _Version, old: Fingerprint, header: Header, site: Site) -> _Outcome:
+    # After a change of selectors, this one visit is still judged by the old ones.
+    reselected = old.selection != new.fingerprint.selection
+    like = _Version(new.document, old.selection) if reselected else new
+    is_same = content_digest(like.content) == header.content
+    difference = Difference(0.0, 1.0, [], 0) if is_same else measure(like.blocks, old)
+    if not is_same and (outcome := _stand_in(like, old, header, difference, site)):
+        return outcome
+
+    comparison = Comparison(like.regions, site, new.document.url)
+    comparison.against(old.regions, header.rested)
+    for region, excuse in comparison.excused:
+        site.count_ignored(region.name, excuse)
+    if not comparison.changed and not comparison.lost_region:
+        if comparison.excused:
+            excuses = "; ".join(sorted({excuse for _, excuse in comparison.excused}))
+            return _Outcome("unchanged", f"Only regions that are noise differ ({excuses}).")
+        return _Outcome("unchanged", "At most markup, navigation, ads or other noise differ.")
+    if is_same and not comparison.learned_change:
+        return _Outcome("unchanged", "The same content is laid out differently.")
+    if reselected and _now_left_out(difference, new):
+        return _Outcome("unchanged", "Only what the new selectors leave out differs.")
+    return _change(comparison.changed, difference)
+
+
+def _now_left_out(difference: Difference, new: _Version) -> bool:
+    counted = {block.text for block in new.blocks}
+    return 0 < len(difference.added) >= difference.removed and not any(
+        block.text in counted for block in difference.added
+    )
+
+
+def _change(changed: list[Region], difference: Difference) -> _Outcome:
+    added = {id(block) for block in difference.added}
+    places = [
+        place or region.name
+        for region in changed
+        for place in [block.place for block in region.blocks if id(block) in added] or [""]
+    ]
+    names = tuple(dict.fromkeys(place[:80] for place in places))[:_MOST_REGIONS]
+    size = max(difference.size, _SMALLEST_CHANGE)
+    if changed and changed[0].name == "bytes":
+        reason = f"The bytes differ, and only they are compared because {changed[0].reason}."
+    else:
+        share = f"About {size:.0%}" if size >= 0.01 else "Less than 1%"
+        reason = f"{share} of the content differs."
+    return _Outcome("changed", reason, size, names or ("a removed region",))
+
+
+def _stand_in(
+    new: _Version, old: Fingerprint, header: Header, difference: Difference, site: Site
+) -> _Outcome | None:
+    """The verdict if something else has taken the place of a known page."""
+    content, notice, now = new.content, new.notice, new.fingerprint
+    if content.is_empty and old.notice != "blank" and (content.is_blank or old.heading):
+        return _Outcome("unavailable", "The page is blank.")
+    # A page that keeps its name or most of its text has been edited, whatever it now says.
+    keeps_name = now.heading == old.heading and bool(old.heading or now.title == old.title != 0)
+    is_replaced = difference.kept < 0.5 or not keeps_name
+    if content.login_form and not header.login_form and is_replaced:
+        if difference.kept < 0.5 and now.size < 3 * notices.LONGEST_NOTICE:
+            return _Outcome("unavailable", "A login form stands in place of the page.")
+    if not keeps_name and _is_sites_not_found(new, site):
+        return _Outcome("gone", "The site's not-found page stands in place of the page.")
+    if not notice.kind or notice.kind == old.notice or not is_replaced:
+        return None
+    if keeps_name and not notice.is_certain and now.size * 3 > old.size:
+        return None
+    if not notice.is_certain and difference.kept >= 0.5:
+        return None
+    status: Status = "gone" if notice.kind == "a not-found page" else "unavailable"
+    return _Outcome(status, f"{notice.kind.capitalize()} stands in place of the page.")
+
+
+def _is_sites_not_found(new: _Version, site: Site) -> bool:
+    if not site.knows_not_found:
+        return False
+    selected = new.fingerprint.selection != NO_SELECTION
+    content = read(new.document, NO_SELECTION) if selected else new.content
+    return site.is_not_found(notices.signature(content, new.document.url))

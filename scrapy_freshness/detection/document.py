@@ -9,6 +9,13 @@ from w3lib.encoding import html_to_unicode
 
 Element: TypeAlias = Any  # lxml has no type annotations
 
+MAX_BYTES = 16 * 2**20
+MAX_DEPTH = 900
+
+
+class UnreadableError(Exception):
+    """The body can only be compared by its bytes. The message completes "because ..."."""
+
 
 @dataclass(frozen=True, slots=True)
 class Document:
@@ -24,8 +31,10 @@ class Document:
         return self.text() if self.text else html_to_unicode(self.content_type, self.body)[1]
 
     def parsed(self) -> Element:
-        if self.tree:
-            return self.tree()
+        """The HTML tree. It may be the spider's own, so it must not be altered."""
+        # Scrapy's selector holds no tree when the body turns out to be JSON.
+        if self.tree and etree.iselement(root := self.tree()):
+            return root
         parser = etree.HTMLParser(encoding="utf-8", huge_tree=True)
         root = etree.fromstring(self.decoded().replace("\0", "").encode() or b"<html/>", parser)
         return etree.Element("html") if root is None else root

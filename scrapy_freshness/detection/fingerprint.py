@@ -1,0 +1,95 @@
+"""What is stored of a page's last usable version. It holds digests, and none of the page's text."""
+
+import struct
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import msgspec
+from msgspec import Struct
+
+from scrapy_freshness.detection.content import Block, Zone
+from scrapy_freshness.detection.selectors import Selection
+
+# Raise this with any edit that alters the digest of an unchanged page. Older fingerprints are
+# then replaced without a comparison, instead of making every page look changed.
+VERSION = 2
+_MOST_CHUNKS = 384
+_HEADER = struct.Struct("<BQQI??")  # the same in every version
+
+
+class Header(NamedTuple):
+    """All that is needed when the bytes are the same as last time."""
+
+    version: int
+    body: int
+    content: int
+    template: int
+    login_form: bool
+    rested: bool  # the same bytes have been seen again since
+
+    @classmethod
+    def read(cls, data: bytes) -> "Header | None":
+        return cls._make(_HEADER.unpack_from(data)) if len(data) >= _HEADER.size else None
+
+    def onto(self, data: bytes) -> bytes:
+        """A stored fingerprint with this header in place of its own."""
+        return _HEADER.pack(*self) + data[_HEADER.size :]
+
+
+class RegionPrint(Struct, array_like=True, gc=False):
+    key: int
+    zone: Zone
+    digest: int
+    shape: int  # the digest without digits
+    still: bool = False  # it was the same on the visit before
+    on_trust: bool = False  # it changed, and was taken for template before any other page agreed
+
+
+class Fingerprint(Struct, array_like=True):
+    regions: list[RegionPrint]
+    selection: Selection
+    title: int
+    heading: int
+    notice: str  # the kind of notice that the page itself looks like
+    size: int  # characters
+    level: int
+    chunks: bytes  # 16 bits for each chunk of about 2**level blocks, to measure a change
+
+    def pack(self, header: Header) -> bytes:
+        return _HEADER.pack(*header) + _ENCODER.encode(self)
+
+    @classmethod
+    def unpack(cls, data: bytes) -> "Fingerprint | None":
+        try:
+            fingerprint = _DECODER.decode(data[_HEADER.size :])
+        except (msgspec.DecodeError, UnicodeDecodeError):
+            return None
+        is_sound = len(fingerprint.chunks) % 2 == 0 and 0 <= fingerprint.level < 32
+        return fingerprint if is_sound else None
+
+    def chunk_digests(self) -> tuple[int, ...]:
+        return struct.unpack(f"<{len(self.chunks) // 2}H", self.chunks)
+
+
+_ENCODER = msgspec.msgpack.Encoder()
+_DECODER = msgspec.msgpack.Decoder(Fingerprint)
+
+
+def sketch(blocks: list[Block]) -> tuple[int, bytes]:
+    """The level and the chunks of a fingerprint."""
+    if len(blocks) <= _MOST_CHUNKS:
+        level, digests = 0, [block.digest & 0xFFFF for block in blocks]
+    else:
+        level = ((len(blocks) - 1) // _MOST_CHUNKS).bit_length()
+        digests = [digest for digest, _ in chunked(blocks, level)][: 2 * _MOST_CHUNKS]
+    return level, struct.pack(f"<{len(digests)}H", *digests)
+
+
+def chunked(blocks: list[Block], level: int) -> Iterator[tuple[int, list[Block]]]:
+    """Runs of blocks, cut where their digests say, so that an insertion shifts no other run."""
+    mask, start, total = ((1 << level) - 1) << 16, 0, 0
+    for end, block in enumerate(blocks, 1):
+        total += block.digest
+        if not block.digest & mask or end == len(blocks):
+            yield total & 0xFFFF, blocks[start:end]
+            start, total = end, 0

@@ -1,0 +1,1 @@
+"""Reads a web page: tree -> outline of boxes -> zones -> content."""

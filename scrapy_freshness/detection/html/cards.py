@@ -1,0 +1,143 @@
+"""Cards: the repeated boxes of a list page, whose order is noise and whose contents are hints."""
+
+import re
+from collections import Counter, defaultdict
+from itertools import groupby
+from urllib.parse import urljoin
+
+from scrapy_freshness.detection.content import Zone, combine, digest
+from scrapy_freshness.detection.html import labels, phrases
+from scrapy_freshness.detection.html.outline import Box, Outline
+from scrapy_freshness.detection.html.zones import Layout
+from scrapy_freshness.detection.volatile import is_count, steady
+
+_LONGEST_CARD = 1000
+_CARD_TAGS = frozenset(["div", "li", "article", "section", "figure", "tr", "table", "dl"])
+_ORDERED = frozenset(["ol", "table", "thead", "tr"])
+_RANK = re.compile(r"^#?\d{1,3}[.)](?: |$)")
+_BARE_RANK = re.compile(r"#?\d{1,4}")
+
+
+def shuffled_digests(layout: Layout, digests: list[int]) -> list[int]:
+    """Fold each card's leaf digests into one negative number. Zero stands for nothing."""
+    for parent in layout.outline.parents:
+        if parent.label.tag in _ORDERED or not (parent.links or parent.holds & labels.HEADING):
+            continue
+        for card in _cards(parent):
+            start, end = card.start, card.end
+            if end - start == 1:
+                if card.linked * 2 >= card.size and card.links:
+                    digests[start] = -abs(digests[start])
+            elif card.links or card.holds & (labels.HEADING | labels.IMAGE):
+                _fold(card, layout, digests)
+    return digests
+
+
+def _fold(card: Box, layout: Layout, digests: list[int]) -> None:
+    kept = [index for index in range(card.start, card.end) if digests[index]]
+    if not kept or any(layout.owners[index] is not layout.owners[kept[0]] for index in kept):
+        return
+    inner = [digests[index] for index in kept]
+    # A row of a grid is no card itself: its cards move between rows.
+    if max(inner) > 0 or card.links < len(inner):
+        digests[card.start : card.end] = [0] * (card.end - card.start)
+        digests[kept[0]] = -in_any_order(inner)
+
+
+def in_any_order(digests: list[int]) -> int:
+    """One digest for a sequence, whichever way each run of three or more cards is ordered."""
+    if not digests or min(digests) > 0:
+        return combine(digests)
+    ordered: list[int] = []
+    for are_cards, group in groupby(digests, (0).__gt__):
+        run = list(map(abs, group))
+        ordered += sorted(run) if are_cards and len(run) > 2 else run
+    return combine(ordered)
+
+
+def _cards(parent: Box) -> list[Box]:
+    boxes = [
+        box
+        for box in parent.children
+        if box.size <= _LONGEST_CARD
+        and (
+            box.label.tag in _CARD_TAGS or "-" in box.label.tag or (box.links and not box.label.tag)
+        )
+    ]
+    if len(boxes) < 2:
+        return []
+    names = [box.label.name for box in boxes]
+    if len(set(names)) == 1:
+        return boxes
+    counts = Counter(names)
+    return [box for box in boxes if counts[box.label.name] > 1 or box.label.tag in ("tr", "li")]
+
+
+def card_digests(layout: Layout, base_url: str) -> dict[str, int]:
+    """For each link in a card, a digest of the card's text and states, wherever it stands."""
+    outline = layout.outline
+    found: defaultdict[str, set[int]] = defaultdict(set)
+    taken: set[int] = set()  # leaves of inner cards, which come first
+    for parent in outline.parents:
+        if parent.links < 2:
+            continue
+        cards = [card for card in _cards(parent) if _holds_something(card, outline)]
+        linked = [_links(card, layout, taken) for card in cards]
+        if len({links[0] for links in linked if links}) < 2:
+            continue  # the parts of one card, which link to the same page
+        ranked = _are_ranked(cards, outline)
+        for card, links in zip(cards, linked, strict=True):
+            summary = _summary(card, layout, ranked) if links else 0
+            for link in links:
+                found[link].add(summary)
+            taken.update(range(card.start, card.end))
+    digests = {}
+    for link, summaries in found.items():
+        if len(summaries) <= 2:  # more is an author or a category that the cards share
+            try:
+                digests[urljoin(base_url, link)] = sum(summaries) & 0xFFFFFFFF
+            except ValueError:
+                continue
+    return digests
+
+
+def _holds_something(card: Box, outline: Outline) -> bool:
+    """Whether a card is more than the name of the page that it links to."""
+    if not card.links:
+        return False
+    if card.size - card.linked > card.links or card.holds & labels.FACT:
+        return True
+    texts = [leaf.text for leaf in outline.leaves[card.start : card.end] if leaf.text]
+    return len(texts) > card.links or any(map(phrases.PRICE.search, texts))
+
+
+def _links(card: Box, layout: Layout, taken: set[int]) -> list[str]:
+    return [
+        target.strip()
+        for index in range(card.start, card.end)
+        if index not in taken and layout.owners[index].zone < Zone.SIDE
+        for kind, target in layout.outline.leaves[index].marks or ()
+        if kind == labels.LINK and not target.startswith(("#", "javascript:", "mailto:", "tel:"))
+    ]
+
+
+def _are_ranked(cards: list[Box], outline: Outline) -> bool:
+    """Whether each card begins with its position."""
+    firsts = [outline.leaves[card.start].text for card in cards]
+    if not all(map(_BARE_RANK.fullmatch, firsts)):
+        return False
+    ranks = [int(first.lstrip("#")) for first in firsts]
+    return ranks == list(range(ranks[0], ranks[0] + len(ranks)))
+
+
+def _summary(card: Box, layout: Layout, ranked: bool) -> int:
+    parts, above = [], ""
+    for index in range(card.start + ranked, card.end):
+        leaf = layout.outline.leaves[index]
+        if layout.owners[index].zone == Zone.NOISE or leaf.around & labels.COUNTER:
+            continue
+        if not is_count(leaf.text, above):
+            parts.append(steady(leaf.text if parts else _RANK.sub("", leaf.text)))
+        parts += [state for kind, state in leaf.marks or () if kind == labels.INLINE]
+        above = leaf.text
+    return digest("".join("|".join(parts).split()))

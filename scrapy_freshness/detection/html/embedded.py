@@ -1,0 +1,163 @@
+"""What a page says outside its visible text: its head, JSON-LD, and application data."""
+
+import json
+import re
+from collections.abc import Iterator
+from typing import Any
+
+from lxml import etree
+from msgspec import Struct
+
+from scrapy_freshness.detection import records, targets
+from scrapy_freshness.detection.content import Block, Region, Zone, block
+from scrapy_freshness.detection.document import Element
+from scrapy_freshness.detection.volatile import plain, steady
+
+_TITLE = etree.XPath("string((/*/head/title | /*/body/title)[1])", smart_strings=False)
+_HEAD = etree.XPath(
+    "/*/head/base[@href] | /*/head/meta[@data-freshness or @http-equiv='refresh'"
+    " or @name='description' or starts-with(@property, 'product:')"
+    " or starts-with(@property, 'og:price') or @property='og:availability']"
+    " | /*/head/title[@data-freshness]"
+)
+_PROPERTIES = etree.XPath(
+    "//@data-page | //@data-props | //@data-react-props | //@data-state | //astro-island/@props",
+    smart_strings=False,
+)
+_UNREAD_COUNT = re.compile(r"^\(\d+\) ")
+_SITE_WIDE_TYPES = frozenset(
+    "Organization Corporation NewsMediaOrganization WebSite BreadcrumbList SiteNavigationElement "
+    "WPHeader WPFooter WPSideBar WebPage".split()
+)
+_MACHINERY = re.compile(
+    "config|setting|analytic|track|consent|cookie|i18n|translat|feature|flag|env|pixel|recommend"
+    "|related|datalayer|session|visit|(?<![a-z])ads?(?![a-z])",
+    re.IGNORECASE,
+)
+_ASSIGNMENT = re.compile(r"([\w$]+)[\"'\]]* ?= ?(?=\{\s*\"|\[\s*[{\[\"\d])")
+_STATE_NAME = re.compile("state|data|product|props|store|initial|item|listing|variant", re.I)
+_FACT = re.compile(
+    r'(?:rice|tock|vailab|nventory|alary)\w{0,20}"\s?:\s?(?:"?[\d$€£]|true|false|[{[]|"\w+")'
+)
+_FACT_STEMS = "rice", "tock", "vailab", "nventory", "alary"
+_TOKEN = re.compile(r"\b(?=[\w-]{0,64}\d)[\w-]{16,}|\b1\d{9,12}\b")
+_SMALL = 8000  # characters of data that are read whole even when the page shows its own text
+_DECODER = json.JSONDecoder(strict=False)
+
+
+class Head(Struct):
+    title: str
+    base: str
+    regions: list[Region]
+    selected: list[Region]  # what the user's content selectors matched
+
+
+def read_head(root: Element) -> Head:
+    title = " ".join(plain(_TITLE(root)).split())
+    said, about, selected, base = [], [], [], ""
+    if title:
+        said.append(Block(title, block(steady(_UNREAD_COUNT.sub("", title)), "").digest, "title"))
+    for element in _HEAD(root):
+        value = " ".join(plain(element.get("content") or element.text or "").split())
+        if element.get("data-freshness"):
+            selected.append(block(value, element.tag))
+        elif element.tag == "base":
+            base = element.get("href")
+        elif element.get("name") == "description":
+            about.append(block(value, "meta description"))
+        elif element.get("property"):
+            said.append(block(f"{element.get('property')} {value}", "meta"))
+        elif destination := value.partition("=")[2]:
+            said.append(block(targets.target(destination), "meta refresh"))
+    regions = [
+        Region("head", Zone.MAIN, "", said),
+        Region("meta description", Zone.SIDE, "not shown on the page", about),
+    ]
+    chosen = [Region("head", Zone.MAIN, "", selected).seal()] if selected else []
+    return Head(title, base, [region.seal() for region in regions if region.blocks], chosen)
+
+
+def read_scripts(root: Element, is_shell: bool, selected: bool) -> list[Region]:
+    """A shell's data is its content. Beside rendered text, large data counts only for its facts."""
+    data = Region("embedded data", Zone.MAIN, is_shown=False)
+    site = Region("JSON-LD about the site", Zone.SIDE, "it describes the site")
+    extra = Region("application state", Zone.MARGIN, "not shown on the page", is_shown=False)
+    for script in root.iter("script"):
+        source = script.text
+        if not source or (selected and not script.xpath("ancestor-or-self::*[@data-freshness]")):
+            continue
+        kind = script.get("type", "").lower()
+        if "ld+json" in kind:
+            _read_linked_data(source, data, site)
+            continue
+        found = False
+        for name, start in _data_in(source, kind, script.get("id", ""), is_shell or selected):
+            whole = is_shell or selected or len(source) < _SMALL
+            has_facts = _has_facts(source)
+            if not (whole or has_facts) or (value := _decode(source, start)) is None:
+                continue
+            found = True
+            if is_shell or selected:
+                data.blocks += records.blocks(records.page_data(value), name)
+                continue
+            if has_facts:
+                data.blocks += records.blocks(records.facts(value), name)
+            if whole and "json" in kind:
+                extra.blocks += records.blocks(records.page_data(value), name)
+        if not found and (selected or (is_shell and _may_write_content(source))):
+            (data if selected else extra).blocks.append(block(_TOKEN.sub("", source), "script"))
+    if is_shell and not selected:
+        for source in _PROPERTIES(root):
+            if source.startswith("{") and (value := _decode(source, 0)) is not None:
+                data.blocks += records.blocks(records.page_data(value), "properties")
+    return [region.seal() for region in (data, site, extra) if region.blocks]
+
+
+def _data_in(source: str, kind: str, name: str, search: bool) -> Iterator[tuple[str, int]]:
+    """The name and offset of each JSON value in a script that may hold the page's data."""
+    if "json" in kind:
+        if not _MACHINERY.search(name):
+            yield name or "script", len(source) - len(source.lstrip())
+    elif "javascript" in kind or kind in ("", "module"):
+        end = len(source) if search else 200
+        for _, found in zip(range(8), _ASSIGNMENT.finditer(source, 0, end), strict=False):
+            if (search or _STATE_NAME.search(found[1])) and not _MACHINERY.search(found[1]):
+                yield found[1], found.end()
+
+
+def _may_write_content(source: str) -> bool:
+    """Whether a script that holds no plain JSON still looks like a framework's payload."""
+    return any(sign in source for sign in ("__next_f", "__NUXT__", "JSON.parse(", "document.write"))
+
+
+def _has_facts(source: str) -> bool:
+    for stem in _FACT_STEMS:  # str.find is several times faster than a search for the pattern
+        at = source.find(stem)
+        while at >= 0:
+            if _FACT.match(source, at):
+                return True
+            at = source.find(stem, at + 1)
+    return False
+
+
+def _decode(source: str, start: int) -> Any:
+    try:
+        return _DECODER.raw_decode(source, start)[0]
+    except ValueError:
+        return None
+
+
+def _read_linked_data(source: str, data: Region, site: Region) -> None:
+    value = _decode(source, len(source) - len(source.lstrip()))
+    if value is None:
+        data.blocks.append(block("".join(source.split()), "JSON-LD"))
+        return
+    if isinstance(value, dict) and "@graph" in value:
+        value = value["@graph"]
+    for thing in value if isinstance(value, list) else [value]:
+        about_site = (
+            isinstance(thing, dict)
+            and str(thing.get("@type")) in _SITE_WIDE_TYPES
+            and "mainEntity" not in thing
+        )
+        (site if about_site else data).blocks += records.blocks(records.page_data(thing), "JSON-LD")

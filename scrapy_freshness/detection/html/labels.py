@@ -1,0 +1,266 @@
+"""What an element's tag, role and class names suggest about it.
+
+These are only suspicions. `zones` acts on one when the element's shape and position agree.
+"""
+
+import re
+from functools import lru_cache
+
+from msgspec import Struct
+
+# Traits are bits of a plain int, because enum.Flag costs ten times as much for each operation.
+NAVIGATION = 1 << 0
+FOOTER = 1 << 1
+HEADER = 1 << 2
+SIDEBAR = 1 << 3
+AD = 1 << 4
+CONSENT = 1 << 5
+DIALOG = 1 << 6
+RELATED = 1 << 7
+WIDGET = 1 << 8  # share buttons, newsletter and search forms
+COUNTER = 1 << 9
+LANDMARK = 1 << 10  # the tag or role says so, not just a class name
+PRUNED = 1 << 11
+MAIN = 1 << 12
+ARTICLE = 1 << 13
+H1 = 1 << 14
+HEADING = 1 << 15
+FACT = 1 << 16  # a price, a stock level, a review
+TABULAR = 1 << 17
+BUTTON = 1 << 18
+FIELD = 1 << 19
+PASSWORD = 1 << 20
+IMAGE = 1 << 21
+TIME = 1 << 22
+LOGO = 1 << 23
+SPONSORED = 1 << 24
+PROSE = 1 << 25
+SELECTED = 1 << 26  # by the user's content selectors
+SUSPECT = NAVIGATION | FOOTER | HEADER | SIDEBAR | AD | CONSENT | DIALOG | RELATED | WIDGET
+
+BLOCK, INLINE, LINK, MEDIA, BREAK = range(5)
+_KINDS = {"a": LINK, "img": MEDIA, "br": BREAK} | dict.fromkeys(
+    """span i small big mark cite q kbd samp var tt dfn bdi bdo time data del s strike ins label
+    button input meta progress meter nobr acronym""".split(),
+    INLINE,
+)
+
+
+def _table(words: dict[int, str]) -> dict[str, int]:
+    return {word: traits for traits, text in words.items() for word in text.split()}
+
+
+_TAGS = _table(
+    {
+        NAVIGATION | LANDMARK: "nav",
+        FOOTER | LANDMARK: "footer",
+        HEADER: "header",
+        SIDEBAR: "aside",
+        DIALOG: "dialog",
+        MAIN: "main",
+        ARTICLE: "article",
+        H1 | HEADING: "h1",
+        HEADING: "h2 h3 h4 h5 h6",
+        TABULAR: "th dt caption",
+        BUTTON: "button",
+        FIELD: "select",
+        IMAGE: "img",
+        TIME: "time relative-time time-ago",
+        AD: "amp-ad",
+    }
+)
+_ROLES = _table(
+    {
+        NAVIGATION | LANDMARK: "navigation menubar",
+        FOOTER | LANDMARK: "contentinfo",
+        HEADER: "banner",
+        SIDEBAR: "complementary",
+        DIALOG: "dialog alertdialog",
+        WIDGET: "search",
+        MAIN: "main",
+        BUTTON: "button",
+        COUNTER: "timer",
+    }
+)
+# Single words, and two neighbouring words joined: `view-count` and `viewCount` are "viewcount".
+_WORDS = _table(
+    {
+        NAVIGATION: """nav navbar navi navigation menu menubar mainmenu submenu megamenu topnav
+            subnav sidenav mainnav breadcrumb breadcrumbs crumbs pagination pager toc skiplink
+            tagcloud ariane brotkrumen daohang prevnext""",
+        FOOTER: "footer foot colophon copyright fusszeile pied dibu bottombar",
+        HEADER: """header masthead topbar banner announcement promo promobar ticker kopfzeile
+            entete bandeau minicart""",
+        SIDEBAR: "sidebar aside rail rightrail sidecolumn seitenleiste widgetarea",
+        AD: """ad ads adv advert adverts advertisement advertising adsbygoogle adslot adunit adbox
+            adsense adbanner dfp sponsored taboola outbrain werbung anzeige publicite publicidad
+            guanggao""",
+        CONSENT: """cookie cookies consent gdpr rgpd cmp cookiebar cookiebanner cookienotice
+            onetrust cookiebot didomi usercentrics tarteaucitron axeptio privacybanner""",
+        DIALOG: "modal popup popin overlay lightbox toast offcanvas drawer",
+        RELATED: """related recommended recommendation recommendations recommend recs reco
+            similar upsell upsells crosssell crosssells trending popular mostread mostviewed
+            recentlyviewed alsobought alsolike alsoviewed morestories readnext recirculation
+            suggested suggestions recentposts empfehlungen aehnliche similaires tuijian""",
+        WIDGET: "share sharing sharebar social addthis newsletter subscribe captcha",
+        COUNTER: """viewcount viewscount viewcounter pageviews postviews hitcount hitcounter
+            visitcount visitorcount readcount likecount likescount sharecount countdown""",
+        FACT: """price prices preis prix precio prezzo stock availability buybox addtocart salary
+            comments reviews infobox""",
+        BUTTON: "btn button cta",
+        TIME: "timeago ago age timestamp reltime relativetime",
+        LOGO: "logo brand sitetitle sitename",
+    }
+)
+_WHOLE_NAMES = _table({COUNTER: "views hits likes clock", HEADER: "top head"})
+# `has-sidebar` and `tag-cookies` describe something other than the element that bears them.
+_MODIFIERS = frozenset(
+    """has with without no not is show hide enabled open closed below above after before tag
+    category""".split()
+)
+# On a classifieds site, `ad-price` is a part of the content.
+_AD_PARTS = frozenset("price title description details detail listing item list body".split())
+_STATES = frozenset(
+    """disabled unavailable available soldout outofstock instock oos nostock lowstock expired
+    cancelled canceled booked reserved sold strikethrough linethrough ausverkauft epuise
+    check checkmark tick cross xmark""".split()
+)
+_RATING = re.compile(r"\b(?:one|two|three|four|five)\b|(?<=[a-z][-_])\d[\d_-]{0,2}(?!\S)")
+_VALUES = frozenset(
+    """content aria-valuenow data-price data-price-amount data-amount data-stock data-in-stock
+    data-available data-availability data-quantity data-status data-rating
+    data-product_variations""".split()
+)
+_VOLATILE_PROPERTIES = frozenset(
+    "dateModified priceValidUntil interactionCount userInteractionCount position".split()
+)
+_FACT_FIELD = re.compile("price|stock|availab", re.IGNORECASE)
+_WORD = re.compile(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])")
+_STABLE_NAME = re.compile(r"(?!css-|sc-|jsx-)[a-zA-Z][a-zA-Z_-]{0,30}\d{0,2}")
+_LONGEST_CACHED = 600
+
+
+class Label(Struct, frozen=True, gc=False):
+    tag: str
+    name: str  # such as `div.price`, without generated class names
+    kind: int
+    traits: int
+    state: str = ""  # what the element says through its attributes
+
+
+TEXT = Label("", "", BLOCK, 0)
+
+
+class _Labels(dict[str, Label]):
+    """Labels by their source text. A site repeats a few hundred of them on all its pages."""
+
+    def __missing__(self, source: str) -> Label:
+        label = _describe(source)
+        if len(source) <= _LONGEST_CACHED:
+            if len(self) >= 20_000:
+                self.clear()
+            self[source] = label
+        return label
+
+
+LABELS = _Labels()
+
+
+def _describe(source: str) -> Label:
+    tag, *fields = source.split("\ufdd1")
+    attributes = dict(field.partition("=")[::2] for field in fields)
+    traits, name, states = _TAGS.get(tag, 0), "", []
+    for attribute, sign in (
+        ("class", "."),
+        ("id", "#"),
+        ("data-testid", "."),
+        ("data-component", "."),
+    ):
+        # The ids of headings and anchors are made from their text, and say nothing of their role.
+        if attribute not in attributes or (sign == "#" and traits & (HEADING | TABULAR)):
+            continue
+        for token in attributes[attribute].split():
+            token_traits, state, stable = _read_name(token)
+            traits |= token_traits
+            if state and sign == ".":
+                states.append(state)
+            if stable and not name:
+                name = sign + token
+    classes = attributes.pop("class", "")
+    if "rating" in classes or "stars" in classes:
+        states += _RATING.findall(classes.lower())
+    if attributes:
+        traits |= _attribute_traits(tag, attributes)
+        states += _attribute_states(tag, attributes, traits)
+    if tag in ("del", "s", "strike"):
+        states.append("struck")
+    if traits & FACT:
+        traits &= ~(AD | WIDGET | HEADER | COUNTER)
+    kind = _KINDS.get(tag, BLOCK)
+    if kind == INLINE and traits & (AD | COUNTER | SELECTED):
+        kind = BLOCK
+    return Label(tag, tag + name, kind, traits, " ".join(sorted(set(states))))
+
+
+@lru_cache(20_000)
+def _read_name(token: str) -> tuple[int, str, bool]:
+    """The traits and the state in one class name, and whether it would outlast a deploy."""
+    if ":" in token or "[" in token:  # a utility class such as `disabled:opacity-50`
+        return 0, "", False
+    stable = bool(_STABLE_NAME.fullmatch(token))
+    words = [word.lower() for word in _WORD.findall(token)]
+    if not stable and "ad" in words and not re.search(r"(?<![^\W_])[aA]d(?![^\W_])", token):
+        words.remove("ad")  # a piece of a hexadecimal number
+    terms = [*words, *map(str.__add__, words, words[1:]), "".join(words[-3:])]
+    state = ""
+    traits = _WHOLE_NAMES.get(token, 0)
+    for term in terms:
+        traits |= _WORDS.get(term, 0)
+    if traits & SUSPECT and not _MODIFIERS.isdisjoint(words):
+        traits &= ~SUSPECT
+    if traits & AD and not _AD_PARTS.isdisjoint(words) and "sponsored" not in words:
+        traits &= ~AD
+    if not _STATES.isdisjoint(terms):
+        state = "+".join(sorted(_STATES.intersection(terms) | {"not", "no"}.intersection(words)))
+    return traits, state, stable and not state
+
+
+def _attribute_traits(tag: str, attributes: dict[str, str]) -> int:
+    traits = _ROLES.get(attributes.get("role", ""), 0)
+    if tag == "input":
+        kind = attributes.get("type", "").lower()
+        inputs = {"password": PASSWORD | FIELD, "submit": BUTTON, "button": BUTTON, "hidden": 0}
+        traits |= inputs.get(kind, FIELD)
+    if "sponsored" in attributes.get("rel", ""):
+        traits |= SPONSORED
+    if attributes.get("itemprop") in ("price", "offers", "availability"):
+        traits |= FACT
+    for attribute in attributes:
+        if attribute.startswith("data-ad"):
+            traits |= AD
+        traits |= {"aria-modal": DIALOG, "pruned": PRUNED, "data-freshness": SELECTED}.get(
+            attribute, 0
+        )
+    return traits
+
+
+def _attribute_states(tag: str, attributes: dict[str, str], traits: int) -> list[str]:
+    if attributes.get("itemprop") in _VOLATILE_PROPERTIES:
+        return []
+    states = [f"{name}={attributes[name]}" for name in _VALUES.intersection(attributes)]
+    if "disabled" in attributes or attributes.get("aria-disabled") == "true":
+        states.append("disabled")
+    if "checked" in attributes:
+        states.append("checked")
+    if "hidden" in attributes and traits & (FACT | BUTTON):
+        states.append("hidden")
+    if "datetime" in attributes:
+        states.append(f"datetime={attributes['datetime']}")
+    if attributes.get("value") and (
+        tag != "input"
+        or traits & BUTTON
+        or "readonly" in attributes
+        or _FACT_FIELD.search(attributes.get("name", ""))
+    ):
+        states.append(f"value={attributes['value']}")
+    return states

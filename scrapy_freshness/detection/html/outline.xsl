@@ -1,0 +1,111 @@
+<?xml version="1.0" encoding="UTF-8"?>
+<!--
+  Flattens a page into triples of (label, target, text), each field led by U+FDD0. An empty label
+  closes an element. U+FDD1 leads each attribute of a label. Both are noncharacters, which Unicode
+  sets aside for such use.
+
+  Templates match by name, which libxslt looks up in a table. A predicate costs about as much as
+  parsing the element did, so there are few. Never add xsl:strip-space: it alters the input tree.
+-->
+<xsl:stylesheet version="1.0" xmlns:xsl="http://www.w3.org/1999/XSL/Transform">
+  <xsl:output method="text" encoding="UTF-8"/>
+  <xsl:param name="prune"/>
+
+  <xsl:template match="*" name="element">
+    <xsl:text>&#xFDD0;</xsl:text>
+    <xsl:value-of select="name()"/>
+    <xsl:apply-templates select="@*"/>
+    <xsl:text>&#xFDD0;&#xFDD0;</xsl:text>
+    <xsl:apply-templates/>
+    <xsl:text>&#xFDD0;&#xFDD0;&#xFDD0;</xsl:text>
+  </xsl:template>
+
+  <xsl:template match="html|head|body|tbody|b|strong|em|u|font|sup|sub|code|abbr|picture|wbr">
+    <xsl:apply-templates/>
+  </xsl:template>
+
+  <xsl:template match="script|style|link|base|title|noscript|textarea"/>
+
+  <xsl:template match="svg">
+    <xsl:apply-templates select="descendant::text"/>
+  </xsl:template>
+
+  <!-- Menus and footers are half of a page's elements. Outside the content, they are not read. -->
+  <xsl:template match="nav|footer">
+    <xsl:choose>
+      <xsl:when test="$prune and not(ancestor::main or ancestor::article or ancestor::li
+          or ancestor::*[@role='main'] or descendant::h1 or descendant::main
+          or (self::footer and count(following::footer[1] | preceding::footer[1])))">
+        <xsl:text>&#xFDD0;</xsl:text>
+        <xsl:value-of select="name()"/>
+        <xsl:text>&#xFDD1;pruned=&#xFDD0;&#xFDD0;…&#xFDD0;&#xFDD0;&#xFDD0;</xsl:text>
+      </xsl:when>
+      <xsl:otherwise><xsl:call-template name="element"/></xsl:otherwise>
+    </xsl:choose>
+  </xsl:template>
+
+  <xsl:template match="pre">
+    <xsl:text>&#xFDD0;pre&#xFDD0;&#xFDD0;</xsl:text>
+    <xsl:choose>
+      <xsl:when test="descendant::a or descendant::img"><xsl:apply-templates/></xsl:when>
+      <xsl:otherwise><xsl:value-of select="."/></xsl:otherwise>
+    </xsl:choose>
+    <xsl:text>&#xFDD0;&#xFDD0;&#xFDD0;</xsl:text>
+  </xsl:template>
+
+  <xsl:template match="a|area">
+    <xsl:text>&#xFDD0;a</xsl:text>
+    <xsl:apply-templates select="@*"/>
+    <xsl:text>&#xFDD0;</xsl:text>
+    <xsl:value-of select="@href"/>
+    <xsl:text>&#xFDD0;</xsl:text>
+    <xsl:apply-templates/>
+    <xsl:text>&#xFDD0;&#xFDD0;&#xFDD0;</xsl:text>
+  </xsl:template>
+
+  <xsl:template match="img|iframe|frame|embed|source|video|audio|object">
+    <xsl:if test="not(@width &lt; 2)">
+      <xsl:for-each select="@src|@data-src|@data-original|@data-lazy-src|@data|@srcset[not(../@src)]">
+        <xsl:text>&#xFDD0;img&#xFDD0;</xsl:text>
+        <xsl:value-of select="."/>
+        <xsl:text>&#xFDD0;</xsl:text>
+      </xsl:for-each>
+    </xsl:if>
+    <!-- libxml2 does not know that some of these are void, and puts what follows inside them. -->
+    <xsl:if test="node() and not(self::iframe)"><xsl:apply-templates/></xsl:if>
+  </xsl:template>
+
+  <xsl:template match="br|hr">
+    <xsl:text>&#xFDD0;br&#xFDD0;&#xFDD0;</xsl:text>
+  </xsl:template>
+
+  <xsl:template match="meta">
+    <xsl:if test="@itemprop"><xsl:call-template name="element"/></xsl:if>
+  </xsl:template>
+  <xsl:template match="link[@itemprop]">
+    <xsl:text>&#xFDD0;img&#xFDD0;</xsl:text>
+    <xsl:value-of select="@href"/>
+    <xsl:text>&#xFDD0;</xsl:text>
+  </xsl:template>
+
+  <xsl:template match="input|progress|meter|data">
+    <xsl:text>&#xFDD0;</xsl:text>
+    <xsl:value-of select="concat(name(), '&#xFDD1;type=', @type, '&#xFDD1;name=', @name,
+        '&#xFDD1;value=', substring(@value, 1, 80))"/>
+    <xsl:apply-templates select="@*"/>
+    <xsl:text>&#xFDD0;&#xFDD0;</xsl:text>
+    <xsl:apply-templates/>
+    <xsl:text>&#xFDD0;&#xFDD0;&#xFDD0;</xsl:text>
+  </xsl:template>
+
+  <xsl:template match="@*"/>
+  <xsl:template match="@class">&#xFDD1;class=<xsl:value-of select="."/></xsl:template>
+  <xsl:template match="@id|@role|@rel|@itemprop|@content|@datetime|@hidden|@disabled|@checked
+      |@readonly|@aria-disabled|@aria-modal|@aria-valuenow|@data-testid|@data-component
+      |@data-ad|@data-ad-slot|@data-ad-unit|@data-price|@data-price-amount|@data-amount|@data-stock
+      |@data-in-stock|@data-available|@data-availability|@data-quantity|@data-status|@data-rating
+      |@data-product_variations|@data-freshness">
+    <xsl:text>&#xFDD1;</xsl:text>
+    <xsl:value-of select="concat(name(), '=', .)"/>
+  </xsl:template>
+</xsl:stylesheet>

@@ -1,0 +1,180 @@
+"""JSON by its data: without key order, escaping, or the fields that describe the request."""
+
+import re
+from collections.abc import Iterator
+from functools import lru_cache
+from html import unescape
+from typing import Any
+
+from scrapy_freshness.detection.content import Block, Content, Region, Zone, block, digest
+from scrapy_freshness.detection.targets import target
+from scrapy_freshness.detection.volatile import steady
+
+# Keys are matched in lower case, without punctuation.
+_NOISE = re.compile(
+    r"x?(?:request|req|trace|span|correlation|session|build|deploy(?:ment)?|impression|tracking)id"
+    r"|\w*(?:[cx]srf|nonce|sentry)\w*|(?:session|auth|access|form|authenticity)token|traceparent"
+    r"|server(?:time|timestamp|now)|(?:rendered|served|requested|cached)at|tookms|qtime"
+    r"|(?:response|execution|render|query|generation)time(?:ms)?|processingtimems|elapsedms"
+    r"|(?:view|views|hit|like|likes|share)count|pageviews|views"
+)
+_ENVELOPE_NOISE = re.compile(
+    r"timestamp|ts|now|took|elapsed|latency(?:ms)?|durationms|(?:generated|fetched|retrieved)(?:at|on)?"
+    r"|(?:current|request)time|servedby|cache(?:d|hit|status)?|debug|lastbuilddate"
+)
+_ENVELOPES = frozenset("meta metadata header responseheader info status extensions".split())
+# What an application ships beside its page's data.
+_PAGE_NOISE = re.compile(
+    r"(?:runtime|app|site|public)?config|env|i18n\w*|nexti18next|translations|locales|experiments?"
+    r"|(?:feature)?flags|abtests?|analytics|tracking|ads|adslots?|nav|navigation|footer|breadcrumbs?"
+    r"|(?:main|mega|header|footer)menu|related\w*|recommend(?:ed|ations)\w*|similar\w*|trending"
+    r"|isrelatedto|issimilarto|recentlyviewed|session|dynamicids|scriptloader|assetprefix|token"
+    r"|datemodified|pricevaliduntil|interactionstatistic|dataupdatedat|chunks|assets"
+)
+_FACT = re.compile("price|stock|availab|inventory|salary|soldout")
+_STAMP = re.compile(
+    r"\d{4}-\d\d-\d\d[T ]\d\d:\d\d:\d\d.*|(?=.*\d)[\w=+/-]{16,}|1\d{9,12}(?:\.\d+)?"
+)
+_ERROR_KEYS = frozenset(
+    "error errors errmsg errcode message msg detail code status statuscode success ok retryafter "
+    "data".split()
+)
+_PUNCTUATION = re.compile(r"[\W_]+")
+_KEEP, _IN_PAGES, _IN_ENVELOPES, _DROP = range(4)
+
+
+def read_json(value: Any) -> Content:
+    main = Region("data", Zone.MAIN)
+    margins: list[Region] = []
+    ignored = Region("request metadata", Zone.NOISE, "it describes the request")
+    if isinstance(value, dict):
+        payload = _open_envelope(value, "", margins, ignored)
+        # With nothing else in it, a time or a counter is what the document is for.
+        cleaned = _clean(payload, _DROP)
+        main.blocks = blocks(cleaned, "") if cleaned or margins else [block(repr(value), "data")]
+    else:
+        main.blocks = blocks(_clean(value, _DROP), "")
+    keys = sorted(value) if isinstance(value, dict) else []
+    return Content(
+        [main.seal(), *margins, *([ignored] if ignored.blocks else [])],
+        template=digest(" ".join(keys)) & 0xFFFFFFFF,
+        is_error=_is_error(value),
+    )
+
+
+def _open_envelope(
+    value: dict[str, Any], path: str, margins: list[Region], ignored: Region
+) -> dict[str, Any]:
+    """Set aside the fields around the payload that are, or may be, about the request."""
+    wraps = bool(path) or any(isinstance(item, dict | list) for item in value.values())
+    payload = {}
+    for key, item in value.items():
+        if key_is_noise(key, in_envelope=True) and not isinstance(item, list):
+            ignored.blocks.append(block(f"{key}: {item!r}", path + key))
+        elif isinstance(item, dict):
+            is_envelope = not path and _simple(key) in _ENVELOPES
+            payload[key] = (
+                _open_envelope(item, f"{key}.", margins, ignored) if is_envelope else item
+            )
+        elif wraps and len(margins) < 8 and not isinstance(item, list) and _is_stamp(item):
+            field = [block(f"{key}: {item!r}", path + key)]
+            margins.append(Region(path + key, Zone.MARGIN, "a stamp beside the data", field).seal())
+        else:
+            payload[key] = item
+    return payload
+
+
+def _is_stamp(value: object) -> bool:
+    return len(text := str(value)) < 200 and bool(_STAMP.fullmatch(text))
+
+
+def _is_error(value: Any) -> bool:
+    if not isinstance(value, dict) or value.get("data"):
+        return False
+    keys = {_simple(key) for key in value if not key_is_noise(key, in_envelope=True)}
+    failed = value.get("error") or value.get("errors") or value.get("status") == "error"
+    return bool(failed or value.get("success") is False) and keys <= _ERROR_KEYS
+
+
+def key_is_noise(key: str, in_envelope: bool) -> bool:
+    return _rank(key) >= (_IN_ENVELOPES if in_envelope else _DROP)
+
+
+def page_data(value: Any) -> Any:
+    """Data that is embedded in a page, less the application's own machinery."""
+    return _clean(value, _IN_PAGES)
+
+
+def facts(value: Any) -> list[Any]:
+    """The prices and stock levels in embedded data."""
+    found: list[Any] = []
+    pending = [value]
+    while pending:
+        item = pending.pop()
+        if isinstance(item, list):
+            pending += item
+        elif isinstance(item, dict):
+            own = {}
+            for key, inner in item.items():
+                if _rank(key):
+                    continue
+                if _is_fact(key) and not (isinstance(inner, str) and len(inner) > 40):
+                    own[key] = inner
+                elif isinstance(inner, dict | list):
+                    pending.append(inner)
+            if own:
+                found.append(page_data(own | {"id": item.get("sku") or item.get("id")}))
+    return sorted(found, key=repr)
+
+
+def blocks(value: Any, name: str) -> list[Block]:
+    """One block for each field near the top, and for each record of a list."""
+    return [block(f"{path}: {item!r}", path or "data") for path, item in _split(value, name, 4)]
+
+
+def _split(value: Any, path: str, depth: int) -> Iterator[tuple[str, Any]]:
+    if value and isinstance(value, dict) and depth:
+        for key, item in value.items():
+            yield from _split(item, f"{path}.{key}" if path else key, depth - 1)
+    elif value and isinstance(value, list):
+        for item in value:
+            yield f"{path}[]", item
+    else:
+        yield path, value
+
+
+def _clean(value: Any, drop_from: int) -> Any:
+    kind = type(value)
+    if kind is dict:
+        return {
+            key: _clean(value[key], drop_from) for key in sorted(value) if _rank(key) < drop_from
+        }
+    if kind is list:
+        return [_clean(item, drop_from) for item in value]
+    if kind is str:
+        if "?" in value and value.startswith(("http", "/")) and " " not in value:
+            return target(value)
+        if "&#" in value:
+            return unescape(value)
+        return steady(value) if len(value) < 30 and (" " in value or not value.isascii()) else value
+    return int(value) if kind is float and value.is_integer() else value
+
+
+def _simple(key: str) -> str:
+    return _PUNCTUATION.sub("", key.lower())
+
+
+@lru_cache(8192)
+def _rank(key: str) -> int:
+    """In which places a key is noise."""
+    key = _simple(key[:80])
+    if _NOISE.fullmatch(key):
+        return _DROP
+    if _ENVELOPE_NOISE.fullmatch(key):
+        return _IN_ENVELOPES
+    return _IN_PAGES if _PAGE_NOISE.fullmatch(key) else _KEEP
+
+
+@lru_cache(8192)
+def _is_fact(key: str) -> bool:
+    return bool(_FACT.search(_simple(key[:80])))
