@@ -1,5 +1,34 @@
 import os
 
+import pytest
+
+from tests.servers import RedisServer
+
 # Scrapy's cookie middleware would otherwise download the public suffix list.
 os.environ["TLDEXTRACT_PUBLIC_SUFFIX_LIST_URLS"] = ""
-os.environ.pop("FRESHNESS_STORE", None)
+for name in "FRESHNESS_STORE", "FRESHNESS_STORE_PASSWORD", "FRESHNESS_SENTINEL_PASSWORD":
+    os.environ.pop(name, None)
+
+
+@pytest.fixture(scope="session")
+def redis_server(tmp_path_factory):
+    """Under pytest-xdist, each process has a server of its own."""
+    with RedisServer(tmp_path_factory.mktemp("redis"), "appendfsync no", aof=True) as server:
+        yield server
+
+
+@pytest.fixture(scope="session")
+def redis_url(redis_server):
+    """Tests share this database: use a namespace of your own, or `store_location`."""
+    return redis_server.url
+
+
+@pytest.fixture(params=["sqlite", "redis"])
+def store_location(request, tmp_path):
+    """An empty store of each kind."""
+    if request.param == "sqlite":
+        return str(tmp_path / "store")
+    server = request.getfixturevalue("redis_server")
+    with server.client(db=1) as client:
+        client.flushdb()
+    return f"{server.url}/1"

@@ -1,0 +1,40 @@
+"""The one hash that lists a server's namespaces, each with its format and number of shards."""
+
+from typing import Any
+
+from redis.crc import key_slot
+
+from scrapy_freshness.errors import StoreError
+from scrapy_freshness.stores.encoding import decode, encode
+from scrapy_freshness.stores.protocol import FORMAT, NewerFormatError, NoNamespaceError
+from scrapy_freshness.stores.redis.scripts import Argument, Call
+from scrapy_freshness.stores.redis.servers import Servers
+
+KEY = b"freshness:namespaces"
+CLUSTER_SHARDS = 16
+
+
+def namespaces(servers: Servers) -> list[str]:
+    return sorted(map(decode, _run(servers, "HKEYS")))
+
+
+def shard_count(servers: Servers, namespace: str, *, create: bool) -> int:
+    """Check a namespace's format, after entering it if it is new."""
+    location = servers.address.shown
+    while (entry := _run(servers, "HGET", encode(namespace))) is None:
+        if not create:
+            raise NoNamespaceError(namespace, location, namespaces(servers))
+        wanted = CLUSTER_SHARDS if servers.address.kind == "cluster" else 1
+        _run(servers, "HSETNX", encode(namespace), f"{FORMAT} {wanted}")
+    found, _, shards = entry.partition(b" ")
+    if found.isdigit() and int(found) > FORMAT:
+        raise NewerFormatError(location, int(found))
+    if not (found.isdigit() and shards.isdigit()):
+        raise StoreError(
+            f"the store at {location} has other data under {KEY.decode()}: use another database"
+        )
+    return int(shards)
+
+
+def _run(servers: Servers, verb: str, *arguments: Argument) -> Any:
+    return servers.run([Call(key_slot(KEY), (verb, KEY, *arguments))])[0]

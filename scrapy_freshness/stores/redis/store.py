@@ -1,0 +1,175 @@
+"""The store protocol on Redis and Valkey."""
+
+import struct
+from collections.abc import Iterator, Mapping, Sequence
+from itertools import chain
+from typing import Any
+
+from scrapy_freshness.stores.protocol import RECLAIMED, Leased, Part, Roll, Worker, Write
+from scrapy_freshness.stores.redis import registry
+from scrapy_freshness.stores.redis.leases import Leases
+from scrapy_freshness.stores.redis.scripts import Argument, Call
+from scrapy_freshness.stores.redis.shards import KEY, Shard, Shards, fields
+from scrapy_freshness.stores.redis.tables import Tables
+
+LOG_ENTRIES = 64_000
+"""How many writes, of up to 64 keys, `changes` looks back over. The shards share them."""
+
+_ROLL_ENTRY = struct.Struct(">dd")  # the order of joining and the last heartbeat; then the info
+_ANY_WORKER = 0
+
+
+class RedisStore(Tables):
+    shared = True
+
+    def __init__(self, shards: Shards) -> None:
+        super().__init__(shards)
+        self._servers = shards.servers
+        self._leases = Leases(shards)
+        self._log_entries = LOG_ENTRIES // len(shards.all)
+        self.location = self._servers.address.shown
+
+    def beat(self, worker: int, info: bytes, ttl: float) -> Roll:
+        beats = [shard.script("beat", worker, float(ttl), info) for shard in self._shards.all]
+        # A call that has to be sent again with its script runs last, so the roll is read apart.
+        self._servers.run(beats)
+        return self.roll()
+
+    def roll(self) -> Roll:
+        ((now, living),) = self._servers.run([self._shards.first.script("roll")])
+        workers = sorted(
+            (*_ROLL_ENTRY.unpack_from(entry), int(worker), entry[_ROLL_ENTRY.size :])
+            for worker, entry in living
+        )
+        return Roll(float(now), [Worker(worker, seen, info) for _, seen, worker, info in workers])
+
+    def leave(self, worker: int) -> None:
+        self._shards.on_each("leave", worker, RECLAIMED)
+        self._leases.forget(worker)
+
+    def read(self, part: Part, keys: Sequence[int]) -> list[bytes | None]:
+        return self._shards.by_key(
+            keys, lambda shard, at: shard.command("HMGET", part, *fields(keys, at))
+        )
+
+    def lease(self, worker: int, keys: Sequence[int]) -> list[Leased | None]:
+        return self._leases.lease(worker, keys)
+
+    def commit(self, worker: int, writes: Sequence[Write]) -> list[bool]:
+        def call(shard: Shard, at: list[int]) -> Call:
+            pages = chain.from_iterable(_arguments(writes[index]) for index in at)
+            return shard.script("commit", worker, self._log_entries, *pages)
+
+        keys = [page.key for page in writes]
+        return list(map(bool, self._shards.by_key(keys, call, replicate=True)))
+
+    def delete(self, keys: Sequence[int]) -> None:
+        self._shards.by_key(
+            keys,
+            lambda shard, at: shard.script("delete", self._log_entries, *fields(keys, at)),
+            replicate=True,
+        )
+
+    def count(self) -> int:
+        return sum(self._servers.run([s.command("HLEN", "summary") for s in self._shards.all]))
+
+    def scan(self, part: Part) -> Iterator[list[tuple[int, bytes]]]:
+        for shard in self._shards.all:
+            for found in self._scan(shard, part, 4000 if part == "summary" else 250):
+                yield list(zip(_keys(b"".join(found)), found.values(), strict=True))
+
+    def mark(self) -> bytes:
+        return b" ".join(mark for mark, _ in self._shards.on_each("changes"))
+
+    def changes(self, mark: bytes) -> tuple[list[int], bytes] | None:
+        if len(since := mark.split(b" ")) != len(self._shards.all):
+            return None
+        calls = [s.script("changes", m) for s, m in zip(self._shards.all, since, strict=True)]
+        marks, logged = zip(*self._servers.run(calls), strict=True)
+        if None in logged:
+            return None
+        return list(dict.fromkeys(_keys(b"".join(logged)))), b" ".join(marks)
+
+    def push(self, due: Mapping[int, float]) -> None:
+        keys, times = list(due), list(map(float, due.values()))
+
+        def call(shard: Shard, at: list[int]) -> Call:
+            pairs = ((KEY.pack(keys[index]), times[index]) for index in at)
+            return shard.script("push", *chain.from_iterable(pairs))
+
+        self._shards.by_key(keys, call)
+
+    def claim(self, worker: int, limit: int, until: float) -> list[Leased]:
+        return self._leases.claim(worker, limit, until)
+
+    def queued(self) -> tuple[int, float | None]:
+        times = self._leases.unconfirmed()
+        total = len(times)
+        for waiting, earliest, orphans in self._shards.on_each("queued"):
+            total += waiting + orphans
+            if waiting:
+                times.append(float(earliest))
+            if orphans:
+                times.append(RECLAIMED)
+        return total, min(times, default=None)
+
+    def clear_queue(self) -> None:
+        self._shards.on_each("clear_queue")
+
+    def snapshot(self, keys: Sequence[int]) -> list[Write]:
+        pages = self._shards.by_key(
+            keys, lambda shard, at: shard.script("snapshot", *fields(keys, at))
+        )
+        return [Write(key, *parts) for key, parts in zip(keys, pages, strict=True)]
+
+    def restore(self, writes: Sequence[Write]) -> None:
+        self.commit(_ANY_WORKER, writes)
+
+    def clear(self) -> None:
+        # The pages go first: without its tables, an undelivered page would pass for delivered.
+        self._shards.on_each("clear")
+        self._drop_tables()
+
+    def namespaces(self) -> list[str]:
+        return registry.namespaces(self._servers)
+
+    def warnings(self) -> list[str]:
+        found = set()
+        for report in self._servers.reports("INFO"):
+            if problem := _eviction(report):
+                found.add(problem)
+            if report.get("aof_enabled") == 0:
+                found.add(self._persistence())
+        return [f"the store at {self.location} {problem}" for problem in sorted(found)]
+
+    def close(self) -> None:
+        self._servers.close()
+
+    def _persistence(self) -> str:
+        if any(not any(save.values()) for save in self._servers.reports("CONFIG GET", "save")):
+            return "has no persistence, so a restart loses every page: set `appendonly yes`"
+        return (
+            "has no append-only file, so a crash loses all since its last snapshot: set "
+            "`appendonly yes`"
+        )
+
+
+def _eviction(report: dict[str, Any]) -> str | None:
+    # The volatile-* policies evict only keys that expire, and none of these do.
+    if (policy := report.get("maxmemory_policy", "")).startswith("allkeys"):
+        return (
+            f"has the eviction policy {policy}, which drops pages when memory runs short: set "
+            "`maxmemory-policy noeviction`"
+        )
+    return None
+
+
+def _arguments(page: Write) -> tuple[Argument, ...]:
+    """A write as commit.lua takes it."""
+    parts = page.parts
+    flags = page.keep_lease + sum(2 << n for n, data in enumerate(parts) if data is not None)
+    return KEY.pack(page.key), flags, *(data or b"" for data in parts)
+
+
+def _keys(packed: bytes) -> tuple[int, ...]:
+    return struct.unpack(f">{len(packed) // KEY.size}Q", packed)
