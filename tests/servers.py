@@ -95,7 +95,7 @@ class RedisServer(Running):
         wait_until(self.is_ready)
 
     def settings(self):
-        return [f"port {self.port}", 'save ""', "repl-diskless-sync-delay 0"]
+        return [f"port {self.port}", 'save ""', "repl-diskless-sync no"]
 
     def arguments(self):
         return []
@@ -103,6 +103,11 @@ class RedisServer(Running):
     def is_ready(self):
         assert self.process.poll() is None, (self.folder / "server.log").read_text()
         return self.command("PING")
+
+    def wait_for_replica(self):
+        """Until one is in step and receives writes."""
+        with self.client() as client:
+            wait_until(lambda: client.wait(1, 100))
 
     def stop(self):
         """Shut down cleanly."""
@@ -192,7 +197,7 @@ class Sentinels(Running):
         first, second = self.servers
         first.start()
         second.start()
-        wait_until(lambda: second.command("INFO")["master_link_status"] == "up")
+        first.wait_for_replica()
         self.sentinel.start()
         wait_until(self.can_fail_over)
 
@@ -260,7 +265,7 @@ class Cluster(Running):
         replica.start()
         self.introduce(replica, self.nodes[:-1])
         wait_until(lambda: replica.command("CLUSTER", "REPLICATE", master.id))
-        wait_until(lambda: replica.command("INFO")["master_link_status"] == "up")
+        master.wait_for_replica()
         self.wait_until_up()
         return replica
 

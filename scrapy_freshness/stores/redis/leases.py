@@ -24,7 +24,7 @@ class Leases:
         return pages
 
     def claim(self, worker: int, limit: int, until: float) -> list[Leased]:
-        """Look first, then take by key: that orders pages over shards, and names what is at risk."""
+        """Look, then take by key: that orders pages over shards, and names what is at risk."""
         with self._lock:
             unconfirmed = self._unconfirmed[worker]
             earlier = [key for key, due in unconfirmed.items() if due <= until]

@@ -24,7 +24,7 @@ def shard_count(servers: Servers, namespace: str, *, create: bool) -> int:
     while (entry := _run(servers, "HGET", encode(namespace))) is None:
         if not create:
             raise NoNamespaceError(namespace, location, namespaces(servers))
-        wanted = CLUSTER_SHARDS if servers.address.kind == "cluster" else 1
+        wanted = CLUSTER_SHARDS if _is_cluster(servers) else 1
         _run(servers, "HSETNX", encode(namespace), f"{FORMAT} {wanted}")
     found, _, shards = entry.partition(b" ")
     if found.isdigit() and int(found) > FORMAT:
@@ -34,6 +34,13 @@ def shard_count(servers: Servers, namespace: str, *, create: bool) -> int:
             f"the store at {location} has other data under {KEY.decode()}: use another database"
         )
     return int(shards)
+
+
+def _is_cluster(servers: Servers) -> bool:
+    """Also when a redis:// URL names one node: that mistake must not pin a namespace to it."""
+    return servers.address.kind == "cluster" or any(
+        report.get("cluster_enabled") for report in servers.reports("INFO", "cluster")
+    )
 
 
 def _run(servers: Servers, verb: str, *arguments: Argument) -> Any:

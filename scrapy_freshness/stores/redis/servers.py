@@ -27,7 +27,7 @@ Host = tuple[str, int]
 _REPLY_SECONDS = 3.0
 _LOOKUP_SECONDS = 1.0
 _REPLICA_WAIT_MILLISECONDS = 500
-_REPLICA_PAUSE_SECONDS = 30.0
+_REPLICA_PAUSE_SECONDS = 5.0
 _FAILURES = (exceptions.RedisError, OSError)
 
 
@@ -73,7 +73,7 @@ class Servers:
         reports = []
         for master in {route.master for route in self._routes or ()}:
             with suppress(*_FAILURES):
-                reports.append(self._client(master).execute_command(*command))  # type: ignore[no-untyped-call]
+                reports.append(self._client(master).execute_command(*command))
         return reports
 
     def close(self) -> None:
@@ -91,7 +91,7 @@ class Servers:
         for index, call in enumerate(calls):
             route = next((route for route in routes if call.slot in route.slots), None)
             if route is None:
-                raise exceptions.ClusterDownError("no node serves some of the slots")  # type: ignore[no-untyped-call]
+                raise exceptions.ClusterDownError("no node serves some of the slots")
             by_master[route.master, route.replicated].append(index)
         replies: list[Any] = [None] * len(calls)
         for (master, replicated), indexes in by_master.items():
@@ -120,35 +120,36 @@ class Servers:
             return [Route(range(REDIS_CLUSTER_HASH_SLOTS), self._seeds[0], replicated=False)]
         ask = self._ask_sentinel if self.address.kind == "sentinel" else self._ask_node
         deadline = time.monotonic() + 1.5 * _LOOKUP_SECONDS
-        *others, last = seeds = self._seeds
-        for seed in others:
+        seeds = self._seeds
+        for position, seed in enumerate(seeds, 1):
+            # Seeds take turns, so that one that is frozen or out of date is not asked every time.
+            self._seeds = seeds[position:] + seeds[:position]
             try:
                 return ask(seed)
             except (exceptions.ConnectionError, exceptions.TimeoutError):
-                # The next lookup starts with those that have not failed.
-                seeds = self._seeds = [*seeds[1:], seed]
-                if time.monotonic() > deadline:
+                if position == len(seeds) or time.monotonic() > deadline:
                     raise
-        return ask(last)
+        raise AssertionError("an address has at least one host")
 
     def _ask_sentinel(self, seed: Host) -> list[Route]:
         options = _with_defaults(self.address.sentinel_options, _LOOKUP_SECONDS)
-        sentinel = Sentinel([seed], sentinel_kwargs=options)  # type: ignore[no-untyped-call]
+        sentinel = Sentinel([seed], sentinel_kwargs=options)
         with sentinel.sentinels[0]:
-            master = sentinel.discover_master(self.address.master_name)  # type: ignore[no-untyped-call]
+            master = sentinel.discover_master(self.address.master_name)
         return [Route(range(REDIS_CLUSTER_HASH_SLOTS), master, replicated=True)]
 
     def _ask_node(self, seed: Host) -> list[Route]:
         with Redis(*seed, **_with_defaults(self.address.options, _LOOKUP_SECONDS)) as client:
             # Spelled as two arguments, the reply comes back unparsed in every redis-py version.
-            ranges = client.execute_command("CLUSTER", "SLOTS")  # type: ignore[no-untyped-call]
+            ranges = client.execute_command("CLUSTER", "SLOTS")
         routes, nodes = [], []
         for first, last, *holders in ranges:
             # A node that does not know its own address gives an empty one.
             hosts = [(host.decode() if host else seed[0], port) for host, port, *_ in holders]
             routes.append(Route(range(first, last + 1), hosts[0], replicated=len(hosts) > 1))
             nodes += hosts
-        self._seeds = list(dict.fromkeys([seed, *nodes, *self.address.hosts]))
+        known = {*nodes, *self.address.hosts}
+        self._seeds = [host for host in dict.fromkeys(self._seeds + nodes) if host in known]
         return routes
 
     def _client(self, host: Host) -> Redis:

@@ -30,18 +30,16 @@ class RedisStore(Tables):
         self.location = self._servers.address.shown
 
     def beat(self, worker: int, info: bytes, ttl: float) -> Roll:
-        beats = [shard.script("beat", worker, float(ttl), info) for shard in self._shards.all]
-        # A call that has to be sent again with its script runs last, so the roll is read apart.
-        self._servers.run(beats)
+        self._shards.on_each("beat", worker, float(ttl), info)
         return self.roll()
 
     def roll(self) -> Roll:
         ((now, living),) = self._servers.run([self._shards.first.script("roll")])
-        workers = sorted(
-            (*_ROLL_ENTRY.unpack_from(entry), int(worker), entry[_ROLL_ENTRY.size :])
-            for worker, entry in living
-        )
-        return Roll(float(now), [Worker(worker, seen, info) for _, seen, worker, info in workers])
+        workers = {}
+        for worker, entry in living:
+            joined, seen = _ROLL_ENTRY.unpack_from(entry)
+            workers[joined] = Worker(int(worker), seen, entry[_ROLL_ENTRY.size :])
+        return Roll(float(now), [workers[joined] for joined in sorted(workers)])
 
     def leave(self, worker: int) -> None:
         self._shards.on_each("leave", worker, RECLAIMED)
@@ -94,8 +92,7 @@ class RedisStore(Tables):
         keys, times = list(due), list(map(float, due.values()))
 
         def call(shard: Shard, at: list[int]) -> Call:
-            pairs = ((KEY.pack(keys[index]), times[index]) for index in at)
-            return shard.script("push", *chain.from_iterable(pairs))
+            return shard.script("push", *fields(keys, at), *(times[index] for index in at))
 
         self._shards.by_key(keys, call)
 

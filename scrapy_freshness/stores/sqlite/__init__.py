@@ -1,5 +1,6 @@
 """The embedded store: a folder that holds one folder, with one database, for each namespace."""
 
+import os
 from contextlib import ExitStack
 from functools import partial
 from pathlib import Path
@@ -39,14 +40,14 @@ def open_in_memory(namespace: str) -> SqliteStore:
 
 def namespaces(root: Path) -> list[str]:
     with explained(root):
-        folders = filter(Path.is_dir, root.iterdir() if root.exists() else ())
+        folders = [file.parent for file in root.glob(f"*/{_NAME_FILE}") if os.access(file, os.R_OK)]
         return sorted(_name(folder) for folder in folders if _holds_namespace(folder))
 
 
 def _holds_namespace(folder: Path) -> bool:
     try:
         return slug(_name(folder)) == folder.name
-    except (FileNotFoundError, IsADirectoryError, PermissionError, UnicodeDecodeError):
+    except (FileNotFoundError, IsADirectoryError, UnicodeDecodeError):
         return False
 
 

@@ -1,10 +1,10 @@
 #!lua
--- ARGV: a key and its due time, for each page.
-local dead = dead_holders()
-for i = 1, #ARGV, 2 do
+-- ARGV: keys, then as many due times.
+local dead, count = dead_holders(), #ARGV / 2
+for i = 1, count do
   local holder = redis.call('ZSCORE', leases, ARGV[i])
   if not holder or dead[holder] then
-    redis.call('ZADD', queue, ARGV[i + 1], ARGV[i])
+    redis.call('ZADD', queue, ARGV[count + i], ARGV[i])
     if holder then redis.call('ZREM', leases, ARGV[i]) end
   end
 end

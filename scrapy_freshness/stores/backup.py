@@ -1,0 +1,211 @@
+"""Backups of one namespace, which also move it between stores.
+
+A backup is a line that names the format, then a gzip stream of MessagePack frames, each after its
+length. Later frames overrule earlier ones.
+"""
+
+import gzip
+import os
+import re
+import struct
+import zlib
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import BinaryIO
+
+import msgspec
+
+from scrapy_freshness.errors import InputError, StoreError
+from scrapy_freshness.stores.encoding import batched, decode, encode
+from scrapy_freshness.stores.protocol import FORMAT, PARTS, Store, Write
+
+Progress = Callable[[int], object]
+"""Is told how many more pages are done."""
+
+_FIRST_LINE = re.compile(rb"scrapy-freshness backup (\d+)\n")
+_LENGTH = struct.Struct(">I")
+_PAGES_A_FRAME = 250
+_ENTRY_BYTES_A_FRAME = 1 << 20
+_LARGEST_FRAME = 1 << 30
+_CATCH_UP_ROUNDS = 3
+
+
+class _Start(msgspec.Struct, tag="start", array_like=True):
+    namespace: bytes
+
+
+class _Pages(msgspec.Struct, tag="pages", array_like=True):
+    pages: list[Write]
+
+
+class _Entries(msgspec.Struct, tag="entries", array_like=True):
+    table: bytes
+    entries: dict[bytes, bytes]
+
+
+class _End(msgspec.Struct, tag="end", array_like=True):
+    pass
+
+
+_Frame = _Start | _Pages | _Entries | _End
+
+
+@dataclass(frozen=True)
+class Backup:
+    """A file that has been read to its end and found whole."""
+
+    path: Path
+    namespace: str
+    pages: int
+
+
+def export(store: Store, namespace: str, path: Path, progress: Progress) -> None:
+    """Write a backup, or leave `path` as it was. A crawl may be running."""
+    with _replacing(path) as file:
+        file.write(b"scrapy-freshness backup %d\n" % FORMAT)
+        # Much of a page is hashes, so higher levels cost more time than they save space.
+        with gzip.GzipFile("", "wb", compresslevel=1, fileobj=file) as stream:
+            for frame in _frames_of(store, namespace, progress):
+                data = msgspec.msgpack.encode(frame)
+                stream.write(_LENGTH.pack(len(data)) + data)
+
+
+def check(path: Path) -> Backup:
+    namespace, pages = "", 0
+    for frame in _frames_in(path):
+        if isinstance(frame, _Start):
+            namespace = decode(frame.namespace)
+        elif isinstance(frame, _Pages):
+            pages += len(frame.pages)
+    return Backup(path, namespace, pages)
+
+
+def restore(store: Store, backup: Backup, *, replace: bool, progress: Progress) -> None:
+    if workers := store.roll().workers:
+        raise InputError(
+            f"the namespace is in use by {len(workers)} running worker(s): stop them first"
+        )
+    if not replace and (store.count() or store.tables()):
+        raise InputError("the namespace is not empty: pass --replace to discard what it holds")
+    try:
+        store.clear()
+        # Tables go in first. If this process is killed, a page that is missing is fetched as new,
+        # but a page without its entry among the undelivered would never be delivered.
+        for frame in _frames_in(backup.path):
+            if isinstance(frame, _Entries):
+                entries = {decode(name): data for name, data in frame.entries.items()}
+                store.put(decode(frame.table), entries)
+        for frame in _frames_in(backup.path):
+            if isinstance(frame, _Pages):
+                store.restore(frame.pages)
+                progress(len(frame.pages))
+    except BaseException as error:
+        with suppress(StoreError):
+            store.clear()
+        if isinstance(error, StoreError):
+            raise StoreError(f"{error}. Then import again, with --replace") from None
+        raise
+
+
+def _frames_of(store: Store, namespace: str, progress: Progress) -> Iterator[_Frame]:
+    """A running crawl notes undelivered versions in tables, and takes the notes out again.
+
+    Tables are read before and after the pages and never lose an entry in between, and pages that
+    changed meanwhile are read anew. At worst, a restored crawl delivers a version twice.
+    """
+    yield _Start(encode(namespace))
+    mark = store.mark()
+    yield from _tables(store)
+    for keys in batched(_keys(store), _PAGES_A_FRAME):
+        yield _Pages(store.snapshot(keys))
+        progress(len(keys))
+    yield from _tables(store)
+    for _ in range(_CATCH_UP_ROUNDS):
+        if not (changes := store.changes(mark)) or not changes[0]:
+            break
+        changed, mark = changes
+        yield from (_Pages(store.snapshot(keys)) for keys in batched(changed, _PAGES_A_FRAME))
+        yield from _tables(store)
+    yield _End()
+
+
+def _keys(store: Store) -> Iterator[int]:
+    """Every page that has any part."""
+    for position, part in enumerate(PARTS):
+        for batch in store.scan(part):
+            keys = [key for key, _ in batch]
+            for earlier in PARTS[:position]:
+                found = store.read(earlier, keys)
+                keys = [key for key, data in zip(keys, found, strict=True) if data is None]
+            yield from keys
+
+
+def _tables(store: Store) -> Iterator[_Entries]:
+    for table in store.tables():
+        entries, size = {}, 0
+        for name, data in store.entries(table):
+            entries[encode(name)] = data
+            if (size := size + len(name) + len(data)) > _ENTRY_BYTES_A_FRAME:
+                yield _Entries(encode(table), entries)
+                entries, size = {}, 0
+        yield _Entries(encode(table), entries)
+
+
+@contextmanager
+def _replacing(path: Path) -> Iterator[BinaryIO]:
+    target = path.resolve()
+    if target.exists() and not target.is_file():
+        raise InputError(f"{path} is not a regular file: name a file to write the backup to")
+    try:
+        with TemporaryDirectory(dir=target.parent, prefix=".backup-") as folder:
+            draft = Path(folder, "draft")
+            with draft.open("wb") as file:
+                yield file
+                file.flush()
+                os.fsync(file.fileno())
+            if target.exists():
+                draft.chmod(target.stat().st_mode)
+            draft.replace(target)
+    except OSError as error:
+        raise InputError(f"cannot write {path}: {error.strerror}") from None
+
+
+def _frames_in(path: Path) -> Iterator[_Frame]:
+    if path.exists() and not path.is_file():
+        raise InputError(f"{path} is not a regular file: name a backup that `export` wrote")
+    decoder = msgspec.msgpack.Decoder(_Frame)
+    try:
+        with path.open("rb") as file:
+            _check_format(path, file.readline(64))
+            with gzip.GzipFile(fileobj=file) as stream:
+                frame = None
+                # Reading past the last frame makes gzip compare its checksum.
+                while prefix := stream.read(_LENGTH.size):
+                    (length,) = _LENGTH.unpack(prefix)
+                    if length > _LARGEST_FRAME:
+                        raise zlib.error
+                    yield (frame := decoder.decode(stream.read(length)))
+                if not isinstance(frame, _End):
+                    raise EOFError
+    except EOFError:
+        raise InputError(f"{path} is cut short: copy it again, or export anew") from None
+    except (gzip.BadGzipFile, zlib.error, struct.error, msgspec.DecodeError, UnicodeDecodeError):
+        raise InputError(f"{path} is corrupt: copy it again, or export anew") from None
+    except OSError as error:
+        raise InputError(f"cannot read {path}: {error.strerror}") from None
+
+
+def _check_format(path: Path, first_line: bytes) -> None:
+    if not (match := _FIRST_LINE.fullmatch(first_line)):
+        raise InputError(
+            f"{path} is not a backup: give a file as `scrapy freshness export` wrote it, not "
+            "packed, unpacked or saved as text"
+        )
+    if (found := int(match[1])) > FORMAT:
+        raise InputError(
+            f"{path} has format {found}, newer than the {FORMAT} that this version reads: upgrade "
+            "scrapy-freshness"
+        )
