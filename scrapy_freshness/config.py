@@ -162,6 +162,11 @@ class Config:
     def continuous(self) -> bool:
         return self.mode == "continuous"
 
+    @property
+    def stands_in(self) -> bool:
+        """Whether items are stored, to stand in for the pages that a run does not download."""
+        return self.emit == "all" and not self.continuous
+
     @classmethod
     def from_settings(cls, settings: Mapping[Any, Any]) -> "Config":
         given = _read(settings)

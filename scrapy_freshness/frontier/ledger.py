@@ -1,0 +1,124 @@
+"""What the budgets allow. Only the planning worker writes the ledger, so it holds for a fleet.
+
+A revisit is a debt. A budget by run forgives the debt with each run, and a budget by time pays it
+off at a steady rate, so that no pause between runs saves up more than one period's allowance.
+"""
+
+import math
+from collections.abc import Mapping
+
+import msgspec
+
+from scrapy_freshness.config import Config
+from scrapy_freshness.frontier import documents
+from scrapy_freshness.stores.protocol import Store
+from scrapy_freshness.units import Budget
+
+_NAME = "budget"
+# A daily run that starts a minute early still gets the whole of a small budget.
+_JITTER, _MOST_SLACK = 0.05, 0.5
+
+
+class Account(msgspec.Struct):
+    run: int = 0
+    time: float = -math.inf
+    spent: int = 0  # in that run
+    debt: float = 0.0
+    host_debts: dict[int, float] = {}
+
+
+class Ledger:
+    def __init__(self, store: Store, config: Config) -> None:
+        self.account = documents.load(store, _NAME, Account) or Account()
+        self.allowance = math.inf
+        self._store = store
+        self._config = config
+        self._host_pages: Mapping[int, int] = {}
+        self._ahead = 0.0
+
+    def advance(
+        self, run: int, now: float, host_pages: Mapping[int, int], ahead: float = 0
+    ) -> None:
+        """Pay off what `now` allows. In continuous mode, the next `ahead` seconds may be spent."""
+        account, budget, cap = self.account, self._config.budget, self._config.host_budget
+        fresh = run != account.run
+        elapsed = max(0.0, now - account.time)
+        self._host_pages = host_pages
+        if budget:
+            self.allowance = budget.allowance(sum(host_pages.values()))
+            account.debt = _pay(account.debt, budget, self.allowance, elapsed, fresh=fresh)
+            self._ahead = ahead * self.per_second
+        if cap:
+            debts = {
+                host: _pay(debt, cap, self._host_allowance(host), elapsed, fresh=fresh)
+                for host, debt in account.host_debts.items()
+            }
+            account.host_debts = {host: debt for host, debt in debts.items() if debt}
+        if fresh:
+            account.spent = 0
+            if self._config.continuous:
+                self.forfeit()
+        account.run, account.time = run, now if fresh else max(now, account.time)
+
+    @property
+    def per_second(self) -> float:
+        budget = self._config.budget
+        return self.allowance / budget.period if budget and budget.period else 0.0
+
+    @property
+    def available(self) -> int | None:
+        if not self._config.budget:
+            return None
+        return _whole(self.allowance + self._ahead, self.account.debt)
+
+    def host_caps(self) -> dict[int, int] | None:
+        if not self._config.host_budget:
+            return None
+        return {host: self._host_available(host) for host in self._host_pages}
+
+    def affords(self, hosts: list[int]) -> bool:
+        """Whether there is room for one revisit to each of `hosts`."""
+        if (available := self.available) is not None and available < len(hosts):
+            return False
+        capped = self._config.host_budget
+        return not capped or all(self._host_available(h) >= hosts.count(h) for h in set(hosts))
+
+    def charge(self, host: int | None, count: int = 1) -> None:
+        """A negative count is a refund."""
+        account = self.account
+        account.spent = max(0, account.spent + count)
+        account.debt = max(0.0, account.debt + count) if self._config.budget else 0.0
+        if self._config.host_budget and host is not None:
+            account.host_debts[host] = max(0.0, account.host_debts.get(host, 0.0) + count)
+
+    def slot(self) -> float:
+        """When the revisit just charged may go out, so that they are evenly paced."""
+        behind = self.account.debt - self.allowance
+        return self.account.time + (max(0.0, behind) / self.per_second if self.per_second else 0.0)
+
+    def forfeit(self) -> None:
+        """Give up what was saved, so that a lull is not followed by a burst."""
+        if self._config.budget:
+            self.account.debt = max(self.account.debt, self.allowance - 1)
+
+    def save(self) -> None:
+        documents.save(self._store, _NAME, self.account)
+
+    def _host_allowance(self, host: int) -> float:
+        assert self._config.host_budget
+        return self._config.host_budget.allowance(self._host_pages.get(host, 0))
+
+    def _host_available(self, host: int) -> int:
+        return _whole(self._host_allowance(host), self.account.host_debts.get(host, 0.0))
+
+
+def _pay(debt: float, budget: Budget, allowance: float, elapsed: float, *, fresh: bool) -> float:
+    if budget.period is None:
+        return 0.0 if fresh else debt
+    if fresh:
+        debt = min(debt, allowance + _MOST_SLACK)  # the budget may have been lowered
+    return max(0.0, debt - allowance * min(elapsed / budget.period, 2.0))
+
+
+def _whole(allowance: float, debt: float) -> int:
+    return max(0, math.floor(allowance - debt + min(_JITTER * allowance, _MOST_SLACK) + 1e-9))

@@ -1,0 +1,138 @@
+"""Every page's summary in one array, kept up with the store."""
+
+import logging
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from scrapy_freshness.frontier.page import SUMMARY, Flag, Indices, Keys, Mask, Summary
+from scrapy_freshness.stores.protocol import Store
+
+logger = logging.getLogger(__name__)
+
+_BATCH = 5000
+_DELETED = 1 << 31  # a flag that only this table uses
+
+
+class PageTable:
+    """The `seen` pages that have a history come first, so that the model gets a plain slice."""
+
+    def __init__(self, store: Store, code: int = 0) -> None:
+        self.seen = 0
+        self._store = store
+        self._blank = Summary(request_code=code).dump()
+        self._mark: bytes | None = None
+        self._size = 0
+        self._keys: Keys = np.zeros(0, np.uint64)
+        self._rows = np.zeros(0, SUMMARY)
+        self._picked = np.zeros(0)
+        self._order: Indices = np.zeros(0, np.intp)
+        self._sorted: Keys = self._keys
+
+    def __len__(self) -> int:
+        return self._size
+
+    @property
+    def keys(self) -> Keys:
+        return self._keys[: self._size]
+
+    @property
+    def rows(self) -> NDArray[np.void]:
+        return self._rows[: self._size]
+
+    @property
+    def picked(self) -> NDArray[np.float64]:
+        """When the planner picked each page, or zero. Reset when the page is next written."""
+        return self._picked[: self._size]
+
+    def has(self, flags: int) -> Mask:
+        return np.asarray(self.rows["flags"] & flags, bool)
+
+    def find(self, keys: ArrayLike) -> Indices:
+        """Each key's index, or -1."""
+        wanted = np.asarray(keys, np.uint64)
+        if not len(self._sorted):
+            return np.full(wanted.shape, -1, np.intp)
+        places = np.minimum(np.searchsorted(self._sorted, wanted), len(self._sorted) - 1)
+        return np.where(self._sorted[places] == wanted, self._order[places], -1)
+
+    def mask(self, keys: ArrayLike) -> Mask:
+        found, mask = self.find(keys), np.zeros(self._size, bool)
+        mask[found[found >= 0]] = True
+        return mask
+
+    def refresh(self) -> None:
+        """Catch up with the store. Indices from before are void."""
+        changes = self._store.changes(self._mark) if self._mark is not None else None
+        if changes is None:
+            self._reload()
+            return
+        keys, self._mark = changes
+        keys = list(set(keys))
+        for start in range(0, len(keys), _BATCH):
+            batch = keys[start : start + _BATCH]
+            self._apply(batch, self._store.read("summary", batch))
+        if keys:
+            self._arrange()
+
+    def _reload(self) -> None:
+        self._mark = self._store.mark()
+        self._size = 0
+        self._reserve(self._store.count())
+        for batch in self._store.scan("summary"):
+            keys = np.array([key for key, _ in batch], np.uint64)
+            self._append(keys, self._decode(keys, [summary for _, summary in batch]))
+        order = np.argsort(self.keys, kind="stable")
+        repeated = order[:-1][np.diff(self.keys[order]) == 0]
+        self.rows["flags"][repeated] = _DELETED
+        self._arrange()
+
+    def _apply(self, batch: list[int], summaries: list[bytes | None]) -> None:
+        keys = np.array(batch, np.uint64)
+        deleted = np.array([summary is None for summary in summaries])
+        rows = self._decode(keys, [summary or self._blank for summary in summaries]).copy()
+        rows["flags"][deleted] = _DELETED
+        found = self.find(keys)
+        known = found >= 0
+        self._rows[found[known]], self._picked[found[known]] = rows[known], 0
+        self._append(keys[~known], rows[~known])
+
+    def _decode(self, keys: Keys, summaries: list[bytes]) -> NDArray[np.void]:
+        for index, summary in enumerate(summaries):
+            if len(summary) != SUMMARY.itemsize:
+                # As a page that was never fetched, it is fetched by this run, which reports it.
+                logger.debug("The summary of %016x is corrupt.", keys[index])
+                summaries[index] = self._blank
+        return np.frombuffer(b"".join(summaries), SUMMARY)
+
+    def _append(self, keys: Keys, rows: NDArray[np.void]) -> None:
+        start, end = self._size, self._size + len(keys)
+        self._reserve(end)
+        self._keys[start:end], self._rows[start:end], self._picked[start:end] = keys, rows, 0
+        self._size = end
+
+    def _reserve(self, size: int) -> None:
+        if size <= len(self._keys):
+            return
+        # Spare rows cost no memory until they are written.
+        capacity = 2 * size
+        keys, rows, picked = self.keys, self.rows, self.picked
+        self._keys, self._rows = np.zeros(capacity, np.uint64), np.zeros(capacity, SUMMARY)
+        self._picked = np.zeros(capacity)
+        self.keys[:], self.rows[:], self.picked[:] = keys, rows, picked
+
+    def _arrange(self) -> None:
+        self._size = self._move_to_front(~self.has(_DELETED))
+        self.seen = self._move_to_front(self.has(Flag.SEEN))
+        self._order = np.argsort(self.keys)
+        self._sorted = self.keys[self._order]
+
+    def _move_to_front(self, chosen: Mask) -> int:
+        """Swaps only the rows that are out of place, so the table is never copied whole."""
+        count = int(chosen.sum())
+        holes, strays = np.flatnonzero(~chosen[:count]), count + np.flatnonzero(chosen[count:])
+        for start in range(0, len(holes), _BATCH):
+            here, there = holes[start : start + _BATCH], strays[start : start + _BATCH]
+            for column in (self._keys, self._rows, self._picked):
+                column[here], column[there] = column[there], column[here]
+        return count
