@@ -1,0 +1,73 @@
+"""Tells whether the items that were put out have reached the feeds."""
+
+from collections.abc import Callable
+from typing import Any
+
+from pydispatch.robustapply import robustApply
+from scrapy import signals
+from scrapy.crawler import Crawler
+from scrapy.extensions.feedexport import (
+    FeedExporter,
+    FeedSlot,
+    FileFeedStorage,
+    StdoutFeedStorage,
+)
+
+
+class Feeds:
+    def __init__(self, crawler: Crawler, on_item_error: Callable[[object], None]) -> None:
+        """`on_item_error` gets the response of an item that an exporter refused."""
+        self._crawler = crawler
+        self._exporter = crawler.get_extension(FeedExporter)
+        self._on_item_error = on_item_error
+        self._unstored: set[FeedSlot] = set()
+        self._failed_stores: dict[str, int] = {}
+        self.faults = 0
+        """How often a feed or a pipeline has failed in a way that may have cost any item."""
+        if self._exporter:
+            # Scrapy only logs an exporter's error, and sends item_scraped to others all the same.
+            crawler.signals.disconnect(self._exporter.item_scraped, signals.item_scraped)
+            crawler.signals.connect(self._export, signals.item_scraped)
+            crawler.signals.connect(self._on_slot_closed, signals.feed_slot_closed)
+        # A feed with an unknown format or scheme disables the exporter.
+        self._missing = bool(crawler.settings.getdict("FEEDS")) and not self._exporter
+
+    def checkpoint(self) -> set[FeedSlot]:
+        """Flush what can be flushed. Returns the files that hold items until they are stored."""
+        waiting = {slot for slot in self._unstored if slot.itemcount}
+        for slot in waiting.intersection(self._exporter.slots if self._exporter else ()):
+            local = isinstance(slot.storage, FileFeedStorage | StdoutFeedStorage)
+            if local and slot.file and "postprocessing" not in slot.feed_options:
+                try:
+                    slot.file.flush()
+                except OSError:
+                    self.faults += 1
+                waiting.discard(slot)
+        return waiting
+
+    def stored(self, slots: set[FeedSlot]) -> bool:
+        return not self._missing and self._unstored.isdisjoint(slots)
+
+    @property
+    def all_stored(self) -> bool:
+        return self.stored({slot for slot in self._unstored if slot.itemcount})
+
+    def _export(self, **named: Any) -> Any:
+        assert self._exporter
+        self._unstored.update(self._exporter.slots)
+        try:
+            return robustApply(self._exporter.item_scraped, **named)
+        except Exception as error:
+            # A write that fails takes the file's buffer with it.
+            self.faults += isinstance(error, OSError)
+            self._on_item_error(named.get("response"))
+            raise
+
+    def _on_slot_closed(self, slot: FeedSlot) -> None:
+        """Sent after a failure too. Only a stat tells the two apart."""
+        assert self._crawler.stats
+        name = f"feedexport/failed_count/{type(slot.storage).__name__}"
+        failures = self._crawler.stats.get_value(name, 0)
+        self.faults += failures - self._failed_stores.get(name, 0)
+        self._failed_stores[name] = failures
+        self._unstored.discard(slot)

@@ -1,0 +1,132 @@
+"""Reads hints of change: from list pages, and from sitemaps and feeds, fetched by spider or us."""
+
+import logging
+from collections.abc import Callable, Iterable
+from functools import partial
+
+import numpy as np
+from scrapy import Request
+from scrapy.core.engine import ExecutionEngine
+from scrapy.http import HtmlResponse, Response
+
+from scrapy_freshness import urls
+from scrapy_freshness.capture import redact
+from scrapy_freshness.errors import InputError
+from scrapy_freshness.frontier import Frontier
+from scrapy_freshness.model import Listing, host_id
+from scrapy_freshness.model.listing import Kind
+from scrapy_freshness.model.sitemaps import Index, looks_like_index, read_index
+from scrapy_freshness.units import DAY
+from scrapy_freshness.worker.fetch import TOKEN, Scrape
+from scrapy_freshness.worker.loop import Lane, gather
+
+logger = logging.getLogger(__name__)
+
+_FEWEST_CARDS = 2
+_MOST_FILES = 2000
+_MOST_BYTES = 64 << 20
+_AT_ONCE = 4
+
+
+def of(
+    scrape: Scrape, response: Response, frontier: Frontier
+) -> Callable[[], Listing | None] | None:
+    """The work of reading a response's hints, as far as it can be done off the event loop."""
+    visit = scrape.fetch.visit
+    if not scrape.links or scrape.document is None or response.status != 200:
+        return None
+    if scrape.fetch.unit.passive or (visit and visit.status == "unavailable"):
+        return None
+    if visit and visit.verdict and visit.verdict.identical:
+        return None
+    now, url = frontier.context.now(), visit.record.url if visit else response.url
+    if not isinstance(response, HtmlResponse):
+        return (
+            partial(_read_own, response.body, url, now) if looks_like_index(response.body) else None
+        )
+    if len(scrape.links) < _FEWEST_CARDS:
+        return None
+    try:
+        cards = frontier.judge.detector.cards(scrape.document)
+    except Exception:
+        logger.exception("Could not read the cards of %s.", redact(url))
+        return None
+    return partial(_listing, "cards", url, now, cards.items()) if cards else None
+
+
+class Sitemaps:
+    """The sitemaps and feeds of FRESHNESS_SITEMAPS."""
+
+    def __init__(self, engine: ExecutionEngine, frontier: Frontier, lane: Lane) -> None:
+        self._engine, self._frontier, self._lane = engine, frontier, lane
+        self._reported: set[str] = set()
+
+    async def read(self) -> None:
+        found = list(dict.fromkeys(self._frontier.context.config.sitemaps))
+        hosts, read = {urls.host(url) for url in found}, 0
+        while batch := found[read:_MOST_FILES]:
+            read += len(batch)
+            await gather(partial(self._read, found=found, hosts=hosts), batch, _AT_ONCE)
+        if len(found) > _MOST_FILES:
+            self._report(found[_MOST_FILES], f"only the first {_MOST_FILES} sitemaps are read")
+
+    async def _read(self, url: str, found: list[str], hosts: set[str]) -> None:
+        context = self._frontier.context
+        context.count("requests/sitemaps")
+        # The user's own hosts are allowed. An index may lead only where the spider may go.
+        named = urls.host(url) in hosts
+        meta = {
+            TOKEN: 0,
+            "allow_offsite": named,
+            "download_maxsize": _MOST_BYTES,
+            "dont_cache": True,
+        }
+        try:
+            response = await self._engine.download_async(Request(url, meta=meta))
+        except Exception as error:
+            self._report(url, f"the download failed with {type(error).__name__}")
+            return
+        try:
+            if response.status != 200:
+                raise InputError(f"the server answered {response.status}")
+            index = await self._lane(read_index, response.body, response.url)
+        except InputError as error:
+            self._report(url, str(error))
+            return
+        known, now = set(found), context.now()
+        children = (child for child, _ in index.children if child.startswith(("http:", "https:")))
+        found += [child for child in dict.fromkeys(children) if child not in known]
+        if future := sum(date > now + DAY for date in index.dates):
+            self._report(url, f"{future} of its dates lie in the future")
+        if index.urls:
+            await self._lane(lambda: self._frontier.hear([_dated(index, url, now)]))
+
+    def _report(self, url: str, problem: str) -> None:
+        self._frontier.context.count("errors/sitemaps")
+        if url not in self._reported:
+            self._reported.add(url)
+            logger.warning(
+                "Sitemap %s: %s. Its pages are planned by their history.",
+                redact(url),
+                problem.rstrip("."),
+            )
+
+
+def _read_own(body: bytes, url: str, now: float) -> Listing | None:
+    try:
+        return _dated(read_index(body, url), url, now)
+    except InputError as error:
+        logger.debug("No hints from %s: %s", redact(url), error)
+        return None
+
+
+def _dated(index: Index, url: str, now: float) -> Listing:
+    entries = [*zip(index.urls, index.dates, strict=True), *index.children]
+    return _listing(index.kind, url, now, entries)
+
+
+def _listing(kind: Kind, url: str, now: float, entries: Iterable[tuple[str, float]]) -> Listing:
+    pairs = list(entries)
+    addresses = np.array([urls.address(page) for page, _ in pairs], np.uint64)
+    values = np.array([value for _, value in pairs], float)
+    return Listing(kind, urls.address(url), host_id(urls.host(url)), now, addresses, values)

@@ -1,0 +1,76 @@
+"""Everything that leans on parts of Scrapy that have no public interface."""
+
+import sys
+import threading
+from collections.abc import Awaitable, Callable, Iterator
+from types import FrameType
+from typing import Any
+
+from scrapy import Request
+from scrapy.commands import ScrapyCommand
+from scrapy.core.engine import ExecutionEngine
+from scrapy.crawler import Crawler
+from twisted.internet.defer import Deferred
+
+Scrape = Callable[[Any, Request], Deferred[Any]]
+
+
+def wake(engine: ExecutionEngine) -> None:
+    """An idle engine would look at the scheduler only every five seconds."""
+    if engine._slot and not engine._slot.closing:
+        engine._slot.nextcall.schedule()
+
+
+def is_closing(engine: ExecutionEngine) -> bool:
+    return engine._slot is None or engine._slot.closing is not None
+
+
+def in_progress(engine: ExecutionEngine, request: Request) -> bool:
+    return engine._slot is not None and request in engine._slot.inprogress
+
+
+def wrap_scrapes(engine: ExecutionEngine, wrapper: Callable[[Scrape, Any, Request], Any]) -> None:
+    """No signal tells that a download has failed, or that all of a response's items are through."""
+    scraper: Any = engine.scraper
+    scrape = scraper.enqueue_scrape
+    scraper.enqueue_scrape = lambda result, request: wrapper(scrape, result, request)
+
+
+def wrap_pipeline_close(
+    engine: ExecutionEngine, wrapper: Callable[[Callable[[], Awaitable[None]]], Awaitable[None]]
+) -> None:
+    """A pipeline that fails to write its buffer at the end is only logged."""
+    scraper: Any = engine.scraper
+    close = scraper.close_spider_async
+    scraper.close_spider_async = lambda: wrapper(close)
+
+
+def running_command() -> str | None:
+    """The name of the `scrapy` command at work. The shell crawls outside the main thread."""
+    for frame in _frames(sys._current_frames().get(threading.main_thread().ident or 0)):
+        if frame.f_code.co_name == "run":
+            command = frame.f_locals.get("self")
+            if isinstance(command, ScrapyCommand):
+                return frame.f_globals["__name__"].rpartition(".")[2] or None
+    return None
+
+
+def spider_arguments(crawler: Crawler) -> dict[str, Any]:
+    """As given to `crawl`: a spider with its own `__init__` need not keep them."""
+    for frame in _frames(sys._getframe()):
+        names = frame.f_locals if frame.f_code.co_name in ("crawl", "crawl_async") else {}
+        if names.get("self") is crawler and "kwargs" in names:
+            positional = {str(index): value for index, value in enumerate(names["args"])}
+            return {**positional, **names["kwargs"]}
+    return {}
+
+
+def exit_with_failure(crawler: Crawler) -> None:
+    """`scrapy crawl` exits with 1 when a crawler ends without a spider, and for little else."""
+    crawler.spider = None
+
+
+def _frames(frame: FrameType | None) -> Iterator[FrameType]:
+    while frame:
+        yield frame
+        frame = frame.f_back

@@ -1,0 +1,54 @@
+"""The one summary at the end of a run."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from scrapy_freshness.frontier.closing import RunLog
+
+_FETCHED = {
+    "new": "new",
+    "revisited": "revisited",
+    "entry": "in the entry chain",
+    "forced": "forced",
+    "unstored": "because their items are not stored",
+}
+_UNTRACKED = {
+    "method": "not GET",
+    "dont_filter": "dont_filter set in a callback",
+    "opted_out": "freshness_track=False",
+    "direct": "robots.txt or media",
+}
+
+
+def summarize(stats: Mapping[str, Any], log: RunLog | None, mode: str) -> str:
+    def count(name: str) -> int:
+        return int(stats.get(f"freshness/{name}", 0))
+
+    def parts(prefix: str, names: Mapping[str, str], form: str) -> str:
+        counts = ((count(f"{prefix}/{name}"), words) for name, words in names.items())
+        return ", ".join(form.format(number, words) for number, words in counts if number)
+
+    fetched = sum(count(f"requests/{role}") for role in _FETCHED)
+    roles = f" ({parts('requests', _FETCHED, '{:,} {}')})" if fetched else ""
+    lines = [
+        f"Fetched {fetched:,} pages{roles} and skipped {count('requests/skipped'):,}.",
+        f"{count('pages/changed'):,} changed, {count('pages/gone'):,} gone, "
+        f"{count('pages/unavailable'):,} unavailable.",
+    ]
+    if stored := count("items/stored"):
+        lines.append(f"{stored:,} stored items stood in for pages that were not downloaded.")
+    if untracked := count("requests/untracked"):
+        reasons = parts("requests/untracked", _UNTRACKED, "{1}: {0:,}")
+        lines.append(f"{untracked:,} requests were untracked, so always fetched ({reasons}).")
+    if log and log.failing:
+        lines.append(f"{log.failing:,} pages failed when last fetched and will be tried again.")
+    if log and log.would_skip is not None:
+        lines.append(
+            f"A batch run would have saved {log.would_skip:,} of these fetches, "
+            f"and left {log.would_miss:,} of the changes for a later run."
+        )
+    elif log and log.pages:
+        lines.append(f"About {log.fresh_after:.1%} of {log.pages:,} pages are up to date.")
+    if mode != "full":
+        lines.append("To fetch everything, run with -s FRESHNESS_MODE=full.")
+    return "\n".join(lines)

@@ -1,0 +1,136 @@
+"""A scripted website on loopback, and a small shop to put on it."""
+
+import threading
+from dataclasses import dataclass, field
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from urllib.parse import urlsplit
+from zlib import crc32
+
+
+@dataclass
+class Hit:
+    method: str
+    path: str  # with the query
+    headers: dict
+    body: bytes
+
+
+@dataclass
+class Answer:
+    body: str | bytes = ""
+    status: int = 200
+    headers: dict = field(default_factory=dict)
+
+
+def html(main, title="Page", nav=""):
+    return (
+        f"<!doctype html><title>{title}</title><nav><ul><li>Menu {nav}</ul></nav>"
+        f"<main><h1>{title}</h1>{main}</main>"
+    )
+
+
+def redirect(location, status=302, **headers):
+    return Answer(status=status, headers={"Location": location, **headers})
+
+
+class Site:
+    """`pages` maps a path to HTML, an Answer, or a function from a Hit to either."""
+
+    def __init__(self):
+        self.pages = {}
+        self.hits = []
+        self.etags = False  # whether to send ETags and answer 304
+        self.guard = None  # a function from a Hit to an answer that overrules `pages`, or None
+        self._server = _Server(("127.0.0.1", 0), _Handler)
+        self._server.site = self
+        threading.Thread(target=self._server.serve_forever, args=(0.01,), daemon=True).start()
+
+    def url(self, path="/"):
+        return f"http://127.0.0.1:{self._server.server_port}{path}"
+
+    def close(self):
+        self._server.shutdown()
+        self._server.server_close()
+
+    def answer(self, hit):
+        self.hits.append(hit)
+        page = self.guard and self.guard(hit)
+        page = page or self.pages.get(hit.path) or self.pages.get(urlsplit(hit.path).path)
+        page = page(hit) if callable(page) else page
+        if page is None:
+            return Answer("Not found", 404)
+        answer = page if isinstance(page, Answer) else Answer(page)
+        if self.etags and answer.status == 200:
+            etag = f'"{crc32(_bytes(answer.body))}"'
+            if hit.headers.get("if-none-match") == etag:
+                return Answer(status=304)
+            return Answer(answer.body, 200, {"ETag": etag, **answer.headers})
+        return answer
+
+
+class Shop:
+    """A front page that links to list pages, which link to products. Edit, then `publish`."""
+
+    def __init__(self, site, products=20, lists=2):
+        self.site = site
+        self.prices = {number: 100 + number for number in range(products)}
+        self.lists = [list(range(products))[index::lists] for index in range(lists)]
+        self._editions = 0
+        self.publish()
+
+    def publish(self):
+        self._editions += 1
+        pages, nav = self.site.pages, f"offer {self._editions}"
+        for path in [path for path in pages if path.startswith(("/p/", "/list/"))]:
+            del pages[path]
+        links = "".join(
+            f'<li><a class="list" href="/list/{index}">List {index}</a>'
+            for index in range(len(self.lists))
+        )
+        pages["/"] = html(f"<p>Welcome to the shop.</p><ul>{links}</ul>", "Shop", nav)
+        for index, numbers in enumerate(self.lists):
+            links = "".join(f'<li><a class="p" href="/p/{n}">Product {n}</a>' for n in numbers)
+            pages[f"/list/{index}"] = html(
+                f"<p>In stock:</p><ul>{links}</ul>", f"List {index}", nav
+            )
+        for number, price in self.prices.items():
+            main = f'<p>A fine product, made to last.</p><p>Price: <b class="price">{price}</b></p>'
+            pages[f"/p/{number}"] = html(main, f"Product {number}", nav)
+
+    def reprice(self, *numbers):
+        for number in numbers:
+            self.prices[number] += 1000
+        self.publish()
+
+
+class _Server(ThreadingHTTPServer):
+    request_queue_size = 128
+
+    def handle_error(self, request, client_address):
+        """Killed crawls drop their connections."""
+
+
+class _Handler(BaseHTTPRequestHandler):
+    protocol_version = "HTTP/1.1"
+    disable_nagle_algorithm = True
+
+    def do_GET(self):
+        body = self.rfile.read(int(self.headers.get("Content-Length", 0)))
+        headers = {name.lower(): value for name, value in self.headers.items()}
+        answer = self.server.site.answer(Hit(self.command, self.path, headers, body))
+        content = _bytes(answer.body)
+        self.send_response(answer.status)
+        defaults = {"Content-Type": "text/html; charset=utf-8", "Content-Length": len(content)}
+        for name, value in (defaults | answer.headers).items():
+            self.send_header(name, value)
+        self.end_headers()
+        self.wfile.write(content)
+
+    do_POST = do_GET
+
+    def log_message(self, *arguments):
+        pass
+
+
+def _bytes(body):
+    return body.encode() if isinstance(body, str) else body
