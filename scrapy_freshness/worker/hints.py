@@ -1,10 +1,9 @@
 """Reads hints of change: from list pages, and from sitemaps and feeds, fetched by spider or us."""
 
 import logging
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from functools import partial
 
-import numpy as np
 from scrapy import Request
 from scrapy.core.engine import ExecutionEngine
 from scrapy.http import HtmlResponse, Response
@@ -13,8 +12,8 @@ from scrapy_freshness import urls
 from scrapy_freshness.capture import redact
 from scrapy_freshness.errors import InputError
 from scrapy_freshness.frontier import Frontier
-from scrapy_freshness.model import Listing, host_id
-from scrapy_freshness.model.listing import Kind
+from scrapy_freshness.frontier.listings import listing
+from scrapy_freshness.model import Listing
 from scrapy_freshness.model.sitemaps import Index, looks_like_index, read_index
 from scrapy_freshness.units import DAY
 from scrapy_freshness.worker.fetch import TOKEN, Scrape
@@ -51,7 +50,7 @@ def of(
     except Exception:
         logger.exception("Could not read the cards of %s.", redact(url))
         return None
-    return partial(_listing, "cards", url, now, cards.items()) if cards else None
+    return partial(listing, "cards", url, now, cards.items()) if cards else None
 
 
 class Sitemaps:
@@ -122,11 +121,4 @@ def _read_own(body: bytes, url: str, now: float) -> Listing | None:
 
 def _dated(index: Index, url: str, now: float) -> Listing:
     entries = [*zip(index.urls, index.dates, strict=True), *index.children]
-    return _listing(index.kind, url, now, entries)
-
-
-def _listing(kind: Kind, url: str, now: float, entries: Iterable[tuple[str, float]]) -> Listing:
-    pairs = list(entries)
-    addresses = np.array([urls.address(page) for page, _ in pairs], np.uint64)
-    values = np.array([value for _, value in pairs], float)
-    return Listing(kind, urls.address(url), host_id(urls.host(url)), now, addresses, values)
+    return listing(index.kind, url, now, entries)
