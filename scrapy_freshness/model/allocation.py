@@ -8,10 +8,11 @@ from collections.abc import Callable
 from typing import Literal
 
 import numpy as np
-from numpy.typing import ArrayLike, NDArray
+from numpy.typing import ArrayLike
+
+from scrapy_freshness.model.arrays import Floats
 
 Objective = Literal["freshness", "age"]
-Floats = NDArray[np.float64]
 
 _SERIES_BELOW = 1e-3  # where the closed forms lose their digits
 

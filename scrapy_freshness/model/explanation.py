@@ -11,7 +11,7 @@ class Source(NamedTuple):
     reliability: float  # 0 when hints say nothing about changes, 1 when they say all
     precision: float  # the share of announced changes that revisits confirmed
     recall: float  # the share of the changes found that had been announced
-    checks: int  # revisits behind these figures; old ones fade
+    checks: int  # revisits behind these figures
 
 
 class Explanation(NamedTuple):

@@ -1,47 +1,65 @@
 """Which pages are out of date, and which to revisit first."""
 
+import math
 from collections.abc import Mapping, Sequence
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from scrapy_freshness.model.allocation import allocate, allocate_target, worth
+from scrapy_freshness.model import selection
+from scrapy_freshness.model.allocation import allocate, allocate_target
+from scrapy_freshness.model.arrays import Addresses, Floats, Indices, Mask, chance
+from scrapy_freshness.model.estimator import Estimator
 from scrapy_freshness.model.explanation import Explanation, Source
-from scrapy_freshness.model.history import HISTORY, Histories
+from scrapy_freshness.model.history import Histories
 from scrapy_freshness.model.listing import Listing
+from scrapy_freshness.model.pace import Pace
 from scrapy_freshness.model.policy import Policy
-from scrapy_freshness.model.traits import FOLDER
+from scrapy_freshness.model.state import pack, unpack
+from scrapy_freshness.model.worth import Goal, Outlook, visit_worth
+
+ROUNDS = 5
+TARGET_ROUNDS = (0.15, 0.25, 0.3, 0.2, 0.1)  # a small last round leaves little to be surprised by
+CURIOSITY = 0.7  # the extra worth of a visit that is the first test of a page's rate
+_SMALLEST_ROUND = 8
+_FIRST_SAMPLE = 200  # pages that are enough to correct a run's first estimate of what it needs
 
 
 class Forecast:
+    """The planner's view of all pages. Arrays, given or returned, follow the last update's."""
+
     def __init__(self, policy: Policy, state: bytes | None) -> None:
+        saved = unpack(state)
         self.policy = policy
-        self.run_gap: float | None = None
-        self.update(np.zeros(0, np.uint64), np.zeros(0, HISTORY), [], 0)
+        self._estimator, self._pace = Estimator(policy, saved), Pace(saved)
+        self._started = False
+        self._spent = self._overdue_left = 0  # in this run
+
+    def dump(self) -> bytes:
+        return pack({**self._estimator.save(), **self._pace.save()})
 
     def update(
-        self,
-        addresses: NDArray[np.uint64],
-        histories: Histories,
-        listings: Sequence[Listing],
-        now: float,
+        self, addresses: Addresses, histories: Histories, listings: Sequence[Listing], now: float
     ) -> None:
-        self._now, self._visited = now, histories["visited"].copy()
-        self._hosts, self._clusters = histories["host"].copy(), histories["groups"][:, FOLDER]
-        watched = self._visited - histories["first_seen"]
-        mean = (histories["changes"].sum() + 1) / (watched.sum() + 30 * 86400)
-        self._prior = float(mean)
-        self._rates = (histories["changes"] + 0.7) / (watched + 0.7 / mean)
-        self._changes = self._rates * np.maximum(now - self._visited, 0)
+        """Take in all pages' histories, in any order, and the listings that are new."""
+        self._estimator.update(addresses, histories, listings, now)
 
     def rounds(self, count: int | None) -> list[float]:
-        return [1.0]
+        """The shares in which a run spends `count` revisits, each round a sample for the next."""
+        pages = len(self._estimator.beliefs.order)
+        if self.policy.continuous or pages < 2 * _SMALLEST_ROUND:
+            return [1.0]
+        if count is None:
+            return list(TARGET_ROUNDS)
+        rounds = 1 if count >= pages else min(max(count // _SMALLEST_ROUND, 1), ROUNDS)
+        return [1 / rounds] * rounds
 
     def choose(
         self,
-        eligible: NDArray[np.bool_],
-        weights: NDArray[np.float32],
-        max_intervals: NDArray[np.float32],
+        eligible: Mask,
+        weights: Floats,
+        max_intervals: Floats,
         *,
         count: int | None,
         budget: int | None,
@@ -49,56 +67,125 @@ class Forecast:
         host_caps: Mapping[int, int] | None,
         host_cap: int | None,
     ) -> NDArray[np.intp]:
-        value = weights * worth(self._changes, "freshness") / self._rates
-        overdue = self._now - self._visited >= max_intervals
-        order = np.lexsort((-value, ~overdue))
-        order = order[eligible[order]]
-        if host_caps or host_cap is not None:
-            left, kept = dict(host_caps or {}), []
-            for page, host in zip(order.tolist(), self._hosts[order].tolist(), strict=True):
-                left[host] = left.get(host, len(order) if host_cap is None else host_cap) - 1
-                if left[host] >= 0:
-                    kept.append(page)
-            order = np.array(kept, np.intp)
+        """The pages of one round, most valuable first: `count`, or its part of the target's."""
+        beliefs = self._estimator.beliefs
+        budget = count if budget is None else budget
+        if round == 0:
+            self._start(budget or 0)
+        if not len(beliefs.order):
+            return np.zeros(0, np.intp)
+        eligible, outlook = eligible[beliefs.order], self._outlook(weights)
+        caps = selection.Caps(beliefs.host, host_caps or {}, host_cap)
+        ranked = self._rank(eligible, outlook, "target" if count is None else self.policy.objective)
+        late = selection.overdue(eligible, outlook.waited, max_intervals[beliefs.order])
+        if count is None or budget is None:
+            late = caps.allow(late)
+        else:
+            late = caps.allow(late, 0.5)[: min(self._overdue_left, count)]
+            self._overdue_left -= len(late)
+            # Pages that tell of others go early, so that this run can still act on their hints.
+            affordable = caps.allow(ranked)[: max(budget - self._spent, 0)]
+            ranked = selection.ahead(affordable[outlook.reveals[affordable] > 0], ranked)
+        floors = selection.ahead(late, self._starving(eligible, outlook))
+        ranked = caps.allow(selection.ahead(floors, ranked))
         if count is None:
-            lost = weights * self.stale()
-            excess = lost.sum() - (1 - self.policy.target) * weights.sum()
-            needed = np.searchsorted(np.cumsum(lost[order]), excess) + 1 if excess > 0 else 0
-            count = max(int(needed), int(overdue[order].sum()))
-        return order[:count]
+            count = max(self._toward_target(ranked, outlook, round), len(caps.allow(floors)))
+        chosen = ranked[: max(count, 0)]
+        self._spent += len(chosen)
+        self._pace.spend(len(chosen), int(np.count_nonzero(weights)))
+        return np.asarray(beliefs.order[chosen], np.intp)
+
+    @property
+    def run_gap(self) -> float | None:
+        """The usual time between runs, once there have been two."""
+        return self._pace.gap
 
     def rates(self) -> NDArray[np.float32]:
-        return np.asarray(self._rates, np.float32)
+        """Each page's changes a second."""
+        return self._aligned(self._estimator.beliefs.rate)
 
     def stale(self) -> NDArray[np.float32]:
-        return np.asarray(-np.expm1(-self._changes), np.float32)
-
-    def next_visits(
-        self,
-        weights: NDArray[np.float32],
-        max_intervals: NDArray[np.float32],
-        per_second: float | None,
-    ) -> NDArray[np.float64]:
-        if per_second is None:
-            frequencies = allocate_target(self._rates, self.policy.target, weights)
-        else:
-            frequencies = allocate(self._rates, per_second, self.policy.objective, weights)
-        return np.asarray(self._visited + 1 / np.maximum(frequencies, 1 / max_intervals))
+        """The chance that each copy is out of date now."""
+        return self._aligned(chance(self._estimator.expected()[0]))
 
     def clusters(self) -> NDArray[np.uint32]:
-        return np.asarray(self._clusters, np.uint32)
+        return self._aligned(self._estimator.beliefs.cluster)
+
+    def next_visits(
+        self, weights: Floats, max_intervals: Floats, per_second: float | None
+    ) -> NDArray[np.float64]:
+        """When each page should be picked, at so many revisits a second or by the target."""
+        beliefs, outlook = self._estimator.beliefs, self._outlook(weights)
+        if not len(beliefs.order):
+            return np.zeros(0)
+        # A page that tells of others is worth as much as a slow page of great weight.
+        rates = np.where(outlook.reveals > 0, outlook.rate.min(), outlook.rate)
+        weights = (outlook.weights * outlook.rate + outlook.reveals) / rates
+        longest = max_intervals[beliefs.order].astype(float)
+        if per_second is None:
+            frequencies = allocate_target(rates, self.policy.target, weights)
+        else:
+            frequencies = allocate(rates, per_second, self.policy.objective, weights)
+        if frequencies.any():
+            cycle = max(np.count_nonzero(weights) / frequencies.sum(), 1e-3)
+            fast = selection.fastest(outlook.rate, cycle)
+            longest[fast] = np.minimum(longest[fast], cycle / selection.FAST_SHARE)
+        # Hints and bursts make a copy older or younger than the clock says.
+        left = 1 / np.maximum(frequencies, 1e-12) - outlook.changes / outlook.rate
+        due = np.minimum(beliefs.now + left / outlook.unannounced, beliefs.visited + longest)
+        return self._aligned(np.maximum(due, beliefs.visited + self.policy.min_interval))
 
     def why(self, index: int) -> Explanation:
-        rate, stale = float(self._rates[index]), float(self.stale()[index])
-        return Explanation(
-            rate, None, int(self._clusters[index]), self._prior, {}, stale, None, None
-        )
+        return self._estimator.explain(int(np.argmax(self._estimator.beliefs.order == index)))
 
     def sources(self) -> list[Source]:
-        return []
+        return self._estimator.sources()
 
     def calibration(self) -> list[tuple[float, float, int]]:
-        return []
+        """Bins of (predicted chance of a change, share found changed, revisits)."""
+        return self._estimator.calibration.bins()
 
-    def dump(self) -> bytes:
-        return b""
+    def _start(self, budget: int) -> None:
+        if self.policy.continuous or not self._started:
+            self._pace.start(self._estimator.beliefs.now)
+        self._started, self._spent, self._overdue_left = True, 0, self._pace.half(budget)
+
+    def _outlook(self, weights: Floats) -> Outlook:
+        beliefs = self._estimator.beliefs
+        weights = weights[beliefs.order]
+        changes, factor = self._estimator.expected()
+        reveals = self._estimator.reveals(weights)
+        return Outlook(changes, beliefs.rate, factor, beliefs.waited, weights, reveals)
+
+    def _rank(self, eligible: Mask, outlook: Outlook, goal: Goal) -> Indices:
+        beliefs = self._estimator.beliefs
+        pages = np.flatnonzero(eligible).astype(np.int32)
+        # Until runs have been timed, the next is taken to be as far off as the last.
+        gap = self.run_gap or float(outlook.waited[pages].min() if len(pages) else 0)
+        worths = visit_worth(outlook, goal, max(gap, self.policy.min_interval, 1e-3))
+        worths *= 1 + CURIOSITY * beliefs.doubt
+        return selection.rank(pages, worths, beliefs.twin, beliefs.shared)
+
+    def _starving(self, eligible: Mask, outlook: Outlook) -> Indices:
+        """The fastest pages that would fall below their floor if they waited for the next run."""
+        cycle = self._pace.round_robin(int(np.count_nonzero(outlook.weights)))
+        limit = cycle / selection.FAST_SHARE - (self.run_gap or 0)
+        pages = np.flatnonzero(eligible & (outlook.waited > limit) & (outlook.weights > 0))
+        if len(pages) and cycle:
+            pages = pages[selection.fastest(outlook.rate, cycle)[pages]]
+        return pages[np.argsort(-outlook.waited[pages], kind="stable")]
+
+    def _toward_target(self, ranked: Indices, outlook: Outlook, round: int) -> int:
+        count = selection.needed(
+            ranked, chance(outlook.changes), outlook.weights, self.policy.target
+        )
+        shares = self.rounds(None)[round:]
+        if len(shares) <= 1:
+            return count
+        count = math.ceil(count * shares[0] / sum(shares))
+        return count if round else min(count, _FIRST_SAMPLE)
+
+    def _aligned(self, column: NDArray[Any]) -> NDArray[Any]:
+        result = np.empty_like(column)
+        result[self._estimator.beliefs.order] = column
+        return result

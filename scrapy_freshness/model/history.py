@@ -25,7 +25,7 @@ HISTORY = np.dtype(
         ("old_changed_time", "<f4"),
         ("old_unchanged_time", "<f4"),
         ("quiet_before", "<f4"),  # the page's age at the first visit, by Last-Modified; or 0
-        ("dated", "i1"),  # how often Last-Modified was right, less how often it was wrong
+        ("dated", "i1"),  # changes that Last-Modified showed, less twice its mistakes
         ("links", "<f2"),  # new links that a revisit brings, as a moving average
         ("outcomes", "u1"),  # bit k: whether the page changed in gaps[k]
         ("host", "<u4"),
@@ -76,7 +76,8 @@ def observe(
     gap = max(now - visited, _SHORTEST_GAP)
     oldest_changed = outcomes >> (RECENT - 1)
     if modified is not None:
-        dated += 1 if (modified > visited) == changed else -2
+        # Silence on an unchanged page proves nothing: a date that never moves would pass.
+        dated += changed if (modified > visited) == changed else -2
     host, groups = locate(traits)
     return _PACKED.pack(
         max(now, visited),

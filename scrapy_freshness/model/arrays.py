@@ -1,0 +1,34 @@
+"""Array types, and the few array operations that several parts of the model share."""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+Floats = NDArray[np.floating[Any]]
+Indices = NDArray[np.signedinteger[Any]]
+Mask = NDArray[np.bool_]
+Addresses = NDArray[np.uint64]
+
+
+def find(ordered: Addresses, wanted: Addresses) -> tuple[Indices, Mask]:
+    """Where each wanted address stands among the ordered ones, and whether it is there."""
+    if not len(ordered):
+        return np.zeros(len(wanted), np.intp), np.zeros(len(wanted), bool)
+    places = np.searchsorted(ordered, wanted)
+    np.minimum(places, len(ordered) - 1, out=places)
+    return places, ordered[places] == wanted
+
+
+def ranks(keys: NDArray[np.integer[Any]]) -> Indices:
+    """For each key, how many equal ones come before it."""
+    order = np.argsort(keys, kind="stable")
+    ordered = keys[order]
+    result = np.empty(len(keys), np.int32)
+    result[order] = np.arange(len(keys)) - np.searchsorted(ordered, ordered)
+    return result
+
+
+def chance(changes: Floats) -> Floats:
+    """The chance of at least one change, when so many are expected."""
+    return -np.expm1(-changes)

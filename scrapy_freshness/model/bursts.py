@@ -1,0 +1,127 @@
+"""Cluster sampling: what the revisits of some pages say about the rest of their groups.
+
+Besides its own changes, a page suffers bursts: edits that hit part of one of its groups at once.
+Each group's bursts are a Gamma process over slots of time. A change that a revisit found is shared
+out among the page's own rate and the (group, slot) cells that its gap covers, in proportion to
+what the other revisits say of each. A page last seen before a burst is then likely to be stale.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from scrapy_freshness.model.arrays import Floats, Indices, chance
+from scrapy_freshness.model.groups import LEVELS, Level
+from scrapy_freshness.model.rates import PAGE_PRIOR, Rates, Revisits
+
+SLOTS = 32
+PASSES = 3
+# The prior, for each level: the share of a page's changes that come in such bursts, and one over
+# the share of the group that a burst tends to hit. Small groups change more nearly as one.
+_PRIORS = {"crawl": (0.07, 16), "kind": (0.07, 4), "stem": (0.07, 4), "twin": (0.2, 0.8)}
+SHARES, SPREADS = np.array([_PRIORS.get(level, (0.07, 8)) for level in LEVELS]).T
+OWN = 0.3  # the share of a page's changes that it makes alone
+_MOST_CHANGES = 25_000  # bounds time and memory where nearly every revisit finds a change
+
+
+class Bursts(NamedTuple):
+    """One row for each of LEVELS, one column for each page, about the time since its last visit."""
+
+    changes: Floats  # expected from the bursts that others were seen to suffer
+    watched: Floats  # the share of that time in which a burst would have been seen
+
+
+def infer(waited: Floats, revisits: Revisits, rates: Rates, levels: list[Level]) -> Bursts:
+    """`waited` is the time since each page's last visit. All times here count back from now."""
+    edges = _edges(waited)
+    widths, slots = np.diff(edges).astype(np.float32), len(edges) - 1
+    depth = max(1, int((np.cumsum(revisits.changed[:-1].sum(1)) <= _MOST_CHANGES).sum()))
+    gaps = revisits.gaps[:depth]
+    starts = waited + np.cumsum(gaps, 0)
+
+    def place(times: Floats) -> Floats:
+        return np.asarray(np.interp(times, edges, np.arange(slots + 1.0)))
+
+    # One row of cells for each group that tells something, and one for each membership of it.
+    level_of, page_of, row_of, row_levels = _memberships(levels)
+    spreads = SPREADS[row_levels, None].astype(np.float32)
+    group_rates = np.bincount(row_of, rates.cluster[page_of]) / np.bincount(row_of)
+    prior = (group_rates * (SHARES * SPREADS)[row_levels]).astype(np.float32)[:, None] * widths
+    last_visit = place(waited)
+    observers = _coverage(row_of, last_visit[page_of], place(starts[-1])[page_of], prior.shape)
+    scale = 1 / (spreads + observers)
+
+    # Pair each change with each slot of its gap, and each pair with each group of its page.
+    back, pages = np.nonzero((revisits.changed[:depth] > 0) & (starts - gaps < edges[-1]))
+    gap, start = gaps[back, pages], starts[back, pages]
+    change_of, slot_of, cover = _spans(place(start - gap), place(start))
+    rows = np.full((len(levels), len(waited)), -1)
+    rows[level_of, page_of] = row_of
+    rows = rows[:, pages[change_of]]
+    level, pair = np.nonzero(rows >= 0)
+    cell, change, cover = rows[level, pair] * slots + slot_of[pair], change_of[pair], cover[pair]
+
+    # The change itself is left out of its page's rate, and of the cells that it is shared among.
+    without = (1 - 1 / (rates.changes[pages] + PAGE_PRIOR)).clip(0.1)
+    own = OWN * gap * rates.page[pages] * without
+    own += np.maximum(start - edges[-1], 0) * rates.cluster[pages] * (1 - OWN)
+    weight, expected = cover * scale.ravel()[cell], prior.ravel()[cell]
+    blamed, hits = np.zeros(len(cell)), np.zeros(prior.size)
+    for _ in range(PASSES):
+        hazard = weight * (expected + hits[cell] - blamed)
+        total = own + np.bincount(change, hazard, len(own))
+        blamed = hazard / np.maximum(chance(total), 1e-12)[change]
+        hits = np.bincount(cell, blamed, prior.size)
+
+    changes, watched = np.zeros((2, len(levels), len(waited)), np.float32)
+    since = last_visit[page_of]
+    changes[level_of, page_of] = _sum_to(hits.reshape(prior.shape) * scale, row_of, since)
+    watched[level_of, page_of] = _sum_to(observers * scale * widths, row_of, since)
+    watched /= np.maximum(waited, 1e-3)
+    return Bursts(changes, watched)
+
+
+def _edges(waited: Floats) -> Floats:
+    """Slots end at visits, so that runs fall on their edges, and the latest are the finest."""
+    quantiles = np.linspace(0, 1, SLOTS) ** 1.5 * (len(waited) - 1)
+    return np.unique(np.append(np.sort(waited)[quantiles.astype(int)], [0, waited.max() + 1]))
+
+
+def _memberships(levels: list[Level]) -> tuple[Indices, Indices, Indices, Indices]:
+    """The level, page and row of each telling membership, and the level of each row."""
+    level_of, page_of = np.nonzero([level.telling for level in levels])
+    counts = [len(level.sizes) for level in levels]
+    offsets = np.cumsum(counts) - counts
+    group_of = np.concatenate([level.group[level.telling] for level in levels]) + offsets[level_of]
+    used = np.bincount(group_of, minlength=sum(counts)) > 0
+    row_levels = np.repeat(np.arange(len(levels)), counts)[used]
+    return level_of, page_of, (np.cumsum(used) - 1)[group_of], row_levels
+
+
+def _coverage(rows: Indices, begins: Floats, ends: Floats, shape: tuple[int, ...]) -> Floats:
+    """How many of each row's intervals cover each slot, counting parts of a slot as such."""
+    width = shape[1] + 2
+    steps = np.zeros(shape[0] * width)
+    for places, sign in ((begins, 1), (ends, -1)):
+        whole = places.astype(np.intp)
+        cells, part = rows * width + whole, sign * (places - whole)
+        np.add.at(steps, cells, sign - part)
+        np.add.at(steps, cells + 1, part)
+    return np.cumsum(steps).reshape(-1, width)[:, :-2].astype(np.float32).clip(0)
+
+
+def _spans(begins: Floats, ends: Floats) -> tuple[Indices, Indices, Floats]:
+    """Each (interval, slot) that overlap, and the share of the slot that the interval covers."""
+    first = begins.astype(np.intp)
+    lengths = np.ceil(ends).astype(np.intp) - first
+    interval = np.repeat(np.arange(len(first)), lengths)
+    slot = np.arange(len(interval)) - (np.cumsum(lengths) - lengths - first)[interval]
+    return interval, slot, np.minimum(ends[interval], slot + 1) - np.maximum(begins[interval], slot)
+
+
+def _sum_to(table: Floats, rows: Indices, places: Floats) -> Floats:
+    """The sum of each given row from its start to a place that may lie inside a slot."""
+    whole = np.minimum(places.astype(np.intp), table.shape[1] - 1)
+    cells = rows * table.shape[1] + whole
+    sums = np.cumsum(table, 1).ravel()[cells] - table.ravel()[cells] * (whole + 1 - places)
+    return np.asarray(np.maximum(sums, 0))

@@ -1,0 +1,140 @@
+"""How sitemaps, feeds and list pages move the forecast, each as far as it has earned."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from scrapy_freshness.model.arrays import Addresses, Floats, Indices, Mask, find
+from scrapy_freshness.model.beliefs import Beliefs
+from scrapy_freshness.model.explanation import Source
+from scrapy_freshness.model.history import Histories
+from scrapy_freshness.model.ledger import Ledger
+from scrapy_freshness.model.listing import Kind, Listing
+from scrapy_freshness.model.reliability import Reliability, strength
+from scrapy_freshness.model.state import Saved
+
+_STRIKE = 0.7  # what a page's hints keep of their strength after each false alarm
+_SAME_FETCH = 30  # seconds by which a page's visit and its listing may differ
+_CHUNK = 100_000
+
+
+class Hints:
+    """The hints of one kind. Its columns follow those of the beliefs, or are empty."""
+
+    def __init__(self, kind: Kind, saved: Saved) -> None:
+        self.kind = kind
+        self._ledger, self._reliability = Ledger(kind, saved), Reliability(kind, saved)
+        self._sites: Indices = np.zeros(0, np.int32)  # of each source, in the reliability records
+        self.clear()
+
+    def clear(self, pages: int = 0) -> None:
+        self._home = np.full(pages, -1, np.int32)
+        # Of the time since each page's last visit, the share in which its source was silent.
+        self._silent = np.zeros(pages, np.float16)
+        self._news = np.zeros(pages, np.float16)
+
+    def __bool__(self) -> bool:
+        return len(self._home) > 0
+
+    def save(self, known: Addresses, oldest: float) -> Saved:
+        return {**self._ledger.save(known, oldest), **self._reliability.save()}
+
+    def hear(self, listings: Sequence[Listing], known: Addresses, visited: Floats) -> None:
+        if mine := [listing for listing in listings if listing.kind == self.kind]:
+            self._ledger.hear(mine, known, visited)
+
+    def assess(self, beliefs: Beliefs, histories: Histories) -> None:
+        """Work out what has been said of each page since its last visit."""
+        ledger = self._ledger
+        if not len(ledger.rows):
+            return
+        self._hear_unchanged_sources(beliefs, histories)
+        self._sites = self._reliability.index(ledger.sources["site"])
+        self.clear(len(beliefs.addresses))
+        for start in range(0, len(beliefs.addresses), _CHUNK):
+            places, found = find(ledger.addresses, beliefs.addresses[start : start + _CHUNK])
+            pages, rows = np.flatnonzero(found) + start, ledger.rows[places[found]]
+            visited = beliefs.visited[pages]
+            hinted = rows["announced"] > visited
+            silence = ledger.sources["heard"][rows["home"]] - np.maximum(rows["since"], visited)
+            silence *= rows["listed"] & ~hinted & (self.kind != "unlinked")
+            self._home[pages] = np.where(rows["listed"] | hinted, rows["home"].astype(int), -1)
+            self._silent[pages] = np.clip(silence / np.maximum(beliefs.now - visited, 1e-3), 0, 1)
+            self._news[pages] = hinted * rows["news"] * _STRIKE ** rows["strikes"].astype(float)
+
+    def factor(self, pages: Indices | slice) -> Floats:
+        """What silence leaves of these pages' expected changes."""
+        miss = self._reliability.miss()[self._sites][self._home[pages]]
+        return np.asarray(1 - self._silent[pages] * (1 - miss))
+
+    def extra(self, pages: Indices | slice) -> Floats:
+        """What hints add to them."""
+        strengths = strength(self._reliability.precision())[self._sites]
+        return np.asarray(self._news[pages] * strengths[self._home[pages]])
+
+    def learn(
+        self, pages: Indices, addresses: Addresses, usual: Floats, rest: Floats, changed: Mask
+    ) -> None:
+        """Without these hints, `usual` changes were expected, which silence scales, and `rest`."""
+        sites = self._sites[self._home[pages]]
+        silent, news = self._silent[pages].astype(float), self._news[pages].astype(float)
+        quiet, hinted = silent > 0, news > 0
+        self._reliability.learn_silence(
+            sites[quiet],
+            (usual * silent)[quiet],
+            (usual * (1 - silent) + rest)[quiet],
+            changed[quiet],
+        )
+        self._reliability.learn_hints(
+            sites[hinted], news[hinted], (usual + rest)[hinted], changed[hinted]
+        )
+        self._ledger.confirm(addresses[hinted], changed[hinted])
+
+    def reveals(self, beliefs: Beliefs, weights: Floats) -> tuple[Indices, Floats]:
+        """The pages that give hints, and the weighted changes a second that each would tell of."""
+        sources = self._ledger.sources
+        pages, known = find(beliefs.addresses, sources["address"])
+        if self.kind == "unlinked" or not known.any():
+            return pages[:0], np.zeros(0)
+        # Changes that come faster than the source is read cannot all be caught.
+        x = beliefs.rate * (beliefs.now - sources["heard"]).clip(0).astype(np.float32)[self._home]
+        catchable = weights * beliefs.rate / (1 + x * (2 / 3 + x / 2))
+        totals = np.bincount(self._home + 1, catchable, len(sources) + 1)[1:]
+        return pages[known], (totals * self._trust()[self._sites] * self._ledger.calm())[known]
+
+    def sources(self) -> list[Source]:
+        reliability, sources = self._reliability, self._ledger.sources
+        sites, sizes = reliability.index(sources["site"]), sources["size"] + 1e-3
+        count = len(reliability.records)
+        noise = np.bincount(sites, sizes * (1 - self._ledger.calm()), count)
+        calm = 1 - noise / np.maximum(np.bincount(sites, sizes, count), 1e-3)
+        columns = (
+            reliability.records["site"],
+            self._trust() * calm,
+            reliability.precision() * calm,
+            (1 - reliability.miss()) * (self.kind != "unlinked"),
+            reliability.records["checks"].astype(int),
+        )
+        return [Source(self.kind, *row) for row in zip(*(c.tolist() for c in columns), strict=True)]
+
+    def about(self, page: int) -> tuple[str | None, Source] | None:
+        """What a source has said of a page since its last visit, if one lists it."""
+        if self._home[page] < 0:
+            return None
+        hint = "changed" if self._news[page] else "unchanged" if self._silent[page] else None
+        return hint, self.sources()[self._sites[self._home[page]]]
+
+    def _trust(self) -> Floats:
+        precision = self._reliability.precision()
+        return precision if self.kind == "unlinked" else precision * (1 - self._reliability.miss())
+
+    def _hear_unchanged_sources(self, beliefs: Beliefs, histories: Histories) -> None:
+        """A source that was revisited and found as it was sends no listing: the last one holds."""
+        sources = self._ledger.sources
+        pages, known = find(beliefs.addresses, sources["address"])
+        pages = pages[known]
+        visited = beliefs.visited[pages]
+        changed_at = visited - histories["quiet"][beliefs.order[pages]] * (1 + 1e-5)
+        holds = changed_at <= sources["listed"][known] + _SAME_FETCH
+        heard = sources["heard"]
+        heard[known] = np.maximum(heard[known], np.where(holds, visited, -np.inf))

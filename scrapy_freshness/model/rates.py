@@ -1,0 +1,119 @@
+"""Change rates from changed-or-not revisits, with a prior that is shrunk down the URL tree.
+
+A revisit tells only whether a page changed at least once. So a gap that ended in a change counts
+as one change, and as the time that the first change is expected to have taken. The fixed point of
+that rule is the likelihood's peak (Cho and Garcia-Molina, 2003), here with a Gamma prior.
+"""
+
+from collections.abc import Mapping
+from typing import NamedTuple
+
+import numpy as np
+
+from scrapy_freshness.model.arrays import Floats
+from scrapy_freshness.model.groups import Level
+from scrapy_freshness.model.history import FADE, LINK_FADE, RECENT, Histories
+
+# The strength of each prior, counted in changes.
+GROUP_PRIOR = 3.0
+PAGE_PRIOR = 0.7
+
+_FIRST_GUESS = 20  # visits for each change, until there is evidence
+_PROOFS = 3  # changes that a site must date truly to be believed in full
+_TREE = ("kind", "section", "branch", "folder", "stem")
+
+
+class Revisits(NamedTuple):
+    """One column for each page. Rows are its recent gaps, then its older ones taken together."""
+
+    gaps: Floats
+    changed: Floats  # how many such gaps ended in a change
+    unchanged_time: Floats
+
+    @classmethod
+    def of(cls, histories: Histories) -> "Revisits":
+        gaps, changed, unchanged_time = np.empty((3, RECENT + 1, len(histories)), np.float32)
+        gaps[:-1] = histories["gaps"].T
+        changed[:-1] = histories["outcomes"] >> np.arange(RECENT, dtype=np.uint8)[:, None] & 1
+        changed[-1] = histories["old_changes"]
+        gaps[-1] = histories["old_changed_time"] / np.maximum(changed[-1], 1e-3)
+        unchanged_time[:-1] = gaps[:-1] * (1 - changed[:-1])
+        unchanged_time[-1] = histories["old_unchanged_time"]
+        return cls(gaps, changed, unchanged_time)
+
+    def evidence(self, fade: float, rates: Floats | None = None) -> tuple[Floats, Floats]:
+        """Each page's changes, and the time that it was at risk of them, given about its rate."""
+        weights = fade ** np.arange(RECENT + 1, dtype=np.float32)
+        if rates is None:
+            waits = self.gaps / 2
+        else:
+            # Within 4% of 1/x - 1/(e^x - 1), which loses its digits near 0.
+            x = self.gaps * rates.astype(np.float32)
+            waits = self.gaps * (3 + x) / (6 + x * (3 + x))
+        return weights @ self.changed, weights @ (self.unchanged_time + self.changed * waits)
+
+
+class Rates(NamedTuple):
+    """Estimates for each page, in changes a second."""
+
+    overall: float
+    cluster: Floats  # from the other pages of its groups
+    page: Floats  # from its own revisits too
+    changes: Floats  # the evidence of its own revisits
+    exposure: Floats
+
+
+def estimate(
+    histories: Histories, revisits: Revisits, levels: Mapping[str, Level], cycle: float
+) -> Rates:
+    """`cycle` is the usual time between visits: the only clue to the scale before any revisit."""
+    dated_changes, dated_exposure = _before_first_visit(histories, levels["kind"])
+
+    def evidence(rates: Floats | None) -> tuple[Floats, Floats]:
+        changes, exposure = revisits.evidence(FADE, rates)
+        return changes + dated_changes, exposure + dated_exposure
+
+    def pool(changes: Floats, exposure: Floats) -> tuple[float, Floats]:
+        overall = float((changes.sum() + 1) / (exposure.sum() + _FIRST_GUESS * cycle))
+        rates: Floats = np.full(len(changes), overall)
+        for level in map(levels.__getitem__, _TREE):
+            if level.telling.any():
+                rates = shrink(level.others(changes), level.others(exposure), rates, GROUP_PRIOR)
+        return overall, rates
+
+    changes, exposure = evidence(None)
+    overall, cluster = pool(changes, exposure)
+    for _ in range(2):
+        changes, exposure = evidence(shrink(changes, exposure, cluster, PAGE_PRIOR))
+    page = shrink(changes, exposure, cluster, PAGE_PRIOR)
+    return Rates(overall, cluster, page, changes, exposure)
+
+
+def new_links(histories: Histories, revisits: Revisits, folders: Level) -> Floats:
+    """The links to unknown pages that each page gains in a second."""
+    links = histories["links"].astype(np.float32)
+    if not links.any():
+        return links
+    gaps = revisits.gaps[:-1]
+    weights = LINK_FADE ** np.arange(RECENT, dtype=np.float32)
+    visits, time = weights @ (gaps > 0), weights @ gaps
+    links *= visits
+    # One visit's worth of the folder's record speaks for a list that has brought nothing yet.
+    count = np.maximum(folders.total(visits), 1)
+    return (links + folders.total(links) / count) / np.maximum(
+        time + folders.total(time) / count, 1
+    )
+
+
+def shrink(changes: Floats, exposure: Floats, prior: Floats, strength: float) -> Floats:
+    """The mean of a rate's Gamma posterior."""
+    return np.asarray((changes + strength) / (exposure + strength / prior))
+
+
+def _before_first_visit(histories: Histories, sites: Level) -> tuple[Floats, Floats]:
+    """The change and the quiet time that Last-Modified told of, where that header proves true."""
+    dated, quiet = histories["dated"], histories["quiet_before"]
+    trust = np.clip(sites.total(dated.astype(float)) / _PROOFS, 0, 1) * (dated >= 0) * (quiet > 0)
+    if trust.any():
+        trust *= FADE ** (histories["visits"] - 1.0)
+    return trust, trust * quiet

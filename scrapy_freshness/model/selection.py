@@ -1,0 +1,67 @@
+"""From worths to a list of pages: floors first, within the hosts' caps, up to a count or target."""
+
+from collections.abc import Mapping
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from scrapy_freshness.model.arrays import Floats, Indices, Mask, find, ranks
+
+# The fastest pages are promised 0.4 of round robin's visits. This leaves room for a queue.
+FAST_SHARE = 0.45
+
+
+class Caps(NamedTuple):
+    """The revisits that each host may still take."""
+
+    hosts: NDArray[np.uint32]  # of each page
+    by_host: Mapping[int, int]
+    default: int | None
+
+    def allow(self, pages: Indices, share: float = 1) -> Indices:
+        """Those of the pages that fit into a share of their host's cap, the first ones first."""
+        if not self.by_host and self.default is None:
+            return pages
+        hosts, named = self.hosts[pages], sorted(self.by_host)
+        caps = [*map(self.by_host.get, named), np.inf if self.default is None else self.default]
+        places, found = find(np.array(named, np.uint64), hosts.astype(np.uint64))
+        places[~found] = -1
+        return pages[ranks(hosts) < (share * np.array(caps, np.float32))[places]]
+
+
+def rank(pages: Indices, worths: Floats, twins: NDArray[np.uint32], shared: Floats) -> Indices:
+    """The pages by falling worth. Of twins, one goes ahead as a sample of the others."""
+    pages = pages[np.argsort(-worths[pages])]
+    later = ranks(twins[pages]) > 0
+    return pages[np.argsort(-worths[pages] * (1 - later * shared[pages]), kind="stable")]
+
+
+def overdue(eligible: Mask, waited: Floats, max_intervals: Floats) -> Indices:
+    """The pages past their longest interval, the furthest past it first."""
+    pages = np.flatnonzero(eligible & (waited >= max_intervals))
+    return pages[np.argsort(max_intervals[pages] / np.maximum(waited[pages], 1e-3), kind="stable")]
+
+
+def fastest(rates: Floats, round_robin: float) -> Mask:
+    """The pages that the optimum might give up, and the top hundredth in any case."""
+    return np.asarray((rates >= 1 / round_robin) | (rates > np.quantile(rates, 0.99)))
+
+
+def ahead(first: Indices, pages: Indices) -> Indices:
+    """`first`, then the rest of `pages`."""
+    return np.concatenate([first, pages[~np.isin(pages, first)]]) if len(first) else pages
+
+
+def needed(pages: Indices, stale: Floats, weights: Floats, target: float) -> int:
+    """How many of the pages, in order, must be revisited to leave `target` of all up to date."""
+    lost = stale * weights
+    mended = np.cumsum(lost[pages], dtype=float)
+    excess = lost.sum(dtype=float) - (1 - target) * weights.sum(dtype=float)
+    if excess <= 0 or not len(pages):
+        return 0
+    if target < 1 and excess > mended[-1]:
+        # Pages out of reach put the target out of reach. Fetching all the others over and over
+        # would not help, so those are held to half of their own allowance.
+        excess = mended[-1] - (1 - target) * weights[pages].sum(dtype=float) / 2
+    return min(int(np.searchsorted(mended, excess)) + 1, len(pages)) if excess > 0 else 0
