@@ -117,8 +117,8 @@ async def demo(days: int, products: int, seed: int, store: str) -> None:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--days", type=int, default=28)
-    parser.add_argument("--products", type=int, default=300)
+    parser.add_argument("--days", type=int, default=21)
+    parser.add_argument("--products", type=int, default=200)
     parser.add_argument("--seed", type=int, default=1)
     options = parser.parse_args()
     if min(options.days, options.products) < 1:

@@ -2,6 +2,7 @@
 
 import json
 import re
+import threading
 from base64 import b64decode
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
@@ -35,13 +36,14 @@ _HARMLESS_HEADER = re.compile(r"(?!x-)|.*(?:request|trace|correlation|version|bu
 
 
 class Secrets:
-    """Knows what is secret in one crawl."""
+    """Knows what is secret in one crawl. Once set up, threads may share it."""
 
     def __init__(self, spider_arguments: Mapping[str, Any]) -> None:
         self._spellings: dict[str, dict[str, set[str]]] = {}
-        self._overflowed: set[str] = set()
+        self._overflowed: frozenset[str] = frozenset()
         self._pinned: set[str] = set()
         self._known: list[str] | None = None
+        self._lock = threading.Lock()
         self.pin(spider_arguments)
 
     def pin(self, configuration: Mapping[str, Any]) -> None:
@@ -148,8 +150,11 @@ class Secrets:
                     self._remember("basic password", password or user)
 
     def _remember(self, name: str, value: str) -> None:
-        if not _MIN_VALUE_CHARS <= len(value) <= _MAX_VALUE_CHARS:
-            return
+        if _MIN_VALUE_CHARS <= len(value) <= _MAX_VALUE_CHARS:
+            with self._lock:
+                self._keep(name, value)
+
+    def _keep(self, name: str, value: str) -> None:
         values = self._spellings[name] = self._spellings.pop(name, {})
         if value in values:
             values[value] = values.pop(value)
@@ -161,18 +166,19 @@ class Secrets:
             del values[next(iter(values))]
             # Too many to list, so from now on any URL with this parameter counts as the crawl's.
             if len(self._overflowed) < _MAX_NAMES:
-                self._overflowed.add(name)
+                self._overflowed |= {name}
         if len(self._spellings) > _MAX_NAMES:
             del self._spellings[next(iter(self._spellings))]
 
     def _values(self) -> list[str]:
         """Every spelling of every remembered value, longest first."""
-        if self._known is None:
-            recent = (each for values in self._spellings.values() for each in values.values())
-            self._known = sorted(
-                self._pinned.union(chain.from_iterable(recent)), key=len, reverse=True
-            )
-        return self._known
+        known = self._known
+        if known is None:
+            with self._lock:
+                recent = (each for values in self._spellings.values() for each in values.values())
+                spellings = self._pinned.union(chain.from_iterable(recent))
+                known = self._known = sorted(spellings, key=len, reverse=True)
+        return known
 
     def _hide_known(self, text: str) -> str:
         for value in self._values():
