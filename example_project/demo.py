@@ -89,7 +89,9 @@ def every(days: int, runs: list[Run]) -> list[Run]:
 def print_comparison(plain: list[Run], fresh: list[Run], truths: list[Catalogue]) -> None:
     full, spent = score(plain, truths)[0], score(fresh, truths)[0]
     rows = {"Plain Scrapy, daily": plain, "With the add-on, daily": fresh}
-    if (gap := min(full // spent, len(plain) - 1)) > 1:
+    # The rarest plain recrawl that still makes as many requests as the add-on.
+    gaps = (gap for gap in range(len(plain), 1, -1) if score(every(gap, plain), truths)[0] >= spent)
+    if gap := next(gaps, None):
         rows[f"Plain Scrapy, every {gap} days"] = every(gap, plain)
     print(f"\n{len(truths[0])} products, {len(truths) - 1} days after a first full crawl:\n")
     print(f"{'':30}{'Requests':>10}{'Changes caught':>18}{'True freshness':>17}")
