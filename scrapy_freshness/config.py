@@ -1,9 +1,11 @@
 """The only reader of `FRESHNESS_*` settings. A field `max_interval` is `FRESHNESS_MAX_INTERVAL`."""
 
+import inspect
 import json
 import math
 import os
 import pkgutil
+import re
 import time
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, fields, replace
@@ -57,6 +59,13 @@ def _lease(value: object) -> float:
     if not 1 <= (seconds := parse_duration(value)) <= 30:
         raise ValueError("choose from 1 to 30 seconds")
     return seconds
+
+
+def _port(value: object) -> int:
+    text = str(value).strip()
+    if not (text.isdecimal() and int(text) <= 65_535):
+        raise ValueError("write a port number, such as 9410, or 0 for any free port")
+    return int(text)
 
 
 def _retention(value: object) -> float:
@@ -127,6 +136,35 @@ def _clock(value: object) -> Callable[[], float]:
     return clock
 
 
+def _hook(value: object) -> Callable[..., Any]:
+    if inspect.iscoroutinefunction(hook := _function(value)):
+        raise ValueError("it runs in a thread, so write it with def, not async def")
+    return hook
+
+
+def _number(value: object, most: float) -> float:
+    try:
+        number = float(str(value))
+    except ValueError:
+        number = math.nan
+    if not 0 <= number <= most:
+        raise ValueError(f"{value!r} is not a number from 0 to {most:g}")
+    return number
+
+
+def _exponent(value: object) -> float:
+    return _number({"true": 1, "false": 0}.get(str(value).strip().lower(), value), 10)
+
+
+def _url_weights(value: object) -> dict[str, float]:
+    if not isinstance(value := _structure(value), Mapping):
+        raise ValueError('map URL patterns to weights, such as {"/news/": 5, "/archive/": 0.2}')
+    texts = [key.pattern if isinstance(key, re.Pattern) else str(key) for key in value]
+    for text in texts:
+        urls.pattern(text)
+    return {text: _number(weight, 1e12) for text, weight in zip(texts, value.values(), strict=True)}
+
+
 def _setting(default: Any, parse: Callable[[Any], Any]) -> Any:
     return field(default_factory=lambda: default, metadata={"parse": parse})
 
@@ -154,8 +192,15 @@ class Config:
     content_selectors: Mapping[str, tuple[str, ...]] = _setting({}, _selectors)
     ignore_selectors: Mapping[str, tuple[str, ...]] = _setting({}, _selectors)
     sitemaps: tuple[str, ...] = _setting((), _web_urls)
+    url_weights: Mapping[str, float] = _setting({}, _url_weights)
+    pagerank: bool = _setting(False, _switch)
+    depth_weight: float = _setting(0.0, _exponent)
+    weigh_by_size: bool = _setting(False, _switch)
+    impact: Callable[..., Any] | None = _setting(None, _hook)
     lease: float = _setting(20.0, _lease)
     store_timeout: float = _setting(2 * MINUTE, _positive_duration)
+    metrics_port: int | None = _setting(None, _port)
+    metrics_host: str = _setting("127.0.0.1", _text)
     clock: Callable[[], float] = _setting(time.time, _clock)
 
     @property

@@ -6,6 +6,7 @@ from collections import Counter
 from scrapy_freshness.config import Config
 from scrapy_freshness.frontier.deliveries import Deliveries
 from scrapy_freshness.frontier.fleet import Fleet, Run
+from scrapy_freshness.frontier.importance.impacts import Impacts
 from scrapy_freshness.frontier.page import Summary
 from scrapy_freshness.stores.protocol import Store
 
@@ -20,6 +21,9 @@ class Context:
         self.worker = self.fleet.worker
         self.now = self.fleet.now
         self.deliveries = Deliveries(store, self.worker)
+        self.impacts = Impacts(store, config, self.count)
+        self.gauges: dict[str, float] = {}
+        """The planner's latest figures, for the progress line and metrics. Replaced, not edited."""
         self._counts: Counter[str] = Counter()
         self._lock = threading.Lock()
 

@@ -51,6 +51,7 @@ class Judge:
             status, reason = "changed" if visit.known else "new", "It could not be judged."
             if reply.code in _NOT_FOUND:
                 status = "gone"
+        self._context.impacts.read(visit, reply.document, self.detector)
         if status != "unavailable" and self._sent_home(visit, reply.document.url):
             visit.soft = True
             status, reason = "gone", "It redirects to the home page."

@@ -87,6 +87,7 @@ class Outcome:
             page.size = mean + _SIZE_MEMORY * (verdict.size - mean)
         elif items_differ:
             record.change_reason, record.regions = "The spider's items differed.", ()
+        self._context.impacts.note(visit, changed=seen)
         self._observe(changed=seen or items_differ or page.has(Flag.GONE))
         record.etag, record.last_modified = visit.etag, visit.last_modified
         record.downloaded, record.not_modified, record.fields = visit.time, 0, fields

@@ -145,6 +145,9 @@ class Record(msgspec.Struct, array_like=True, omit_defaults=True):
     change_reason: str = ""
     change_size: float = 0.0
     regions: tuple[str, ...] = ()
+    # For its weight
+    terms: bytes = b""  # how often the last version has each term of the query log
+    impacts: tuple[float, ...] = ()  # of its recent changes
 
     @classmethod
     def load(cls, data: bytes | None) -> "Record | None":

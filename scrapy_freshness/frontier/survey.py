@@ -48,6 +48,7 @@ class Survey:
 
     def save(self) -> None:
         self._store.put(documents.STATE, {_MODEL: self.forecast.dump()})
+        self._weights.save(self.table)
         if self._heard:
             self._store.put(HINTS, dict.fromkeys(self._heard))
             self._heard = set()

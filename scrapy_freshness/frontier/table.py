@@ -1,6 +1,7 @@
 """Every page's summary in one array, kept up with the store."""
 
 import logging
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -60,6 +61,12 @@ class PageTable:
         found, mask = self.find(keys), np.zeros(self._size, bool)
         mask[found[found >= 0]] = True
         return mask
+
+    def spread(self, keys: Keys, values: NDArray[Any], default: float) -> NDArray[Any]:
+        """Each page's value, where `keys` has it. Sorted keys are found several times faster."""
+        found, spread = self.find(keys), np.full(self._size, default, values.dtype)
+        spread[found[found >= 0]] = values[found >= 0]
+        return spread
 
     def refresh(self) -> None:
         """Catch up with the store. Indices from before are void."""

@@ -113,6 +113,7 @@ class Visit:
     status: Status | None = None
     reason: str = ""
     verdict: Verdict | None = None
+    content: tuple[str, bytes] | None = None  # its text and body, where its impact needs them
     landing: int = 0
     not_modified: bool = False
     cached: bool = False

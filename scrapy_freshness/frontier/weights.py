@@ -1,21 +1,96 @@
-"""How much each page's freshness matters."""
+"""How much each page's freshness matters: the product of its factors, above a floor."""
 
 import numpy as np
 from numpy.typing import NDArray
 
 from scrapy_freshness.config import Config
-from scrapy_freshness.frontier.page import Mask
+from scrapy_freshness.frontier.importance.by_url import ByUrl
+from scrapy_freshness.frontier.importance.index import SearchIndex
+from scrapy_freshness.frontier.importance.links import Links
+from scrapy_freshness.frontier.page import Flag, Mask
 from scrapy_freshness.frontier.table import PageTable
 from scrapy_freshness.model import Forecast
+from scrapy_freshness.model.importance import expected_impacts
 from scrapy_freshness.stores.protocol import Store
+
+FLOOR = 0.01
+"""The least weight of a page, as a share of the mean."""
+
+_Factors = dict[str, NDArray[np.floating]]
 
 
 class Weights:
+    """Only `save` writes to the store. The forecast must be up to date with the table."""
+
     def __init__(self, store: Store, config: Config) -> None:
-        self._store = store
         self._config = config
+        self._by_url = ByUrl(store, config.url_weights)
+        self._links = Links(store, ranked=config.pagerank)
+        self._index = SearchIndex(store)
 
     def of(self, table: PageTable, forecast: Forecast, counted: Mask) -> NDArray[np.float32]:
-        weights = table.rows["importance"][: table.seen] * counted
-        total = weights.sum()
-        return (weights * (counted.sum() / total) if total else counted).astype(np.float32)
+        """Zero unless a page is `counted`, and 1 on average over those that are."""
+        factors = self._factors(table, forecast)
+        if not (factors and counted.any()):
+            return counted.astype(np.float32)
+        weights = np.maximum(_relative(_product(factors, table.seen), counted), FLOOR)
+        return (_relative(weights, counted) * counted).astype(np.float32)
+
+    def factors(self, table: PageTable, forecast: Forecast, index: int) -> list[tuple[str, float]]:
+        """The factors of one page's weight, in plain words. Their product is the weight."""
+        factors, counted = self._factors(table, forecast), ~table.has(Flag.GONE)[: table.seen]
+        named = [(name, float(of[index])) for name, of in factors.items() if index < len(of)]
+        if not (factors and index < table.seen and counted[index]):
+            return named
+        product = _product(factors, table.seen)
+        weight = float(self.of(table, forecast, counted)[index])
+        if not product[index] or _relative(product, counted)[index] < FLOOR:
+            # No factor lifts a zero, so the floor stands alone.
+            low = ", ".join(f"{name} ({factor:.3g})" for name, factor in named)
+            return [(f"the floor, in place of {low}", weight)]
+        return [*named, ("scaling to a mean weight of 1", weight / float(product[index]))]
+
+    def save(self, table: PageTable) -> None:
+        """Bring what is costly up to date, and keep it for other workers and later runs."""
+        self._by_url.save()
+        if self._config.pagerank or self._config.depth_weight:
+            self._links.save(table)
+        self._index.refresh()
+        self._index.rank(table)
+
+    def _factors(self, table: PageTable, forecast: Forecast) -> _Factors:
+        """Only the sources in use. Each array covers at least the seen pages."""
+        config, rows = self._config, table.rows
+        factors: _Factors = {}
+        if (rows["importance"] != 1).any():
+            factors["its request's freshness_importance"] = rows["importance"]
+        factors |= self._by_url.factors(table)
+        if config.pagerank:
+            factors["its PageRank"] = self._links.ranks(table)
+        if config.depth_weight:
+            factors["its link depth"] = (1.0 + self._links.depths(table)) ** -config.depth_weight
+        self._index.refresh()
+        seen = rows[: table.seen]
+        if config.impact or self._index.log:
+            # A hook's impacts need have nothing to do with search.
+            exposure = None if config.impact else self._index.exposure(table)[: table.seen]
+            factors["the impact of its changes"] = expected_impacts(
+                seen["impact"], seen["history"]["changes"], forecast.clusters(), exposure
+            )
+        elif config.weigh_by_size:
+            factors["the size of its changes"] = expected_impacts(
+                seen["size"], seen["history"]["changes"], forecast.clusters()
+            )
+        return factors
+
+
+def _product(factors: _Factors, size: int) -> NDArray[np.float64]:
+    product = np.ones(size)
+    for factor in factors.values():
+        product *= factor[:size]
+    return product
+
+
+def _relative(weights: NDArray[np.float64], counted: Mask) -> NDArray[np.float64]:
+    mean = float(weights.mean(where=counted))
+    return weights / mean if mean else np.ones(len(weights))

@@ -1,0 +1,1 @@
+"""The sources of a page's weight. `frontier.weights` combines them."""

@@ -1,0 +1,82 @@
+"""Weights that follow from a page's URL: by pattern, and from an imported file.
+
+URLs are in the records, which are too large to read every round. So each page's record is read
+once, and again only when the patterns, the import or its URL have changed.
+"""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+from scrapy_freshness import urls
+from scrapy_freshness.frontier.importance.imported import ImportedWeights, read_urls
+from scrapy_freshness.frontier.importance.shared import Shared
+from scrapy_freshness.frontier.page import Keys
+from scrapy_freshness.frontier.table import PageTable
+from scrapy_freshness.stores.protocol import Store
+
+_UNSAVED = 0.01  # the share of the pages that are cheaper to read again than to save
+_WEIGHED = np.dtype([("address", "<u8"), ("pattern", "<f4"), ("imported", "<f4")])
+
+
+@dataclass(frozen=True)
+class _Weighed:
+    sources: str
+    keys: Keys
+    rows: NDArray[np.void]
+
+
+class ByUrl:
+    def __init__(self, store: Store, patterns: Mapping[str, float]) -> None:
+        self._store = store
+        self._patterns = [(urls.pattern(text), weight) for text, weight in patterns.items()]
+        self._setting = repr(dict(patterns))
+        self._imported = ImportedWeights.shared(store)
+        self._stored = Shared(store, "URL weights", _Weighed)
+        self._weighed: _Weighed | None = None
+        self._unsaved = 0
+
+    def factors(self, table: PageTable) -> dict[str, NDArray[np.float32]]:
+        imported = self._imported.refresh()
+        if not (imported or self._patterns):
+            return {}
+        rows = self._rows(table)
+        factors = {"its URL pattern in FRESHNESS_URL_WEIGHTS": rows["pattern"]}
+        return (factors if self._patterns else {}) | (
+            {"the imported weights or traffic": rows["imported"]} if imported else {}
+        )
+
+    def save(self) -> None:
+        if self._weighed and self._unsaved > _UNSAVED * len(self._weighed.keys):
+            self._stored.publish(self._weighed)
+            self._unsaved = 0
+
+    def _rows(self, table: PageTable) -> NDArray[np.void]:
+        sources = f"{self._imported.version!r} {self._setting}"
+        known = self._weighed = self._weighed or self._stored.refresh()
+        rows = np.zeros(len(table), _WEIGHED)
+        if known and known.sources == sources:
+            rows = table.spread(known.keys, known.rows, 0)
+        addresses = table.rows["address"]
+        missing = np.flatnonzero(rows["address"] != addresses)
+        if len(missing):
+            missing = missing[np.argsort(table.keys[missing])]
+            batches = read_urls(self._store, table.keys[missing])
+            rows[missing] = np.concatenate([self._weigh(batch) for batch in batches])
+            rows["address"] = addresses
+            order = np.argsort(table.keys)
+            self._weighed = _Weighed(sources, table.keys[order], rows[order])
+            self._unsaved += len(missing)
+        return rows
+
+    def _weigh(self, page_urls: list[str]) -> NDArray[np.void]:
+        rows = np.ones(len(page_urls), _WEIGHED)
+        rows["pattern"] = [
+            next((weight for pattern, weight in self._patterns if pattern.search(url)), 1)
+            for url in page_urls
+        ]
+        if imported := self._imported.value:
+            rows["imported"] = imported.of(page_urls)
+        return rows
