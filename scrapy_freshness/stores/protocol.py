@@ -85,7 +85,10 @@ class Store(Protocol):
     # Workers. A lease lasts as long as its worker lives, so one heartbeat renews them all.
 
     def beat(self, worker: int, info: bytes, ttl: float) -> Roll:
-        """Keep `worker` alive for `ttl` seconds. One that had died joins anew, at the end."""
+        """Keep `worker` alive for `ttl` seconds. One that had died joins anew, at the end.
+
+        In a store that is not shared, it lives instead until it leaves or its process ends.
+        """
 
     def roll(self) -> Roll: ...
 
@@ -135,8 +138,8 @@ class Store(Protocol):
     def claim(self, worker: int, limit: int, until: float) -> list[Leased]:
         """Lease up to `limit` queued pages that are due by `until`, the earliest first.
 
-        The stored pages of dead workers are queued as `RECLAIMED` first. No page is lost when a
-        reply is: what a failed call took is handed out again.
+        The stored pages of other, dead workers are queued as `RECLAIMED` first. No page is lost
+        when a reply is: what a failed call took is handed out again.
         """
 
     def queued(self) -> tuple[int, float | None]:
@@ -153,7 +156,10 @@ class Store(Protocol):
         """Set entries, which may be tens of megabytes. None removes one."""
 
     def swap(self, table: str, name: str, old: bytes | None, new: bytes) -> bool:
-        """Set an entry if it still holds `old`, atomically. None stands for no entry."""
+        """Set an entry if it still holds `old`, atomically. None stands for no entry.
+
+        Repeating a swap that went through is False: read the entry to learn what it holds.
+        """
 
     def entries(self, table: str) -> Iterator[tuple[str, bytes]]: ...
 

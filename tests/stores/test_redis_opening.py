@@ -7,8 +7,8 @@ import pytest
 from scrapy_freshness.errors import StoreError, StoreUnavailableError
 from scrapy_freshness.stores import NoNamespaceError, open_store
 from scrapy_freshness.stores.redis.address import parse
-from tests.servers import HOST, RedisServer, free_port
-from tests.stores.pages import page, save
+from tests.servers import HOST, RedisServer, SentinelServer, TlsServer, free_port
+from tests.stores.pages import page, retried, save
 
 SECRET = "hunter2"
 
@@ -103,6 +103,30 @@ def test_the_wrong_kind_of_server(redis_url, sentinel, cluster, connect):
 def test_a_seed_that_is_down_is_passed_over(sentinel, cluster, connect):
     for url in sentinel.url, cluster.url:
         assert connect(url.replace("//", f"//{HOST}:{free_port()},")).count() == 0
+
+
+def test_a_cluster_with_tls_and_acl(connect, tmp_path):
+    config = "cluster-enabled yes", "tls-cluster yes", f"cluster-port {free_port()}"
+    with TlsServer(tmp_path, *config, "tls-ca-cert-file certificate.pem") as node:
+        node.command("CLUSTER", "ADDSLOTSRANGE", 0, 16383)
+        url = f"{node.url.replace('rediss', 'redis+cluster')}&ssl=true"
+        save(store := retried(lambda: connect(url)), [page(1), page(2)])
+        assert store.count() == 2
+        assert "password" in refusal(url.replace(node.password, SECRET))
+
+
+def test_sentinels_with_a_password_of_their_own(connect, redis_server, tmp_path, monkeypatch):
+    class Guarded(SentinelServer):
+        def client(self):
+            return super().client(password="guard")
+
+    watch = f"sentinel monitor main {HOST} {redis_server.port} 1"
+    with Guarded(tmp_path, "requirepass guard", watch) as sentinel:
+        url = f"redis+sentinel://{HOST}:{sentinel.port}/main"
+        assert "FRESHNESS_SENTINEL_PASSWORD" in refusal(f"{url}?sentinel_password={SECRET}")
+        monkeypatch.setenv("FRESHNESS_SENTINEL_PASSWORD", "guard")
+        save(connect(url), [page(1)])
+    assert connect(redis_server.url).count() == 1
 
 
 def test_a_unix_socket(connect, tmp_path_factory):

@@ -108,7 +108,8 @@ def parse(url: str) -> Address:
     options |= _options(query)
     if not options["ssl"] and any(name.startswith("ssl_") for name in options):
         raise StoreError("FRESHNESS_STORE has TLS options: use rediss://, or add ssl=true")
-    sentinel_options = {name: value for name, value in options.items() if name.startswith("ssl")}
+    common = ("ssl", "socket_timeout")
+    sentinel_options = {name: value for name, value in options.items() if name.startswith(common)}
     for name in "username", "password":
         sentinel_options[name] = options.pop(f"sentinel_{name}", None)
     return Address(kind, f"{scheme}://{place}", hosts, master_name, options, sentinel_options)

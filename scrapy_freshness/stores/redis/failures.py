@@ -34,8 +34,8 @@ def _diagnose(error: Exception, reply: str, address: Address) -> tuple[type[Stor
         return StoreError, "denies this user a command or key: allow `~freshness:* +@all -@admin`"
     if isinstance(error, MasterNotFoundError):
         return StoreUnavailableError, (
-            "has no master: check its name, that a sentinel is reachable, and the environment "
-            "variable FRESHNESS_SENTINEL_PASSWORD if the sentinels have a password"
+            "has no master: unless it is failing over, check the master's name, that a sentinel is "
+            "reachable, and FRESHNESS_SENTINEL_PASSWORD if the sentinels have a password"
         )
     if "CERTIFICATE_VERIFY_FAILED" in reply:
         return StoreError, "has a certificate that is not trusted: add ssl_ca_certs=FILE to the URL"
