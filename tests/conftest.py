@@ -4,8 +4,6 @@ import pytest
 
 from tests.servers import RedisServer
 
-# Scrapy's cookie middleware would otherwise download the public suffix list.
-os.environ["TLDEXTRACT_PUBLIC_SUFFIX_LIST_URLS"] = ""
 for name in "FRESHNESS_STORE", "FRESHNESS_STORE_PASSWORD", "FRESHNESS_SENTINEL_PASSWORD":
     os.environ.pop(name, None)
 
