@@ -1,0 +1,67 @@
+"""`scrapy freshness simulate`, as users call it."""
+
+import json
+
+import pytest
+from lxml import etree
+
+SMALL = "--pages", "40", "--days", "9"
+
+
+def simulate(crawls, *arguments):
+    return crawls.command("freshness", "simulate", *map(str, arguments))
+
+
+@pytest.fixture
+def trace(tmp_path):
+    """Ten still pages, and ten that change every day at noon."""
+    rows = [f"/{n},2026-03-01,created" for n in range(20)]
+    rows += [f"/{n},2026-03-{day:02}T12:00,changed" for n in range(10) for day in range(1, 7)]
+    path = tmp_path / "<b>&.csv"
+    path.write_text("\n".join(["url,time,event", *rows, "/0,2026-03-07,unchanged"]))
+    return path
+
+
+def test_the_budget_that_it_names_reaches_the_target(crawls):
+    data = json.loads(simulate(crawls, *SMALL, "--budgets", "5%", "--json").log)
+    assert len(data["policies"]) == 6
+    assert data["policies"]["scrapy-freshness"]["freshness"][0] < data["target"] == 0.95
+    check = json.loads(simulate(crawls, *SMALL, "--budgets", data["budget_needed"], "--json").log)
+    assert check["policies"]["scrapy-freshness"]["freshness"][0] == pytest.approx(0.95, abs=0.015)
+
+
+def test_table_and_plot_of_a_trace(crawls, trace, tmp_path):
+    result = simulate(crawls, trace, "--budgets", "50%", "-o", "plot.svg")
+    assert result.exit_code == 0
+    assert "<b>&.csv: 20 pages\n6 runs, 24 hours apart, from 2026-03-01." in result.log
+    assert "Oracle            0.7500     out of reach" in result.log
+    assert "A full recrawl in every run gives 0.7500." in result.log
+    assert "No budget gives 0.95. Try more frequent runs" in result.log
+    svg = etree.parse(tmp_path / "plot.svg")
+    assert len(svg.findall("{*}polyline")) == 6
+    assert {"<b>&.csv", "Nutch", "Target 0.95"} <= {text.text for text in svg.iter("{*}text")}
+
+
+def test_a_site_that_never_changes(crawls, tmp_path):
+    (tmp_path / "still.csv").write_text("url,time,event\n/a,0,created\n/a,300000,unchanged\n")
+    result = simulate(crawls, "still.csv", "--budgets", "100%", "-o", "plot.svg")
+    assert result.exit_code == 0
+    assert "0.95 needs no revisits" in result.log
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        (["missing.csv"], "missing.csv cannot be read: No such file"),
+        (["--budgets", "500"], "write percentages"),
+        (["--target", "95"], "above 0 and below 1"),
+        (["--every", "60d"], "Check --days, --every"),
+        (["-o", "plot.png"], "must end in .svg"),
+        (["-s", "FRESHNESS_OBJECTIVE=speed"], "choose from freshness, age"),
+    ],
+)
+def test_bad_input_is_explained(crawls, arguments, message):
+    result = simulate(crawls, *arguments)
+    assert result.exit_code
+    assert message in result.log
+    assert "Traceback" not in result.log

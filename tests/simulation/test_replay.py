@@ -1,0 +1,71 @@
+"""The real frontier under the simulator's driver."""
+
+import math
+from contextlib import closing
+
+import numpy as np
+import pytest
+
+from scrapy_freshness.config import Config
+from scrapy_freshness.frontier import Options
+from scrapy_freshness.simulation import peers
+from scrapy_freshness.simulation.driver import Driver, Page, Target
+from scrapy_freshness.simulation.replay import TimelineSite, replay
+from scrapy_freshness.simulation.synthetic import synthetic_trace
+from scrapy_freshness.simulation.timeline import Timeline
+from scrapy_freshness.units import DAY, parse_budget
+
+HOME = "https://shop.example/"
+
+
+def synthetic(pages, days):
+    trace = synthetic_trace(pages, days * DAY, seed=0)
+    return Timeline(trace, seconds=days * DAY, gap=DAY, pages=pages, seed=0)
+
+
+def test_the_driver_follows_links_and_passes_options_on():
+    links = [Target(f"{HOME}{n}", Options(force=n == 9), "product") for n in range(10)]
+
+    def site(url):
+        return Page(b"Home", links=links) if url == HOME else Page(url.encode(), item={"url": url})
+
+    with closing(Driver(site, Config(budget=parse_budget("2/run")))) as driver:
+        first, second = (driver.run(day * DAY, [Target(HOME)]) for day in (1, 2))
+    assert [visit.status for visit in first] == ["new"] * 11
+    assert [visit.record.url for visit in second if not visit.planned] == [HOME, f"{HOME}9"]
+    assert [visit.status for visit in second if visit.planned] == ["unchanged"] * 2
+
+
+def test_the_frontier_sees_exactly_the_changes_of_the_trace():
+    timeline = synthetic(60, 20)
+    site, statuses = TimelineSite(timeline, None), set()
+    with closing(Driver(site, Config(mode="full", keep_unlinked=math.inf))) as driver:
+        for site.run in range(timeline.runs):
+            for visit in driver.run(site.now, [site.front]):
+                if (page := site.index.get(visit.record.url)) is None:
+                    continue
+                changed = timeline.changes.latest(page, site.run) > site.run - 1
+                expected = "changed" if changed else "unchanged"
+                expected = "gone" if timeline.deleted[page] <= site.run else expected
+                assert visit.status == ("new" if timeline.born[page] == site.run else expected)
+                statuses.add(visit.status)
+    assert statuses == {"new", "changed", "unchanged", "gone"}
+
+
+def test_an_honest_sitemap_gives_nearly_a_full_recrawl_for_the_budget():
+    timeline = synthetic(100, 18)
+    ours = replay(timeline, Config(), 0.1, "honest")
+    blind, full = peers.round_robin(timeline, [0.1, 1])
+    assert ours.revisits == pytest.approx(0.1, abs=0.01)
+    assert full.freshness - ours.freshness < 0.25 * (full.freshness - blind.freshness)
+
+
+def test_sitemaps_tell_all_some_or_nothing():
+    timeline, dates = synthetic(300, 30), {}
+    for kind in ("honest", "noisy", "lying"):
+        site = TimelineSite(timeline, kind)
+        site.run = 29
+        dates[kind] = site.listings()[0].values
+    changed = dates["honest"] > timeline.start
+    assert 0.2 < np.mean(dates["noisy"][changed] == dates["honest"][changed]) < 0.7
+    assert (dates["lying"] == site.now).all()
