@@ -87,6 +87,8 @@ class Comparison:
     def against(self, last: list[RegionPrint], rested: bool) -> None:
         # Regions pair up by content first, because a deploy can rename them all.
         olds = list(last)
+        for stored in olds:
+            stored.still |= rested
         same = [_take(olds, "digest", new.digest) for _, new in self._regions]
         for (region, new), twin in zip(self._regions, same, strict=True):
             old = twin or _take(olds, "key", new.key)
@@ -101,12 +103,14 @@ class Comparison:
                 if twin.on_trust and value not in habits.shared:
                     self.changed.append(region)  # no other page followed, so it was this page's own
                     self.learned_change = True
-            elif excuse := self._excuse(region, new, old, habits, rested):
+            elif excuse := self._excuse(region, new, old, habits):
                 self.excused.append((region, excuse))
             else:
                 self.changed.append(region)
                 self.learned_change |= new.zone == Zone.SIDE
             if old:
+                if rested:
+                    habits.compare(False, False)
                 habits.compare(not twin, new.shape != old.shape)
             habits.observe(value, self._page, self._main)
         self.lost_region = any(map(self._is_missed, olds))
@@ -117,7 +121,6 @@ class Comparison:
         new: RegionPrint,
         old: RegionPrint | None,
         habits: Habits,
-        rested: bool,
     ) -> str:
         """Why a difference outside the main content does not count, or "" if it does."""
         value = new.digest >> 31
@@ -131,7 +134,7 @@ class Comparison:
                 return ""
             habits.returns = min(habits.returns + 1, 3)
             return learned.SPLIT_TEST if habits.returns == 3 and habits.churn >= _CHURN else ""
-        is_restless = habits.churn >= _CHURN and not (old and (old.still or rested))
+        is_restless = habits.churn >= _CHURN and not (old and old.still)
         if is_restless and (habits.word_churn >= _CHURN or (old and old.shape == new.shape)):
             return learned.CHURN
         if habits.is_template:

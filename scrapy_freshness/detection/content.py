@@ -24,7 +24,7 @@ class Block(Struct, gc=False):
     place: str
 
 
-class Region(Struct):
+class Region(Struct, eq=False):
     name: str
     zone: Zone
     reason: str = ""  # why it is outside the main content
@@ -48,6 +48,7 @@ class Content(Struct):
     is_blank: bool = False  # it shows nothing at all
     is_error: bool = False  # an API's error object
     visible: int = 0  # of a page's visible content, however it is divided into regions
+    source: int = 0  # see `Reading.source`; 0 if that does not cover all that was read
     cards: Callable[[], dict[str, int]] = dict
 
     def blocks(self) -> list[Block]:

@@ -14,17 +14,18 @@ from scrapy_freshness.detection.comparison import (
     region_prints,
     total_size,
 )
-from scrapy_freshness.detection.content import Content, Region, Zone, digest
+from scrapy_freshness.detection.content import Region, Zone, digest
 from scrapy_freshness.detection.document import Document
 from scrapy_freshness.detection.fingerprint import VERSION, Fingerprint, Header, sketch
-from scrapy_freshness.detection.formats import read
-from scrapy_freshness.detection.selectors import NO_SELECTION, Selection, Selectors
+from scrapy_freshness.detection.formats import Reading
+from scrapy_freshness.detection.selectors import NO_SELECTION, Selectors
 from scrapy_freshness.detection.site import Site
 
 Status = Literal["new", "changed", "unchanged", "unavailable", "gone"]
 
 _MOST_REGIONS = 5
 _SMALLEST_CHANGE = 0.0001
+_ONLY_NOISE = "At most markup, navigation, ads or other noise differ."
 
 
 @dataclass(frozen=True, slots=True)
@@ -51,16 +52,17 @@ class _Outcome:
 class _Version:
     """A document as read under one selection, and its fingerprint."""
 
-    def __init__(self, document: Document, selection: Selection) -> None:
-        self.document = document
-        self.content = content = read(document, selection)
+    def __init__(self, reading: Reading) -> None:
+        self.document = document = reading.document
+        self.content = content = reading.content
         self.blocks = content.blocks()
         self.regions = region_prints(content)
         size = total_size(self.blocks)
         self.notice = notices.recognise(content, document.body, size)
         self.fingerprint = Fingerprint(
             [stored for _, stored in self.regions],
-            selection,
+            reading.selection,
+            content.source,
             _name_digest(content.title),
             _name_digest(content.heading),
             "blank" if content.is_empty else self.notice.kind,
@@ -77,64 +79,77 @@ class Detector:
     def __init__(self, selectors: Selectors) -> None:
         self._selectors = selectors
         # `judge`, `cards` and `text` are called in turn on one document, and share its reading.
-        self._latest: tuple[str, bytes, Content] | None = None
+        self._latest: Reading | None = None
 
     def judge(self, document: Document, previous: bytes | None, site: Site) -> Verdict:
         """The verdict on a body that came with a 2xx status. It also teaches `site`."""
         body = xxh3_64_intdigest(document.body)
         header = Header.read(previous) if previous else None
-        if previous and header and header.body == body and header.version == VERSION:
-            stored = previous if header.rested else header._replace(rested=True).onto(previous)
-            reason = "The bytes are the same as last time."
-            return Verdict("unchanged", stored, reason, 0.0, (), *header[2:5], identical=True)
-
-        new = _Version(document, self._selectors.for_url(document.url))
-        content = new.content
-        self._latest = document.url, document.body, content
-        old = Fingerprint.unpack(previous) if previous and header else None
-        if header and header.version == VERSION and old:
-            outcome = _judge_revisit(new, old, header, site)
-        else:
-            outcome = _judge_first(new, site, known=previous is not None, header=header)
-        if outcome.status not in ("unavailable", "gone"):
-            ignored = {(r.name, r.reason) for r in content.regions if r.zone == Zone.NOISE}
-            for name, reason in ignored:
-                site.count_ignored(name, reason)
-        if any(stored.on_trust for _, stored in new.regions):
-            body = 0  # so that the next visit looks again, even at the same bytes
-        summary = content_digest(content), content.template, content.login_form
-        packed = new.fingerprint.pack(Header(VERSION, body, *summary, rested=False))
-        return Verdict(
-            outcome.status, packed, outcome.reason, outcome.size, outcome.regions, *summary
-        )
+        if not previous or not header or header.version != VERSION:
+            new = _Version(self._read(document))
+            return _verdict(_judge_first(new, site, previous is not None, header), new, body, site)
+        if header.body == body:
+            return _as_before(header, previous, body)
+        reading = self._read(document)
+        old = Fingerprint.unpack(previous)
+        if old and (old.source, old.selection) == (reading.source, reading.selection):
+            return _as_before(header, previous, body)
+        new = _Version(reading)
+        if not old:
+            return _verdict(_judge_first(new, site, True, None), new, body, site)
+        return _verdict(_judge_revisit(new, old, header, site), new, body, site)
 
     def learn_not_found(self, document: Document, site: Site) -> None:
         """Remember a body that came with 404 or 410, to know it when it comes with 200."""
-        content = read(document, NO_SELECTION)
+        content = Reading(document, NO_SELECTION).content
         # An application's empty shell is the same for pages that exist and pages that do not.
         if not content.is_empty and any(block.text for block in content.blocks()):
             site.add_not_found(notices.signature(content, document.url))
 
     def cards(self, document: Document) -> dict[str, int]:
         """For each link in the cards or rows of a list page, a 32-bit digest of its card."""
-        return self._read(document).cards()
+        return self._read(document).content.cards()
 
     def text(self, document: Document) -> str:
         """The text of the content, without navigation, ads and other noise."""
         return " ".join(
             " ".join(block.text.split())
-            for region in self._read(document).regions
+            for region in self._read(document).content.regions
             if region.zone not in (Zone.SIDE, Zone.NOISE) and region.is_shown
             for block in region.blocks
             if block.text
         )
 
-    def _read(self, document: Document) -> Content:
-        if self._latest and self._latest[:2] == (document.url, document.body):
-            return self._latest[2]
-        content = read(document, self._selectors.for_url(document.url))
-        self._latest = document.url, document.body, content
-        return content
+    def _read(self, document: Document) -> Reading:
+        last = self._latest
+        if not last or (last.document.url, last.document.content_type, last.document.body) != (
+            document.url,
+            document.content_type,
+            document.body,
+        ):
+            last = self._latest = Reading(document, self._selectors.for_url(document.url))
+        return last
+
+
+def _as_before(header: Header, previous: bytes, body: int) -> Verdict:
+    identical = header.body == body
+    if not (identical and header.rested):
+        previous = header._replace(body=body, rested=True).onto(previous)
+    reason = "The bytes are the same as last time." if identical else _ONLY_NOISE
+    summary = header.content, header.template, header.login_form
+    return Verdict("unchanged", previous, reason, 0.0, (), *summary, identical)
+
+
+def _verdict(outcome: _Outcome, new: _Version, body: int, site: Site) -> Verdict:
+    content = new.content
+    if outcome.status not in ("unavailable", "gone"):
+        for name, reason in {(r.name, r.reason) for r in content.regions if r.zone == Zone.NOISE}:
+            site.count_ignored(name, reason)
+    if any(stored.on_trust for _, stored in new.regions):
+        body = new.fingerprint.source = 0  # so that the next visit takes no shortcut
+    summary = content_digest(content), content.template, content.login_form
+    packed = new.fingerprint.pack(Header(VERSION, body, *summary, rested=False))
+    return Verdict(outcome.status, packed, outcome.reason, outcome.size, outcome.regions, *summary)
 
 
 def _judge_first(new: _Version, site: Site, known: bool, header: Header | None) -> _Outcome:
@@ -157,7 +172,7 @@ def _judge_first(new: _Version, site: Site, known: bool, header: Header | None) 
 def _judge_revisit(new: _Version, old: Fingerprint, header: Header, site: Site) -> _Outcome:
     # After a change of selectors, this one visit is still judged by the old ones.
     reselected = old.selection != new.fingerprint.selection
-    like = _Version(new.document, old.selection) if reselected else new
+    like = _Version(Reading(new.document, old.selection)) if reselected else new
     is_same = content_digest(like.content) == header.content
     difference = Difference(0.0, 1.0, [], 0) if is_same else measure(like.blocks, old)
     if not is_same and (outcome := _stand_in(like, old, header, difference, site)):
@@ -171,7 +186,7 @@ def _judge_revisit(new: _Version, old: Fingerprint, header: Header, site: Site) 
         if comparison.excused:
             excuses = "; ".join(sorted({excuse for _, excuse in comparison.excused}))
             return _Outcome("unchanged", f"Only regions that are noise differ ({excuses}).")
-        return _Outcome("unchanged", "At most markup, navigation, ads or other noise differ.")
+        return _Outcome("unchanged", _ONLY_NOISE)
     if is_same and not comparison.learned_change:
         return _Outcome("unchanged", "The same content is laid out differently.")
     if reselected and _now_left_out(difference, new):
@@ -232,5 +247,5 @@ def _is_sites_not_found(new: _Version, site: Site) -> bool:
     if not site.knows_not_found:
         return False
     selected = new.fingerprint.selection != NO_SELECTION
-    content = read(new.document, NO_SELECTION) if selected else new.content
+    content = Reading(new.document, NO_SELECTION).content if selected else new.content
     return site.is_not_found(notices.signature(content, new.document.url))

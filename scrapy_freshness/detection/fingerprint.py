@@ -12,7 +12,7 @@ from scrapy_freshness.detection.selectors import Selection
 
 # Raise this with any edit that alters the digest of an unchanged page. Older fingerprints are
 # then replaced without a comparison, instead of making every page look changed.
-VERSION = 2
+VERSION = 3
 _MOST_CHUNKS = 384
 _HEADER = struct.Struct("<BQQI??")  # the same in every version
 
@@ -25,7 +25,7 @@ class Header(NamedTuple):
     content: int
     template: int
     login_form: bool
-    rested: bool  # the same bytes have been seen again since
+    rested: bool  # the same content has been seen again since
 
     @classmethod
     def read(cls, data: bytes) -> "Header | None":
@@ -48,6 +48,7 @@ class RegionPrint(Struct, array_like=True, gc=False):
 class Fingerprint(Struct, array_like=True):
     regions: list[RegionPrint]
     selection: Selection
+    source: int
     title: int
     heading: int
     notice: str  # the kind of notice that the page itself looks like

@@ -2,13 +2,14 @@
 
 import json
 import re
+from collections.abc import Callable
 
 from lxml import etree
 from xxhash import xxh3_64_intdigest
 
 from scrapy_freshness.detection.content import Block, Content, Region, Zone, block, digest
 from scrapy_freshness.detection.document import MAX_BYTES, Document, Element, UnreadableError
-from scrapy_freshness.detection.html.page import read_page
+from scrapy_freshness.detection.html.page import Page
 from scrapy_freshness.detection.records import key_is_noise, read_json
 from scrapy_freshness.detection.selectors import Selection
 from scrapy_freshness.detection.targets import target
@@ -24,19 +25,38 @@ _FEED_STAMPS = frozenset(["lastBuildDate", "pubDate", "updated", "date", "genera
 _COMMENT_STAMP = re.compile(r"^\W*(?:generated|rendered|page generated)\b", re.IGNORECASE)
 
 
-def read(document: Document, selection: Selection, whole: bool = False) -> Content:
-    """Never raises: what cannot be read is compared by its bytes."""
-    try:
-        return _read(document, selection, whole)
-    except UnreadableError as error:
-        reason = str(error)
-    except RecursionError:
-        reason = "it is nested too deeply"
-    value = xxh3_64_intdigest(document.body) >> 1
-    return Content([Region("bytes", Zone.MAIN, reason, [Block("", value, "bytes")], value)])
+class Reading:
+    """A document being read. Never raises: what cannot be read is compared by its bytes."""
+
+    def __init__(self, document: Document, selection: Selection, whole: bool = False) -> None:
+        self.document = document
+        self.selection = selection
+        self._read = self._or_bytes(lambda: _read(document, selection, whole))
+
+    @property
+    def source(self) -> int | None:
+        """For a page, a quick digest. While it stays the same, so does the content."""
+        return self._read.source if isinstance(self._read, Page) else None
+
+    @property
+    def content(self) -> Content:
+        if isinstance(self._read, Page):
+            self._read = self._or_bytes(self._read.content)
+        assert isinstance(self._read, Content)
+        return self._read
+
+    def _or_bytes(self, read: Callable[[], Content | Page]) -> Content | Page:
+        try:
+            return read()
+        except UnreadableError as error:
+            reason = str(error)
+        except RecursionError:
+            reason = "it is nested too deeply"
+        value = xxh3_64_intdigest(self.document.body) >> 1
+        return Content([Region("bytes", Zone.MAIN, reason, [Block("", value, "bytes")], value)])
 
 
-def _read(document: Document, selection: Selection, whole: bool) -> Content:
+def _read(document: Document, selection: Selection, whole: bool) -> Content | Page:
     body, declared = document.body, document.content_type.lower()
     if len(body) > MAX_BYTES:
         raise UnreadableError(f"it is larger than {MAX_BYTES >> 20} MB")
@@ -58,11 +78,11 @@ def _read(document: Document, selection: Selection, whole: bool) -> Content:
         except ValueError:
             pass  # text that only begins like JSON
     if head.startswith(b"<") and _HTML.search(head) and not (_XML.match(head) and b"CDATA" in head):
-        return read_page(document, selection, whole)
+        return Page(document, selection, whole)
     if _XML.match(head) or (head.startswith(b"<") and "xml" in declared and "html" not in declared):
         return _read_xml(document, selection)
     if "html" in declared and b"<" in body:
-        return read_page(document, selection, whole)
+        return Page(document, selection, whole)
     if not is_text:
         raise UnreadableError("its format is not known")
     return _read_text(document)

@@ -64,8 +64,7 @@ def _objects(holder: Any, seen: set[int]) -> Iterator[tuple[bool, bytes]]:
 def _annotations(page: PageObject) -> Iterator[str]:
     for reference in page.annotations or ():
         note = reference.get_object()
-        action = note["/A"] if "/A" in note else {}
-        parent = note["/Parent"] if "/Parent" in note else {}
+        action, parent = (note.get(key, note).get_object() for key in ("/A", "/Parent"))
         for holder, key in (note, "/Contents"), (note, "/V"), (parent, "/V"), (action, "/URI"):
             if key in holder and isinstance(holder[key], str | bytes):
                 yield str(holder[key])

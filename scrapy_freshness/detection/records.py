@@ -13,31 +13,49 @@ from scrapy_freshness.detection.volatile import steady
 # Keys are matched in lower case, without punctuation.
 _NOISE = re.compile(
     r"x?(?:request|req|trace|span|correlation|session|build|deploy(?:ment)?|impression|tracking)id"
+    r"|(?:visitor|anonymous|pageview)id"
     r"|\w*(?:[cx]srf|nonce|sentry)\w*|(?:session|auth|access|form|authenticity)token|traceparent"
     r"|server(?:time|timestamp|now)|(?:rendered|served|requested|cached)at|tookms|qtime"
     r"|(?:response|execution|render|query|generation)time(?:ms)?|processingtimems|elapsedms"
-    r"|(?:view|views|hit|like|likes|share)count|pageviews|views"
+    r"|(?:view|views|hit|like|likes|share)count|(?:page)?views"
 )
 _ENVELOPE_NOISE = re.compile(
     r"timestamp|ts|now|took|elapsed|latency(?:ms)?|durationms|(?:generated|fetched|retrieved)(?:at|on)?"
     r"|(?:current|request)time|servedby|cache(?:d|hit|status)?|debug|lastbuilddate"
 )
-_ENVELOPES = frozenset("meta metadata header responseheader info status extensions".split())
+_ENVELOPES = frozenset(
+    ["meta", "metadata", "header", "responseheader", "info", "status", "extensions"]
+)
 # What an application ships beside its page's data.
 _PAGE_NOISE = re.compile(
-    r"(?:runtime|app|site|public)?config|env|i18n\w*|nexti18next|translations|locales|experiments?"
-    r"|(?:feature)?flags|abtests?|analytics|tracking|ads|adslots?|nav|navigation|footer|breadcrumbs?"
+    r"(?:runtime|app|site|public)?config|env|i18n\w*|nexti18next|locales|experiments?"
+    r"|(?:feature)?flags|abtests?|analytics|ads|adslots?|nav|navigation|footer|breadcrumbs?"
     r"|(?:main|mega|header|footer)menu|related\w*|recommend(?:ed|ations)\w*|similar\w*|trending"
-    r"|isrelatedto|issimilarto|recentlyviewed|session|dynamicids|scriptloader|assetprefix|token"
-    r"|datemodified|pricevaliduntil|interactionstatistic|dataupdatedat|chunks|assets"
+    r"|isrelatedto|issimilarto|recentlyviewed|dynamicids|scriptloader|assetprefix"
+    r"|datemodified|pricevaliduntil|interactionstatistic|dataupdatedat|chunks"
 )
 _FACT = re.compile("price|stock|availab|inventory|salary|soldout")
 _STAMP = re.compile(
     r"\d{4}-\d\d-\d\d[T ]\d\d:\d\d:\d\d.*|(?=.*\d)[\w=+/-]{16,}|1\d{9,12}(?:\.\d+)?"
 )
+_TOKEN = re.compile(r"[0-9a-f-]{24,}|(?=(?:\D*\d){4})(?=.*[A-Z])[A-Za-z0-9+=]{24,}")
 _ERROR_KEYS = frozenset(
-    "error errors errmsg errcode message msg detail code status statuscode success ok retryafter "
-    "data".split()
+    [
+        "error",
+        "errors",
+        "errmsg",
+        "errcode",
+        "message",
+        "msg",
+        "detail",
+        "code",
+        "status",
+        "statuscode",
+        "success",
+        "ok",
+        "retryafter",
+        "data",
+    ]
 )
 _PUNCTUATION = re.compile(r"[\W_]+")
 _KEEP, _IN_PAGES, _IN_ENVELOPES, _DROP = range(4)
@@ -154,6 +172,8 @@ def _clean(value: Any, drop_from: int) -> Any:
     if kind is str:
         if "?" in value and value.startswith(("http", "/")) and " " not in value:
             return target(value)
+        if drop_from == _IN_PAGES and 24 <= len(value) and _TOKEN.fullmatch(value):
+            return ""
         if "&#" in value:
             return unescape(value)
         return steady(value) if len(value) < 30 and (" " in value or not value.isascii()) else value

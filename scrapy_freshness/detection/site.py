@@ -46,7 +46,7 @@ class Habits(Struct, array_like=True):
 
     @property
     def is_page_specific(self) -> bool:
-        return self.sameness <= -6 and self.churn <= -2
+        return self.sameness <= -6 and self.churn <= 0
 
     def observe(self, value: int, page: int, main: int) -> None:
         """Note what the region holds on a page."""

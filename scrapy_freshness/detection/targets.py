@@ -9,13 +9,13 @@ _TRACKING = re.compile(
     r"|ref_?|ref_?src|referr?er|trk\w*|tracking_?id|click_?id|cmpid|icid|xtor|at_\w+|wt[._]\w+"
     r"|srsltid|p[df]_rd_\w+|qid|_pos|_sid|_ss|_psq|search_?id|query_?id|request_?id|impression_?id"
     r"|(?:php|j|asp)?sess(?:ion)?_?id\w*|session|oscsid|zenid|cfid|cftoken|\w*[cx]srf\w*|\w*nonce"
-    r"|form_key|authenticity_token|sesskey|x-amz-[\w-]+|x-goog-[\w-]+|signature|expires|key-pair-id"
+    r"|form_key|\w*token|position|rank|sesskey|x-amz-[\w-]+|x-goog-[\w-]+|signature|expires|key-pair-id"
     r"|awsaccesskeyid|itok|_|cb|cache_?bust(?:er)?|nocache|rand|random|rnd|uenc"
 )
 # These can also name the thing linked to, so their value must look like a token or a time.
-_MAYBE_SESSION = frozenset("sid s token _token auth sig hmac policy exp rid".split())
+_MAYBE_SESSION = frozenset(["sid", "s", "auth", "sig", "hmac", "policy", "exp", "rid"])
 _TOKEN = re.compile(r"(?=.*\d)(?=.*[a-zA-Z])[\w%=~.-]{16,}|1\d{9}")
-_MAYBE_CLOCK = frozenset("t ts time timestamp v ver r _t".split())
+_MAYBE_CLOCK = frozenset(["t", "ts", "time", "timestamp", "v", "ver", "r", "_t"])
 _CLOCK = re.compile(r"[12]\d{9}(?:\d{3})?|0\.\d{6,}")
 _IMAGE_VERSIONS = _MAYBE_CLOCK | {
     "version",
@@ -31,7 +31,7 @@ _IMAGE_VERSIONS = _MAYBE_CLOCK | {
 _IMAGE_FILE = re.compile(r"\.(?:png|jpe?g|gif|webp|avif|svg|ico|css|js)$", re.IGNORECASE)
 _PATH_SESSION = re.compile(r";(?:jsessionid|sid|phpsessid)=[^/?]*|/\(S\(\w+\)\)|/ref=[^/?]*$", re.I)
 _SHARD = re.compile(r"^(?:https?:)?//(?:[a-z-]+\d+|\d+)\.")
-_PROTECTED_EMAIL = re.compile(r"/email-protection#((?:[0-9a-f]{2})+)$")
+_PROTECTED_EMAIL = re.compile(rb"/email-protection#((?:[0-9a-f]{2})+)")
 _PLAIN = re.compile(r"[^?;#(=&\s:]+")
 
 
@@ -51,12 +51,22 @@ def image(url: str, origin: str) -> str:
     return "" if "captcha" in url else _SHARD.sub("//", target(url, origin))
 
 
+def reveal_emails(data: bytes) -> bytes:
+    """Undo Cloudflare's scrambling of addresses, an XOR with a first byte that always differs."""
+
+    def reveal(found: re.Match[bytes]) -> bytes:
+        key, *codes = bytes.fromhex(found[1].decode())
+        address = unescape("".join([chr(code ^ key) for code in codes]))
+        return b"/email/" + address.encode().hex().encode()
+
+    return _PROTECTED_EMAIL.sub(reveal, data) if b"/email-protection#" in data else data
+
+
 @lru_cache(8192)
 def _lasting(url: str) -> str:
     url = url.strip()
-    if hidden := _PROTECTED_EMAIL.search(url):
-        key, *address = bytes.fromhex(hidden[1])  # Cloudflare's scheme: XOR with the first byte
-        return "mailto:" + "".join([chr(byte ^ key) for byte in address])
+    if "/email-protection#" in url:
+        url = reveal_emails(url.encode(errors="replace")).decode(errors="replace")
     if url.startswith("mailto:"):
         return unescape(url)
     url, _, fragment = url.partition("#")

@@ -19,9 +19,10 @@ _LONGEST_CAPTION = 60
 
 
 class Rules:
-    def __init__(self, outline: Outline, main: Box, heading: Box | None) -> None:
+    def __init__(self, outline: Outline, path: list[Box], heading: Box | None) -> None:
         self._outline = outline
-        self._main = main
+        self._path = path
+        self._main = path[-1]
         self._heading = heading
 
     def by_name(self, box: Box, parent: Box, in_main: bool) -> str:
@@ -29,39 +30,42 @@ class Rules:
         traits = box.label.traits
         if traits & labels.PRUNED:
             return NAVIGATION if traits & labels.NAVIGATION else FOOTER
-        if self.is_essential(box):
+        if self._holds_the_page(box):
             return ""
         if traits & (labels.CONSENT | labels.DIALOG) and self._asks_consent(box, in_main):
             return CONSENT
+        if self.is_essential(box):
+            return ""
         if traits & labels.AD and self._is_ad(box, parent, in_main):
             return AD
         if traits & labels.NAVIGATION and self._is_navigation(box, in_main):
             return NAVIGATION
-        if traits & labels.FOOTER and self._is_footer(box, in_main):
+        if traits & labels.FOOTER and self._is_footer(box, parent, in_main):
             return FOOTER
-        if traits & labels.RELATED and self.is_teasers(box):
+        if traits & labels.RELATED and self.is_teasers(box) and not self._is_card(box, parent):
             return RELATED
         if traits & labels.WIDGET and self._is_widget(box):
             return "a share, search or newsletter box"
         return ""
 
-    def by_caption(self, caption: Box, box: Box) -> str:
+    def by_caption(self, line: int, box: Box) -> str:
         """Why `box` is noise, going by a short line at its top or just above it."""
-        if caption.size - caption.linked > _LONGEST_CAPTION or self.is_essential(box):
+        text = self._outline.lines[line]
+        if len(text) > _LONGEST_CAPTION or not (found := phrases.CAPTION.match(text)):
             return ""
-        if caption is self._heading or caption.around & labels.H1:
+        if self.is_essential(box) or self._outline.leaves[line].around & labels.H1:
             return ""
-        text = caption.text
-        if phrases.AD_NOTICE.match(text) and not caption.linked:
+        if found.lastgroup == "ad":
             is_small = box.size < _LONGEST_AD and box.links < 4 and not box.holds & labels.PROSE
             return AD if is_small and self._leaves_content(box) else ""
-        return RELATED if phrases.RELATED_HEADING.match(text) and self.is_teasers(box) else ""
+        return RELATED if self.is_teasers(box) else ""
 
     def by_shape(self, box: Box) -> str:
         """Why a box outside the main content is noise, though nothing names it so."""
         if self.is_essential(box):
             return ""
-        if self.is_menu(box) and self._main.weight > box.weight * 2:
+        margin = 1 if box.end <= self._main.start else 5
+        if self.is_menu(box) and self._main.size > box.size * margin:
             return NAVIGATION
         if box.holds & labels.BUTTON and box.size < 1500:
             text = self._outline.text(box)
@@ -70,6 +74,15 @@ class Rules:
         return FOOTER if box.start >= self._main.end and self.is_imprint(box) else ""
 
     def is_essential(self, box: Box) -> bool:
+        """Whether a box holds the heading, the main content, or for lack of both, most text."""
+        if self._holds_the_page(box):
+            return True
+        root = self._outline.root
+        is_anchored = self._heading or self._main.around & labels.MAIN
+        plain = box.size - box.linked
+        return not is_anchored and plain > 100 and plain > 0.6 * (root.size - root.linked)
+
+    def _holds_the_page(self, box: Box) -> bool:
         return bool(
             box.holds & labels.MAIN
             or box.contains(self._main)
@@ -103,26 +116,29 @@ class Rules:
             )
             and (not box.holds & labels.PROSE or bool(box.holds & labels.IMAGE))
             and self._leaves_content(box)
-            and not self._links_to_files(box)
+            and not self.links_to_files(box)
         )
 
     def _leaves_content(self, box: Box) -> bool:
         """Whether the main content is more than its heading and this box."""
         if not self._main.contains(box):
             return True
-        heading = self._heading.size if self._heading else 0
-        rest = self._main.size - box.size - heading
-        if rest >= min(box.size, 200):
+        if self._rest(box) >= min(box.size, 200):
             return True
-        leaves = self._outline.leaves
-        others = leaves[self._main.start : box.start] + leaves[box.end : self._main.end]
-        return any(leaf.holds & labels.FACT or phrases.PRICE.search(leaf.text) for leaf in others)
+        return any(
+            self._outline.leaves[line].holds & labels.FACT
+            or phrases.PRICE.search(self._outline.lines[line])
+            for line in (*range(self._main.start, box.start), *range(box.end, self._main.end))
+        )
+
+    def _rest(self, box: Box) -> int:
+        return self._main.size - box.size - (self._heading.size if self._heading else 0)
 
     def _asks_consent(self, box: Box, in_main: bool) -> bool:
         named = box.label.traits & labels.CONSENT
         if named and not in_main and box.around & labels.MAIN != self._main.around & labels.MAIN:
             return True
-        if not box.holds & labels.BUTTON and (box.size > 400 or not box.links):
+        if not box.holds & labels.BUTTON and (in_main or box.size > 400 or not box.links):
             return False
         text = self._outline.text(box)[:4000]
         last_words = text if box.holds & labels.BUTTON else text[-30:]
@@ -131,17 +147,21 @@ class Rules:
         )
 
     def _is_ad(self, box: Box, parent: Box, in_main: bool) -> bool:
-        if not in_main:
-            return box.size < 2 * _LONGEST_AD or box.linked * 2 > box.size
-        if box.size > _LONGEST_AD or parent.around & labels.AD or box.label.tag in ("section",):
-            return box.linked * 2 > box.size and not parent.around & labels.AD
         # Where most of a list is "ads", they are classified ones.
-        alike = [other for other in parent.children[:12] if other.label.traits & labels.AD]
-        if len(alike) > 1 and sum(other.size for other in alike) > 0.6 * sum(
-            other.size for other in parent.children[:12]
-        ):
+        neighbours = parent.children[:12]
+        alike = [other.size for other in neighbours if other.label is box.label]
+        is_listed = len(alike) > 1 and sum(alike) > 0.6 * sum(other.size for other in neighbours)
+        is_sure = box.label.traits & labels.SURE or (not in_main and (box.links or box.size < 200))
+        if is_sure and not (is_listed and in_main):
+            return box.size < 2 * _LONGEST_AD or box.linked * 2 > box.size
+        if is_listed or box.size > _LONGEST_AD or box.label.tag == "section":
             return False
-        return self._leaves_content(box) or not box.holds & (labels.FACT | labels.HEADING)
+        if parent.label.traits & labels.AD or box.holds & labels.TABULAR:
+            return False
+        is_short = box.end - box.start <= 3 and box.size <= 200
+        if self._leaves_content(box):
+            return is_short or bool(box.links or box.holds & labels.IMAGE)
+        return is_short and box.links == 1 and self._rest(box) > 0
 
     def _is_navigation(self, box: Box, in_main: bool) -> bool:
         if box.label.traits & labels.LANDMARK:
@@ -150,14 +170,39 @@ class Rules:
             return box.size - box.linked < max(self._main.size, 200)
         if box.linked * 2 < box.size or not box.links:
             return False
-        return not in_main or (self._leaves_content(box) and not self._offers_something(box))
+        if not in_main:
+            return True
+        if not box.label.traits & labels.SURE and self._offers_choices(box):
+            return False
+        return self._leaves_content(box) and not self._offers_something(box)
 
-    def _is_footer(self, box: Box, in_main: bool) -> bool:
+    def _offers_choices(self, box: Box) -> bool:
+        """Whether a menu picks a variant of this page, such as a size."""
+        return any(
+            kind == labels.INLINE or (kind == labels.LINK and ("?" in value or value[0] == "#"))
+            for line in range(box.start, box.end)
+            for kind, value in self._outline.marks.get(line, ())
+        )
+
+    def _is_card(self, box: Box, parent: Box) -> bool:
+        """Whether a box is one item of a list, for which "popular" is only a badge."""
+        lines = range(box.start, box.end)
+        return len({url for line in lines for url in self._outline.targets(line)}) == 1 and any(
+            other is not box and other.label.name == box.label.name for other in parent.children[:9]
+        )
+
+    def _is_footer(self, box: Box, parent: Box, in_main: bool) -> bool:
         if in_main:
-            return box.end == self._main.end and (self.is_imprint(box) or self.is_menu(box))
+            if box.end < self._main.end or box.holds & labels.FACT:
+                return False
+            if box.around & (labels.MAIN | labels.ARTICLE):
+                return box.label.tag != "section" and self.is_imprint(box)
+            return box.end == self._outline.root.end and not self._offers_something(box)
         if box.around & labels.ARTICLE or box.end <= self._main.start:
             return False
-        return bool(box.label.traits & labels.LANDMARK) or not box.holds & labels.FACT
+        # Cards and comments have footers too, but those lie deeper.
+        is_own = parent in self._path or box.end == self._outline.root.end or self.is_menu(box)
+        return (is_own or self.is_imprint(box)) and not box.holds & labels.FACT
 
     def _is_widget(self, box: Box) -> bool:
         if box.size > 400 or box.holds & (labels.FACT | labels.PROSE | labels.TABULAR):
@@ -166,13 +211,13 @@ class Rules:
         return bool(is_controls) and self._leaves_content(box) and not self._offers_something(box)
 
     def _offers_something(self, box: Box) -> bool:
-        return bool(phrases.PRICE.search(self._outline.text(box))) or self._links_to_files(box)
+        return bool(phrases.PRICE.search(self._outline.text(box))) or self.links_to_files(box)
 
-    def _links_to_files(self, box: Box) -> bool:
+    def links_to_files(self, box: Box) -> bool:
         targets = [
             target
-            for leaf in self._outline.leaves[box.start : box.end]
-            for kind, target in leaf.marks or ()
-            if kind == labels.LINK and "." in target[-5:]
+            for line in range(box.start, box.end)
+            for target in self._outline.targets(line)
+            if "." in target[-5:]
         ]
         return 3 * sum(map(bool, map(phrases.DOWNLOAD.search, targets))) >= max(box.links, 1)

@@ -19,16 +19,16 @@ _BARE_RANK = re.compile(r"#?\d{1,4}")
 
 
 def shuffled_digests(layout: Layout, digests: list[int]) -> list[int]:
-    """Fold each card's leaf digests into one negative number. Zero stands for nothing."""
+    """Fold the digests of each card's lines into one negative number. Zero stands for nothing."""
     for parent in layout.outline.parents:
-        if parent.label.tag in _ORDERED or not (parent.links or parent.holds & labels.HEADING):
+        if parent.label.tag in _ORDERED:
             continue
         for card in _cards(parent):
             start, end = card.start, card.end
             if end - start == 1:
                 if card.linked * 2 >= card.size and card.links:
                     digests[start] = -abs(digests[start])
-            elif card.links or card.holds & (labels.HEADING | labels.IMAGE):
+            elif card.label.tag != "li" or card.links or card.holds & labels.IMAGE:
                 _fold(card, layout, digests)
     return digests
 
@@ -77,7 +77,7 @@ def card_digests(layout: Layout, base_url: str) -> dict[str, int]:
     """For each link in a card, a digest of the card's text and states, wherever it stands."""
     outline = layout.outline
     found: defaultdict[str, set[int]] = defaultdict(set)
-    taken: set[int] = set()  # leaves of inner cards, which come first
+    taken: set[int] = set()  # lines of inner cards, which come first
     for parent in outline.parents:
         if parent.links < 2:
             continue
@@ -107,7 +107,7 @@ def _holds_something(card: Box, outline: Outline) -> bool:
         return False
     if card.size - card.linked > card.links or card.holds & labels.FACT:
         return True
-    texts = [leaf.text for leaf in outline.leaves[card.start : card.end] if leaf.text]
+    texts = [*filter(None, outline.lines[card.start : card.end])]
     return len(texts) > card.links or any(map(phrases.PRICE.search, texts))
 
 
@@ -116,14 +116,14 @@ def _links(card: Box, layout: Layout, taken: set[int]) -> list[str]:
         target.strip()
         for index in range(card.start, card.end)
         if index not in taken and layout.owners[index].zone < Zone.SIDE
-        for kind, target in layout.outline.leaves[index].marks or ()
-        if kind == labels.LINK and not target.startswith(("#", "javascript:", "mailto:", "tel:"))
+        for target in layout.outline.targets(index)
+        if not target.startswith(("#", "javascript:", "mailto:", "tel:"))
     ]
 
 
 def _are_ranked(cards: list[Box], outline: Outline) -> bool:
     """Whether each card begins with its position."""
-    firsts = [outline.leaves[card.start].text for card in cards]
+    firsts = [outline.lines[card.start] for card in cards]
     if not all(map(_BARE_RANK.fullmatch, firsts)):
         return False
     ranks = [int(first.lstrip("#")) for first in firsts]
@@ -133,11 +133,13 @@ def _are_ranked(cards: list[Box], outline: Outline) -> bool:
 def _summary(card: Box, layout: Layout, ranked: bool) -> int:
     parts, above = [], ""
     for index in range(card.start + ranked, card.end):
-        leaf = layout.outline.leaves[index]
+        leaf, text = layout.outline.leaves[index], layout.outline.lines[index]
         if layout.owners[index].zone == Zone.NOISE or leaf.around & labels.COUNTER:
             continue
-        if not is_count(leaf.text, above):
-            parts.append(steady(leaf.text if parts else _RANK.sub("", leaf.text)))
-        parts += [state for kind, state in leaf.marks or () if kind == labels.INLINE]
-        above = leaf.text
+        if not is_count(text, above):
+            parts.append(steady(text if parts else _RANK.sub("", text)))
+        parts += [
+            state for kind, state in layout.outline.marks.get(index, ()) if kind == labels.INLINE
+        ]
+        above = text
     return digest("".join("|".join(parts).split()))

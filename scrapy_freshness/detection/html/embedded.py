@@ -13,12 +13,11 @@ from scrapy_freshness.detection.content import Block, Region, Zone, block
 from scrapy_freshness.detection.document import Element
 from scrapy_freshness.detection.volatile import plain, steady
 
-_TITLE = etree.XPath("string((/*/head/title | /*/body/title)[1])", smart_strings=False)
+_TITLE = etree.XPath("string(/*/*/title)", smart_strings=False)
 _HEAD = etree.XPath(
-    "/*/head/base[@href] | /*/head/meta[@data-freshness or @http-equiv='refresh'"
-    " or @name='description' or starts-with(@property, 'product:')"
-    " or starts-with(@property, 'og:price') or @property='og:availability']"
-    " | /*/head/title[@data-freshness]"
+    "/*/head/base[@href] | /*/head/*/@data-freshness/.. | /*/head/meta/@http-equiv[.='refresh']/.."
+    " | /*/head/meta/@name[.='description']/.. | /*/head/meta/@property[contains(., 'product:')"
+    " or contains(., ':price') or contains(., ':availability')]/.."
 )
 _PROPERTIES = etree.XPath(
     "//@data-page | //@data-props | //@data-react-props | //@data-state | //astro-island/@props",
@@ -26,22 +25,32 @@ _PROPERTIES = etree.XPath(
 )
 _UNREAD_COUNT = re.compile(r"^\(\d+\) ")
 _SITE_WIDE_TYPES = frozenset(
-    "Organization Corporation NewsMediaOrganization WebSite BreadcrumbList SiteNavigationElement "
-    "WPHeader WPFooter WPSideBar WebPage".split()
+    [
+        "Organization",
+        "Corporation",
+        "NewsMediaOrganization",
+        "WebSite",
+        "BreadcrumbList",
+        "SiteNavigationElement",
+        "WPHeader",
+        "WPFooter",
+        "WPSideBar",
+        "WebPage",
+    ]
 )
 _MACHINERY = re.compile(
     "config|setting|analytic|track|consent|cookie|i18n|translat|feature|flag|env|pixel|recommend"
     "|related|datalayer|session|visit|(?<![a-z])ads?(?![a-z])",
     re.IGNORECASE,
 )
-_ASSIGNMENT = re.compile(r"([\w$]+)[\"'\]]* ?= ?(?=\{\s*\"|\[\s*[{\[\"\d])")
+_NAME = re.compile(r"[\w$]+")
+_ASSIGNMENT = re.compile(r"= ?(?=\{\s*\"|\[\s*[{\[\"\d])")
 _STATE_NAME = re.compile("state|data|product|props|store|initial|item|listing|variant", re.I)
-_FACT = re.compile(
-    r'(?:rice|tock|vailab|nventory|alary)\w{0,20}"\s?:\s?(?:"?[\d$€£]|true|false|[{[]|"\w+")'
-)
-_FACT_STEMS = "rice", "tock", "vailab", "nventory", "alary"
+_FACT = re.compile(r'(?:rice|tock|vailab)\w{0,20}"\s?:\s?(?:"?[\d$€£]|true|false|[{[]|"\w+")')
+_FACT_STEMS = "rice", "tock", "vailab"
 _TOKEN = re.compile(r"\b(?=[\w-]{0,64}\d)[\w-]{16,}|\b1\d{9,12}\b")
 _SMALL = 8000  # characters of data that are read whole even when the page shows its own text
+_MOST_FIELDS = 12
 _DECODER = json.JSONDecoder(strict=False)
 
 
@@ -110,7 +119,18 @@ def read_scripts(root: Element, is_shell: bool, selected: bool) -> list[Region]:
         for source in _PROPERTIES(root):
             if source.startswith("{") and (value := _decode(source, 0)) is not None:
                 data.blocks += records.blocks(records.page_data(value), "properties")
-    return [region.seal() for region in (data, site, extra) if region.blocks]
+    return [region.seal() for region in (data, site, *_by_field(extra)) if region.blocks]
+
+
+def _by_field(state: Region) -> list[Region]:
+    """A region for each field, so that one that churns cannot silence the others."""
+    fields: dict[str, Region] = {}
+    for item in state.blocks:
+        name = item.place if item.place in fields or len(fields) < _MOST_FIELDS else state.name
+        if name not in fields:
+            fields[name] = Region(name, state.zone, state.reason, is_shown=False)
+        fields[name].blocks.append(item)
+    return list(fields.values())
 
 
 def _data_in(source: str, kind: str, name: str, search: bool) -> Iterator[tuple[str, int]]:
@@ -121,8 +141,10 @@ def _data_in(source: str, kind: str, name: str, search: bool) -> Iterator[tuple[
     elif "javascript" in kind or kind in ("", "module"):
         end = len(source) if search else 200
         for _, found in zip(range(8), _ASSIGNMENT.finditer(source, 0, end), strict=False):
-            if (search or _STATE_NAME.search(found[1])) and not _MACHINERY.search(found[1]):
-                yield found[1], found.end()
+            before = source[max(found.start() - 40, 0) : found.start()]
+            name = "".join(_NAME.findall(before)[-1:])
+            if (search or _STATE_NAME.search(name)) and not _MACHINERY.search(name):
+                yield name, found.end()
 
 
 def _may_write_content(source: str) -> bool:

@@ -24,7 +24,6 @@ PRUNED = 1 << 11
 MAIN = 1 << 12
 ARTICLE = 1 << 13
 H1 = 1 << 14
-HEADING = 1 << 15
 FACT = 1 << 16  # a price, a stock level, a review
 TABULAR = 1 << 17
 BUTTON = 1 << 18
@@ -36,12 +35,42 @@ LOGO = 1 << 23
 SPONSORED = 1 << 24
 PROSE = 1 << 25
 SELECTED = 1 << 26  # by the user's content selectors
+PREFORMATTED = 1 << 27
+SURE = 1 << 15  # the name has no other meaning, as "menu" and "ad" have
 SUSPECT = NAVIGATION | FOOTER | HEADER | SIDEBAR | AD | CONSENT | DIALOG | RELATED | WIDGET
 
-BLOCK, INLINE, LINK, MEDIA, BREAK = range(5)
-_KINDS = {"a": LINK, "img": MEDIA, "br": BREAK} | dict.fromkeys(
-    """span i small big mark cite q kbd samp var tt dfn bdi bdo time data del s strike ins label
-    button input meta progress meter nobr acronym""".split(),
+BLOCK, INLINE, LINK, MEDIA = range(4)
+_KINDS = {"a": LINK, "img": MEDIA} | dict.fromkeys(
+    [
+        "span",
+        "i",
+        "small",
+        "big",
+        "mark",
+        "cite",
+        "q",
+        "kbd",
+        "samp",
+        "var",
+        "tt",
+        "dfn",
+        "bdi",
+        "bdo",
+        "time",
+        "data",
+        "del",
+        "s",
+        "strike",
+        "ins",
+        "label",
+        "button",
+        "input",
+        "meta",
+        "progress",
+        "meter",
+        "nobr",
+        "acronym",
+    ],
     INLINE,
 )
 
@@ -59,14 +88,14 @@ _TAGS = _table(
         DIALOG: "dialog",
         MAIN: "main",
         ARTICLE: "article",
-        H1 | HEADING: "h1",
-        HEADING: "h2 h3 h4 h5 h6",
+        H1: "h1",
         TABULAR: "th dt caption",
         BUTTON: "button",
         FIELD: "select",
         IMAGE: "img",
         TIME: "time relative-time time-ago",
         AD: "amp-ad",
+        PREFORMATTED: "pre",
     }
 )
 _ROLES = _table(
@@ -85,15 +114,17 @@ _ROLES = _table(
 # Single words, and two neighbouring words joined: `view-count` and `viewCount` are "viewcount".
 _WORDS = _table(
     {
-        NAVIGATION: """nav navbar navi navigation menu menubar mainmenu submenu megamenu topnav
+        NAVIGATION: "menu",
+        NAVIGATION | SURE: """nav navbar navi navigation menubar mainmenu submenu megamenu topnav
             subnav sidenav mainnav breadcrumb breadcrumbs crumbs pagination pager toc skiplink
             tagcloud ariane brotkrumen daohang prevnext""",
         FOOTER: "footer foot colophon copyright fusszeile pied dibu bottombar",
         HEADER: """header masthead topbar banner announcement promo promobar ticker kopfzeile
             entete bandeau minicart""",
         SIDEBAR: "sidebar aside rail rightrail sidecolumn seitenleiste widgetarea",
-        AD: """ad ads adv advert adverts advertisement advertising adsbygoogle adslot adunit adbox
-            adsense adbanner dfp sponsored taboola outbrain werbung anzeige publicite publicidad
+        AD: "ad ads adv advert adverts advertising anzeige",
+        AD | SURE: """advertisement adcontainer adwrapper adsbygoogle adslot adunit adbox
+            adsense adbanner dfp sponsored taboola outbrain werbung publicite publicidad
             guanggao""",
         CONSENT: """cookie cookies consent gdpr rgpd cmp cookiebar cookiebanner cookienotice
             onetrust cookiebot didomi usercentrics tarteaucitron axeptio privacybanner""",
@@ -101,7 +132,7 @@ _WORDS = _table(
         RELATED: """related recommended recommendation recommendations recommend recs reco
             similar upsell upsells crosssell crosssells trending popular mostread mostviewed
             recentlyviewed alsobought alsolike alsoviewed morestories readnext recirculation
-            suggested suggestions recentposts empfehlungen aehnliche similaires tuijian""",
+            suggested suggestions recentposts relatedposts empfehlungen aehnliche similaires tuijian""",
         WIDGET: "share sharing sharebar social addthis newsletter subscribe captcha",
         COUNTER: """viewcount viewscount viewcounter pageviews postviews hitcount hitcounter
             visitcount visitorcount readcount likecount likescount sharecount countdown""",
@@ -115,26 +146,81 @@ _WORDS = _table(
 _WHOLE_NAMES = _table({COUNTER: "views hits likes clock", HEADER: "top head"})
 # `has-sidebar` and `tag-cookies` describe something other than the element that bears them.
 _MODIFIERS = frozenset(
-    """has with without no not is show hide enabled open closed below above after before tag
-    category""".split()
+    [
+        "has",
+        "with",
+        "without",
+        "no",
+        "not",
+        "is",
+        "show",
+        "hide",
+        "enabled",
+        "open",
+        "closed",
+        "below",
+        "above",
+        "after",
+        "before",
+        "tag",
+        "category",
+    ]
 )
 # On a classifieds site, `ad-price` is a part of the content.
-_AD_PARTS = frozenset("price title description details detail listing item list body".split())
+_AD_PARTS = frozenset(
+    ["price", "title", "description", "details", "detail", "listing", "item", "list", "body", "job"]
+)
 _STATES = frozenset(
-    """disabled unavailable available soldout outofstock instock oos nostock lowstock expired
-    cancelled canceled booked reserved sold strikethrough linethrough ausverkauft epuise
-    check checkmark tick cross xmark""".split()
+    [
+        "disabled",
+        "unavailable",
+        "available",
+        "soldout",
+        "outofstock",
+        "instock",
+        "oos",
+        "nostock",
+        "lowstock",
+        "expired",
+        "cancelled",
+        "canceled",
+        "booked",
+        "reserved",
+        "sold",
+        "strikethrough",
+        "linethrough",
+        "ausverkauft",
+        "epuise",
+        "check",
+        "checkmark",
+        "tick",
+        "cross",
+        "xmark",
+    ]
 )
 _RATING = re.compile(r"\b(?:one|two|three|four|five)\b|(?<=[a-z][-_])\d[\d_-]{0,2}(?!\S)")
 _VALUES = frozenset(
-    """content aria-valuenow data-price data-price-amount data-amount data-stock data-in-stock
-    data-available data-availability data-quantity data-status data-rating
-    data-product_variations""".split()
+    [
+        "content",
+        "aria-valuenow",
+        "data-price",
+        "data-price-amount",
+        "data-amount",
+        "data-stock",
+        "data-in-stock",
+        "data-available",
+        "data-availability",
+        "data-quantity",
+        "data-status",
+        "data-rating",
+        "data-product_variations",
+    ]
 )
 _VOLATILE_PROPERTIES = frozenset(
-    "dateModified priceValidUntil interactionCount userInteractionCount position".split()
+    ["dateModified", "priceValidUntil", "interactionCount", "userInteractionCount", "position"]
 )
-_FACT_FIELD = re.compile("price|stock|availab", re.IGNORECASE)
+_PIECE = re.compile(r"(?<![^\W_])[a-zA-Z]{2,}(?=\d{0,3}(?![^\W_]))")
+_UUID = re.compile(r"[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}")
 _WORD = re.compile(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])")
 _STABLE_NAME = re.compile(r"(?!css-|sc-|jsx-)[a-zA-Z][a-zA-Z_-]{0,30}\d{0,2}")
 _LONGEST_CACHED = 600
@@ -177,7 +263,7 @@ def _describe(source: str) -> Label:
         ("data-component", "."),
     ):
         # The ids of headings and anchors are made from their text, and say nothing of their role.
-        if attribute not in attributes or (sign == "#" and traits & (HEADING | TABULAR)):
+        if attribute not in attributes or (sign == "#" and traits & (H1 | TABULAR)):
             continue
         for token in attributes[attribute].split():
             token_traits, state, stable = _read_name(token)
@@ -191,11 +277,13 @@ def _describe(source: str) -> Label:
         states += _RATING.findall(classes.lower())
     if attributes:
         traits |= _attribute_traits(tag, attributes)
-        states += _attribute_states(tag, attributes, traits)
+        states += _attribute_states(attributes, traits)
     if tag in ("del", "s", "strike"):
         states.append("struck")
     if traits & FACT:
         traits &= ~(AD | WIDGET | HEADER | COUNTER)
+    if "alert" in classes or attributes.get("role") in ("alert", "status"):
+        traits &= ~HEADER
     kind = _KINDS.get(tag, BLOCK)
     if kind == INLINE and traits & (AD | COUNTER | SELECTED):
         kind = BLOCK
@@ -208,9 +296,7 @@ def _read_name(token: str) -> tuple[int, str, bool]:
     if ":" in token or "[" in token:  # a utility class such as `disabled:opacity-50`
         return 0, "", False
     stable = bool(_STABLE_NAME.fullmatch(token))
-    words = [word.lower() for word in _WORD.findall(token)]
-    if not stable and "ad" in words and not re.search(r"(?<![^\W_])[aA]d(?![^\W_])", token):
-        words.remove("ad")  # a piece of a hexadecimal number
+    words = [word for piece in _PIECE.findall(_UUID.sub("", token)) for word in _words(piece)]
     terms = [*words, *map(str.__add__, words, words[1:]), "".join(words[-3:])]
     state = ""
     traits = _WHOLE_NAMES.get(token, 0)
@@ -225,6 +311,14 @@ def _read_name(token: str) -> tuple[int, str, bool]:
     return traits, state, stable and not state
 
 
+def _words(piece: str) -> list[str]:
+    """The words in `topAd` or `ad300`. A generated name such as `kAdXy` has none."""
+    words = _WORD.findall(piece)
+    if len(words) > 1 and min(map(len, words)) < 2:
+        return []
+    return [word.lower() for word in words]
+
+
 def _attribute_traits(tag: str, attributes: dict[str, str]) -> int:
     traits = _ROLES.get(attributes.get("role", ""), 0)
     if tag == "input":
@@ -237,14 +331,14 @@ def _attribute_traits(tag: str, attributes: dict[str, str]) -> int:
         traits |= FACT
     for attribute in attributes:
         if attribute.startswith("data-ad"):
-            traits |= AD
+            traits |= AD | SURE
         traits |= {"aria-modal": DIALOG, "pruned": PRUNED, "data-freshness": SELECTED}.get(
             attribute, 0
         )
     return traits
 
 
-def _attribute_states(tag: str, attributes: dict[str, str], traits: int) -> list[str]:
+def _attribute_states(attributes: dict[str, str], traits: int) -> list[str]:
     if attributes.get("itemprop") in _VOLATILE_PROPERTIES:
         return []
     states = [f"{name}={attributes[name]}" for name in _VALUES.intersection(attributes)]
@@ -256,11 +350,6 @@ def _attribute_states(tag: str, attributes: dict[str, str], traits: int) -> list
         states.append("hidden")
     if "datetime" in attributes:
         states.append(f"datetime={attributes['datetime']}")
-    if attributes.get("value") and (
-        tag != "input"
-        or traits & BUTTON
-        or "readonly" in attributes
-        or _FACT_FIELD.search(attributes.get("name", ""))
-    ):
+    if attributes.get("value"):
         states.append(f"value={attributes['value']}")
     return states

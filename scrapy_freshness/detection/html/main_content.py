@@ -3,7 +3,9 @@
 from scrapy_freshness.detection.html import labels
 from scrapy_freshness.detection.html.outline import Box, Outline
 
-_RUNNING_TEXT = frozenset("p h1 h2 h3 h4 pre blockquote dl li".split())
+_MENU_LABEL = 11  # characters
+_FRAME_TEXT = 40  # what a header or a footer says beside its links
+_RUNNING_TEXT = frozenset(["p", "h1", "h2", "h3", "h4", "pre", "blockquote", "dl", "li"])
 
 
 def find_heading(outline: Outline) -> Box | None:
@@ -56,20 +58,38 @@ def path_to(root: Box, box: Box) -> list[Box]:
 
 
 def _bulk(box: Box, heading: Box | None) -> Box | None:
-    """The child that holds nearly all of a box's content, if there is one."""
-    if not box.children:
-        return None
-    bulk = max(box.children, key=lambda child: child.weight)
-    if bulk.end - bulk.start < 2 or bulk.label.tag in _RUNNING_TEXT:
+    """The child that holds nearly all of a box's content, if the rest looks like its frame."""
+    bulk = max(box.children, key=lambda child: child.weight, default=None)
+    if (
+        box.label.traits & labels.ARTICLE
+        or not bulk
+        or not bulk.children
+        or bulk.label.tag in _RUNNING_TEXT
+    ):
         return None
     if heading and not bulk.contains(heading):
         return None
-    others = [child for child in box.children if child is not bulk]
-    if bulk.weight < (1.5 if heading else 2.5) * sum(other.weight for other in others):
+    if len(box.children) == 1:
+        return bulk
+    rivals = [
+        child
+        for child in box.children
+        if child is not bulk and child.size and not child.is_furniture()
+    ]
+    plain = [rival for rival in rivals if rival.linked * 2 < rival.size]
+    if bulk.label.traits & labels.HEADER or len(plain) > 3:
         return None
-    # What stands beside the heading's own box, or among paragraphs, belongs with it.
-    if others and bulk.label.traits & labels.HEADER:
+    if any(_is_running_text(rival) and rival.start < bulk.start for rival in plain):
         return None
-    if any(other.label.tag in _RUNNING_TEXT and other.start < bulk.start for other in others):
-        return None
-    return bulk
+    weight = sum(map(_rivalry, rivals))
+    return bulk if bulk.weight >= (1.5 if heading else 2) * weight else None
+
+
+def _rivalry(box: Box) -> float:
+    if box.linked > _MENU_LABEL * box.links:
+        return box.size  # headlines, which may be what the page is for
+    return max(box.weight - _FRAME_TEXT, 0) if box.links else box.weight
+
+
+def _is_running_text(box: Box) -> bool:
+    return box.label.tag in _RUNNING_TEXT or not box.label.tag

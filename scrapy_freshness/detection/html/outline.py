@@ -1,4 +1,4 @@
-"""A page as a light tree of boxes, whose leaves are runs of text.
+"""A page as a light tree of boxes, whose leaves hold lines of text.
 
 One read-only XSLT pass does the walk, because visiting lxml's elements from Python costs more than
 parsing them.
@@ -13,11 +13,26 @@ from msgspec import Struct
 
 from scrapy_freshness.detection.document import MAX_DEPTH, Element, UnreadableError
 from scrapy_freshness.detection.html import labels
-from scrapy_freshness.detection.html.labels import BLOCK, LABELS, LINK, MEDIA, PROSE, TEXT, Label
+from scrapy_freshness.detection.html.labels import (
+    BLOCK,
+    INLINE,
+    LABELS,
+    LINK,
+    MEDIA,
+    PROSE,
+    TEXT,
+    Label,
+)
 from scrapy_freshness.detection.volatile import plain
 
 _PROSE_LENGTH = 160
 _NOTABLE = labels.MAIN | labels.H1 | labels.SELECTED
+_WORDY = labels.CONSENT | labels.DIALOG | labels.FOOTER | labels.RELATED
+_LINK_DISCOUNT = 0.6
+_SUSPECT_WEIGHT = 0.1
+_END_OF_LINE = "\x7f"
+
+Mark = tuple[int, str]  # the target of a link or an image, or a state such as "disabled"
 
 
 class Box(Struct, gc=False, eq=False):
@@ -25,37 +40,54 @@ class Box(Struct, gc=False, eq=False):
     place: str  # the name of the nearest box that has a class or an id
     around: int  # the traits of this box and its ancestors
     holds: int  # the traits of this box and its descendants
-    start: int  # its leaves are `Outline.leaves[start:end]`
+    start: int  # its text is `Outline.lines[start:end]`
     children: list["Box"]
     end: int = 0
     size: int = 0  # characters
     linked: int = 0  # characters inside links
     links: int = 0
     weight: float = 0  # how much it looks like content
-    text: str = ""
-    marks: list[tuple[int, str]] | None = None  # link and image targets, and states
 
     def contains(self, other: "Box") -> bool:
         return self.start <= other.start and other.end <= self.end
 
+    def is_furniture(self) -> bool:
+        """A first guess, by name, before the main content is known."""
+        traits = self.label.traits
+        if not traits & labels.SUSPECT or self.holds & _NOTABLE:
+            return False
+        if traits & _WORDY or self.linked * 3 > self.size:
+            return True
+        # A wrapper can be named after the sidebar that it makes room for, and a menu can be food.
+        is_ambiguous = not traits & (labels.HEADER | labels.SIDEBAR | labels.WIDGET | labels.SURE)
+        return not is_ambiguous and not self.holds & (PROSE | labels.ARTICLE)
+
 
 class Outline(Struct):
     root: Box
-    leaves: list[Box]
+    lines: list[str]
+    leaves: list[Box]  # for each line, the smallest box around it
+    marks: dict[int, list[Mark]]  # by line
     notable: list[Box]  # main landmarks, h1 headings and what the user selected
     parents: list[Box]  # boxes with several children, inner ones first
 
     def text(self, box: Box) -> str:
-        return " ".join([leaf.text for leaf in self.leaves[box.start : box.end]])
+        return " ".join(self.lines[box.start : box.end])
+
+    def targets(self, line: int) -> list[str]:
+        return [target for kind, target in self.marks.get(line, ()) if kind == LINK]
 
 
-def outline(root: Element, prune: bool) -> Outline:
-    """With `prune`, menus and footers outside the content are left unread."""
+def flatten(root: Element, prune: bool) -> bytes:
+    """A page as a stream of events. With `prune`, outer menus and footers are left unread."""
     try:
-        stream = str(_stylesheet()(root, prune="true()" if prune else "false()"))
+        return bytes(_stylesheet()(root, prune="true()" if prune else "false()"))
     except etree.XSLTApplyError:
         raise UnreadableError("it is nested too deeply") from None
-    fields = iter(plain(f"\ufdd0body\ufdd0\ufdd0{stream}\ufdd0\ufdd0\ufdd0").split("\ufdd0")[1:])
+
+
+def outline(stream: bytes) -> Outline:
+    fields = iter(plain(stream.decode(errors="replace")).split("\ufdd0")[1:])
     try:
         return _build(zip(fields, fields, fields, strict=True))
     except (ValueError, IndexError):
@@ -70,82 +102,52 @@ def _stylesheet() -> etree.XSLT:
 
 def _build(events: Iterator[tuple[str, str, str]]) -> Outline:
     """The hot loop of the detector, hence one function with its state in local variables."""
-    leaves: list[Box] = []
-    notable: list[Box] = []
-    parents: list[Box] = []
     box = top = Box(TEXT, "", 0, 0, 0, [])
+    page = Outline(top, [], [], {}, [], [])
+    lines = page.lines
     ancestors: list[Box] = []
     opened: list[int] = []
-    # The run of text being read.
-    run, linked, links, traits, in_link = "", 0, 0, 0, 0
-    marks: list[tuple[int, str]] = []
+    # The line being read.
+    line, linked, links, traits, in_link = "", 0, 0, 0, 0
+    marks: list[Mark] = []
+
+    def end_line(is_last: bool) -> None:
+        nonlocal line, linked, links, traits, marks
+        text = line.strip()
+        if text or marks or traits & labels.FIELD:
+            if marks:
+                page.marks[len(lines)] = marks
+                marks = []
+            # Sizes steer the rules, so they should not depend on how the source is indented.
+            size = len(text) if len(text) > 400 or "  " not in text else len(" ".join(text.split()))
+            if size - linked > _PROSE_LENGTH:
+                traits |= PROSE
+            _add(page, box, [text], size, linked, links, traits, is_last)
+        line, linked, links, traits = "", 0, 0, 0
 
     for source, target, text in events:
-        if source:
-            label = LABELS[source]
-            kind = label.kind
-        else:
+        if not source:
             kind = opened.pop()
-
-        if kind == BLOCK or kind == labels.BREAK:
-            if run or marks or traits:
-                run = run.strip()
-                if run or marks or traits & labels.FIELD:
-                    size, index = len(run), len(leaves)
-                    if size - linked > _PROSE_LENGTH:
-                        traits |= PROSE
-                    if source or box.children:
-                        leaf = Box(TEXT, box.place, box.around, traits, index, [], index + 1)
-                        leaf.size, leaf.linked, leaf.links = size, linked, links
-                        box.children.append(leaf)
-                    else:
-                        leaf = box
-                    leaf.text, leaf.marks = run, marks
-                    leaves.append(leaf)
-                    box.size += size
-                    box.linked += linked
-                    box.links += links
-                    box.holds |= traits
-                    leaf.weight = weight = size - 0.6 * linked
-                    if leaf is not box:
-                        box.weight += weight
-                    marks = []
-                run, linked, links, traits = "", 0, 0, 0
-            if not source:
-                parent = ancestors.pop()
-                box.end = len(leaves)
-                if box.end > box.start:
-                    if own := box.label.traits:
-                        if own & _NOTABLE:
-                            notable.append(box)
-                        if own & labels.SUSPECT and not box.holds & _NOTABLE:
-                            box.weight *= 0.1
-                    if len(box.children) > 1:
-                        parents.append(box)
-                    parent.children.append(box)
-                    parent.size += box.size
-                    parent.linked += box.linked
-                    parent.links += box.links
-                    parent.holds |= box.holds
-                    parent.weight += box.weight
-                box = parent
-            elif kind == BLOCK:
-                ancestors.append(box)
-                opened.append(BLOCK)
-                if len(opened) > MAX_DEPTH:
-                    raise UnreadableError("it is nested too deeply")
-                own = label.traits
-                place = box.place if label.name == label.tag and not own else label.name
-                box = Box(label, place, box.around | own, own, len(leaves), [])
-                if label.state:
-                    marks.append((labels.INLINE, label.state))
-        elif not source:
-            if kind == LINK:
+            if kind == BLOCK:
+                if line or marks or traits:
+                    end_line(True)
+                box = _close(page, box, ancestors.pop())
+            elif kind == LINK:
                 in_link -= 1
         else:
-            traits |= label.traits
+            label = LABELS[source]
+            kind = label.kind
+            if kind == BLOCK:
+                if line or marks or traits:
+                    end_line(False)
+                ancestors.append(box)
+                own = label.traits
+                place = label.name if own or label.name != label.tag else box.place
+                box = Box(label, place, box.around | own, own, len(lines), [])
+            else:
+                traits |= label.traits
             if label.state:
-                marks.append((labels.INLINE, label.state))
+                marks.append((INLINE, label.state))
             if kind == MEDIA:
                 marks.append((MEDIA, target))
             elif target:
@@ -154,13 +156,77 @@ def _build(events: Iterator[tuple[str, str, str]]) -> Outline:
                 in_link += 1
                 links += 1
             else:
-                opened.append(labels.INLINE)
+                opened.append(INLINE if kind else BLOCK)
+                if len(opened) > MAX_DEPTH:
+                    raise UnreadableError("it is nested too deeply")
 
-        if text and (run or not text.isspace()):
-            run += text
+        if not text or (not line and text.isspace()):
+            continue
+        if _END_OF_LINE in text:
+            first, *whole, text = text.split(_END_OF_LINE)
+            line += first
             if in_link:
-                linked += len(text.strip())
+                linked += len(first.strip())
+            if line or marks or traits:
+                end_line(False)
+            if whole := [*filter(None, map(str.strip, whole))]:
+                sizes = [*map(len, whole)]
+                prose = PROSE if max(sizes) > _PROSE_LENGTH and not in_link else 0
+                size = sum(sizes)
+                _add(page, box, whole, size, size if in_link else 0, 0, prose, False)
+            text = text.lstrip()
+        line += text
+        if in_link:
+            linked += len(text.strip())
 
     if opened:
         raise ValueError("an element is left open")
-    return Outline(top.children[0] if top.children else top, leaves, notable, parents)
+    page.root = top.children[0] if top.children else top
+    return page
+
+
+def _add(
+    page: Outline,
+    box: Box,
+    lines: list[str],
+    size: int,
+    linked: int,
+    links: int,
+    traits: int,
+    is_last: bool,
+) -> None:
+    """Add lines to a box: as its own text if they are all that it holds, or else as a leaf."""
+    weight = size - _LINK_DISCOUNT * linked
+    leaf = box
+    if box.children or not is_last:
+        start = len(page.lines)
+        end = start + len(lines)
+        leaf = Box(TEXT, box.place, box.around, traits, start, [], end, size, linked, links, weight)
+        box.children.append(leaf)
+    page.lines += lines
+    page.leaves += [leaf] * len(lines)
+    box.size += size
+    box.weight += weight
+    if traits or links or linked:
+        box.holds |= traits
+        box.linked += linked
+        box.links += links
+
+
+def _close(page: Outline, box: Box, parent: Box) -> Box:
+    box.end = len(page.lines)
+    if box.end > box.start:
+        if own := box.label.traits:
+            if own & _NOTABLE:
+                page.notable.append(box)
+            if own & labels.SUSPECT and box.is_furniture():
+                box.weight *= _SUSPECT_WEIGHT
+        if len(box.children) > 1:
+            page.parents.append(box)
+        parent.children.append(box)
+        parent.size += box.size
+        parent.linked += box.linked
+        parent.links += box.links
+        parent.holds |= box.holds
+        parent.weight += box.weight
+    return parent

@@ -2,7 +2,9 @@
 <!--
   Flattens a page into triples of (label, target, text), each field led by U+FDD0. An empty label
   closes an element. U+FDD1 leads each attribute of a label. Both are noncharacters, which Unicode
-  sets aside for such use.
+  sets aside for such use. Plain paragraphs, items and cells, which are half of all elements, get no
+  triple: U+007F in a text ends a line. A space follows an inline element, so that "$45" and
+  "2 hours ago" in minified markup do not read as "$452 hours ago".
 
   Templates match by name, which libxslt looks up in a table. A predicate costs about as much as
   parsing the element did, so there are few. Never add xsl:strip-space: it alters the input tree.
@@ -11,18 +13,71 @@
   <xsl:output method="text" encoding="UTF-8"/>
   <xsl:param name="prune"/>
 
+  <xsl:template match="/">
+    <xsl:text>&#xFDD0;body&#xFDD0;&#xFDD0;</xsl:text>
+    <xsl:apply-templates/>
+    <xsl:text>&#xFDD0;&#xFDD0;&#xFDD0;</xsl:text>
+  </xsl:template>
+
   <xsl:template match="*" name="element">
     <xsl:text>&#xFDD0;</xsl:text>
     <xsl:value-of select="name()"/>
     <xsl:apply-templates select="@*"/>
     <xsl:text>&#xFDD0;&#xFDD0;</xsl:text>
     <xsl:apply-templates/>
-    <xsl:text>&#xFDD0;&#xFDD0;&#xFDD0;</xsl:text>
+    <xsl:text>&#xFDD0;&#xFDD0;&#xFDD0; </xsl:text>
   </xsl:template>
 
   <xsl:template match="html|head|body|tbody|b|strong|em|u|font|sup|sub|code|abbr|picture|wbr">
     <xsl:apply-templates/>
+    <xsl:text> </xsl:text>
   </xsl:template>
+
+  <xsl:template match="h2|h3|h4|h5|h6">&#x7F;<xsl:apply-templates/>&#x7F;</xsl:template>
+
+  <xsl:template match="p|dd|option">
+    <xsl:choose>
+      <xsl:when test="@class|@disabled"><xsl:call-template name="element"/></xsl:when>
+      <xsl:otherwise>&#x7F;<xsl:apply-templates/>&#x7F;</xsl:otherwise>
+    </xsl:choose>
+  </xsl:template>
+
+  <xsl:template match="td">
+    <xsl:choose>
+      <xsl:when test="@class|@id|*"><xsl:call-template name="element"/></xsl:when>
+      <xsl:otherwise>&#x7F;<xsl:apply-templates/>&#x7F;</xsl:otherwise>
+    </xsl:choose>
+  </xsl:template>
+
+  <xsl:template match="span|i">
+    <xsl:choose>
+      <xsl:when test="count(@*) > count(@style)"><xsl:call-template name="element"/></xsl:when>
+      <xsl:otherwise><xsl:apply-templates/><xsl:text> </xsl:text></xsl:otherwise>
+    </xsl:choose>
+  </xsl:template>
+
+  <!-- A list or a table of plain text with few links holds no cards and is no layout. -->
+  <xsl:template match="ul|ol|table">
+    <xsl:text>&#xFDD0;</xsl:text>
+    <xsl:value-of select="name()"/>
+    <xsl:apply-templates select="@*"/>
+    <xsl:text>&#xFDD0;&#xFDD0;</xsl:text>
+    <xsl:choose>
+      <xsl:when test="count(descendant::a) * 2 > count(li) + count(tr) + count(tbody/tr)
+          or descendant::li/@class or self::table and (descendant::td/@class
+          or descendant::tr/@class or descendant::table)">
+        <xsl:apply-templates/>
+      </xsl:when>
+      <xsl:otherwise><xsl:apply-templates mode="plain"/></xsl:otherwise>
+    </xsl:choose>
+    <xsl:text>&#xFDD0;&#xFDD0;&#xFDD0;</xsl:text>
+  </xsl:template>
+  <xsl:template mode="plain" match="li|tr|td|ul|ol|tbody|thead">
+    <xsl:text>&#x7F;</xsl:text>
+    <xsl:apply-templates mode="plain"/>
+    <xsl:text>&#x7F;</xsl:text>
+  </xsl:template>
+  <xsl:template mode="plain" match="*"><xsl:apply-templates select="."/></xsl:template>
 
   <xsl:template match="script|style|link|base|title|noscript|textarea"/>
 
@@ -34,8 +89,9 @@
   <xsl:template match="nav|footer">
     <xsl:choose>
       <xsl:when test="$prune and not(ancestor::main or ancestor::article or ancestor::li
-          or ancestor::*[@role='main'] or descendant::h1 or descendant::main
-          or (self::footer and count(following::footer[1] | preceding::footer[1])))">
+          or ancestor::*/@role = 'main' or descendant::h1 or descendant::main
+          or self::footer and (count(/descendant::footer) > 1 or parent::blockquote
+          or ../h1 and not(parent::body)))">
         <xsl:text>&#xFDD0;</xsl:text>
         <xsl:value-of select="name()"/>
         <xsl:text>&#xFDD1;pruned=&#xFDD0;&#xFDD0;…&#xFDD0;&#xFDD0;&#xFDD0;</xsl:text>
@@ -60,11 +116,12 @@
     <xsl:value-of select="@href"/>
     <xsl:text>&#xFDD0;</xsl:text>
     <xsl:apply-templates/>
-    <xsl:text>&#xFDD0;&#xFDD0;&#xFDD0;</xsl:text>
+    <xsl:text>&#xFDD0;&#xFDD0;&#xFDD0; </xsl:text>
   </xsl:template>
 
   <xsl:template match="img|iframe|frame|embed|source|video|audio|object">
-    <xsl:if test="not(@width &lt; 2)">
+    <xsl:if test="not(@width &lt; 2 or self::iframe and (@hidden or contains(@style, 'display:none')
+        or contains(@style, 'display: none')))">
       <xsl:for-each select="@src|@data-src|@data-original|@data-lazy-src|@data|@srcset[not(../@src)]">
         <xsl:text>&#xFDD0;img&#xFDD0;</xsl:text>
         <xsl:value-of select="."/>
@@ -75,9 +132,7 @@
     <xsl:if test="node() and not(self::iframe)"><xsl:apply-templates/></xsl:if>
   </xsl:template>
 
-  <xsl:template match="br|hr">
-    <xsl:text>&#xFDD0;br&#xFDD0;&#xFDD0;</xsl:text>
-  </xsl:template>
+  <xsl:template match="br|hr">&#x7F;</xsl:template>
 
   <xsl:template match="meta">
     <xsl:if test="@itemprop"><xsl:call-template name="element"/></xsl:if>
@@ -88,20 +143,24 @@
     <xsl:text>&#xFDD0;</xsl:text>
   </xsl:template>
 
+  <!-- Most values of form fields are tokens. -->
   <xsl:template match="input|progress|meter|data">
-    <xsl:text>&#xFDD0;</xsl:text>
-    <xsl:value-of select="concat(name(), '&#xFDD1;type=', @type, '&#xFDD1;name=', @name,
-        '&#xFDD1;value=', substring(@value, 1, 80))"/>
-    <xsl:apply-templates select="@*"/>
-    <xsl:text>&#xFDD0;&#xFDD0;</xsl:text>
-    <xsl:apply-templates/>
-    <xsl:text>&#xFDD0;&#xFDD0;&#xFDD0;</xsl:text>
+    <xsl:variable name="tells" select="not(self::input) or @readonly or @type='submit'
+        or @type='button' or contains(@name, 'rice') or contains(@name, 'tock')"/>
+    <xsl:if test="$tells or not(@type='hidden')">
+      <xsl:value-of select="concat('&#xFDD0;', name(), '&#xFDD1;type=', @type,
+          '&#xFDD1;value=', @value[$tells])"/>
+      <xsl:apply-templates select="@*"/>
+      <xsl:text>&#xFDD0;&#xFDD0;</xsl:text>
+      <xsl:apply-templates/>
+      <xsl:text>&#xFDD0;&#xFDD0;&#xFDD0;</xsl:text>
+    </xsl:if>
   </xsl:template>
 
   <xsl:template match="@*"/>
   <xsl:template match="@class">&#xFDD1;class=<xsl:value-of select="."/></xsl:template>
   <xsl:template match="@id|@role|@rel|@itemprop|@content|@datetime|@hidden|@disabled|@checked
-      |@readonly|@aria-disabled|@aria-modal|@aria-valuenow|@data-testid|@data-component
+      |@aria-disabled|@aria-modal|@aria-valuenow|@data-testid|@data-component
       |@data-ad|@data-ad-slot|@data-ad-unit|@data-price|@data-price-amount|@data-amount|@data-stock
       |@data-in-stock|@data-available|@data-availability|@data-quantity|@data-status|@data-rating
       |@data-product_variations|@data-freshness">

@@ -7,7 +7,7 @@ def _any(*patterns: str) -> re.Pattern[str]:
     return re.compile("|".join(patterns), re.IGNORECASE)
 
 
-RELATED_HEADING = _any(
+_RELATED = _any(
     r"related(?: (?:articles?|posts?|stories|products|items|content|news|jobs|videos|topics"
     r"|threads|questions|recipes|listings|searches))?\W*$",
     r"you (?:may|might|could) (?:also )?(?:like|enjoy|be interested)",
@@ -16,7 +16,7 @@ RELATED_HEADING = _any(
     r"similar (?:articles|products|items|jobs|listings|properties|homes|threads|ads|stories)",
     r"most (?:read|popular|viewed|shared)\W*$|trending(?: now| stories)?\W*$|recently viewed",
     r"popular (?:posts|articles|stories|now)|more (?:stories|like this|from )|read next",
-    r"frequently bought together|around the web",
+    r"frequently bought together|around the web|(?:members|users|who(?:'s| is)) online",
     r"ähnliche (?:artikel|produkte|beiträge|jobs|stellen|themen|anzeigen|angebote)|meistgelesen",
     r"das könnte (?:sie|dich|ihnen|dir) auch|kunden,? .{0,40}auch|mehr zum thema|lesen sie auch",
     r"zuletzt angesehen|wird oft zusammen|auch interessant",
@@ -33,6 +33,7 @@ AD_NOTICE = _any(
     r"|werbung|gesponsert|publicité|sponsorisé|publicidad|pubblicità|реклама|广告|廣告|広告)"
     r"(?:$|\s*[:：|·–-])"
 )
+CAPTION = _any(f"(?P<ad>{AD_NOTICE.pattern})", _RELATED.pattern)
 COOKIES = _any(
     "cookie|traceurs|tracking|consent|einwillig|privacy|datenschutz|confidentialité|隐私"
 )
@@ -53,5 +54,11 @@ AVAILABILITY = _any(
     r"\bopen|apply|soon|ended|lager|verfügbar|lieferbar|ausverkauft|ausgebucht|warenkorb|kaufen",
     r"geschlossen|geöffnet|warte|disponib|épuisé|rupture|panier|acheter|complet|fermé|ouvert",
     r"agotado|esaurito|[有无缺现]货|售罄|库存|购物车|购买|在庫|наличи",
+)
+FACT = _any(
+    PRICE.pattern,
+    r"\b(?:(?:in|out of) stock|sold out|(?:un)?available$|add to (?:cart|basket|bag)|auf lager"
+    r"|lieferbar|ausverkauft|in den warenkorb|en stock|épuisé|rupture|au panier|agotado)",
+    r"[有无缺现]货|售罄|库存|加入购物车",
 )
 DOWNLOAD = _any(r"\.(?:pdf|docx?|xlsx?|csv|zip|gz|xz|exe|dmg|msi|iso)(?:$|[?#])")

@@ -1,6 +1,8 @@
-"""Divides a page's leaves among regions: the main content, its margins, and noise."""
+"""Divides a page's lines among regions: the main content, its margins, and noise."""
 
+import re
 from collections import Counter
+from collections.abc import Container
 
 from scrapy_freshness.detection.content import Region, Zone
 from scrapy_freshness.detection.html import boilerplate, labels, phrases
@@ -8,6 +10,9 @@ from scrapy_freshness.detection.html.main_content import find_heading, path_to_m
 from scrapy_freshness.detection.html.outline import Box, Outline
 
 _FURNITURE = labels.HEADER | labels.DIALOG | labels.NAVIGATION | labels.WIDGET
+_PAGE_WIDE = labels.FOOTER | labels.MAIN
+_MARGIN = Zone.MARGIN, "beside the main content"
+_DIGIT = re.compile(r"\d")
 _MOST_MARGINS = 24
 _DEEPEST_RULE = 60  # rules read a box's text, which nesting would make quadratic
 
@@ -20,8 +25,9 @@ class Layout:
         self.main = self.path[-1]
         self.content = Region("main content", Zone.MAIN)
         self.regions = [self.content]
-        self.owners = [self.content] * len(outline.leaves)  # each leaf's region
-        self._rules = boilerplate.Rules(outline, self.main, self.heading)
+        self.owners = [self.content] * len(outline.leaves)  # each line's region
+        self._rules = boilerplate.Rules(outline, self.path, self.heading)
+        self._top = 0  # the first line of the content, where no landmark says
         self._names: Counter[str] = Counter()
 
     def select(self) -> None:
@@ -35,11 +41,12 @@ class Layout:
         for parent, inner in zip(self.path, self.path[1:], strict=False):
             for box in parent.children:
                 if box is not inner:
-                    self._place_outside(box, parent, 0)
+                    self._place_outside(box, parent, 0, 0)
         self._trim_main()
         self._find_noise(self.main, in_main=True)
 
-    def _place_outside(self, box: Box, parent: Box, depth: int) -> None:
+    def _place_outside(self, box: Box, parent: Box, depth: int, traits: int) -> None:
+        """`traits` are those of the box's ancestors that are also outside the main content."""
         if box.label.traits & labels.MAIN:
             self._find_noise(box, in_main=True)
             return
@@ -48,51 +55,67 @@ class Layout:
         if reason := reason or rules.by_shape(box) or self._by_own_caption(box):
             self._assign(box, Zone.NOISE, reason)
             return
-        zone, why = self._zone_outside(box)
+        traits |= self._role(box, parent)
+        zone, why = self._zone_outside(box, traits)
         if zone != Zone.MAIN and len(self._names) < _MOST_MARGINS:
-            self._assign(box, zone, why, f"{parent.label.name} > {box.label.name}")
+            self._assign(box, zone, why, parent)
         # Each panel of a column is judged alone, so that a restless one cannot hide its neighbour.
         inner = box
         while len(inner.children) == 1 and not inner.children[0].label.traits & labels.SUSPECT:
             inner = inner.children[0]
-        panels = [child for child in inner.children if child.end - child.start > 1]
+        panels = [
+            child
+            for child in inner.children
+            if len(child.children) > 1 or (child.label.tag and child.end - child.start > 1)
+        ]
         if depth < 2 and 0 < len(panels) <= 8 and not self._is_list(inner):
             for panel in panels:
                 self._own(panel, self.content)
-                self._place_outside(panel, inner, depth + 1)
+                self._place_outside(panel, inner, depth + 1, traits)
             self._find_noise(inner, in_main=False, skip=panels)
         else:
             self._find_noise(box, in_main=False)
 
-    def _zone_outside(self, box: Box) -> tuple[Zone, str]:
-        traits = box.around & ~self.main.around
+    def _role(self, box: Box, parent: Box) -> int:
+        """A box's traits, less those that its shape or position belies."""
+        traits = box.label.traits
+        if box.linked * 4 < box.size and not traits & labels.SURE:
+            traits &= ~labels.NAVIGATION
+        is_outermost = not parent.start or (parent.holds | self.main.around) & _PAGE_WIDE
+        return traits if is_outermost else traits & ~labels.HEADER
+
+    def _zone_outside(self, box: Box, traits: int) -> tuple[Zone, str]:
         if self._rules.is_essential(box) and not traits & labels.HEADER:
             return Zone.MAIN, ""
         if self._rules.is_essential(box):
-            return Zone.MARGIN, "beside the main content"
+            return _MARGIN
         if traits & _FURNITURE and not traits & labels.ARTICLE and not box.holds & labels.PROSE:
             return Zone.SIDE, "a header, a menu or a dialog"
         is_list = self._is_list(box) or box.linked * 2 > box.size
-        if not is_list and self._states_facts(box):
+        if not is_list and (box.holds & labels.FACT or self._says(box, phrases.FACT, longest=40)):
             return Zone.MAIN, ""
         is_small = box.size - box.linked < max(self.main.size / 2, 300)
         if traits & (labels.SIDEBAR | _FURNITURE) and is_small:
-            if is_list or not box.holds & labels.TABULAR:
-                return Zone.SIDE, "a sidebar"
-        elif box.holds & labels.TABULAR and not is_list:
+            has_figures = not is_list and self._says(box, _DIGIT, longest=60)
+            is_telling = has_figures or (box.holds & labels.TABULAR and not is_list)
+            if is_telling or self._rules.links_to_files(box):
+                return _MARGIN
+            return Zone.SIDE, "a sidebar"
+        if box.holds & labels.TABULAR and not is_list:
             return Zone.MAIN, ""
-        elif self.main.label.traits & labels.MAIN and is_small:
-            if box.end <= self.main.start or box.linked * 2 > box.size:
-                return Zone.SIDE, "outside the main landmark"
-        return Zone.MARGIN, "beside the main content"
+        is_apart = box.end <= self.main.start or box.linked * 2 > box.size
+        if self.main.label.traits & labels.MAIN and is_small and is_apart:
+            return Zone.SIDE, "outside the main landmark"
+        if not is_list and self._says(box, phrases.PRICE, longest=400):
+            return Zone.MAIN, ""  # so that no amount of churn can silence it
+        return _MARGIN
 
-    def _states_facts(self, box: Box) -> bool:
-        """Whether a box holds a price or a stock level, as a shop's buy box does."""
-        return bool(box.holds & labels.FACT) or any(
-            leaf.size <= 40
-            and not leaf.linked
-            and (phrases.PRICE.search(leaf.text) or phrases.AVAILABILITY.search(leaf.text))
-            for leaf in self.outline.leaves[box.start : box.end]
+    def _says(self, box: Box, wording: re.Pattern[str], longest: int) -> bool:
+        """Whether a line of a box that is no link has this wording."""
+        lines, leaves = self.outline.lines, self.outline.leaves
+        return any(
+            len(lines[line]) <= longest and not leaves[line].linked and wording.search(lines[line])
+            for line in range(box.start, box.end)
         )
 
     def _is_list(self, box: Box) -> bool:
@@ -112,70 +135,78 @@ class Layout:
         boxes = self.main.children
         if self.main.around & (labels.MAIN | labels.ARTICLE) or len(boxes) < 2:
             return
-        top = self.heading.start if self.heading else boxes[0].end
+        if self.heading:
+            self._top = self.heading.start
+        else:
+            sizes = [*map(len, self.outline.lines[self.main.start : self.main.end])]
+            long = min(max(sizes), 60)
+            first_long = next(index for index, size in enumerate(sizes) if size >= long)
+            self._top = self.main.start + first_long if long > 30 else boxes[0].end
         for box in boxes:
-            if box.end > top:
+            if box.end > self._top:
                 break
-            if self._rules.is_menu(box) and box.size * 2 < self.main.size:
-                self._assign(box, Zone.NOISE, boilerplate.NAVIGATION)
-            elif box.label.traits & labels.HEADER and not box.holds & labels.FACT:
+            if box.label.traits & labels.HEADER and not box.holds & labels.FACT:
                 self._assign(box, Zone.MARGIN, "above the heading")
         last = boxes[-1]
-        if last.end - last.start < 12 and last.size * 2 < self.main.size:
-            if not self._rules.is_essential(last) and self._rules.is_imprint(last):
-                self._assign(last, Zone.MARGIN, "the last lines of the page")
+        is_small = last.end - last.start < 12 and last.size * 2 < self.main.size
+        if is_small and not self._rules.is_essential(last) and self._rules.is_imprint(last):
+            self._assign(last, Zone.MARGIN, "the last lines of the page")
 
-    def _find_noise(self, root: Box, in_main: bool, skip: list[Box] | None = None) -> None:
-        rules, leaves = self._rules, self.outline.leaves
+    def _find_noise(self, root: Box, in_main: bool, skip: Container[Box] = ()) -> None:
         pending = [(root, 0)]
         while pending:
             parent, depth = pending.pop()
-            above: Box | None = None
             for box in parent.children:
-                caption, above = above, None
-                if not box.links and not box.holds & labels.SUSPECT:
-                    if box.end - box.start == 1:
-                        above = box
+                if not (box.links or box.holds & labels.SUSPECT) or box in skip:
                     continue
-                if skip and box in skip:
-                    continue
-                reason = ""
-                if box.label.traits & labels.SUSPECT:
-                    reason = rules.by_name(box, parent, in_main)
-                if box.children:
-                    reason = reason or self._by_own_caption(box)
-                if caption and not reason and box.links and box.linked * 5 >= box.size:
-                    if reason := rules.by_caption(leaves[caption.start], box):
-                        self._assign(caption, Zone.NOISE, reason)
-                if not reason and box.holds & labels.SPONSORED and self._is_paid_link(box):
-                    reason = boilerplate.AD
-                if reason:
+                if reason := self._why_noise(box, parent, in_main):
                     self._assign(box, Zone.NOISE, reason)
+                elif reason := self._by_caption_above(box, parent):
+                    self._assign(box, Zone.NOISE, reason)
+                    self.owners[box.start - 1] = self.owners[box.start]
                 elif in_main and self._is_side_column(box):
-                    self._assign(
-                        box, Zone.MARGIN, "a sidebar", f"{parent.label.name} > {box.label.name}"
-                    )
+                    self._assign(box, Zone.MARGIN, "a sidebar", parent)
                     self._find_noise(box, in_main=False)
                 elif box.children and depth < _DEEPEST_RULE:
                     pending.append((box, depth + 1))
+
+    def _why_noise(self, box: Box, parent: Box, in_main: bool) -> str:
+        if box.label.traits & labels.SUSPECT and (
+            reason := self._rules.by_name(box, parent, in_main)
+        ):
+            return reason
+        if box.end <= self._top and box.size * 4 < self.main.size and self._rules.is_menu(box):
+            return boilerplate.NAVIGATION
+        if box.holds & labels.SPONSORED and self._is_paid_link(box):
+            return boilerplate.AD
+        return self._by_own_caption(box) if box.children else ""
+
+    def _by_caption_above(self, box: Box, parent: Box) -> str:
+        above = box.start - 1
+        if above < parent.start or not box.links or box.linked * 5 < box.size:
+            return ""
+        caption = self.outline.leaves[above]
+        # A caption stands alone, and is not the last line of another box.
+        stands_alone = caption.end - caption.start == 1 or not caption.label.tag
+        if caption.links or not stands_alone or self.owners[above].zone == Zone.NOISE:
+            return ""
+        return self._rules.by_caption(above, box)
 
     def _by_own_caption(self, box: Box) -> str:
         first = self.outline.leaves[box.start]
         if not box.links or first.linked or box.end - box.start < 2:
             return ""
-        reason = self._rules.by_caption(first, box)
+        reason = self._rules.by_caption(box.start, box)
         # The caption must be this box's own, not that of the first of several sections in it.
         if reason and len(box.children) > 1 and box.children[0].links:
             return ""
-        if reason and first.around & labels.HEADING:
-            rest = self.outline.leaves[box.start + 1 : box.end]
-            if any(leaf.label.tag == first.label.tag and not leaf.links for leaf in rest):
-                return ""
         return reason
 
     def _is_side_column(self, box: Box) -> bool:
         return bool(
             box.label.traits & labels.SIDEBAR
+            and not box.around & labels.ARTICLE
+            and box.links > 2
             and box.linked * 2 > box.size
             and box.size * 2 < self.main.size
             and not box.holds & labels.FACT
@@ -193,8 +224,10 @@ class Layout:
             return bool(phrases.AD_NOTICE.match(label))
         return not phrases.PRICE.search(text)
 
-    def _assign(self, box: Box, zone: Zone, reason: str, name: str = "") -> None:
-        name = name or box.label.name or "text"
+    def _assign(self, box: Box, zone: Zone, reason: str, parent: Box | None = None) -> None:
+        name = box.label.name or "text"
+        if parent:
+            name = f"{parent.label.name} > {name}"
         if zone != Zone.NOISE:
             self._names[name] += 1
             if self._names[name] > 1:

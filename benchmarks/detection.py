@@ -1,0 +1,148 @@
+"""The detector's cost and errors on real page histories, beside other ways to compare pages.
+
+    python benchmarks/detection.py FOLDER_OR_TAR
+
+A history is a folder with versions 1.html, 2.html, ... and a case.json that holds `url`,
+`content_type` and `verdicts`, one for each version. "either" is not scored. The peers come with
+`pip install -e ".[bench]"`.
+"""
+
+import argparse
+import json
+import tarfile
+import tempfile
+from collections import Counter
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from statistics import mean
+from time import process_time
+
+import trafilatura
+from parsel import Selector
+from resiliparse.extract.html2text import extract_plain_text
+from w3lib.encoding import html_to_unicode
+from xxhash import xxh3_64_intdigest
+
+from scrapy_freshness.detection import Detector, Document, Selectors, Site
+
+VISIBLE = "//body//text()[not(ancestor::script or ancestor::style)]"
+
+
+@dataclass
+class Version:
+    url: str
+    content_type: str
+    body: bytes
+    text: str
+    expected: str
+
+
+# Each gives what it would compare. Only the first two can share the spider's parse.
+PEERS: dict[str, Callable[[Version, object], object]] = {
+    "body hash": lambda version, tree: xxh3_64_intdigest(version.body),
+    "visible text": lambda version, tree: " ".join(" ".join(tree.xpath(VISIBLE)).split()),
+    "resiliparse": lambda version, tree: extract_plain_text(version.text, main_content=True),
+    "trafilatura": lambda version, tree: trafilatura.extract(version.text),
+}
+OURS, FIRST, IDENTICAL = "scrapy-freshness", "  a first visit", "  identical bytes"
+
+
+def histories(folder: Path) -> Iterator[list[Version]]:
+    for path in sorted(folder.rglob("case.json")):
+        case = json.loads(path.read_text("utf-8"))
+        if "html" not in case["content_type"]:
+            continue
+        versions = []
+        for number, expected in enumerate(case["verdicts"], 1):
+            body = next(path.parent.glob(f"{number}.*")).read_bytes()
+            text = html_to_unicode(case["content_type"], body)[1]
+            versions.append(Version(case["url"], case["content_type"], body, text, expected))
+        yield versions
+
+
+class Tally:
+    def __init__(self) -> None:
+        self.seconds: Counter[str] = Counter()
+        self.parse_seconds: Counter[str] = Counter()  # of the same pages
+        self.wrong: Counter[tuple[str, str]] = Counter()
+        self.expected: Counter[str] = Counter()
+        self.fingerprints: list[int] = []
+        self._parse = 0.0
+
+    def add(self, versions: list[Version], peers: list[str]) -> None:
+        detector, site, stored, last = Detector(Selectors()), Site(), None, {}
+        for version in versions:
+            self.expected[version.expected] += 1
+            start = process_time()
+            Selector(version.text, type="html")
+            self._parse = process_time() - start
+            tree = Selector(version.text, type="html").root
+            document = Document(
+                version.url,
+                version.body,
+                version.content_type,
+                version.text.__str__,
+                lambda t=tree: t,
+            )
+            rows = [OURS] if stored else [OURS, FIRST]
+            verdict = self._time(rows, detector.judge, document, stored, site)
+            self.wrong[OURS, version.expected] += verdict.status != version.expected
+            if verdict.status not in ("unavailable", "gone"):
+                stored = verdict.fingerprint
+                self.fingerprints.append(len(stored))
+                self._time([IDENTICAL], detector.judge, document, stored, site)
+            for name in peers:
+                value = self._time([name], PEERS[name], version, tree)
+                status = "unchanged" if value == last.get(name) else "changed"
+                self.wrong[name, version.expected] += status != version.expected
+                last[name] = value
+
+    def _time(self, rows: list[str], function: Callable, *arguments: object):
+        start = process_time()
+        result = function(*arguments)
+        spent = process_time() - start
+        for row in rows:
+            self.seconds[row] += spent
+            self.parse_seconds[row] += self._parse
+        return result
+
+    def show(self, peers: list[str]) -> None:
+        pages = self.expected.total()
+        print(
+            f"{pages} pages; parsel's parse takes {self.parse_seconds[OURS] / pages * 1e3:.2f} ms"
+        )
+        print(f"a fingerprint averages {mean(self.fingerprints):.0f} bytes")
+        print(f"\n{'':18}{'CPU, in parses':>16}{'missed changes':>16}{'false alarms':>16}")
+        for name in [OURS, FIRST, IDENTICAL, *peers]:
+            errors = [
+                f"{self.wrong[name, kind]} of {self.expected[kind]}"
+                for kind in ("changed", "unchanged")
+                if name not in (FIRST, IDENTICAL)
+            ]
+            ratio = self.seconds[name] / self.parse_seconds[name]
+            print(f"{name:18}{ratio:16.2f}" + "".join(f"{cell:>16}" for cell in errors))
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument("source", type=Path, help="a folder of histories, or a tar file of one")
+    parser.add_argument("--alone", action="store_true", help="leave out the peers")
+    options = parser.parse_args()
+    peers = [] if options.alone else list(PEERS)
+    tally = Tally()
+    with tempfile.TemporaryDirectory() as unpacked:
+        folder = options.source
+        if folder.is_file():
+            with tarfile.open(folder) as archive:
+                archive.extractall(unpacked, filter="data")
+            folder = Path(unpacked)
+        for versions in histories(folder):
+            tally.add(versions, peers)
+    if not tally.fingerprints:
+        parser.error(f"{options.source} holds no history of an HTML page")
+    tally.show(peers)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,94 @@
+"""`scrapy freshness diff`: the verdict on two versions of a page, and what decided it."""
+
+import argparse
+import json
+import mimetypes
+from dataclasses import asdict
+from os.path import commonprefix
+from pathlib import Path
+
+from scrapy.settings import BaseSettings
+
+from scrapy_freshness.config import Config
+from scrapy_freshness.detection import Document, Selectors, explain
+from scrapy_freshness.detection.explanation import Explanation, RegionDifference
+from scrapy_freshness.errors import InputError
+from scrapy_freshness.terminal import printable
+
+_MOST_REGIONS = 20
+_MOST_LINES = 4
+_WIDTH = 110
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("old", type=Path, metavar="OLD", help="the earlier version, as a file")
+    parser.add_argument("new", type=Path, metavar="NEW", help="the later version")
+    parser.add_argument("--url", default="", help="the page's URL, for selectors by URL pattern")
+    parser.add_argument(
+        "--content-type",
+        help="as the server sent it, with any charset (default: by the file name, else HTML)",
+    )
+    parser.add_argument("--json", action="store_true", help="print every difference, in full")
+
+
+def run(options: argparse.Namespace, settings: BaseSettings) -> None:
+    config = Config.from_settings(settings)
+    old, new = (_document(path, options) for path in (options.old, options.new))
+    explanation = explain(old, new, Selectors(config.content_selectors, config.ignore_selectors))
+    print(_as_json(explanation) if options.json else printable(_as_text(explanation)))
+
+
+def _document(path: Path, options: argparse.Namespace) -> Document:
+    try:
+        body = path.read_bytes()
+    except OSError as error:
+        raise InputError(f"cannot read {path}: {error.strerror}") from None
+    content_type = options.content_type or mimetypes.guess_type(path.name)[0] or "text/html"
+    return Document(options.url, body, content_type)
+
+
+def _as_json(explanation: Explanation) -> str:
+    verdict = explanation.verdict
+    return json.dumps(
+        {
+            "status": verdict.status,
+            "reason": verdict.reason,
+            "size": round(verdict.size, 4),
+            "regions": verdict.regions,
+            "counted": [asdict(difference) for difference in explanation.counted],
+            "ignored": [asdict(difference) for difference in explanation.ignored],
+        }
+    )
+
+
+def _as_text(explanation: Explanation) -> str:
+    verdict = explanation.verdict
+    lines = [f"{verdict.status}: {verdict.reason}"]
+    for title, differences in ("Counted", explanation.counted), ("Ignored", explanation.ignored):
+        if differences:
+            lines += ["", title]
+        for difference in differences[:_MOST_REGIONS]:
+            lines += _region_lines(difference)
+        if len(differences) > _MOST_REGIONS:
+            lines.append(f"  and {len(differences) - _MOST_REGIONS} more regions (see --json)")
+    return "\n".join(lines)
+
+
+def _region_lines(difference: RegionDifference) -> list[str]:
+    lines = [f"  {difference.region}" + (f" ({difference.reason})" if difference.reason else "")]
+    sides = difference.removed, difference.added
+    for sign, texts, others in ("-", *sides), ("+", *sides[::-1]):
+        lines += [f"    {sign} {_excerpt(text, others)}" for text in texts[:_MOST_LINES]]
+        if len(texts) > _MOST_LINES:
+            lines.append(f"    {sign} and {len(texts) - _MOST_LINES} more")
+    return lines
+
+
+def _excerpt(text: str, others: list[str]) -> str:
+    """The part of a long text where it parts from its closest counterpart."""
+    if len(text) <= _WIDTH:
+        return text
+    same = max((len(commonprefix([text, other])) for other in others[:50]), default=0)
+    start = max(same - _WIDTH // 3, 0)
+    end = start + _WIDTH
+    return ("..." if start else "") + text[start:end] + ("..." if end < len(text) else "")

@@ -1,0 +1,143 @@
+"""Turns the lines of a laid-out page into blocks and digests.
+
+All lines are hashed in bulk, at the speed of C. Python visits only the few that hold a link, a
+state, or a word that hints at something volatile.
+"""
+
+import re
+from itertools import compress, groupby
+from operator import attrgetter
+
+from xxhash import xxh3_64_intdigest
+
+from scrapy_freshness.detection import targets
+from scrapy_freshness.detection.content import Block, Region, Zone, block
+from scrapy_freshness.detection.html import cards, labels, phrases
+from scrapy_freshness.detection.html.outline import Box, Mark, Outline
+from scrapy_freshness.detection.html.zones import Layout
+from scrapy_freshness.detection.volatile import MOVED, cued, is_count, steady
+
+_ORIGIN = re.compile(r"[^/]*//[^/?#]*")
+_NUMBER = re.compile(r"\d[\d.,]*")
+_TRAILING_SPACE = re.compile(r"(?<![ \t\r])[ \t\r]+\n")
+_SHORT_AGE = re.compile(r"\b\d+(?:[smhdwy]|mo)$")
+_DATETIME = re.compile(r"datetime=\S*")
+_SPECIAL = labels.COUNTER | labels.TIME | labels.PREFORMATTED
+_PLACE = attrgetter("place")
+
+
+def fill(layout: Layout, url: str, whole: bool) -> int:
+    """Give each region its blocks and its digest, and return the digest of all that counts."""
+    outline = layout.outline
+    spans, start = [], 0
+    said = outline.lines.copy()
+    for region, members in groupby(layout.owners):
+        end = start + len([*members])
+        if region.zone != Zone.NOISE:
+            spans.append((region, start, end))
+        else:
+            said[start:end] = [""] * (end - start)
+            if whole:
+                region.blocks += [block(_in_full(outline, line), "") for line in range(start, end)]
+        start = end
+    if not outline.root.holds & labels.SELECTED:
+        _steady(said, outline)
+    _add_marks(said, layout, url)
+
+    # White space is dropped, not collapsed: formatters add it around inline elements.
+    compact = "\x7f".join(said).encode().translate(None, b" \t\n\r\f").split(b"\x7f")
+    digests = [xxh3_64_intdigest(line) >> 1 if line else 0 for line in compact]
+    texts = [_in_full(outline, line) for line in range(len(said))] if whole else outline.lines
+    for region, start, end in spans:
+        places = map(_PLACE, outline.leaves[start:end])
+        blocks = map(Block, texts[start:end], digests[start:end], places)
+        region.blocks += compress(blocks, digests[start:end])
+
+    folded = cards.shuffled_digests(layout, digests)
+    counted: list[int] = []
+    by_region: dict[Region, list[int]] = {}
+    for region, start, end in spans:
+        values = [*filter(None, folded[start:end])]
+        by_region.setdefault(region, []).extend(values)
+        if region.zone < Zone.SIDE:
+            counted += values
+    for region, values in by_region.items():
+        region.in_body = True
+        region.digest = cards.in_any_order(values)
+    return cards.in_any_order(counted)
+
+
+def _in_full(outline: Outline, line: int) -> str:
+    """A line with its targets and states, as `diff` shows it."""
+    marks = [f"[{value[:200]}]" for _, value in outline.marks.get(line, ())]
+    return " ".join([*outline.lines[line].split(), *marks])
+
+
+def _steady(said: list[str], outline: Outline) -> None:
+    """Take the moving parts out of each line."""
+    lines = outline.lines
+    for line in cued(said):
+        said[line] = steady(lines[line])
+        if line + 1 < len(lines) and said[line + 1] and is_count(lines[line + 1], lines[line]):
+            said[line + 1] = MOVED
+    if outline.root.holds & _SPECIAL:
+        for line, leaf in enumerate(outline.leaves):
+            if (leaf.holds | leaf.around) & _SPECIAL and said[line]:
+                said[line] = _special(lines[line], leaf, said[line])
+
+
+def _special(text: str, leaf: Box, said: str) -> str:
+    """A line whose markup says that it is code, a counter or a time."""
+    if leaf.around & labels.PREFORMATTED:
+        return _TRAILING_SPACE.sub("\n", text).replace(" ", "·").replace("\n", "¶")
+    if leaf.around & labels.COUNTER and len(text) < 60 and not phrases.PRICE.search(text):
+        return _NUMBER.sub(MOVED, said)
+    if leaf.holds & labels.TIME:
+        said = steady(text, is_time=True)
+        # "3h" is an age where it stands by a link, and a duration in a recipe.
+        return _SHORT_AGE.sub(MOVED, said) if leaf.links else said
+    return said
+
+
+def _add_marks(said: list[str], layout: Layout, url: str) -> None:
+    """Add to each line its link targets, images and states."""
+    outline, owners = layout.outline, layout.owners
+    origin = found[0] if (found := _ORIGIN.match(url)) else ""
+    wording = Region("buttons", Zone.WORDING, "the wording of a button")
+    for line, marks in outline.marks.items():
+        if owners[line].zone == Zone.NOISE:
+            continue
+        leaf, text = outline.leaves[line], outline.lines[line]
+        if leaf.holds & labels.BUTTON and owners[line] is layout.content:
+            if _is_call_to_action(leaf, text):
+                wording.blocks.append(block(" ".join(text.split()), leaf.place))
+                said[line] = outline.lines[line] = ""
+        said[line] += _spell(marks, leaf, origin, has_moved=MOVED in said[line])
+    if wording.blocks:
+        wording.blocks.sort(key=attrgetter("digest"))
+        layout.regions.append(wording.seal())
+
+
+def _is_call_to_action(leaf: Box, text: str) -> bool:
+    """A link dressed as a button, whose label says nothing of price or availability."""
+    return (
+        leaf.links == 1
+        and 0 < leaf.size <= min(leaf.linked, 40)
+        and not leaf.around & labels.SELECTED
+        and not _NUMBER.search(text)
+        and not phrases.AVAILABILITY.search(text)
+    )
+
+
+def _spell(marks: list[Mark], leaf: Box, origin: str, has_moved: bool) -> str:
+    values = []
+    for kind, value in marks:
+        if kind == labels.LINK:
+            value = "" if leaf.holds & labels.SPONSORED else targets.target(value, origin)
+        elif kind == labels.MEDIA:
+            value = targets.image(value, origin)
+        elif has_moved:
+            value = _DATETIME.sub("", value)
+        if value:
+            values.append(value)
+    return "\0" + "\0".join(values).replace("\x7f", "\1") if values else ""
