@@ -20,6 +20,12 @@ from scrapy_freshness.stores.protocol import Leased, Write
 
 logger = logging.getLogger(__name__)
 
+WANTED = "wanted"
+"""The table that tells whoever claims a page which others to fetch through it."""
+
+UNSEEN = -0.5
+"""In continuous mode, the due time of a page that is queued for its first version."""
+
 MOST_ENTRY_PAGES = 100
 _FEW = 3  # requests from one step of a login
 _AUDIT_AFTER = 4  # 304s in a row, and up to as many again, so that audits are spread out
@@ -31,10 +37,13 @@ _NEEDS_BODY = Flag.OUTDATED | Flag.OWED | Flag.FORCED | Flag.GONE | Flag.NEEDS_C
 class Wanted(msgspec.Struct):
     """Picks of the plan that can only be fetched once a parent has yielded their request."""
 
-    id: int = 0
     run: int = 0
     pages: set[int] = set()
     carriers: set[int] = set()  # the parents, which are fetched even a second time in a run
+
+    def add(self, other: "Wanted") -> None:
+        self.pages |= other.pages
+        self.carriers |= other.carriers
 
 
 class _Action(Enum):
@@ -51,6 +60,7 @@ class Admission:
         self._context = context
         self._hosts = hosts
         self._entry: set[int] = set()
+        self._heads: set[int] = set()  # claimed pages with an entry in WANTED
 
     def admit(self, links: Sequence[Link]) -> list[Visit | Decision]:
         context, store = self._context, self._context.store
@@ -93,12 +103,12 @@ class Admission:
         ]
         if not claimed:
             return []
-        self._read_wanted()
+        self._read_wanted([leased.key for leased in claimed])
         context.deliveries.refresh()
         fetches, releases = [], []
         for leased in claimed:
             page, record = self._load(leased)
-            repeat = context.covered(page)
+            repeat = context.covered(page) or (leased.due == UNSEEN and page.has(Flag.SEEN))
             if leased.summary is None or (repeat and leased.key not in self.wanted.carriers):
                 releases.append(Write(leased.key))
             else:
@@ -161,7 +171,9 @@ class Admission:
         return decisions
 
     def _action(self, link: Link, page: Summary | None) -> _Action:
-        if link.key in self.wanted.pages:
+        if link.key in self.wanted.pages and (
+            page is None or link.key in self.wanted.carriers or not self._context.covered(page)
+        ):
             return _Action.FETCH
         if not link.duplicate:
             if self._joins_entry(link, page) or page is None:
@@ -256,6 +268,10 @@ class Admission:
             if page:
                 page.request_code = 0
                 page.set(Flag.OUTDATED)
+            elif record:
+                page = Summary(
+                    address=urls.address(record.url), host=host_id(urls.host(record.url))
+                )
         return page or Summary(), record or Record()
 
     def _begin(self, visit: Visit) -> Visit:
@@ -279,6 +295,8 @@ class Admission:
             return False
         if config.mode == "full" or page.has(_NEEDS_BODY) or page.code != context.code:
             return False
+        if context.impacts.lacks_terms(record):
+            return False
         stands_in = page.has(Flag.ITEMS_STORED) and config.stands_in
         if config.emit == "all" and page.has(Flag.HAS_ITEMS) and not stands_in:
             return False
@@ -287,15 +305,19 @@ class Admission:
         audited = record.not_modified >= _AUDIT_AFTER + visit.key % _AUDIT_AFTER
         return not (audited or (overdue and record.not_modified))
 
-    def _read_wanted(self) -> None:
-        wanted = documents.load(self._context.store, "wanted", Wanted)
-        if wanted and wanted.id != self.wanted.id and wanted.run == self._context.run.id:
-            self.want(wanted)
+    def _read_wanted(self, keys: list[int]) -> None:
+        entries = self._context.store.get(WANTED, list(map(str, keys)))
+        for key, data in zip(keys, entries, strict=True):
+            if wanted := documents.decode(data, Wanted):
+                self._heads.add(key)
+                if wanted.run == self._context.run.id:
+                    self.wanted.add(wanted)
 
-    def want(self, wanted: Wanted) -> None:
-        self.wanted.id = wanted.id
-        self.wanted.pages |= wanted.pages
-        self.wanted.carriers |= wanted.carriers
+    def clear_wanted(self, visits: Sequence[Visit]) -> None:
+        """These pages have yielded their requests. Until now another worker might have had to."""
+        if self._heads and (done := self._heads.intersection(visit.key for visit in visits)):
+            self._context.store.put(WANTED, dict.fromkeys(map(str, done)))
+            self._heads -= done
 
 
 def _digest(options: Options) -> int:

@@ -1,5 +1,6 @@
 """A worker's place among the others: its heartbeat, the run that they share, and who plans it."""
 
+import logging
 import os
 import socket
 import threading
@@ -11,9 +12,12 @@ import msgspec
 from scrapy_freshness.config import Config
 from scrapy_freshness.errors import FreshnessError, StoreError
 from scrapy_freshness.frontier import documents
-from scrapy_freshness.stores.protocol import Roll, Store
+from scrapy_freshness.stores.protocol import Roll, Store, Worker
+
+logger = logging.getLogger(__name__)
 
 _RUN = "run"
+_BEAT_SECONDS = 0.25
 _SKEW_SECONDS = 30.0
 
 
@@ -22,8 +26,10 @@ class Presence(msgspec.Struct):
 
     machine: str
     pid: int
+    terms: tuple[str, str, int]  # see `Run.terms`
+    clock: float
     busy: bool
-    offset: float | None  # its scheduling clock less the store's
+    hungry: bool  # it has room for pages, and has found none in the queue
 
 
 class Run(msgspec.Struct):
@@ -35,9 +41,15 @@ class Run(msgspec.Struct):
     emit: str
     code: int
     workers: list[int]
+    planner: int
     done: list[int] = []  # those that left with their items delivered
     planned: bool = False  # no more revisits will be queued
-    closing: bool = False  # its last worker is putting out the stored items
+    closer: int = 0  # its last worker, once that is putting out the stored items
+
+    @property
+    def terms(self) -> tuple[str, str, int]:
+        """What workers must agree on. With two versions of a spider, each would undo the other."""
+        return self.mode, self.emit, self.code
 
 
 def current_run(store: Store) -> Run | None:
@@ -47,13 +59,15 @@ def current_run(store: Store) -> Run | None:
 class Fleet:
     def __init__(self, store: Store, config: Config, code: int) -> None:
         self.worker = documents.new_id()
-        self.busy = True
-        self.run = Run(0, 0.0, config.mode, config.emit, code, [self.worker])
-        self._store = store
-        self._config = config
-        self._roll = Roll(0.0, [])
-        self._first_seen: dict[int, float] = {}
-        self._offset: float | None = None
+        self.busy, self.hungry = True, False
+        self.run = Run(0, 0.0, config.mode, config.emit, code, [self.worker], self.worker)
+        self.others: frozenset[int] = frozenset()
+        """The run's other living workers, and those that are about to join it."""
+        self.dead: frozenset[int] = frozenset()
+        """The run's workers whose items may have reached no feed."""
+        self._store, self._config, self._terms = store, config, self.run.terms
+        self._roll = self._reviewed = Roll(0.0, [])
+        self._sightings: dict[int, tuple[float, float]] = {}  # worker -> its beat, this one's clock
         self._correction = 0.0
         self._stopped = threading.Event()
         self._heart = threading.Thread(target=self._keep_alive, name="freshness-beat", daemon=True)
@@ -63,101 +77,103 @@ class Fleet:
 
     def join(self, prepare: Callable[[], None], resume: int | None = None) -> str | None:
         """Join the run under way, or start one after `prepare`. Else says what it waits for."""
+        clock = self.now()
         self._beat()
         if self._heart.ident is None:
             self._heart.start()
         stored = self._store.get(documents.STATE, [_RUN])[0]
-        run = documents.decode(stored, Run)
-        members = [worker for worker in self._roll.workers if run and worker.id in run.workers]
-        if run is None or not members:
-            if self._roll.workers[0].id != self.worker:
-                return "another worker to start the run"
-            return self._start(stored, run if run and run.id == resume else None, prepare)
-        # A killed worker stays on the roll until its lease is over. Only a heartbeat tells.
-        living = [w for w in members if self._first_seen.setdefault(w.id, w.seen) < w.seen]
-        if not living:
-            return "another worker's next heartbeat, or the end of its leases"
-        if not self._may_share(run):
-            return "another job of this spider to end"
-        run.workers.append(self.worker)
-        if not self._store.swap(documents.STATE, _RUN, stored, documents.encode(run)):
-            return self._after_failed_swap()
-        self.run = run
-        self._adopt_clock(documents.decode(living[0].info, Presence))
-        return None
-
-    def _start(
-        self, stored: bytes | None, run: Run | None, prepare: Callable[[], None]
-    ) -> str | None:
-        prepare()
-        started = msgspec.structs.replace(self.run, id=documents.new_id(), started=self.now())
-        if run and not run.closing:
-            started.id, started.started, started.done = run.id, run.started, run.done
-            started.workers = [*run.workers, self.worker]
-        if not self._store.swap(documents.STATE, _RUN, stored, documents.encode(started)):
-            return self._after_failed_swap()
-        self.run = started
-        return None
-
-    def _after_failed_swap(self) -> str | None:
-        """The swap may have gone through before its reply was lost."""
-        run = current_run(self._store)
+        run, roll = documents.decode(stored, Run), self._store.roll().workers
         if run and self.worker in run.workers:
             self.run = run
+            self.refresh()
             return None
-        return "another worker to join the run"
+        members = [worker for worker in roll if run and worker.id in run.workers]
+        if run is None or not members:
+            if not roll or roll[0].id != self.worker:
+                return "another worker to start the run"
+            prepare()
+            run = self._next_run(run if run and run.id == resume else None)
+        else:
+            # A killed worker stays on the roll until its lease is over. Only a heartbeat tells.
+            sightings = self._sightings
+            living = [w for w in members if sightings.setdefault(w.id, (w.seen, clock))[0] < w.seen]
+            if not living:
+                return "another worker's next heartbeat, or the end of its leases"
+            if not self._may_share(run):
+                return "another job of this spider to end"
+            self._adopt_clock(living[0])
+            if self._config.continuous:  # the run never ends, so it forgets those who have left
+                run.workers, run.done = [worker.id for worker in members], []
+            run.workers.append(self.worker)
+        # Only the next look tells, because a swap may go through and its reply be lost.
+        self._store.swap(documents.STATE, _RUN, stored, documents.encode(run))
+        return self.join(prepare, resume)
+
+    def _next_run(self, paused: Run | None) -> Run:
+        run = msgspec.structs.replace(self.run, id=documents.new_id(), started=self.now())
+        if paused and not paused.closer:
+            run.id, run.started, run.done = paused.id, paused.started, paused.done
+            run.workers = [*paused.workers, self.worker]
+        return run
 
     def _may_share(self, run: Run) -> bool:
-        mine = self.run
-        if run.mode == "continuous" and mine.mode != "continuous":
+        if run.mode == "continuous" and not self._config.continuous:
             raise FreshnessError(
                 "A worker in continuous mode is running in this namespace, so a run that ends "
                 "cannot. Stop it first, or set another FRESHNESS_NAMESPACE."
             )
-        if (run.mode, run.emit) != (mine.mode, mine.emit) or run.closing:
-            return False
-        # Jobs on one machine take turns, so that an overlap never splits a feed between them.
-        return run.mode == "continuous" or (self._store.shared and run.code == mine.code)
+        return run.terms == self._terms and self._admits(run)
 
-    def _adopt_clock(self, elder: Presence | None) -> None:
-        if elder and elder.offset is not None and self._offset is not None:
-            skew = elder.offset - self._offset
-            self._correction = skew if abs(skew) > _SKEW_SECONDS else 0.0
-            self._offset += self._correction
+    def _admits(self, run: Run) -> bool:
+        # Batch jobs on one machine take turns, so that an overlap never splits a feed between them.
+        return not run.closer and (self._store.shared or self._config.continuous)
+
+    def _adopt_clock(self, elder: Worker) -> None:
+        """The elder read its clock between the time that it was first sighted and now."""
+        if presence := documents.decode(elder.info, Presence):
+            earliest, latest = self._sightings[elder.id][1], self.now()
+            skew = presence.clock - min(max(presence.clock, earliest), latest)
+            if abs(skew) > _SKEW_SECONDS:
+                logger.warning(
+                    "This worker's clock is %.0f seconds %s the fleet's, which it uses instead.",
+                    abs(skew),
+                    "behind" if skew > 0 else "ahead of",
+                )
+                self._correction += skew
+                self._sightings.clear()
 
     def refresh(self) -> None:
-        self._beat()
+        """Catch up with the workers that have come and gone, and replace a lost planner."""
         self._update(lambda run: None)
 
     @property
-    def others(self) -> list[int]:
-        """The run's other living workers."""
-        alive = [worker.id for worker in self._roll.workers]
-        return [worker for worker in alive if worker in self.run.workers and worker != self.worker]
-
-    @property
-    def dead(self) -> set[int]:
-        """The run's workers whose items may have reached no feed."""
-        return set(self.run.workers) - {self.worker, *self.others, *self.run.done}
+    def outdated(self) -> bool:
+        """Whether a heartbeat has shown that `refresh` has something to catch up with."""
+        roll = self._roll
+        expected = {self.worker, *self.others}
+        return roll.now > self._reviewed.now and {w.id for w in roll.workers} != expected
 
     @property
     def leads(self) -> bool:
-        """The longest-serving worker plans."""
-        members = (worker.id for worker in self._roll.workers if worker.id in self.run.workers)
-        return next(members, self.worker) == self.worker
+        return self.run.planner == self.worker
 
     @property
-    def others_busy(self) -> bool:
-        return any(other.busy for other in self._presences())
+    def time(self) -> float:
+        """The store's clock at the last `refresh`."""
+        return self._reviewed.now
+
+    def others_idle(self, since: float = 0.0) -> bool:
+        """Whether every other worker has said so, after `since` by the store's clock."""
+        return all(seen >= since and not other.busy for seen, other in self._presences())
 
     @property
-    def others_idle(self) -> bool:
-        return any(not other.busy for other in self._presences())
+    def others_hungry(self) -> bool:
+        return any(other.hungry for _, other in self._presences())
 
-    def _presences(self) -> list[Presence]:
-        others = self.others
-        infos = (worker.info for worker in self._roll.workers if worker.id in others)
-        return [info for data in infos if (info := documents.decode(data, Presence))]
+    def _presences(self) -> list[tuple[float, Presence]]:
+        roll = max(self._roll, self._reviewed, key=lambda roll: roll.now)
+        others = (worker for worker in roll.workers if worker.id in self.others)
+        return [(w.seen, info) for w in others if (info := documents.decode(w.info, Presence))]
 
     def end_planning(self) -> None:
         self._update(lambda run: setattr(run, "planned", True))
@@ -166,16 +182,16 @@ class Fleet:
         """Let no more workers in. False while another is still at work."""
 
         def close(run: Run) -> None:
-            self._roll, self.run = self._store.roll(), run
-            run.closing = not self.others
+            if not (run.closer or self.others):
+                run.closer = self.worker
 
         self._update(close)
-        return self.run.closing
+        return bool(self.run.closer)
 
     def leave(self, *, delivered: bool) -> None:
-        self.stop()
         if delivered and self.run.id:
-            self._update(lambda run: run.done.append(self.worker))
+            self._update(lambda run: setattr(run, "done", sorted({*run.done, self.worker})))
+        self.stop()
         self._store.leave(self.worker)
 
     def stop(self) -> None:
@@ -184,33 +200,45 @@ class Fleet:
             self._heart.join()
 
     def _update(self, change: Callable[[Run], None]) -> None:
+        stored = self._store.get(documents.STATE, [_RUN])[0]
         while True:
-            stored = self._store.get(documents.STATE, [_RUN])[0]
+            # The roll counts only if the run is the same before and after it: a worker that joins
+            # or leaves in between would pass for dead.
+            roll = self._store.roll()
             # After a failover the run may be missing, or another may have replaced it.
-            run = documents.decode(stored, Run) or self.run
+            run = documents.decode(stored, Run) or msgspec.structs.replace(self.run)
             if self.worker not in run.workers:
-                run.workers.append(self.worker)
+                run.workers = [*run.workers, self.worker]
+            members = [worker.id for worker in roll.workers if worker.id in run.workers]
+            if run.planner not in (self.worker, *members):
+                run.planner = next(iter(members), self.worker)
+            self.others = frozenset(members + self._newcomers(run, roll)) - {self.worker}
             change(run)
-            data = documents.encode(run)
-            if data == stored or self._store.swap(documents.STATE, _RUN, stored, data):
-                self.run = run
+            if (data := documents.encode(run)) != stored:
+                self._store.swap(documents.STATE, _RUN, stored, data)
+            if (stored := self._store.get(documents.STATE, [_RUN])[0]) == data:
+                self.dead = frozenset(run.workers) - {self.worker, *members, *run.done}
+                self.run, self._reviewed = run, roll
                 return
 
+    def _newcomers(self, run: Run, roll: Roll) -> list[int]:
+        """The run waits for them, or they would start another and spend its budget too."""
+        strangers = (w for w in roll.workers if w.info and w.id not in run.workers)
+        return [
+            worker.id
+            for worker in (strangers if self._admits(run) else ())
+            if (other := documents.decode(worker.info, Presence)) and other.terms == run.terms
+        ]
+
     def _beat(self) -> None:
-        presence = Presence(socket.gethostname(), os.getpid(), self.busy, self._offset)
+        presence = Presence(
+            socket.gethostname(), os.getpid(), self._terms, self.now(), self.busy, self.hungry
+        )
         self._roll = self._store.beat(self.worker, documents.encode(presence), self._config.lease)
-        self._offset = self.now() - self._roll.now
 
     def _keep_alive(self) -> None:
         """In a thread of its own, so that a slow callback does not cost the worker its leases."""
-        while not self._stopped.wait(min(1.0, self._config.lease / 4)):
+        while not self._stopped.wait(_BEAT_SECONDS):
             # The worker's other calls meet the same fault, and report it.
             with suppress(StoreError):
                 self._beat()
-                self._notice_newcomers()
-
-    def _notice_newcomers(self) -> None:
-        if any(worker.id not in self.run.workers for worker in self._roll.workers):
-            run = current_run(self._store)
-            if run and run.id == self.run.id:
-                self.run.workers = list(dict.fromkeys([*self.run.workers, *run.workers]))

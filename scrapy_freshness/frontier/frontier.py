@@ -11,7 +11,7 @@ import logging
 from collections.abc import Collection, Sequence
 
 from scrapy_freshness.config import Config
-from scrapy_freshness.frontier import closing, documents, roots
+from scrapy_freshness.frontier import closing, documents, roots, runlog
 from scrapy_freshness.frontier.admission import Admission, Wanted
 from scrapy_freshness.frontier.callbacks import Callbacks
 from scrapy_freshness.frontier.context import Context
@@ -55,7 +55,11 @@ class Frontier:
 
     def join(self, resume: int | None = None) -> str | None:
         """Start a run or join one. Else says what it waits for: call again a little later."""
-        return self.fleet.join(self._carry_over, resume)
+        self.context.impacts.index.refresh()
+        waits_for = self.fleet.join(self._carry_over, resume)
+        if waits_for is None:
+            runlog.note_settings(self._store, self.context.config)
+        return waits_for
 
     def _carry_over(self) -> None:
         """What the last run was fetching when it stopped goes first. What it had queued is void."""
@@ -88,6 +92,7 @@ class Frontier:
     def commit(self, visits: Sequence[Visit]) -> None:
         """Store what judged visits found, and release their pages."""
         context, writes, losses, delivers = self.context, [], set(), False
+        attempts = {visit.key: visit.page.attempted for visit in visits if not visit.passive}
         for visit in visits:
             self._admission.open.pop(visit.key, None)
             if visit.passive:
@@ -103,12 +108,29 @@ class Frontier:
             context.count(f"pages/{visit.status}")
             if outcome.keeps_failing:
                 self._report_failing(visit)
+        self._admission.clear_wanted(visits)
         if delivers:
             self.deliveries.open()
         # Before, so that a crash cannot hide the loss. After, so that the planner cannot miss it.
         self._note_losses(losses)
-        self._store.commit(context.worker, writes)
+        accepted = self._store.commit(context.worker, writes)
+        refused = (write for write, done in zip(writes, accepted, strict=True) if not done)
+        if again := [write for write in refused if write.key in attempts]:
+            self._commit_without_lease(again, attempts)
+        if delivers:
+            self.deliveries.open()  # an outage may have come in between
         self._note_losses(losses)
+
+    def _commit_without_lease(self, writes: list[Write], attempts: dict[int, float]) -> None:
+        """A failover or a long pause has cost the leases. What nobody has fetched since is kept."""
+        context, store, kept = self.context, self._store, []
+        context.count("store/lost_leases", len(writes))
+        leases = store.lease(context.worker, [write.key for write in writes])
+        for write, held in zip(writes, leases, strict=True):
+            page = Summary.load(held.summary) if held else None
+            untouched = page and page.attempted == attempts[write.key]
+            kept.append(write if untouched else Write(write.key))
+        store.commit(context.worker, kept)
 
     def give_up(self, visits: Sequence[Visit]) -> None:
         """The stored requests of claimed pages are of no use, so their parents must yield them."""
@@ -147,19 +169,20 @@ class Frontier:
         admission = self._admission
         started, admission.started = admission.started, set()
         if forget_wanted:
-            admission.wanted = Wanted(admission.wanted.id)
+            admission.wanted = Wanted()
         return started
 
     def is_wanted(self, key: int) -> bool:
         return key in self._admission.wanted.pages
 
     def want(self, planned: Round) -> None:
-        self._admission.want(planned.wanted)
+        self._admission.wanted.add(planned.wanted)
 
     def save(self) -> None:
-        """Keep what was learned about sites and callbacks."""
+        """Keep what was learned about sites and callbacks, and look for a new query log."""
         self._hosts.save()
         self.callbacks.save()
+        self.context.impacts.index.refresh()
 
     def _note_losses(self, shapes: set[int]) -> None:
         if shapes:
@@ -187,6 +210,7 @@ class Frontier:
     def stop_planning(self) -> None:
         """Another worker leads, so this one's view of the ledger and the model will go stale."""
         self._planner = None
+        self.context.gauges = {}
 
     def rehearse(self) -> None:
         """In full mode, before the first fetch: note what a batch run would do."""
@@ -200,9 +224,9 @@ class Frontier:
         planner.survey.table.refresh()
         return closing.stand_ins(self.context, planner)
 
-    def log_run(self, since: float = 0.0) -> closing.RunLog:
+    def log_run(self, since: float = 0.0) -> runlog.RunLog:
         self.planner.save()
-        return closing.log_run(self.context, self.planner, since, self._rehearsal)
+        return runlog.log_run(self.context, self.planner, since, self._rehearsal)
 
     # The end
 

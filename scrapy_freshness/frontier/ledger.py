@@ -5,6 +5,7 @@ off at a steady rate, so that no pause between runs saves up more than one perio
 """
 
 import math
+import time
 from collections.abc import Mapping
 
 import msgspec
@@ -17,6 +18,7 @@ from scrapy_freshness.units import Budget
 _NAME = "budget"
 # A daily run that starts a minute early still gets the whole of a small budget.
 _JITTER, _MOST_SLACK = 0.05, 0.5
+_STALL_SECONDS = 2.0
 
 
 class Account(msgspec.Struct):
@@ -29,12 +31,18 @@ class Account(msgspec.Struct):
 
 class Ledger:
     def __init__(self, store: Store, config: Config) -> None:
-        self.account = documents.load(store, _NAME, Account) or Account()
         self.allowance = math.inf
         self._store = store
         self._config = config
         self._host_pages: Mapping[int, int] = {}
-        self._ahead = 0.0
+        self._ahead = self._elapsed = 0.0
+        self._advanced = -math.inf
+        self._last_host: int | None = None
+        self._load()
+
+    def _load(self) -> None:
+        self._stored = self._store.get(documents.STATE, [_NAME])[0]
+        self.account = documents.decode(self._stored, Account) or Account()
 
     def advance(
         self, run: int, now: float, host_pages: Mapping[int, int], ahead: float = 0
@@ -47,7 +55,6 @@ class Ledger:
         if budget:
             self.allowance = budget.allowance(sum(host_pages.values()))
             account.debt = _pay(account.debt, budget, self.allowance, elapsed, fresh=fresh)
-            self._ahead = ahead * self.per_second
         if cap:
             debts = {
                 host: _pay(debt, cap, self._host_allowance(host), elapsed, fresh=fresh)
@@ -56,8 +63,12 @@ class Ledger:
             account.host_debts = {host: debt for host, debt in debts.items() if debt}
         if fresh:
             account.spent = 0
-            if self._config.continuous:
-                self.forfeit()
+        # Time without a planner, as in an outage, is not made up for with a burst.
+        stalled = time.monotonic() - self._advanced > max(ahead, self._ahead) + _STALL_SECONDS
+        if stalled and self._config.continuous:
+            self.forfeit()
+        self._ahead, self._elapsed = ahead, 0.0 if stalled else elapsed
+        self._advanced = time.monotonic()
         account.run, account.time = run, now if fresh else max(now, account.time)
 
     @property
@@ -69,7 +80,7 @@ class Ledger:
     def available(self) -> int | None:
         if not self._config.budget:
             return None
-        return _whole(self.allowance + self._ahead, self.account.debt)
+        return _whole(self.allowance + self._ahead * self.per_second, self.account.debt)
 
     def host_caps(self) -> dict[int, int] | None:
         if not self._config.host_budget:
@@ -85,7 +96,7 @@ class Ledger:
 
     def charge(self, host: int | None, count: int = 1) -> None:
         """A negative count is a refund."""
-        account = self.account
+        account, self._last_host = self.account, host
         account.spent = max(0, account.spent + count)
         account.debt = max(0.0, account.debt + count) if self._config.budget else 0.0
         if self._config.host_budget and host is not None:
@@ -93,23 +104,42 @@ class Ledger:
 
     def slot(self) -> float:
         """When the revisit just charged may go out, so that they are evenly paced."""
-        behind = self.account.debt - self.allowance
-        return self.account.time + (max(0.0, behind) / self.per_second if self.per_second else 0.0)
+        account, host, wait = self.account, self._last_host, 0.0
+        if self.per_second:
+            wait = (account.debt - self.allowance) / self.per_second
+        if host is not None and (rate := self._host_rate(host)):
+            wait = max(wait, (account.host_debts[host] - 1) / rate - self._elapsed)
+        return account.time + max(0.0, wait)
 
     def forfeit(self) -> None:
         """Give up what was saved, so that a lull is not followed by a burst."""
         if self._config.budget:
             self.account.debt = max(self.account.debt, self.allowance - 1)
 
-    def save(self) -> None:
-        documents.save(self._store, _NAME, self.account)
+    def save(self) -> bool:
+        """False if another planner has written since. Its account then replaces this one."""
+        data = documents.encode(self.account)
+        if self._store.swap(documents.STATE, _NAME, self._stored, data):
+            self._stored = data
+        else:
+            self._load()  # the swap may have gone through before its reply was lost
+        return self._stored == data
 
     def _host_allowance(self, host: int) -> float:
         assert self._config.host_budget
         return self._config.host_budget.allowance(self._host_pages.get(host, 0))
 
     def _host_available(self, host: int) -> int:
-        return _whole(self._host_allowance(host), self.account.host_debts.get(host, 0.0))
+        allowance = self._host_allowance(host)
+        if self._config.continuous:
+            # Only what has just been earned, so that the cap holds in any stretch of time.
+            rate = self._host_rate(host)
+            allowance = min(allowance, 1 + rate * self._elapsed) + rate * self._ahead
+        return _whole(allowance, self.account.host_debts.get(host, 0.0))
+
+    def _host_rate(self, host: int) -> float:
+        cap = self._config.host_budget
+        return self._host_allowance(host) / cap.period if cap and cap.period else 0.0
 
 
 def _pay(debt: float, budget: Budget, allowance: float, elapsed: float, *, fresh: bool) -> float:

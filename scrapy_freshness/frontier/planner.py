@@ -10,7 +10,7 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from scrapy_freshness.frontier import documents
-from scrapy_freshness.frontier.admission import Wanted
+from scrapy_freshness.frontier.admission import WANTED, Wanted
 from scrapy_freshness.frontier.context import Context
 from scrapy_freshness.frontier.ledger import Ledger
 from scrapy_freshness.frontier.page import Flag, Indices
@@ -69,6 +69,7 @@ class Planner:
         self._add_duties(selection, standing)
         if not selection and self._context.config.mode != "full":
             self.learn()
+            self._gauge(standing)
             while not selection and self._add_model_round(selection, standing):
                 pass
         return self._publish(selection)
@@ -87,6 +88,7 @@ class Planner:
         count = self.ledger.available
         if count != 0 and standing.eligible.any():
             self.learn()
+            self._gauge(standing)
             selection.add(self._choose(standing, count, count, 0), "budget")
         if self.ledger.available and not selection.too_dear and not standing.needs_parent.any():
             self.ledger.forfeit()
@@ -101,14 +103,23 @@ class Planner:
         standing.on_top[:] = standing.needs_parent[:] = False
         self._open_ledger(standing)
         selection = self._select(standing, ())
-        self._add_duties(selection, standing)
         self.learn()
-        while self._add_model_round(selection, standing):
+        budgeted = self.ledger.available is not None
+        if not budgeted:
+            # In one round, because no fetch would show a second what the first has gained.
+            self.fresh_before = self.survey.freshness(standing.counted)
+            selection.add(self.toward_target(standing), "budget")
+        self._add_duties(selection, standing)
+        while budgeted and self._add_model_round(selection, standing):
             pass
         self.survey.table.picked[:] = 0
         self.ledger = Ledger(self._context.store, self._context.config)
         self._shares = None
         return set(selection.queue)
+
+    def toward_target(self, standing: Standing) -> Indices:
+        """All the revisits that the target calls for. Call after `learn`."""
+        return self._choose(standing, None, None, len(self.survey.forecast.rounds(None)) - 1)
 
     def standing(self) -> Standing:
         self._context.deliveries.refresh()
@@ -137,6 +148,13 @@ class Planner:
             survey.weights(standing.counted), survey.max_intervals(), self.ledger.per_second or None
         )
         return float(visits[standing.counted[: len(visits)]].min(initial=math.inf))
+
+    def _gauge(self, standing: Standing) -> None:
+        """Call after `learn`."""
+        self._context.gauges = {
+            "pages": int(standing.counted.sum()),
+            "expected_freshness": self.survey.freshness(standing.counted),
+        }
 
     def _look(self, *, follow_links: bool, final: bool = False) -> Standing:
         table = self.survey.table
@@ -238,12 +256,18 @@ class Planner:
                 selection.too_dear,
             )
         self._charged = selection.charged
+        if (available := self.ledger.available) is not None and context.config.mode != "full":
+            context.gauges = context.gauges | {"budget_left": available}
         # The ledger first: a crash in between then wastes budget instead of exceeding it.
-        if context.config.mode != "full":
-            self.ledger.save()
+        if context.config.mode != "full" and not self.ledger.save():
+            self._charged = {}
+            return None
         if not selection:
             return None
-        if selection.wanted.pages:
-            documents.save(context.store, "wanted", selection.wanted)
+        own = Wanted()
+        for key in selection.local:
+            own.add(selection.wanted.pop(key))
+        if chains := {str(key): documents.encode(w) for key, w in selection.wanted.items()}:
+            context.store.put(WANTED, chains)
         context.store.push(selection.queue)
-        return Round(selection.local, selection.wanted)
+        return Round(selection.local, own)

@@ -1,12 +1,12 @@
 """One round's picks, each charged to the budgets with the parents that it needs."""
 
 import time
+from collections import defaultdict
 from collections.abc import Collection
 from typing import Literal
 
-from scrapy_freshness.frontier.admission import Wanted
+from scrapy_freshness.frontier.admission import UNSEEN, Wanted
 from scrapy_freshness.frontier.context import Context
-from scrapy_freshness.frontier.documents import new_id
 from scrapy_freshness.frontier.ledger import Ledger
 from scrapy_freshness.frontier.page import Indices
 from scrapy_freshness.frontier.standing import Standing
@@ -27,7 +27,8 @@ class Selection:
     ) -> None:
         self.queue: dict[int, float] = {}
         self.local: list[int] = []  # pages whose parked requests this worker holds
-        self.wanted = Wanted(new_id(), context.run.id)
+        self.wanted: defaultdict[int, Wanted] = defaultdict(lambda: Wanted(context.run.id))
+        self._heads: dict[int, int] = {}  # key -> the page that is sent for it
         self.charged: dict[int, int] = {}  # key -> host
         self.stuck = 0  # pages that no parent leads to
         self.too_dear = 0  # pages that need more parents than a whole budget allows
@@ -71,18 +72,22 @@ class Selection:
         for page in paid:
             self._ledger.charge(host := int(self._hosts[page]))
             self.charged[int(self._table.keys[page])] = host
-        self.wanted.pages.update(keys[:-1])
-        self.wanted.carriers.update(keys[1:])
+        if len(keys) > 1:
+            head = self._heads.get(keys[-1], keys[-1])
+            self._heads |= dict.fromkeys(keys, head)
+            self.wanted[head].add(Wanted(pages=set(keys[:-1]), carriers=set(keys[1:])))
         if chain[-1] not in self._chosen:
-            self._send(keys[-1], paid=bool(paid))
+            self._send(keys[-1], paid=bool(paid), seen=chain[-1] < self._table.seen)
         self._chosen.update(new)
         self._table.picked[new] = time.monotonic()
         return True
 
-    def _send(self, key: int, *, paid: bool) -> None:
+    def _send(self, key: int, *, paid: bool, seen: bool) -> None:
         if key in self._parked:
-            self.wanted.pages.add(key)
+            self.wanted[key].pages.add(key)
             self.local.append(key)
+        elif self._context.config.continuous and not (seen or paid):
+            self.queue[key] = UNSEEN  # the worker that found it may be about to commit it
         elif self._context.config.continuous:
             self.queue[key] = self._ledger.slot() if paid else self._context.now()
         else:

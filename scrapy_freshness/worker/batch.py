@@ -5,7 +5,7 @@ from collections.abc import Callable
 from scrapy import signals
 from scrapy.utils.asyncio import call_later
 
-from scrapy_freshness.frontier.closing import RunLog
+from scrapy_freshness.frontier.runlog import RunLog
 from scrapy_freshness.worker import internals
 from scrapy_freshness.worker.course import Parts
 
@@ -49,32 +49,31 @@ class Batch:
             await parts.close_entry()
         while self._fleet.leads and not await parts.io(self._fleet.close_run):
             await self._revisit()
-        if self._fleet.run.closing:
+        if self._fleet.run.closer == self._fleet.worker:
             await self._conclude()
         await self._rest(until=lambda: True)
 
     async def finish(self) -> None:
         """Keep what the model has learned, also in a run that was cut short."""
-        if self.log is None and self._hints_read:
+        if self.log is None and self._hints_read and self._fleet.leads:
             await self._parts.planning(self._frontier.planner.save)
 
     async def _revisit(self) -> None:
         """Work until this worker's part of the run is done."""
         parts, pump, fleet = self._parts, self._pump, self._fleet
-        planned_for: set[int] | None = None  # the workers who were dead when planning last ended
+        planned_for = None
         while True:
             await pump.until(lambda: pump.drained)
             await parts.io(fleet.refresh)
-            if fleet.leads and planned_for != fleet.dead:
-                planned_for = fleet.dead
+            # Workers that die or leave may leave pages that only a new round can bring back.
+            if fleet.leads and planned_for != (fleet.dead, bool(fleet.others)):
+                planned_for = fleet.dead, bool(fleet.others)
                 await self._plan()
                 await parts.io(fleet.end_planning)
                 continue
-            if parts.outbox.settle() if fleet.run.planned else False:
+            if parts.outbox.settle(only_plain=not fleet.run.planned):
                 continue
-            if not fleet.others or (
-                not fleet.leads and fleet.run.planned and not fleet.others_busy
-            ):
+            if not fleet.others or (not fleet.leads and fleet.run.planned and fleet.others_idle()):
                 if not pump.claiming or not (await parts.io(self._frontier.queued))[0]:
                     return
                 pump.expect_work()
@@ -89,7 +88,10 @@ class Batch:
             await parts.sitemaps.read()
         while True:
             parts.outbox.settle(only_plain=True)
-            await pump.until(lambda: pump.drained)
+            await parts.await_fleet()
+            if not self._fleet.leads:
+                frontier.stop_planning()
+                return
             alone = len(self._fleet.run.workers) == 1
             started = await parts.io(frontier.take_started, forget_wanted=alone)
             parked = frozenset(parts.tracker.parked)

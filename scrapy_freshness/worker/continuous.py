@@ -9,7 +9,7 @@ from scrapy import Request
 from scrapy.extensions.feedexport import FeedSlot
 from scrapy.utils.defer import deferred_from_coro
 
-from scrapy_freshness.frontier.closing import RunLog
+from scrapy_freshness.frontier.runlog import RunLog
 from scrapy_freshness.units import HOUR, MINUTE, format_duration
 from scrapy_freshness.worker.course import Parts
 from scrapy_freshness.worker.entry import Entry
@@ -18,6 +18,7 @@ logger = logging.getLogger(__name__)
 
 _TURN_SECONDS = 0.25
 _CONFIRM_SECONDS = 2.0
+_SLOWING = 1.2
 _CROWD_SECONDS = 30.0  # for which a page that may be one of many waits for the others
 _PLANNING_SHARE = 0.1  # of the time, at most
 
@@ -69,10 +70,12 @@ class Continuous:
         # Pages that land on a login form, like a failed login, call for an early repeat.
         troubled = entry.failure or self._frontier.crowds.crowded
         interval = min(self._config.entry_interval, MINUTE if troubled else math.inf)
-        if entry.ended and not entry.open and abs(self._now() - self._entry_began) >= interval:
-            self._entry_open, self._entry_began = True, self._now()
-            self._frontier.crowds.crowded = False
-            parts.queue.forget_seen()
+        if entry.open or abs(self._now() - self._entry_began) < interval:
+            return
+        self._entry_began, self._hints_due = self._now(), True
+        parts.queue.forget_seen()
+        if entry.ended:  # else `start()` is still waiting for input
+            self._entry_open, self._frontier.crowds.crowded = True, False
             parts.tracker.parked.clear()
             parts.tracker.entry = Entry(parts.outbox.bell.ring)
             deferred_from_coro(self._start_again())
@@ -138,7 +141,11 @@ class Continuous:
 
     async def _confirm(self) -> None:
         parts, deliveries = self._parts, self._frontier.deliveries
-        if time.monotonic() - self._confirmed < _CONFIRM_SECONDS:
+        # A feed's batch may take hours to fill, and every worker reads the open deliveries often.
+        pause = _CONFIRM_SECONDS * _SLOWING ** len(self._unconfirmed)
+        some_stored = any(map(parts.feeds.stored, self._unconfirmed.values()))
+        failed = parts.feeds.faults != self.faults_handled
+        if time.monotonic() - self._confirmed < pause and not (some_stored or failed):
             return
         self._confirmed = time.monotonic()
         # Sealed first: every item of a sealed delivery has been written when the feeds are flushed.

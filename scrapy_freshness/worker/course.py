@@ -42,6 +42,16 @@ class Parts:
         await self.io(self.frontier.note_starts, set(entry.keys), complete=entry.complete)
         return self.pump.claiming
 
+    async def await_fleet(self) -> None:
+        """Until every worker has committed its part of the round, which the next one learns from."""
+        pump, fleet = self.pump, self.frontier.fleet
+        await pump.until(lambda: pump.drained)
+        if len(fleet.run.workers) > 1 or fleet.others:
+            await self.io(fleet.refresh)
+            drained = fleet.time
+            await pump.until(lambda: pump.drained and fleet.others_idle(drained))
+            await self.io(fleet.refresh)
+
     async def start_round(self, planned: Round) -> None:
         await self.io(self.frontier.want, planned)
         for key in planned.local:

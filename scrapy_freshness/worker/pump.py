@@ -17,6 +17,7 @@ from scrapy_freshness.worker.tracker import Queue, Tracker
 
 _TICK_SECONDS = 0.1
 _SAVE_SECONDS = 30.0
+_SHARE_PAUSE_SECONDS = 1.0  # after a backlog has turned out to be of requests that cannot be stored
 _SOLO_CLAIM = 500  # enough for Scrapy's queue to keep many hosts busy
 
 
@@ -50,7 +51,7 @@ class Pump:
         self._progress = Bell()
         self._exchanging = False
         self._queue_empty = True  # the store's, as far as this worker knows
-        self._claimed = self._saved = time.monotonic()
+        self._claimed = self._saved = self._next_share = time.monotonic()
 
     @property
     def busy(self) -> bool:
@@ -60,15 +61,23 @@ class Pump:
     def drained(self) -> bool:
         return not self.busy and (self._queue_empty or not self.claiming)
 
+    @property
+    def _has_room(self) -> bool:
+        return self.claiming and len(self._queue) < self._concurrency
+
     async def run(self, on_turn: Callable[[], None]) -> None:
+        fleet = self._frontier.fleet
         while not self.stopped:
             self._downloads.sweep()
+            if fleet.outdated:
+                await self._lane(fleet.refresh)
+                self._queue_empty = self._queue_empty and len(fleet.run.workers) == 1
             await self._exchange(self._claim_size())
             await self._share()
             if time.monotonic() - self._saved > _SAVE_SECONDS:
                 self._saved = time.monotonic()
                 await self._lane(self._frontier.save)
-            self._frontier.fleet.busy = self.busy
+            fleet.busy, fleet.hungry = self.busy, self._has_room and self._queue_empty
             on_turn()
             self._progress.ring()
             if not (self._outbox.candidates or (self._outbox and not self._tracker.open_units)):
@@ -108,7 +117,7 @@ class Pump:
         raise StoppedError
 
     def _claim_size(self) -> int:
-        if not self.claiming or len(self._queue) >= self._concurrency:
+        if not self._has_room:
             return 0
         fleet = self._frontier.fleet
         # Alone in a batch run, nobody else can queue a page. But a dead worker's come back.
@@ -167,10 +176,10 @@ class Pump:
 
     async def _share(self) -> None:
         """Leave a backlog to the fleet, so that a worker who finds many pages is not left alone."""
-        surplus = len(self._queue) - 4 * self._concurrency
-        if surplus <= 0 or not self.claiming or not self._frontier.fleet.others:
+        surplus = len(self._queue) - self._concurrency
+        if surplus <= 0 or not self.claiming or time.monotonic() < self._next_share:
             return
-        if not self._frontier.fleet.others_idle or (await self._lane(self._frontier.queued))[0]:
+        if not self._frontier.fleet.others_hungry or (await self._lane(self._frontier.queued))[0]:
             return
         given: list[Visit] = []
         kept: list[Request] = []
@@ -185,7 +194,10 @@ class Pump:
                 kept.append(request)
         for request in reversed(kept):
             self._queue.push(request)
+        if len(kept) > len(given):
+            self._next_share = time.monotonic() + _SHARE_PAUSE_SECONDS
         if given:
             self._exchanging = True
+            self._frontier.context.count("requests/skipped", len(given))
             await self._lane(self._frontier.hand_over, given)
             self._exchanging = self._queue_empty = False
