@@ -28,6 +28,20 @@ class ImportedWeights:
     def shared(store: Store) -> "Shared[ImportedWeights]":
         return Shared(store, "imported weights", ImportedWeights)
 
+    @classmethod
+    def merge(cls, names: Keys, rows: NDArray[np.float64], *, traffic: bool) -> "ImportedWeights":
+        """Of several rows for one page, traffic adds up, and the largest weight counts."""
+        names, pages = np.unique(names, return_inverse=True)
+        weights = np.zeros(len(names))
+        (np.add if traffic else np.maximum).at(weights, pages, rows)
+        least = float(weights.min(where=weights > 0, initial=weights.max()))
+        if traffic:
+            # Reports list the most visited pages, so the others have less than any of them.
+            return cls(names, np.maximum(weights, least / 2).astype(np.float32), least / 2)
+        # Beside shares or priorities, a weight of 1 would put the other pages first.
+        are_shares = least < weights.max() <= 1
+        return cls(names, weights.astype(np.float32), least if are_shares else 1.0)
+
     def of(self, page_urls: Sequence[str]) -> NDArray[np.float32]:
         """A row with the page's host overrules one with only its path."""
         weights = np.full(len(page_urls), self.others, np.float32)

@@ -1,6 +1,7 @@
 """The query log, and the rankings of the stored pages that the planner shares with the workers."""
 
-from collections.abc import Iterator
+import time
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 
 import numpy as np
@@ -51,10 +52,17 @@ class SearchIndex:
         if self._log.refresh():
             self._ranked.refresh()
 
-    def replace_log(self, log: QueryLog | None) -> None:
-        self._log.publish(log)
-        if log is None:
-            self._ranked.publish(None)
+    def import_log(self, counts: Mapping[str, float]) -> QueryLog:
+        """Pages keep their counts of the terms that the last log had too."""
+        earlier = self._log.refresh()
+        # By the clock, so that it also exceeds the edition of a log that was removed.
+        edition = max(int(time.time()), earlier.edition + 1 if earlier else 0)
+        self._log.publish(log := QueryLog.build(counts, edition, earlier))
+        return log
+
+    def remove_log(self) -> None:
+        self._log.publish(None)
+        self._ranked.publish(None)
 
     def exposure(self, table: PageTable) -> NDArray[np.float64]:
         """The attention that each page gets in search results. NaN where it is unknown."""

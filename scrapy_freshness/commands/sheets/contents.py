@@ -1,0 +1,136 @@
+"""Turns a table's rows into page weights or a query log."""
+
+import re
+from collections import defaultdict
+from dataclasses import dataclass
+from itertools import chain
+from pathlib import Path
+from typing import Literal
+
+import numpy as np
+from numpy.typing import NDArray
+
+from scrapy_freshness.commands.sheets.columns import Role, as_url
+from scrapy_freshness.commands.sheets.numbers import decimal_mark, parse_number
+from scrapy_freshness.commands.sheets.table import Row, Table, read_table
+from scrapy_freshness.errors import InputError
+from scrapy_freshness.model.importance import traffic_weights
+
+# What analytics tools put in place of a page: "(not set)", "Grand total", or nothing at all.
+_NO_PAGE = re.compile(
+    r"|\(.*\)|(grand |sub)?totals?\b.*|sum|others|gesamt\w*|summe|总计|合计|總計|合計",
+    re.IGNORECASE,
+)
+_NO_FIGURE = frozenset({"", "-", "--", "–", "—", "n/a", "na", "null"})
+
+
+@dataclass(frozen=True)
+class PageWeights:
+    """One entry for each row. A URL may be a path alone."""
+
+    kind: Literal["weights", "traffic"]
+    lines: list[int]
+    urls: list[str]
+    weights: NDArray[np.float64]
+    skipped: int  # totals and notes
+
+
+@dataclass(frozen=True)
+class Queries:
+    counts: dict[str, float]
+    rows: int
+    skipped: int
+
+
+def read_file(
+    path: Path, encoding: str = "utf-8", decimal: str | None = None
+) -> PageWeights | Queries:
+    try:
+        table = read_table(path, encoding)
+        rows, skipped = _data_rows(table)
+        if not rows:
+            raise InputError("it has no rows below its header")
+        figures = _figures(table, rows, decimal)
+        if "weight" not in figures and not any(column.any() for column in figures.values()):
+            raise InputError("every number in it is 0")
+    except InputError as error:
+        raise InputError(f"{path}: {error}") from None
+    if "query" in table.columns:
+        queries = [row.cells[table.columns["query"]] for row in rows]
+        return _queries(queries, figures["count"].tolist(), skipped)
+    lines, urls = [row.line for row in rows], [row.cells[table.columns["url"]] for row in rows]
+    if "weight" in figures:
+        return PageWeights("weights", lines, urls, figures["weight"], skipped)
+    # With positions alone, every page counts as shown equally often.
+    impressions = figures.get("impressions", np.full(len(rows), float("clicks" not in figures)))
+    zeros = np.zeros(len(rows))
+    weights = traffic_weights(
+        figures.get("clicks", zeros), impressions, figures.get("position", zeros)
+    )
+    return PageWeights("traffic", lines, urls, weights, skipped)
+
+
+def _queries(queries: list[str], counts: list[float], skipped: int) -> Queries:
+    merged: defaultdict[str, float] = defaultdict(float)
+    half, totals = sum(counts) / 2, 0
+    for query, count in zip(queries, counts, strict=True):
+        # People search for "total" too, but not as often as for everything else together.
+        if _NO_PAGE.fullmatch(query) and count >= half and len(queries) > 1:
+            totals += 1
+        else:
+            merged[" ".join(query.split())] += count
+    return Queries(dict(merged), len(queries) - totals, skipped + totals)
+
+
+def _data_rows(table: Table) -> tuple[list[Row], int]:
+    """The rows about a page or a query, and how many others there are."""
+    of_pages = "url" in table.columns
+    subject = table.columns["url" if of_pages else "query"]
+    figures = [column for column in table.columns.values() if column != subject]
+    rows: list[Row] = []
+    skipped, after_gap = 0, False
+    for row in table.rows:
+        cells, name = row.cells, row.cells[subject]
+        numbered = any(char.isdigit() for column in figures for char in cells[column])
+        if not any(cells) or (cells[0].startswith("#") and (of_pages or not numbered)):
+            after_gap = True
+            continue
+        if of_pages and (url := as_url(name)):
+            cells[subject] = url
+            rows.append(row)
+        elif name and not of_pages and (numbered or not (after_gap and rows)):
+            rows.append(row)
+        elif numbered and not _NO_PAGE.fullmatch(name):
+            raise InputError(f"line {row.line}: {name[:60]!r} is not a URL or a path")
+        else:
+            skipped += 1
+            if of_pages and rows and after_gap and not numbered and sum(map(bool, cells)) > 1:
+                # Google Analytics adds further tables, such as views by day.
+                return rows, skipped + sum(any(later.cells) for later in table.rows)
+        after_gap = False
+    return rows, skipped
+
+
+def _figures(table: Table, rows: list[Row], decimal: str | None) -> dict[Role, NDArray[np.float64]]:
+    texts = {
+        role: [row.cells[column] for row in rows]
+        for role, column in table.columns.items()
+        if role not in ("url", "query")
+    }
+    of_file = decimal_mark(chain.from_iterable(texts.values()))
+    figures: dict[Role, NDArray[np.float64]] = {}
+    for role, cells in texts.items():
+        mark, whole = decimal or decimal_mark(cells) or of_file, role not in ("weight", "position")
+        if mark is None and not whole and table.delimiter == "," and "," not in "".join(cells):
+            mark = "."
+        figures[role] = np.zeros(len(rows))
+        for place, cell in enumerate(cells):
+            # Traffic reports leave a cell blank for none. A weight or a count must be given.
+            if role in ("weight", "count") or cell.lower() not in _NO_FIGURE:
+                try:
+                    figures[role][place] = parse_number(cell, mark, whole=whole)
+                except ValueError as error:
+                    column = table.header[table.columns[role]]
+                    where = f"line {rows[place].line}: {cell[:40]!r} under {column[:40]!r}"
+                    raise InputError(f"{where} {error}") from None
+    return figures
