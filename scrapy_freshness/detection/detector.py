@@ -53,6 +53,7 @@ class _Version:
     """A document as read under one selection, and its fingerprint."""
 
     def __init__(self, reading: Reading) -> None:
+        self.reading = reading
         self.document = document = reading.document
         self.content = content = reading.content
         self.blocks = content.blocks()
@@ -189,16 +190,25 @@ def _judge_revisit(new: _Version, old: Fingerprint, header: Header, site: Site) 
         return _Outcome("unchanged", _ONLY_NOISE)
     if is_same and not comparison.learned_change:
         return _Outcome("unchanged", "The same content is laid out differently.")
-    if reselected and _now_left_out(difference, new):
+    if reselected and _now_left_out(difference, new.reading):
         return _Outcome("unchanged", "Only what the new selectors leave out differs.")
     return _change(comparison.changed, difference)
 
 
-def _now_left_out(difference: Difference, new: _Version) -> bool:
-    counted = {block.text for block in new.blocks}
-    return 0 < len(difference.added) >= difference.removed and not any(
-        block.text in counted for block in difference.added
+def _now_left_out(difference: Difference, reading: Reading) -> bool:
+    """Whether blocks were only rewritten or added, and all lie in what is now noise."""
+    regions = Reading(reading.document, reading.selection, whole=True).content.regions
+    left_out, counted = (
+        {
+            "".join(block.text.split())
+            for region in regions
+            if (region.zone == Zone.NOISE) == is_noise
+            for block in region.blocks
+        }
+        for is_noise in (True, False)
     )
+    added = ["".join(block.text.split()) for block in difference.added]
+    return 0 < len(added) >= difference.removed and set(added) <= left_out - counted
 
 
 def _change(changed: list[Region], difference: Difference) -> _Outcome:

@@ -87,7 +87,7 @@ _CHALLENGE = re.compile(
     rb"|anubis_challenge|/_sec/cp_challenge|sucuri_cloudproxy_js|ddos-guard/js-challenge"
 )
 _TITLE_PARTS = re.compile(r" [|·•–—-] |[|_]|: ")
-_VARIABLE = re.compile(r"\S*[/\d]\S*")
+_VARIABLE = re.compile(r"/[!-~]*|[0-9a-f-]{8,}|\d+")
 
 
 class Notice(NamedTuple):

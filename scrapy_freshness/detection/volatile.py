@@ -38,7 +38,7 @@ _PEOPLE = (
     "(?:other )?(?:people|persons?|users?|guests?|members?|visitors?|customers?|shoppers?|others"
     "|besucher|personen|gäste|mitglieder|benutzer|nutzer|personnes?|visiteurs?|utilisateurs?)"
 )
-_REST = r"(?:(?!\. )[^|·•]){0,60}"  # as far as the end of the sentence or the next separator
+_QUERIES = r"(?:\W+(?:with |using |mit |avec )?\d+ (?:\w+ )?(?:queries|abfragen|requêtes))?"
 _MOMENT = (
     r"(?:[\s,:：/.+年月日时分秒-]|\d|\b(?:at|on|um|am|le|à|is|now|ist|der|den|uhr|[ap]m|utc|gmt|[a-z]{1,2}[sd]?t)\b"
     r"|(?<=\d)(?:[tzh]|st|nd|rd|th|m?s\b)|(?:星期|周).|\b(?:mon|tue|wed|thu|fri|sat|sun|die|mit|don|fre"
@@ -81,7 +81,8 @@ _AUDIENCE = _Rule(
     "regardent consultent ligne",
     rf"{_NUMBER} (?:{_PEOPLE} )?(?:(?:are|is|currently|now|have|sind|gerade) )*"
     r"(?:viewing|looking at|watching|viewed|browsing|sehen sich|schauen|regardent|consultent)\b",
-    rf"{_NUMBER} {_PEOPLE} (?:(?:are|is|currently|sind) )*(?:online|en ligne)\b{_REST}",
+    rf"{_NUMBER} {_PEOPLE} (?:(?:are|is|currently|sind) )*(?:online|en ligne)\b"
+    r"(?:\W+(?:and )?\d+ (?:registered|hidden|guests?|members?|bots?))*",
     rf"\b(?:{_PEOPLE} online|online now|visitor (?:number|no\.?|count|#)|you are visitor"
     rf"|besucher (?:nr\.?|nummer)|visiteur (?:n°|numéro)) ?:? ?#?{_NUMBER}",
     in_sentences=True,
@@ -93,11 +94,11 @@ _STAMPS = _Rule(
     r"\b(?:generated|rendered|served|processed|loaded|created|executed|took|generiert|erzeugt"
     r"|erstellt|ladezeit|générée?|(?:load|execution|render|query|generation) time)"
     r"(?: in| en|:)? \d+(?:[.,]\d+ ?(?:s|secs?|seconds?|sekunden|secondes?)| ?ms|[.,]\d+ ?ms)\b"
-    + _REST,
+    + _QUERIES,
     r"\b(?:page (?:was )?(?:generated|rendered|cached|served|retrieved|printed|générée)"
     r"|^(?:generated|rendered|cached|généré)(?= (?:at|on|le)|:)|seite (?:generiert|erzeugt)"
-    rf"|^generiert(?= am)){_MOMENT}(?:(?:in|en) \d{_REST})?",
-    r"\b(?:today is|(?:server|current|local) time|the time is|it is currently|heute ist|serverzeit"
+    rf"|^generiert(?= am)){_MOMENT}(?:(?:in|en) [\d.,]+ ?[a-z]+{_QUERIES})?",
+    r"\b(?:today is|(?:server|current) time|^local time|the time is|it is currently|heute ist|serverzeit"
     rf"|aktuelle (?:uhr)?zeit|nous sommes)(?=\D{{0,24}}\d){_MOMENT}",
     r"\b\d+ (?:sql |db |database )queries|\(\d+[.,]\d+ (?:seconds|sekunden|secondes)\)",
     r"\b(?:request|trace|ray|session|correlation)[ -]id:? ?[\w-]{8,}",
@@ -190,7 +191,7 @@ def steady(text: str, is_time: bool = False) -> str:
     if not other_script and not has_digit and _AGES.cues.isdisjoint(cues):
         return text
     line = lowered = " ".join(text.lower().split())
-    if len(line) > _LONGEST_LINE and not is_time:
+    if len(line) > _LONGEST_LINE * (10 if is_time else 1):
         return text
     is_prose = not is_time and _is_prose(line)
     for rule in _RULES:

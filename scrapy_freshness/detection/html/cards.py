@@ -12,7 +12,7 @@ from scrapy_freshness.detection.html.zones import Layout
 from scrapy_freshness.detection.volatile import is_count, steady
 
 _LONGEST_CARD = 1000
-_CARD_TAGS = frozenset(["div", "li", "article", "section", "figure", "tr", "table", "dl"])
+_CARD_TAGS = frozenset(["a", "div", "li", "article", "section", "figure", "tr", "table", "dl"])
 _ORDERED = frozenset(["ol", "table", "thead", "tr"])
 _RANK = re.compile(r"^#?\d{1,3}[.)](?: |$)")
 _BARE_RANK = re.compile(r"#?\d{1,4}")
@@ -82,12 +82,14 @@ def card_digests(layout: Layout, base_url: str) -> dict[str, int]:
         if parent.links < 2:
             continue
         cards = [card for card in _cards(parent) if _holds_something(card, outline)]
-        linked = [_links(card, layout, taken) for card in cards]
+        linked = [_links(card, layout) for card in cards]
         if len({links[0] for links in linked if links}) < 2:
             continue  # the parts of one card, which link to the same page
         ranked = _are_ranked(cards, outline)
         for card, links in zip(cards, linked, strict=True):
-            summary = _summary(card, layout, ranked) if links else 0
+            if not links or not taken.isdisjoint(range(card.start, card.end)):
+                continue
+            summary = _summary(card, layout, ranked)
             for link in links:
                 found[link].add(summary)
             taken.update(range(card.start, card.end))
@@ -111,11 +113,11 @@ def _holds_something(card: Box, outline: Outline) -> bool:
     return len(texts) > card.links or any(map(phrases.PRICE.search, texts))
 
 
-def _links(card: Box, layout: Layout, taken: set[int]) -> list[str]:
+def _links(card: Box, layout: Layout) -> list[str]:
     return [
         target.strip()
         for index in range(card.start, card.end)
-        if index not in taken and layout.owners[index].zone < Zone.SIDE
+        if layout.owners[index].zone < Zone.SIDE
         for target in layout.outline.targets(index)
         if not target.startswith(("#", "javascript:", "mailto:", "tel:"))
     ]

@@ -243,7 +243,7 @@ class _Labels(dict[str, Label]):
     def __missing__(self, source: str) -> Label:
         label = _describe(source)
         if len(source) <= _LONGEST_CACHED:
-            if len(self) >= 20_000:
+            if len(self) >= 10_000:
                 self.clear()
             self[source] = label
         return label
@@ -266,7 +266,7 @@ def _describe(source: str) -> Label:
         if attribute not in attributes or (sign == "#" and traits & (H1 | TABULAR)):
             continue
         for token in attributes[attribute].split():
-            token_traits, state, stable = _read_name(token)
+            token_traits, state, stable = _read_name(token[:100])
             traits |= token_traits
             if state and sign == ".":
                 states.append(state)
@@ -284,13 +284,13 @@ def _describe(source: str) -> Label:
         traits &= ~(AD | WIDGET | HEADER | COUNTER)
     if "alert" in classes or attributes.get("role") in ("alert", "status"):
         traits &= ~HEADER
-    kind = _KINDS.get(tag, BLOCK)
+    kind = BLOCK if "box" in attributes else _KINDS.get(tag, BLOCK)
     if kind == INLINE and traits & (AD | COUNTER | SELECTED):
         kind = BLOCK
     return Label(tag, tag + name, kind, traits, " ".join(sorted(set(states))))
 
 
-@lru_cache(20_000)
+@lru_cache(10_000)
 def _read_name(token: str) -> tuple[int, str, bool]:
     """The traits and the state in one class name, and whether it would outlast a deploy."""
     if ":" in token or "[" in token:  # a utility class such as `disabled:opacity-50`

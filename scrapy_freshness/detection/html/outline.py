@@ -26,6 +26,7 @@ from scrapy_freshness.detection.html.labels import (
 from scrapy_freshness.detection.volatile import plain
 
 _PROSE_LENGTH = 160
+_LONGEST_LINE = 10_000
 _NOTABLE = labels.MAIN | labels.H1 | labels.SELECTED
 _WORDY = labels.CONSENT | labels.DIALOG | labels.FOOTER | labels.RELATED
 _LINK_DISCOUNT = 0.6
@@ -175,6 +176,8 @@ def _build(events: Iterator[tuple[str, str, str]]) -> Outline:
                 size = sum(sizes)
                 _add(page, box, whole, size, size if in_link else 0, 0, prose, False)
             text = text.lstrip()
+        if len(line) > _LONGEST_LINE:
+            end_line(False)  # or else appending to it would take quadratic time
         line += text
         if in_link:
             linked += len(text.strip())

@@ -90,7 +90,7 @@
     <xsl:choose>
       <xsl:when test="$prune and not(ancestor::main or ancestor::article or ancestor::li
           or ancestor::*/@role = 'main' or descendant::h1 or descendant::main
-          or self::footer and (count(/descendant::footer) > 1 or parent::blockquote
+          or self::footer and (/descendant::footer[2] or parent::blockquote
           or ../h1 and not(parent::body)))">
         <xsl:text>&#xFDD0;</xsl:text>
         <xsl:value-of select="name()"/>
@@ -109,14 +109,26 @@
     <xsl:text>&#xFDD0;&#xFDD0;&#xFDD0;</xsl:text>
   </xsl:template>
 
+  <!-- A link around several elements is a card: a box, with a bare link inside. -->
   <xsl:template match="a|area">
     <xsl:text>&#xFDD0;a</xsl:text>
     <xsl:apply-templates select="@*"/>
-    <xsl:text>&#xFDD0;</xsl:text>
-    <xsl:value-of select="@href"/>
-    <xsl:text>&#xFDD0;</xsl:text>
-    <xsl:apply-templates/>
-    <xsl:text>&#xFDD0;&#xFDD0;&#xFDD0; </xsl:text>
+    <xsl:choose>
+      <xsl:when test="* and (*[2] or div)">
+        <xsl:text>&#xFDD1;box=&#xFDD0;&#xFDD0;&#xFDD0;a&#xFDD0;</xsl:text>
+        <xsl:value-of select="@href"/>
+        <xsl:text>&#xFDD0;</xsl:text>
+        <xsl:apply-templates/>
+        <xsl:text>&#xFDD0;&#xFDD0;&#xFDD0;&#xFDD0;&#xFDD0;&#xFDD0;</xsl:text>
+      </xsl:when>
+      <xsl:otherwise>
+        <xsl:text>&#xFDD0;</xsl:text>
+        <xsl:value-of select="@href"/>
+        <xsl:text>&#xFDD0;</xsl:text>
+        <xsl:apply-templates/>
+        <xsl:text>&#xFDD0;&#xFDD0;&#xFDD0; </xsl:text>
+      </xsl:otherwise>
+    </xsl:choose>
   </xsl:template>
 
   <xsl:template match="img|iframe|frame|embed|source|video|audio|object">

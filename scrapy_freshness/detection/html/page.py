@@ -1,5 +1,6 @@
 """Turns a parsed page into content."""
 
+import re
 from copy import deepcopy
 from functools import cached_property, partial
 from urllib.parse import urljoin
@@ -17,6 +18,7 @@ from scrapy_freshness.detection.html.zones import Layout
 from scrapy_freshness.detection.selectors import Selection
 from scrapy_freshness.detection.volatile import plain
 
+_LIST = re.compile("\ufdd0(?:ul|ol|table)".encode())  # even an empty one is content
 _THIN = 200  # characters of main content, below which a page may be a shell for its scripts
 
 
@@ -66,7 +68,9 @@ class Page:
             template=_template(layout),
             login_form=_has_login_form(layout, shown),
             is_empty=is_empty and not has_data,
-            is_blank=not layout.outline.lines and not has_data and not self._ignored,
+            is_blank=not (
+                layout.outline.lines or has_data or self._ignored or _LIST.search(self._stream)
+            ),
             visible=visible,
             source=0 if is_shell or is_reread else self.source,
             cards=partial(cards.card_digests, layout, _base_url(self._url, self._head.base)),

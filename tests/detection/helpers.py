@@ -1,0 +1,45 @@
+from scrapy_freshness.detection import Detector, Document, Selectors, Site
+
+STORY = (
+    "<p>The footbridge will reopen in April, the district engineer said on Tuesday, after"
+    " inspectors found that the piers had come through the winter floods without damage.</p>"
+    "<p>Crews still have to replace forty deck boards and repaint the railings. Until then,"
+    " walkers can follow the signed diversion along the towpath.</p>"
+)
+
+
+def page(content=STORY, title="Footbridge", before="", after=""):
+    return (
+        f"<!doctype html><title>{title} | Courier</title><body>"
+        f'<nav><a href="/">Home</a> <a href="/news">News</a></nav>{before}'
+        f"<main><h1>{title}</h1>{content}</main>{after}<footer>© Courier</footer>"
+    )
+
+
+def document(body, content_type="text/html; charset=utf-8", url="https://site.example/page"):
+    return Document(url, body.encode() if isinstance(body, str) else body, content_type)
+
+
+class Visitor:
+    """Visits one site as a crawl does, keeping each page's last usable fingerprint."""
+
+    def __init__(self, **selectors):
+        self.detector = Detector(Selectors(**selectors))
+        self.site = Site()
+        self.stored = {}
+
+    def visit(self, body, path="page", content_type="text/html; charset=utf-8"):
+        fetched = document(body, content_type, f"https://site.example/{path}")
+        verdict = self.detector.judge(fetched, self.stored.get(path), self.site)
+        self.site = Site.load(self.site.dump())
+        if verdict.status not in ("unavailable", "gone"):
+            self.stored[path] = verdict.fingerprint
+        return verdict
+
+    def statuses(self, *bodies, **options):
+        return [self.visit(body, **options).status for body in bodies]
+
+
+def second(old, new, **options):
+    """The status of a page's second version."""
+    return Visitor().statuses(old, new, **options)[1]

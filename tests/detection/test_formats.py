@@ -1,0 +1,108 @@
+import io
+import json
+
+import pytest
+from pypdf import PdfWriter
+from pypdf.generic import DictionaryObject, NameObject, StreamObject
+
+from scrapy_freshness.detection.document import MAX_BYTES
+from tests.detection.helpers import STORY, Visitor, page, second
+
+JSON, XML, TEXT, HTML = "application/json", "application/xml", "text/plain", "text/html"
+
+
+def pdf(text, created="D:2031", compress=False):
+    writer = PdfWriter()
+    sheet = writer.add_blank_page(300, 300)
+    font = {"/Type": "/Font", "/Subtype": "/Type1", "/BaseFont": "/Helvetica"}
+    font = DictionaryObject({NameObject(key): NameObject(value) for key, value in font.items()})
+    fonts = DictionaryObject({NameObject("/F1"): font})
+    sheet[NameObject("/Resources")] = DictionaryObject({NameObject("/Font"): fonts})
+    drawing = StreamObject()
+    drawing.set_data(f"BT /F1 12 Tf 20 200 Td ({text}) Tj ET".encode())
+    sheet.replace_contents(drawing)
+    if compress:
+        sheet.compress_content_streams()
+    writer.add_metadata({"/CreationDate": created})
+    writer.write(output := io.BytesIO())
+    return output.getvalue()
+
+
+def feed(built, *titles):
+    items = "".join(f"<item><title>{title}</title></item>" for title in titles)
+    return (
+        f"<rss version='2.0'><channel><lastBuildDate>{built}</lastBuildDate>{items}</channel></rss>"
+    )
+
+
+@pytest.mark.parametrize(
+    ("content_type", "first", "same", "other"),
+    [
+        (JSON, '{"a": 1.0, "b": "\\u00e9"}', '{"b":"é","a":1}', '{"a": 1, "b": "e"}'),
+        (JSON, "[]", "[ ]", "[0]"),
+        (JSON, "[1, 2]", "[1,2]", "[2, 1]"),
+        (JSON, '{"a": "1"}', '{"a":"1"}', '{"a": 1}'),
+        (JSON, '{"a": "\\ud800"}', '{"a":"\\ud800"}', '{"a": "\\ud801"}'),
+        (JSON, '{"now": 1}', '{"now":1}', '{"now": 2}'),
+        (JSON, '{"views": ["a"]}', '{"views":["a"]}', '{"views": ["b"]}'),
+        (
+            JSON,
+            '{"meta": {"requestId": "a", "took": 3}, "rows": [{"timestamp": 1}]}',
+            '{"meta": {"requestId": "b", "took": 9}, "rows": [{"timestamp": 1}]}',
+            '{"meta": {"requestId": "b", "took": 9}, "rows": [{"timestamp": 2}]}',
+        ),
+        (HTML, '{"a": "<b>", "b": 2}', '{"b": 2, "a": "<b>"}', '{"a": "<i>", "b": 2}'),
+        (XML, "<a x='1' y='2'/>", '<a y="2" x="1"></a><!-- 9 ms -->', "<a x='2' y='1'/>"),
+        (XML, "<a><b/><c/></a>", "<a>\n <b/>\n <c/>\n</a>", "<a><b><c/></b></a>"),
+        (XML, "<a>R & D 1</a>", "<a>R & D 1</a>\n", "<a>R & D 2</a>"),
+        (HTML, feed("Mon", "Weir"), feed("Tue", "Weir"), feed("Tue", "Weir", "Mill")),
+        (TEXT, "a 1\nb 2", "a 1 \r\nb 2\r\n", "a 1\nb 3"),
+        (TEXT, "a:\n  b: 1", "a:\n  b: 1\n", "a:\nb: 1"),
+        (TEXT, b"caf\xe9", b"caf\xe9", b"caf\xe8"),
+        ("", page(), page() + "<!-- 1 -->", page(STORY + "More")),
+        ("application/pdf", pdf("Fee 240"), pdf("Fee 240", "D:2032", True), pdf("Fee 260")),
+        ("application/pdf", b"%PDF-1.4 a", b"%PDF-1.4 a", b"%PDF-1.4 b"),
+        (HTML, b"\x89PNG\0\1<a", b"\x89PNG\0\1<a", b"\x89PNG\0\2<a"),
+        (HTML, page().encode("utf-16"), page().encode("utf-8-sig"), page("x").encode("utf-16")),
+        (HTML, "<html><p>a</p></html>b", "<html><p>a</p></html> b", "<html><p>a</p></html>c"),
+        (HTML, "<body><nav>Menu<p>Fee 1", "<body><nav>Menu <p>Fee 1", "<body><nav>Menu<p>Fee 2"),
+        (HTML, "<frameset><frame src=a>", "<frameset> <frame src=a>", "<frameset><frame src=b>"),
+    ],
+    ids=lambda value: repr(value)[:24],
+)
+def test_a_document_is_compared_by_its_content(content_type, first, same, other):
+    statuses = Visitor().statuses(first, same, other, content_type=content_type)
+    assert statuses == ["new", "unchanged", "changed"]
+
+
+def test_a_change_of_encoding_is_no_change():
+    def encoded(charset):
+        return f"<html><meta charset={charset}><p>停车证年费为360元".encode(charset)
+
+    assert second(encoded("gbk"), encoded("utf-8"), content_type=HTML) == "unchanged"
+
+
+def test_a_stamp_of_any_name_beside_json_data_is_learned():
+    def body(second, price=5):
+        return json.dumps({"stand": f"2031-03-01T09:00:{second:02}Z", "data": {"price": price}})
+
+    statuses = Visitor().statuses(*map(body, range(4)), body(5, 6), content_type=JSON)
+    assert statuses[-2:] == ["unchanged", "changed"]
+
+
+@pytest.mark.parametrize(
+    ("content_type", "opening", "closing"),
+    [(HTML, "<div>", ""), (HTML, "<font>", ""), (XML, "<a>", "</a>"), (JSON, "[", "]")],
+)
+@pytest.mark.parametrize("depth", [300, 880, 1500, 20_000])
+def test_no_depth_hides_a_change(content_type, opening, closing, depth):
+    old, new = (f"{opening * depth}{digit}{closing * depth}" for digit in "12")
+    assert second(old, new, content_type=content_type) == "changed"
+
+
+def test_past_the_size_limit_bytes_are_compared_without_parsing():
+    visitor = Visitor()
+    visitor.visit(page() + " " * MAX_BYTES)
+    verdict = visitor.visit(page() + " " * (MAX_BYTES + 1))
+    assert verdict.status == "changed"
+    assert "larger than 16 MB" in verdict.reason
