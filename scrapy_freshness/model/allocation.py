@@ -21,7 +21,7 @@ def freshness(rates: ArrayLike, frequencies: ArrayLike, weights: ArrayLike | Non
     """The (weighted) share of the time that pages are up to date."""
     changes = _changes_per_visit(rates, frequencies)
     with np.errstate(invalid="ignore"):
-        return _mean(np.where(changes > 0, -np.expm1(-changes) / changes, 1), weights)
+        return 1 - _mean(np.where(changes > 0, 1 + np.expm1(-changes) / changes, 0), weights)
 
 
 def age(rates: ArrayLike, frequencies: ArrayLike, weights: ArrayLike | None = None) -> float:
@@ -124,5 +124,5 @@ def _changes_per_visit(rates: ArrayLike, frequencies: ArrayLike) -> Floats:
 def _mean(values: Floats, weights: ArrayLike | None) -> float:
     values, weights = _columns(values, weights)
     if not weights.any():
-        return float(values.mean()) if len(values) else 1.0
+        return float(values.sum() / max(len(values), 1))
     return float(np.where(weights > 0, values, 0) @ weights / weights.sum())

@@ -47,7 +47,10 @@ class Beliefs:
     def waited(self) -> Floats:
         return np.asarray(np.maximum(self.now - self.visited, 0), np.float32)
 
-    def infer(self, histories: Histories, hazard: Hazard, least_cycle: float) -> None:
+    def infer(
+        self, histories: Histories, hazard: Hazard, least_cycle: float, vouched: Floats
+    ) -> None:
+        """`vouched` is the share of each page's wait that hints show to have passed unchanged."""
         waited = self.waited
         # Records that are opaque to numpy are gathered whole, not field by field.
         records = histories.view(f"V{histories.itemsize}")
@@ -55,7 +58,8 @@ class Beliefs:
             members = records[self.order[places]].view(histories.dtype)
             revisits, levels = rates.Revisits.of(members), groups.divide(members)
             cycle = max(float(np.maximum(waited[places], revisits.gaps[0]).mean()), least_cycle)
-            estimates = rates.estimate(members, revisits, levels, cycle)
+            silence = waited[places] * vouched[places]
+            estimates = rates.estimate(members, revisits, levels, cycle, silence)
             self._fill(
                 places,
                 effects.Block(

@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from scrapy_freshness.model.arrays import Floats, Indices, chance
+from scrapy_freshness.model.arrays import Floats, Indices, Mask, chance
 from scrapy_freshness.model.groups import LEVELS, Level
 from scrapy_freshness.model.rates import PAGE_PRIOR, Rates, Revisits
 
@@ -21,7 +21,7 @@ PASSES = 3
 _PRIORS = {"crawl": (0.07, 16), "kind": (0.07, 4), "stem": (0.07, 4), "twin": (0.2, 0.8)}
 SHARES, SPREADS = np.array([_PRIORS.get(level, (0.07, 8)) for level in LEVELS]).T
 OWN = 0.3  # the share of a page's changes that it makes alone
-_MOST_CHANGES = 25_000  # bounds time and memory where nearly every revisit finds a change
+_MOST_CHANGES = 3000  # that are shared out, which bounds time and memory
 
 
 class Bursts(NamedTuple):
@@ -35,8 +35,7 @@ def infer(waited: Floats, revisits: Revisits, rates: Rates, levels: list[Level])
     """`waited` is the time since each page's last visit. All times here count back from now."""
     edges = _edges(waited)
     widths, slots = np.diff(edges).astype(np.float32), len(edges) - 1
-    depth = max(1, int((np.cumsum(revisits.changed[:-1].sum(1)) <= _MOST_CHANGES).sum()))
-    gaps = revisits.gaps[:depth]
+    gaps, changed = _evidence(waited, revisits)
     starts = waited + np.cumsum(gaps, 0)
 
     def place(times: Floats) -> Floats:
@@ -52,7 +51,7 @@ def infer(waited: Floats, revisits: Revisits, rates: Rates, levels: list[Level])
     scale = 1 / (spreads + observers)
 
     # Pair each change with each slot of its gap, and each pair with each group of its page.
-    back, pages = np.nonzero((revisits.changed[:depth] > 0) & (starts - gaps < edges[-1]))
+    back, pages = np.nonzero(changed)
     gap, start = gaps[back, pages], starts[back, pages]
     change_of, slot_of, cover = _spans(place(start - gap), place(start))
     rows = np.full((len(levels), len(waited)), -1)
@@ -79,6 +78,19 @@ def infer(waited: Floats, revisits: Revisits, rates: Rates, levels: list[Level])
     watched[level_of, page_of] = _sum_to(observers * scale * widths, row_of, since)
     watched /= np.maximum(waited, 1e-3)
     return Bursts(changes, watched)
+
+
+def _evidence(waited: Floats, revisits: Revisits) -> tuple[Floats, Mask]:
+    """The gaps to learn from, and which of them ended in a change that some page may have missed.
+
+    Where changes abound, the latest gaps are enough, or those of a sample of the pages.
+    """
+    gaps = revisits.gaps[:-1]
+    changed = (revisits.changed[:-1] > 0) & (waited + np.cumsum(gaps, 0) - gaps <= waited.max())
+    totals = np.cumsum(changed.sum(1))
+    depth = max(1, int((totals <= _MOST_CHANGES).sum()))
+    sampled = np.arange(len(waited)) % (totals[0] // _MOST_CHANGES + 1) == 0
+    return gaps[:depth] * sampled, changed[:depth] & sampled
 
 
 def _edges(waited: Floats) -> Floats:

@@ -33,7 +33,7 @@ EFFECTS = {
     "section lately": Effect("similar pages", 0.2),
     "folder lately": Effect("similar pages", 0.2),
     "twin lately": Effect("similar pages", 0.3),
-    "faster": Effect("own history", 0.15),
+    "faster": Effect("own history", 0.05),
     "slower": Effect("own history"),
     "ever changed": Effect("own history", 0, 0.4),
     "few visits": Effect("own history"),

@@ -57,14 +57,22 @@ class Estimator:
         for hints in self._hints:
             hints.hear(listings, addresses, histories["visited"][order])
         self.beliefs = Beliefs(addresses, histories, order, now)
-        self.beliefs.infer(histories, self._hazard, max(self._policy.min_interval, 1))
         for hints in self._hints:
             hints.assess(self.beliefs, histories)
+        vouched = 1 - self._hinted(slice(None))[0]
+        self.beliefs.infer(histories, self._hazard, max(self._policy.min_interval, 1), vouched)
 
-    def expected(self, pages: Indices | slice = slice(None)) -> tuple[Floats, Floats]:
-        """The changes expected since these pages' last visits, and the factor that silence gave."""
+    def expected(self, pages: Indices | slice = slice(None)) -> Floats:
+        """The changes expected since these pages' last visits."""
         factor, extra = self._hinted(pages)
-        return self.beliefs.changes[pages] * factor + extra, factor
+        return self.beliefs.changes[pages] * factor + extra
+
+    def unannounced(self) -> Floats:
+        """The share of each page's rate at which its copy ages, given that hints stay silent."""
+        result = np.ones_like(self.beliefs.rate)
+        for hints in filter(None, self._hints):
+            result *= hints.ageing()
+        return result
 
     def reveals(self, weights: Floats) -> Floats:
         """For each page, the new pages and weighted changes of others that it shows in a second."""
@@ -90,7 +98,7 @@ class Estimator:
             cluster=int(beliefs.cluster[page]),
             cluster_rate=float(beliefs.cluster_rate[page]),
             multipliers=dict(zip(TOPICS, multipliers, strict=True)),
-            stale=float(chance(self.expected(np.array([page]))[0])[0]),
+            stale=float(chance(self.expected(np.array([page])))[0]),
             hint=hint,
             source=source,
         )

@@ -106,7 +106,7 @@ class Forecast:
 
     def stale(self) -> NDArray[np.float32]:
         """The chance that each copy is out of date now."""
-        return self._aligned(chance(self._estimator.expected()[0]))
+        return self._aligned(chance(self._estimator.expected()))
 
     def clusters(self) -> NDArray[np.uint32]:
         return self._aligned(self._estimator.beliefs.cluster)
@@ -151,11 +151,16 @@ class Forecast:
         self._started, self._spent, self._overdue_left = True, 0, self._pace.half(budget)
 
     def _outlook(self, weights: Floats) -> Outlook:
-        beliefs = self._estimator.beliefs
+        estimator, beliefs = self._estimator, self._estimator.beliefs
         weights = weights[beliefs.order]
-        changes, factor = self._estimator.expected()
-        reveals = self._estimator.reveals(weights)
-        return Outlook(changes, beliefs.rate, factor, beliefs.waited, weights, reveals)
+        return Outlook(
+            changes=estimator.expected(),
+            rate=beliefs.rate,
+            unannounced=estimator.unannounced(),
+            waited=beliefs.waited,
+            weights=weights,
+            reveals=estimator.reveals(weights),
+        )
 
     def _rank(self, eligible: Mask, outlook: Outlook, goal: Goal) -> Indices:
         beliefs = self._estimator.beliefs
@@ -179,6 +184,8 @@ class Forecast:
         count = selection.needed(
             ranked, chance(outlook.changes), outlook.weights, self.policy.target
         )
+        if self._estimator.beliefs.visits.max() == 1:
+            count = max(count, _SMALLEST_ROUND)  # the rates are a guess until some are tested
         shares = self.rounds(None)[round:]
         if len(shares) <= 1:
             return count

@@ -9,7 +9,7 @@ from scrapy_freshness.model.arrays import Floats, Indices, Mask
 from scrapy_freshness.model.history import Histories
 from scrapy_freshness.model.traits import FOLDER, GROUPS, KIND, SECTION, TWIN
 
-BLOCK = 40_000  # pages that are modelled together, which bounds the memory
+BLOCK = 20_000  # pages that are modelled together, which bounds the memory
 _WITHIN = {
     "kind": ["crawl"],
     "section": ["kind"],

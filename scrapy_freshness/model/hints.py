@@ -8,13 +8,14 @@ from scrapy_freshness.model.arrays import Addresses, Floats, Indices, Mask, find
 from scrapy_freshness.model.beliefs import Beliefs
 from scrapy_freshness.model.explanation import Source
 from scrapy_freshness.model.history import Histories
-from scrapy_freshness.model.ledger import Ledger
+from scrapy_freshness.model.ledger import Ledger, listed
 from scrapy_freshness.model.listing import Kind, Listing
 from scrapy_freshness.model.reliability import Reliability, strength
 from scrapy_freshness.model.state import Saved
 
 _STRIKE = 0.7  # what a page's hints keep of their strength after each false alarm
 _SAME_FETCH = 30  # seconds by which a page's visit and its listing may differ
+_BELOW_FOLLOWING = 0.25
 _CHUNK = 100_000
 
 
@@ -56,9 +57,11 @@ class Hints:
             pages, rows = np.flatnonzero(found) + start, ledger.rows[places[found]]
             visited = beliefs.visited[pages]
             hinted = rows["announced"] > visited
-            silence = ledger.sources["heard"][rows["home"]] - np.maximum(rows["since"], visited)
-            silence *= rows["listed"] & ~hinted & (self.kind != "unlinked")
-            self._home[pages] = np.where(rows["listed"] | hinted, rows["home"].astype(int), -1)
+            until = np.minimum(ledger.sources["heard"][rows["home"]], rows["until"])
+            silence = np.maximum(until - np.maximum(rows["since"], visited), 0)
+            silence *= ~hinted & (self.kind != "unlinked")
+            said = listed(rows) | hinted | (silence > 0)
+            self._home[pages] = np.where(said, rows["home"].astype(int), -1)
             self._silent[pages] = np.clip(silence / np.maximum(beliefs.now - visited, 1e-3), 0, 1)
             self._news[pages] = hinted * rows["news"] * _STRIKE ** rows["strikes"].astype(float)
 
@@ -66,6 +69,15 @@ class Hints:
         """What silence leaves of these pages' expected changes."""
         miss = self._reliability.miss()[self._sites][self._home[pages]]
         return np.asarray(1 - self._silent[pages] * (1 - miss))
+
+    def ageing(self) -> Floats:
+        """How fast each copy's unannounced staleness grows, as a share of its page's rate.
+
+        Missed changes pile up over the whole wait, but others only since the source was last heard.
+        """
+        miss = self._reliability.miss()[self._sites][self._home]
+        unheard = 1 - self._silent.astype(np.float32)
+        return np.asarray((miss + (1 - miss) * unheard) ** 2 / (miss + (1 - miss) * unheard**2))
 
     def extra(self, pages: Indices | slice) -> Floats:
         """What hints add to them."""
@@ -96,11 +108,18 @@ class Hints:
         pages, known = find(beliefs.addresses, sources["address"])
         if self.kind == "unlinked" or not known.any():
             return pages[:0], np.zeros(0)
+
+        def total(values: Floats) -> Floats:
+            return np.asarray(np.bincount(self._home + 1, values, len(sources) + 1)[1:], float)
+
         # Changes that come faster than the source is read cannot all be caught.
-        x = beliefs.rate * (beliefs.now - sources["heard"]).clip(0).astype(np.float32)[self._home]
-        catchable = weights * beliefs.rate / (1 + x * (2 / 3 + x / 2))
-        totals = np.bincount(self._home + 1, catchable, len(sources) + 1)[1:]
-        return pages[known], (totals * self._trust()[self._sites] * self._ledger.calm())[known]
+        unread = (beliefs.now - sources["heard"]).clip(1e-3).astype(np.float32)
+        x = beliefs.rate * unread[self._home]
+        caught = total((self._news == 0) * weights * beliefs.rate / (1 + x * (2 / 3 + x / 2)))
+        # Hints are worth nothing unless they are followed, so reading ranks below following.
+        following = total(weights) / np.maximum(total(beliefs.rate), 1e-30)
+        caught = np.minimum(caught, _BELOW_FOLLOWING * following / unread**2)
+        return pages[known], (caught * self._trust()[self._sites] * self._ledger.calm())[known]
 
     def sources(self) -> list[Source]:
         reliability, sources = self._reliability, self._ledger.sources

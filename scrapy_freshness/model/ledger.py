@@ -26,9 +26,9 @@ SOURCE = np.dtype(
 ROW = np.dtype(
     [
         ("home", "<u4"),  # an index into the sources
-        ("listed", "?"),  # whether its home still lists it
         ("value", "<u4"),
         ("since", "<f8"),  # from when a change would have shown
+        ("until", "<f8"),  # and up to when: infinite while its home still lists it
         ("announced", "<f8"),  # the time of the last hint
         ("news", "<f2"),  # the strength of the hints since the page was visited
         ("chatter", "<f2"),  # the share of the readings at which its value moves; NaN at first
@@ -38,7 +38,7 @@ ROW = np.dtype(
 Table = NDArray[np.void]
 
 _DATE_SLACK = 2 * 86_400  # a date without a time, in the farthest time zone, is late by less
-_CHATTER_GAIN = 0.2
+_CHATTER_GAIN = 0.3
 _MOST_NEWS = 3
 _CHUNK = 100_000  # entries that are handled at once, which bounds the memory
 
@@ -54,7 +54,7 @@ class Ledger:
         """Leaves out the pages that are not known, and the sources unheard since `oldest`."""
         keep = find(known, self.addresses)[1]
         if self.kind == "cards":
-            keep |= self.rows["listed"]  # the page may be fetched later, and needs this baseline
+            keep |= listed(self.rows)  # the page may be fetched later, and needs this baseline
         keep &= (self.sources["heard"] >= oldest)[self.rows["home"]]
         rows = self.rows[keep]
         used = np.bincount(rows["home"], minlength=len(self.sources)) > 0
@@ -75,7 +75,9 @@ class Ledger:
             self.sources[field][homes] = [listing.seen for listing in listings]
         reread = np.zeros(len(self.sources), bool)
         reread[homes] = True
-        self.rows["listed"] &= ~reread[self.rows["home"]]
+        # Every page of these sources counts as dropped, until it is found among their entries.
+        dropped = reread[self.rows["home"]] & listed(self.rows)
+        self.rows["until"][dropped] = before[self.rows["home"][dropped]]
         addresses, values, sources = self._entries(listings, homes)
         self._add_rows(addresses)
         start = 0
@@ -135,7 +137,7 @@ class Ledger:
     def _add_rows(self, addresses: Addresses) -> None:
         new = np.unique(addresses[~find(self.addresses, addresses)[1]])
         if len(new):
-            blank = np.array((0, False, 0, np.inf, -np.inf, 0, np.nan, 0), ROW)
+            blank = np.array((0, 0, np.inf, -np.inf, -np.inf, 0, np.nan, 0), ROW)
             places = np.searchsorted(self.addresses, new)
             self.addresses = np.insert(self.addresses, places, new)
             self.rows = np.insert(self.rows, places, blank)
@@ -150,7 +152,7 @@ class Ledger:
         first = np.isinf(rows["since"])
         same, at_home = ~first & (digests == rows["value"]), ~first & (sources == rows["home"])
         # Away from home, a page that is still listed there moves only to a source as good.
-        settled, size, home_size = rows["listed"], sizes[sources], sizes[rows["home"]]
+        settled, size, home_size = listed(rows), sizes[sources], sizes[rows["home"]]
         usable = np.flatnonzero(~settled | (size > np.where(same, home_size / 2, home_size * 2)))
         best = usable[np.lexsort((-size[usable], ~same[usable], ~at_home[usable], places[usable]))]
         best = best[np.diff(places[best], prepend=-1) > 0]
@@ -159,10 +161,10 @@ class Ledger:
         seen = self.sources["listed"][sources]
 
         # The chance that the move came after the page's last visit.
-        previous = before[rows["home"]]
+        previous = np.minimum(before[rows["home"]], rows["until"])
         after = np.clip((seen - visits) / np.clip(seen - previous, 1e-3, 1e12), 0, 1)
         if self.kind == "cards":
-            baseline = first | (rows["listed"] & ~same)
+            baseline = first | (listed(rows) & ~same)
             moved = ~baseline & ~same
             after *= np.where(at_home, 1, 0.5)  # another list may only render it differently
             rows["since"][baseline] = seen[baseline]
@@ -173,7 +175,7 @@ class Ledger:
             baseline = first & ~moved
             rows["since"] = 0
         self._announce(rows, moved, ~baseline, after, seen, visits, sources)
-        rows["home"], rows["value"], rows["listed"] = sources, digests[best], True
+        rows["home"], rows["value"], rows["until"] = sources, digests[best], np.inf
         self.rows[places[best]] = rows
 
     def _announce(
@@ -193,7 +195,11 @@ class Ledger:
         usual = np.bincount(sources, moved) / np.maximum(np.bincount(sources, visits < seen), 1)
         chatter = np.where(np.isnan(chatter), usual[sources].clip(0, 1), chatter)
         hinted = moved & (visits < seen)
-        news = np.where(rows["announced"] > visits, rows["news"], 0) + after * (1 - chatter)
+        news = (np.where(rows["announced"] > visits, rows["news"], 0) + after) * (1 - chatter)
         rows["news"][hinted] = np.minimum(news, _MOST_NEWS)[hinted]
         rows["announced"][hinted] = seen[hinted]
         rows["chatter"][compared] = (chatter + _CHATTER_GAIN * (moved - chatter))[compared]
+
+
+def listed(rows: Table) -> Mask:
+    return np.asarray(rows["until"] == np.inf)

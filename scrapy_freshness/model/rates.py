@@ -17,8 +17,13 @@ from scrapy_freshness.model.history import FADE, LINK_FADE, RECENT, Histories
 # The strength of each prior, counted in changes.
 GROUP_PRIOR = 3.0
 PAGE_PRIOR = 0.7
+# Any site has a few pages that change a hundred times faster than the rest, which a Gamma prior
+# would not believe. Letting a page pull its own prior along this far gives that a power-law tail.
+TAIL = 0.2
+PASSES = 3
 
 _FIRST_GUESS = 20  # visits for each change, until there is evidence
+_SAME_MOMENT = 0.5  # seconds: a shorter gap says nothing of the scale
 _PROOFS = 3  # changes that a site must date truly to be believed in full
 _TREE = ("kind", "section", "branch", "folder", "stem")
 
@@ -64,28 +69,36 @@ class Rates(NamedTuple):
 
 
 def estimate(
-    histories: Histories, revisits: Revisits, levels: Mapping[str, Level], cycle: float
+    histories: Histories,
+    revisits: Revisits,
+    levels: Mapping[str, Level],
+    cycle: float,
+    silence: Floats,
 ) -> Rates:
-    """`cycle` is the usual time between visits: the only clue to the scale before any revisit."""
+    """`cycle` is the usual time between visits: the only clue to the scale before any revisit.
+
+    `silence` is the time since each page's last visit in which hints vouch that it has not changed.
+    Without it, a crawl that follows good hints would find every page changed, and think it fast.
+    """
     dated_changes, dated_exposure = _before_first_visit(histories, levels["kind"])
 
     def evidence(rates: Floats | None) -> tuple[Floats, Floats]:
         changes, exposure = revisits.evidence(FADE, rates)
-        return changes + dated_changes, exposure + dated_exposure
-
-    def pool(changes: Floats, exposure: Floats) -> tuple[float, Floats]:
-        overall = float((changes.sum() + 1) / (exposure.sum() + _FIRST_GUESS * cycle))
-        rates: Floats = np.full(len(changes), overall)
-        for level in map(levels.__getitem__, _TREE):
-            if level.telling.any():
-                rates = shrink(level.others(changes), level.others(exposure), rates, GROUP_PRIOR)
-        return overall, rates
+        return changes + dated_changes, exposure + dated_exposure + silence
 
     changes, exposure = evidence(None)
-    overall, cluster = pool(changes, exposure)
-    for _ in range(2):
-        changes, exposure = evidence(shrink(changes, exposure, cluster, PAGE_PRIOR))
+    # The guess must not grow with the wait, or pages that go unvisited would never seem to age.
+    gaps = revisits.gaps[0][revisits.gaps[0] > _SAME_MOMENT]
+    guess = _FIRST_GUESS * (min(float(gaps.mean()), cycle) if len(gaps) else cycle)
+    overall = float((changes.sum() + 1) / (exposure.sum() + guess))
+    cluster: Floats = np.full(len(changes), overall)
+    for level in map(levels.__getitem__, _TREE):
+        if level.telling.any():
+            cluster = shrink(level.others(changes), level.others(exposure), cluster, GROUP_PRIOR)
     page = shrink(changes, exposure, cluster, PAGE_PRIOR)
+    for _ in range(PASSES):
+        changes, exposure = evidence(page)
+        page = shrink(changes, exposure, (1 - TAIL) * cluster + TAIL * page, PAGE_PRIOR)
     return Rates(overall, cluster, page, changes, exposure)
 
 

@@ -1,0 +1,114 @@
+import numpy as np
+import pytest
+
+from scrapy_freshness import model
+from scrapy_freshness.model import groups
+from tests.model.world import DAY, START, World, site
+
+
+def watch(world, gaps):
+    for gap in gaps:
+        world.wait(gap)
+        world.round_robin(world.size)
+
+
+@pytest.mark.parametrize("unit", [5, DAY, 30 * DAY])
+def test_rates_are_found_from_irregular_visits_at_any_scale(unit):
+    world = World(site(120, folders=2), np.tile([0.1, 1], 60) / unit, min_interval=1)
+    for gap in world.rng.exponential(unit, 20) + 1:
+        world.wait(gap)
+        world.run(world.size)
+    rates = world.forecast().rates() * unit
+    assert 0.06 < rates[::2].mean() < 0.17
+    assert 0.7 < rates[1::2].mean() < 1.4
+
+
+def test_a_new_page_starts_from_its_cluster_and_then_follows_its_own_history():
+    world = World(site(62, folders=2), np.tile([0.02, 0.5], 31) / DAY)
+    watch(world, [DAY] * 15)
+    for page in (0, 1):
+        first = model.begin(world.traits[page], world.now, None)
+        world.histories[page] = np.frombuffer(first, model.HISTORY)[0]
+    forecast = world.forecast()
+    assert forecast.rates()[1] > 8 * forecast.rates()[0]
+    assert forecast.why(1).own_rate is None
+    assert forecast.why(1).cluster == forecast.clusters()[3] != forecast.clusters()[0]
+    world.rates[:2] = 1 / DAY, 0
+    watch(world, [DAY] * 25)
+    assert world.forecast().rates()[0] > 3 * world.forecast().rates()[1]
+
+
+def test_old_evidence_fades():
+    world = World(site(20), np.tile([1, 0.02], 10) / DAY)
+    watch(world, [DAY] * 40)
+    world.rates = world.rates[::-1]
+    watch(world, [DAY] * 40)
+    rates = world.forecast().rates()
+    assert rates[1::2].mean() > 3 * rates[::2].mean()
+
+
+@pytest.mark.parametrize("honest", [True, False])
+def test_last_modified_counts_only_where_it_proves_true(honest):
+    world = World(site(40), 0)
+    for page, days in enumerate([1, 900] + [30] * 38):
+        first = model.begin(world.traits[page], START, START - days * DAY)
+        world.histories[page] = np.frombuffer(first, model.HISTORY)[0]
+    world.wait(DAY)
+    world.edit(slice(2, 8))
+    for page in range(2, 40):
+        world.fetch(page, modified=world.edited[page] if honest else START - DAY)
+    recent, ancient = world.forecast().rates()[:2]
+    assert recent > 3 * ancient if honest else recent == pytest.approx(ancient)
+
+
+def test_a_sample_pulls_its_cluster_forward_within_the_run():
+    world = World(site(500, folders=10), 0.005 / DAY)
+    for _ in range(8):
+        world.wait(DAY)
+        world.run(80)
+    world.wait(DAY)
+    world.edit(slice(3, None, 10))
+    fetched = np.array(world.run(80))
+    assert (fetched % 10 == 3).sum() >= 30  # round robin would find 8 of the 50
+
+
+def test_a_twin_that_changed_makes_the_others_suspect():
+    urls = [f"https://site.example/{tongue}/n{n}" for n in range(100) for tongue in "abc"]
+    world = World(urls, 0)
+    world.wait(DAY)
+    world.edit(slice(0, 15))
+    for page in range(0, 300, 3):
+        world.fetch(page)
+    stale = world.forecast().stale()
+    assert stale[1:15:3].min() > 3 * stale[16::3].max()
+
+
+def test_predictions_match_what_revisits_find():
+    world = World(site(300), np.random.default_rng(1).lognormal(-3, 1, 300) / DAY)
+    for _ in range(25):
+        world.wait(DAY)
+        world.run(60)
+    predicted, observed, visits = np.array(world.forecast().calibration()).T
+    assert visits.sum() == 25 * 60
+    assert np.average(abs(predicted - observed), weights=visits) < 0.05
+
+
+def test_the_order_and_layout_of_the_input_do_not_matter():
+    world = World(site(90, folders=3), 0.2 / DAY)
+    watch(world, [DAY] * 4)
+    world.wait(DAY)
+    order = world.rng.permutation(90)
+    table = np.zeros(90, [("flag", "u1"), ("address", "u8"), ("history", model.HISTORY)])
+    table["address"], table["history"] = world.addresses[order], world.histories[order]
+    table.flags.writeable = False
+    forecast = model.Forecast(world.policy, None)
+    forecast.update(table["address"], table["history"], [], world.now)
+    np.testing.assert_array_equal(forecast.stale(), world.forecast().stale()[order])
+
+
+def test_a_crawl_of_many_blocks_is_estimated_like_one(monkeypatch):
+    world = World(site(300, folders=3), np.tile([0.02, 0.1, 0.5], 100) / DAY)
+    watch(world, [DAY] * 10)
+    whole = world.forecast().rates().reshape(-1, 3).mean(0)
+    monkeypatch.setattr(groups, "BLOCK", 100)
+    assert world.forecast().rates().reshape(-1, 3).mean(0) == pytest.approx(whole, rel=0.3)
