@@ -6,6 +6,7 @@ from functools import partial
 
 from scrapy import Request
 from scrapy.core.engine import ExecutionEngine
+from scrapy.exceptions import IgnoreRequest
 from scrapy.http import HtmlResponse, Response
 
 from scrapy_freshness import urls
@@ -14,7 +15,7 @@ from scrapy_freshness.errors import InputError
 from scrapy_freshness.frontier import Frontier
 from scrapy_freshness.frontier.listings import listing
 from scrapy_freshness.model import Listing
-from scrapy_freshness.model.sitemaps import Index, looks_like_index, read_index
+from scrapy_freshness.model.sitemaps import MAX_BYTES, Index, looks_like_index, read_index
 from scrapy_freshness.units import DAY
 from scrapy_freshness.worker.fetch import TOKEN, Scrape
 from scrapy_freshness.worker.loop import Lane, gather
@@ -23,7 +24,6 @@ logger = logging.getLogger(__name__)
 
 _FEWEST_CARDS = 2
 _MOST_FILES = 2000
-_MOST_BYTES = 64 << 20
 _AT_ONCE = 4
 
 
@@ -61,15 +61,17 @@ class Sitemaps:
         self._reported: set[str] = set()
 
     async def read(self) -> None:
-        found = list(dict.fromkeys(self._frontier.context.config.sitemaps))
+        found = dict.fromkeys(self._frontier.context.config.sitemaps)  # a set that keeps its order
         hosts, read = {urls.host(url) for url in found}, 0
-        while batch := found[read:_MOST_FILES]:
+        while batch := list(found)[read:_MOST_FILES]:
             read += len(batch)
             await gather(partial(self._read, found=found, hosts=hosts), batch, _AT_ONCE)
         if len(found) > _MOST_FILES:
-            self._report(found[_MOST_FILES], f"only the first {_MOST_FILES} sitemaps are read")
+            self._report(
+                list(found)[_MOST_FILES], f"only the first {_MOST_FILES} sitemaps are read"
+            )
 
-    async def _read(self, url: str, found: list[str], hosts: set[str]) -> None:
+    async def _read(self, url: str, found: dict[str, None], hosts: set[str]) -> None:
         context = self._frontier.context
         context.count("requests/sitemaps")
         # The user's own hosts are allowed. An index may lead only where the spider may go.
@@ -77,13 +79,13 @@ class Sitemaps:
         meta = {
             TOKEN: 0,
             "allow_offsite": named,
-            "download_maxsize": _MOST_BYTES,
+            "download_maxsize": MAX_BYTES,
             "dont_cache": True,
         }
         try:
             response = await self._engine.download_async(Request(url, meta=meta))
         except Exception as error:
-            self._report(url, f"the download failed with {type(error).__name__}")
+            self._report(url, _cause(error))
             return
         try:
             if response.status != 200:
@@ -92,9 +94,10 @@ class Sitemaps:
         except InputError as error:
             self._report(url, str(error))
             return
-        known, now = set(found), context.now()
+        now = context.now()
         children = (child for child, _ in index.children if child.startswith(("http:", "https:")))
-        found += [child for child in dict.fromkeys(children) if child not in known]
+        if len(found) <= _MOST_FILES:
+            found |= dict.fromkeys(children)
         if future := sum(date > now + DAY for date in index.dates):
             self._report(url, f"{future} of its dates lie in the future")
         if index.urls:
@@ -109,6 +112,16 @@ class Sitemaps:
                 redact(url),
                 problem.rstrip("."),
             )
+
+
+def _cause(error: Exception) -> str:
+    """Without the error's own text, which may hold the URL, and that a secret."""
+    name = type(error).__name__
+    if isinstance(error, IgnoreRequest):
+        return "Scrapy refused it, by allowed_domains, robots.txt or a limit"
+    if name.endswith("CancelledError"):  # Twisted's up to Scrapy 2.14, then Scrapy's own
+        return f"it is larger than the limit of {MAX_BYTES >> 20} MiB"
+    return f"the download failed with {name}"
 
 
 def _read_own(body: bytes, url: str, now: float) -> Listing | None:
