@@ -51,7 +51,7 @@ def measure(blocks: list[Block], old: Fingerprint) -> Difference:
     unmatched = Counter(old.chunk_digests())
     added: list[Block] = []
     for chunk, members in chunked(blocks, old.level):
-        if unmatched[chunk] > 0:
+        if unmatched.get(chunk):
             unmatched[chunk] -= 1
         else:
             added += members

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 from typing import Literal
+from weakref import WeakKeyDictionary
 
 from xxhash import xxh3_64_intdigest
 
@@ -52,9 +53,8 @@ class _Outcome:
 class _Version:
     """A document as read under one selection, and its fingerprint."""
 
-    def __init__(self, reading: Reading) -> None:
-        self.reading = reading
-        self.document = document = reading.document
+    def __init__(self, document: Document, reading: Reading) -> None:
+        self.document = document
         self.content = content = reading.content
         self.blocks = content.blocks()
         self.regions = region_prints(content)
@@ -80,14 +80,14 @@ class Detector:
     def __init__(self, selectors: Selectors) -> None:
         self._selectors = selectors
         # `judge`, `cards` and `text` are called in turn on one document, and share its reading.
-        self._latest: Reading | None = None
+        self._readings: WeakKeyDictionary[Document, Reading] = WeakKeyDictionary()
 
     def judge(self, document: Document, previous: bytes | None, site: Site) -> Verdict:
         """The verdict on a body that came with a 2xx status. It also teaches `site`."""
         body = xxh3_64_intdigest(document.body)
         header = Header.read(previous) if previous else None
         if not previous or not header or header.version != VERSION:
-            new = _Version(self._read(document))
+            new = _Version(document, self._read(document))
             return _verdict(_judge_first(new, site, previous is not None, header), new, body, site)
         if header.body == body:
             return _as_before(header, previous, body)
@@ -95,7 +95,7 @@ class Detector:
         old = Fingerprint.unpack(previous)
         if old and (old.source, old.selection) == (reading.source, reading.selection):
             return _as_before(header, previous, body)
-        new = _Version(reading)
+        new = _Version(document, reading)
         if not old:
             return _verdict(_judge_first(new, site, True, None), new, body, site)
         return _verdict(_judge_revisit(new, old, header, site), new, body, site)
@@ -122,14 +122,10 @@ class Detector:
         )
 
     def _read(self, document: Document) -> Reading:
-        last = self._latest
-        if not last or (last.document.url, last.document.content_type, last.document.body) != (
-            document.url,
-            document.content_type,
-            document.body,
-        ):
-            last = self._latest = Reading(document, self._selectors.for_url(document.url))
-        return last
+        if not (reading := self._readings.get(document)):
+            reading = Reading(document, self._selectors.for_url(document.url))
+            self._readings[document] = reading
+        return reading
 
 
 def _as_before(header: Header, previous: bytes, body: int) -> Verdict:
@@ -173,7 +169,7 @@ def _judge_first(new: _Version, site: Site, known: bool, header: Header | None) 
 def _judge_revisit(new: _Version, old: Fingerprint, header: Header, site: Site) -> _Outcome:
     # After a change of selectors, this one visit is still judged by the old ones.
     reselected = old.selection != new.fingerprint.selection
-    like = _Version(Reading(new.document, old.selection)) if reselected else new
+    like = _Version(new.document, Reading(new.document, old.selection)) if reselected else new
     is_same = content_digest(like.content) == header.content
     difference = Difference(0.0, 1.0, [], 0) if is_same else measure(like.blocks, old)
     if not is_same and (outcome := _stand_in(like, old, header, difference, site)):
@@ -190,14 +186,14 @@ def _judge_revisit(new: _Version, old: Fingerprint, header: Header, site: Site) 
         return _Outcome("unchanged", _ONLY_NOISE)
     if is_same and not comparison.learned_change:
         return _Outcome("unchanged", "The same content is laid out differently.")
-    if reselected and _now_left_out(difference, new.reading):
+    if reselected and _now_left_out(difference, new):
         return _Outcome("unchanged", "Only what the new selectors leave out differs.")
     return _change(comparison.changed, difference)
 
 
-def _now_left_out(difference: Difference, reading: Reading) -> bool:
+def _now_left_out(difference: Difference, new: _Version) -> bool:
     """Whether blocks were only rewritten or added, and all lie in what is now noise."""
-    regions = Reading(reading.document, reading.selection, whole=True).content.regions
+    regions = Reading(new.document, new.fingerprint.selection, whole=True).content.regions
     left_out, counted = (
         {
             "".join(block.text.split())

@@ -17,7 +17,7 @@ class UnreadableError(Exception):
     """The body can only be compared by its bytes. The message completes "because ..."."""
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True, eq=False)
 class Document:
     """`text` and `tree` let a crawl share the work that it does for the spider anyway."""
 

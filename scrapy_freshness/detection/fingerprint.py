@@ -1,7 +1,6 @@
 """What is stored of a page's last usable version. It holds digests, and none of the page's text."""
 
 import struct
-from collections.abc import Iterator
 from typing import NamedTuple
 
 import msgspec
@@ -86,11 +85,15 @@ def sketch(blocks: list[Block]) -> tuple[int, bytes]:
     return level, struct.pack(f"<{len(digests)}H", *digests)
 
 
-def chunked(blocks: list[Block], level: int) -> Iterator[tuple[int, list[Block]]]:
+def chunked(blocks: list[Block], level: int) -> list[tuple[int, list[Block]]]:
     """Runs of blocks, cut where their digests say, so that an insertion shifts no other run."""
+    if not level:
+        return [(block.digest & 0xFFFF, [block]) for block in blocks]
+    chunks = []
     mask, start, total = ((1 << level) - 1) << 16, 0, 0
     for end, block in enumerate(blocks, 1):
         total += block.digest
         if not block.digest & mask or end == len(blocks):
-            yield total & 0xFFFF, blocks[start:end]
+            chunks.append((total & 0xFFFF, blocks[start:end]))
             start, total = end, 0
+    return chunks

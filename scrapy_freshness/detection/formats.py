@@ -29,7 +29,7 @@ class Reading:
     """A document being read. Never raises: what cannot be read is compared by its bytes."""
 
     def __init__(self, document: Document, selection: Selection, whole: bool = False) -> None:
-        self.document = document
+        self._body = document.body
         self.selection = selection
         self._read = self._or_bytes(lambda: _read(document, selection, whole))
 
@@ -52,7 +52,7 @@ class Reading:
             reason = str(error)
         except RecursionError:
             reason = "it is nested too deeply"
-        value = xxh3_64_intdigest(self.document.body) >> 1
+        value = xxh3_64_intdigest(self._body) >> 1
         return Content([Region("bytes", Zone.MAIN, reason, [Block("", value, "bytes")], value)])
 
 

@@ -29,7 +29,7 @@ class Rules:
         """Why a box with a suspect tag, role or class is noise, or "" if it is not."""
         traits = box.label.traits
         if traits & labels.PRUNED:
-            return NAVIGATION if traits & labels.NAVIGATION else FOOTER
+            return FOOTER if traits & labels.FOOTER else NAVIGATION
         if self._holds_the_page(box):
             return ""
         if traits & (labels.CONSENT | labels.DIALOG) and self._asks_consent(box, in_main):

@@ -13,11 +13,12 @@ from scrapy_freshness.detection.content import Block, Region, Zone, block
 from scrapy_freshness.detection.document import Element
 from scrapy_freshness.detection.volatile import plain, steady
 
-_TITLE = etree.XPath("string(/*/*/title)", smart_strings=False)
+_TITLE = etree.XPath("string(/*/*/title)", regexp=False, smart_strings=False)
 _HEAD = etree.XPath(
     "/*/head/base[@href] | /*/head/*/@data-freshness/.. | /*/head/meta/@http-equiv[.='refresh']/.."
     " | /*/head/meta/@name[.='description']/.. | /*/head/meta/@property[contains(., 'product:')"
-    " or contains(., ':price') or contains(., ':availability')]/.."
+    " or contains(., ':price') or contains(., ':availability')]/..",
+    regexp=False,
 )
 _PROPERTIES = etree.XPath(
     "//@data-page | //@data-props | //@data-react-props | //@data-state | //astro-island/@props",

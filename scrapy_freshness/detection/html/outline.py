@@ -98,7 +98,7 @@ def outline(stream: bytes) -> Outline:
 @cache
 def _stylesheet() -> etree.XSLT:
     source = files(__package__).joinpath("outline.xsl").read_bytes()
-    return etree.XSLT(etree.XML(source), access_control=etree.XSLTAccessControl.DENY_ALL)
+    return etree.XSLT(etree.XML(source), regexp=False, access_control=etree.XSLTAccessControl.DENY_ALL)
 
 
 def _build(events: Iterator[tuple[str, str, str]]) -> Outline:

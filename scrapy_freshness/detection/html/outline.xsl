@@ -85,11 +85,12 @@
     <xsl:apply-templates select="descendant::text"/>
   </xsl:template>
 
-  <!-- Menus and footers are half of a page's elements. Outside the content, they are not read. -->
-  <xsl:template match="nav|footer">
+  <!-- Menus, headers and footers are half of a page's elements. Outside the content, they are not read. -->
+  <xsl:template match="nav|header|footer">
     <xsl:choose>
       <xsl:when test="$prune and not(ancestor::main or ancestor::article or ancestor::li
           or ancestor::*/@role = 'main' or descendant::h1 or descendant::main
+          or self::header and (not(/descendant::main[1]) or ancestor::section or ancestor::aside)
           or self::footer and (/descendant::footer[2] or parent::blockquote
           or ../h1 and not(parent::body)))">
         <xsl:text>&#xFDD0;</xsl:text>
