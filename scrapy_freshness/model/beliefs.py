@@ -10,6 +10,7 @@ from scrapy_freshness.model.history import Histories
 from scrapy_freshness.model.traits import FOLDER, TWIN
 
 _SAMPLE = 40_000  # pages whose inputs are kept, to learn from when they are revisited
+_STREAK = 3
 _TOPIC_OF = np.array([[effect.topic == topic for effect in EFFECTS.values()] for topic in TOPICS])
 _LASTING = np.array([topic not in PASSING for topic in TOPICS])
 _TWIN_WATCHED = list(EFFECTS).index("twin watched")
@@ -28,6 +29,9 @@ class Beliefs:
         self.host = histories["host"][order]
         self.cluster = histories["groups"][:, FOLDER][order]
         self.twin = histories["groups"][:, TWIN][order]
+        # Its last revisits all found a change, so nothing bounds its rate from above.
+        latest = (1 << np.minimum(self.visits - 1, _STREAK).astype(np.uint8)) - 1
+        self.unbounded = (latest > 0) & (histories["outcomes"][order] & latest == latest)
         count = len(order)
         self.changes = np.zeros(count, np.float32)  # expected since the last visit
         self.rate, self.own_rate, self.cluster_rate = np.zeros((3, count), np.float32)

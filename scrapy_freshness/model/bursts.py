@@ -15,6 +15,7 @@ from scrapy_freshness.model.groups import LEVELS, Level
 from scrapy_freshness.model.rates import PAGE_PRIOR, Rates, Revisits
 
 SLOTS = 32
+_MOST_CELLS = 240_000  # pages times slots: a large block makes do with fewer slots
 PASSES = 3
 # The prior, for each level: the share of a page's changes that come in such bursts, and one over
 # the share of the group that a burst tends to hit. Small groups change more nearly as one.
@@ -95,7 +96,7 @@ def _evidence(waited: Floats, revisits: Revisits) -> tuple[Floats, Mask]:
 
 def _edges(waited: Floats) -> Floats:
     """Slots end at visits, so that runs fall on their edges, and the latest are the finest."""
-    quantiles = np.linspace(0, 1, SLOTS) ** 1.5 * (len(waited) - 1)
+    quantiles = np.linspace(0, 1, min(SLOTS, _MOST_CELLS // len(waited))) ** 1.5 * (len(waited) - 1)
     return np.unique(np.append(np.sort(waited)[quantiles.astype(int)], [0, waited.max() + 1]))
 
 

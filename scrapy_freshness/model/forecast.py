@@ -33,8 +33,8 @@ class Forecast:
         saved = unpack(state)
         self.policy = policy
         self._estimator, self._pace = Estimator(policy, saved), Pace(saved)
-        self._started = False
-        self._spent = self._overdue_left = 0  # in this run
+        self._round: int | None = None  # the latest of this run
+        self._overdue_left = 0  # of this run's half of the budget
 
     def dump(self) -> bytes:
         return pack({**self._estimator.save(), **self._pace.save()})
@@ -70,8 +70,11 @@ class Forecast:
         """The pages of one round, most valuable first: `count`, or its part of the target's."""
         beliefs = self._estimator.beliefs
         budget = count if budget is None else budget
-        if round == 0:
-            self._start(budget or 0)
+        # A run may skip its first round, or repeat its last.
+        if self.policy.continuous or self._round is None or round < self._round:
+            self._pace.start(beliefs.now, int(np.count_nonzero(weights)))
+            self._overdue_left = self._pace.half(budget or 0)
+        self._round = round
         if not len(beliefs.order):
             return np.zeros(0, np.intp)
         eligible, outlook = eligible[beliefs.order], self._outlook(weights)
@@ -84,15 +87,14 @@ class Forecast:
             late = caps.allow(late, 0.5)[: min(self._overdue_left, count)]
             self._overdue_left -= len(late)
             # Pages that tell of others go early, so that this run can still act on their hints.
-            affordable = caps.allow(ranked)[: max(budget - self._spent, 0)]
+            affordable = caps.allow(ranked)[: max(budget - int(self._pace.spent), 0)]
             ranked = selection.ahead(affordable[outlook.reveals[affordable] > 0], ranked)
         floors = selection.ahead(late, self._starving(eligible, outlook))
         ranked = caps.allow(selection.ahead(floors, ranked))
         if count is None:
             count = max(self._toward_target(ranked, outlook, round), len(caps.allow(floors)))
         chosen = ranked[: max(count, 0)]
-        self._spent += len(chosen)
-        self._pace.spend(len(chosen), int(np.count_nonzero(weights)))
+        self._pace.spent += len(chosen)
         return np.asarray(beliefs.order[chosen], np.intp)
 
     @property
@@ -128,7 +130,7 @@ class Forecast:
             frequencies = allocate(rates, per_second, self.policy.objective, weights)
         if frequencies.any():
             cycle = max(np.count_nonzero(weights) / frequencies.sum(), 1e-3)
-            fast = selection.fastest(outlook.rate, cycle)
+            fast = self._fastest(outlook, cycle)
             longest[fast] = np.minimum(longest[fast], cycle / selection.FAST_SHARE)
         # Hints and bursts make a copy older or younger than the clock says.
         left = 1 / np.maximum(frequencies, 1e-12) - outlook.changes / outlook.rate
@@ -144,11 +146,6 @@ class Forecast:
     def calibration(self) -> list[tuple[float, float, int]]:
         """Bins of (predicted chance of a change, share found changed, revisits)."""
         return self._estimator.calibration.bins()
-
-    def _start(self, budget: int) -> None:
-        if self.policy.continuous or not self._started:
-            self._pace.start(self._estimator.beliefs.now)
-        self._started, self._spent, self._overdue_left = True, 0, self._pace.half(budget)
 
     def _outlook(self, weights: Floats) -> Outlook:
         estimator, beliefs = self._estimator, self._estimator.beliefs
@@ -177,8 +174,15 @@ class Forecast:
         limit = cycle / selection.FAST_SHARE - (self.run_gap or 0)
         pages = np.flatnonzero(eligible & (outlook.waited > limit) & (outlook.weights > 0))
         if len(pages) and cycle:
-            pages = pages[selection.fastest(outlook.rate, cycle)[pages]]
+            pages = pages[self._fastest(outlook, cycle)[pages]]
         return pages[np.argsort(-outlook.waited[pages], kind="stable")]
+
+    def _fastest(self, outlook: Outlook, cycle: float) -> Mask:
+        """The pages that may change once in a pass of round robin, and the top hundredth."""
+        rates, beliefs = outlook.rate, self._estimator.beliefs
+        # Visits that follow hints always find a change, but then silence bounds the rate.
+        unbounded = beliefs.unbounded & (outlook.changes > beliefs.changes / 2)
+        return np.asarray(unbounded | (rates >= 1 / cycle) | (rates > np.quantile(rates, 0.99)))
 
     def _toward_target(self, ranked: Indices, outlook: Outlook, round: int) -> int:
         count = selection.needed(

@@ -9,7 +9,7 @@ from scrapy_freshness.model.beliefs import Beliefs
 from scrapy_freshness.model.explanation import Source
 from scrapy_freshness.model.history import Histories
 from scrapy_freshness.model.ledger import Ledger, listed
-from scrapy_freshness.model.listing import Kind, Listing
+from scrapy_freshness.model.listing import Kind, Listing, by_site
 from scrapy_freshness.model.reliability import Reliability, strength
 from scrapy_freshness.model.state import Saved
 
@@ -42,7 +42,7 @@ class Hints:
 
     def hear(self, listings: Sequence[Listing], known: Addresses, visited: Floats) -> None:
         if mine := [listing for listing in listings if listing.kind == self.kind]:
-            self._ledger.hear(mine, known, visited)
+            self._ledger.hear(by_site(mine) if self.kind == "unlinked" else mine, known, visited)
 
     def assess(self, beliefs: Beliefs, histories: Histories) -> None:
         """Work out what has been said of each page since its last visit."""

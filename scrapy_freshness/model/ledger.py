@@ -124,10 +124,7 @@ class Ledger:
         sizes = [len(listing.addresses) for listing in listings]
         self.sources["size"][homes] = sizes
         addresses = np.concatenate([np.asarray(one.addresses, np.uint64) for one in listings])
-        if self.kind == "unlinked":
-            values = np.repeat([listing.seen for listing in listings], sizes).astype(float)
-        else:
-            values = np.concatenate([listing.values for listing in listings])
+        values = np.concatenate([listing.values for listing in listings])
         order = np.argsort(addresses, kind="stable")
         order = order[np.isfinite(values)[order]]
         addresses = addresses[order]

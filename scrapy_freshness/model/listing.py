@@ -1,5 +1,6 @@
 """What one reading of a sitemap, a feed or a list page said about other pages."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Literal, Self
 
@@ -34,3 +35,21 @@ class Listing:
         return cls(
             kind, source, site, seen, np.frombuffer(addresses, "<u8"), np.frombuffer(values, "<f8")
         )
+
+
+def by_site(listings: Sequence[Listing]) -> list[Listing]:
+    """Lost links, joined into one listing a site that dates each by when it was lost."""
+    sites: dict[int, list[Listing]] = {}
+    for listing in listings:
+        sites.setdefault(listing.site, []).append(listing)
+    return [
+        Listing(
+            parts[0].kind,
+            site,
+            site,
+            max(part.seen for part in parts),
+            np.concatenate([part.addresses for part in parts]),
+            np.concatenate([np.full(len(part.addresses), part.seen, float) for part in parts]),
+        )
+        for site, parts in sites.items()
+    ]

@@ -43,11 +43,6 @@ def overdue(eligible: Mask, waited: Floats, max_intervals: Floats) -> Indices:
     return pages[np.argsort(max_intervals[pages] / np.maximum(waited[pages], 1e-3), kind="stable")]
 
 
-def fastest(rates: Floats, round_robin: float) -> Mask:
-    """The pages that the optimum might give up, and the top hundredth in any case."""
-    return np.asarray((rates >= 1 / round_robin) | (rates > np.quantile(rates, 0.99)))
-
-
 def ahead(first: Indices, pages: Indices) -> Indices:
     """`first`, then the rest of `pages`."""
     return np.concatenate([first, pages[~np.isin(pages, first)]]) if len(first) else pages

@@ -12,7 +12,7 @@ Saved = Mapping[str, memoryview]
 
 # Seeds the checksum. Raise it when a saved array changes its layout or meaning: older states are
 # then dropped like corrupt ones, which costs little, as the pages' histories hold most of all.
-_FORMAT = 1
+_FORMAT = 2
 _CHECKSUM = 8
 
 

@@ -85,8 +85,8 @@ def test_weights_buy_freshness_where_it_counts():
 def share_of_the_fastest(weight=1, **settings):
     """The visits to pages that change all the time, over those that round robin would make."""
     world = World(site(60, folders=6), np.where(np.arange(60) % 6, 0.15, 50) / DAY, **settings)
+    crawl(world, 8, 15).visits[:] = 0
     world.weights[::6] = weight
-    crawl(world, 20, 15).visits[:] = 0
     return crawl(world, 30, 15).visits[::6] / (30 * 15 / 60)
 
 

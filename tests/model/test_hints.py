@@ -103,10 +103,11 @@ def test_a_list_that_changed_unheard_vouches_for_nothing():
     assert shop.forecast().stale()[0] > vouched
 
 
-def test_a_page_that_lost_its_link_goes_first():
+def test_pages_that_lost_their_links_go_first():
     world = World(site(30), 0)
     world.wait(DAY)
-    assert world.run(1, [world.listing(np.nan, "unlinked", [17])]) == [17]
+    lost = [world.listing(np.nan, "unlinked", [page]) for page in (17, 4)]
+    assert set(world.run(2, lost)) == {17, 4}
 
 
 @pytest.mark.parametrize("shift", [0, 1])
