@@ -13,6 +13,9 @@ from scrapy_freshness import project
 from scrapy_freshness.commands import assignment
 from scrapy_freshness.config import Config
 from scrapy_freshness.errors import InputError
+from scrapy_freshness.frontier.runlog import last_settings
+from scrapy_freshness.reporting.bars import with_progress
+from scrapy_freshness.reporting.snapshot import Snapshot
 from scrapy_freshness.stores import NoNamespaceError, namespaces, open_store
 from scrapy_freshness.stores.protocol import Store
 
@@ -22,6 +25,7 @@ class Target:
     store: Store
     config: Config
     namespace: str
+    settings: Settings  # with the spider's own
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -56,15 +60,27 @@ def opened(
     except NoNamespaceError as error:
         raise InputError(_not_found(name, error.known)) from None
     with closing(store):
-        yield Target(store, config, name)
+        yield Target(store, config, name, settings)
+
+
+@contextmanager
+def inspected(options: argparse.Namespace, settings: Settings) -> Iterator[Snapshot]:
+    """The namespace as it is now, under the last run's settings unless they are set anew."""
+    with opened(options, settings) as target:
+        last = last_settings(target.store)
+        inherited = {name: value for name, value in last.items() if name not in target.settings}
+        config = Config.from_settings({**target.settings, **inherited})
+        yield Snapshot(with_progress(target.store), config, target.namespace, sorted(inherited))
 
 
 def _with_spider_settings(settings: Settings, spider: str, *, must_exist: bool) -> Settings:
     """A spider's `custom_settings` may name its store. Outside a project there is no spider."""
+    settings = settings.copy()
+    # The store can be read while the spider's code is broken.
+    settings.set("SPIDER_LOADER_WARN_ONLY", True, priority="cmdline")
     loader = get_spider_loader(settings)
     known = loader.list()
     if spider in known:
-        settings = settings.copy()
         loader.load(spider).update_settings(settings)
     elif known and must_exist:
         raise InputError(f"the project has no spider {spider!r}. {_nearest(spider, known)}")

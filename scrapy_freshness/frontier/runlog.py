@@ -1,12 +1,15 @@
 """What each run achieved, and the settings that the last one planned by."""
 
+import json
 import math
+from collections.abc import Mapping
 
 import msgspec
 import numpy as np
 
 from scrapy_freshness.config import PREFIX, Config
 from scrapy_freshness.frontier import documents
+from scrapy_freshness.frontier.admission import MOST_ENTRY_PAGES
 from scrapy_freshness.frontier.context import Context
 from scrapy_freshness.frontier.page import Flag, Mask
 from scrapy_freshness.frontier.planner import Planner
@@ -26,6 +29,10 @@ _PLANNING_FIELDS = (
     "max_interval",
     "entry_interval",
     "keep_unlinked",
+    "url_weights",
+    "pagerank",
+    "depth_weight",
+    "weigh_by_size",
 )
 
 
@@ -47,6 +54,12 @@ class RunLog(msgspec.Struct):
     would_miss: int | None = None  # and the changes that it would have left for later
 
 
+class _Settings(msgspec.Struct):
+    given: dict[str, str]  # by field of `Config`, as `-s` takes them
+    continuous: bool = False
+    has_impact: bool = False
+
+
 def run_logs(store: Store) -> list[RunLog]:
     logs = dict(documents.load_all(store, _RUNS, RunLog))
     return sorted(logs.values(), key=lambda log: log.time)
@@ -57,6 +70,16 @@ def count_pages(table: PageTable, pages: Mask) -> int:
     addresses, starts = table.rows["address"], table.has(Flag.START)
     linked = np.isin(addresses[pages & starts], addresses[pages & ~starts])
     return int(pages.sum() - linked.sum())
+
+
+def entry_chain(table: PageTable) -> Mask:
+    """The pages that every run begins with. Which of too many they are shows in their visits."""
+    leads_on = table.has(Flag.EVER_REQUESTS) | ~table.has(Flag.EVER_ITEMS)
+    starts = np.flatnonzero(table.has(Flag.START) & leads_on)
+    entry = table.has(Flag.LOGIN)
+    most_visited = np.argsort(table.rows["history"]["visits"][starts])[-MOST_ENTRY_PAGES:]
+    entry[starts[most_visited]] = True
+    return entry
 
 
 def log_run(context: Context, planner: Planner, since: float, rehearsal: set[int] | None) -> RunLog:
@@ -80,11 +103,8 @@ def log_run(context: Context, planner: Planner, since: float, rehearsal: set[int
         fresh_after=planner.survey.freshness(standing.counted),
     )
     if rehearsal is not None:
-        entry = table.has(Flag.START) & (
-            table.has(Flag.EVER_REQUESTS) | ~table.has(Flag.EVER_ITEMS)
-        )
-        entry |= table.has(Flag.LOGIN)
-        skipped = fetched & table.has(Flag.SEEN) & ~first & ~entry & ~table.mask(list(rehearsal))
+        revisited = fetched & table.has(Flag.SEEN) & ~first & ~entry_chain(table)
+        skipped = revisited & ~table.mask(list(rehearsal))
         log.would_skip, log.would_miss = int(skipped.sum()), int((skipped & changed).sum())
     _keep(context.store, log)
     return log
@@ -99,17 +119,28 @@ def _keep(store: Store, log: RunLog) -> None:
 
 def note_settings(store: Store, config: Config) -> None:
     """Settings given with `-s` reach the crawl alone, but the commands describe its plan."""
-    default, settings = Config(), {}
-    for name in _PLANNING_FIELDS:
-        value = getattr(config, name)
-        if value != getattr(default, name):
-            settings[PREFIX + name.upper()] = "forever" if value == math.inf else str(value)
-    # A full run is an exception between batch runs.
-    if config.continuous:
-        settings[f"{PREFIX}MODE"] = config.mode
-    documents.save(store, _SETTINGS, settings)
+    default = Config()
+    values = {name: getattr(config, name) for name in _PLANNING_FIELDS}
+    given = {name: _text(v) for name, v in values.items() if v != getattr(default, name)}
+    documents.save(store, _SETTINGS, _Settings(given, config.continuous, bool(config.impact)))
 
 
-def last_settings(store: Store) -> dict[str, str]:
+def last_settings(store: Store) -> dict[str, object]:
     """Those of the last run's planning settings that differ from the defaults."""
-    return documents.load(store, _SETTINGS, dict[str, str]) or {}
+    noted = documents.load(store, _SETTINGS, _Settings) or _Settings({})
+    given: dict[str, object] = {n: v for n, v in noted.given.items() if n in _PLANNING_FIELDS}
+    # A full run is an exception between batch runs, so only this mode carries over.
+    if noted.continuous:
+        given["mode"] = "continuous"
+    # The plan asks only whether there is a hook, and no code is imported on a store's word.
+    if noted.has_impact:
+        given["impact"] = lambda *_: None
+    return {PREFIX + name.upper(): value for name, value in given.items()}
+
+
+def _text(value: object) -> str:
+    if isinstance(value, Mapping):
+        return json.dumps(value)
+    if isinstance(value, float):
+        return "forever" if value == math.inf else np.format_float_positional(value, trim="-")
+    return str(value)

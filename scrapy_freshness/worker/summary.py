@@ -3,9 +3,10 @@
 from collections.abc import Mapping
 from typing import Any
 
-from scrapy_freshness.frontier.closing import RunLog
+from scrapy_freshness.frontier.runlog import RunLog
 
-_FETCHED = {
+# Why a page is fetched: the stats `freshness/requests/<role>`
+ROLES = {
     "new": "new",
     "revisited": "revisited",
     "entry": "in the entry chain",
@@ -28,8 +29,8 @@ def summarize(stats: Mapping[str, Any], log: RunLog | None, mode: str) -> str:
         counts = ((count(f"{prefix}/{name}"), words) for name, words in names.items())
         return ", ".join(form.format(number, words) for number, words in counts if number)
 
-    fetched = sum(count(f"requests/{role}") for role in _FETCHED)
-    roles = f" ({parts('requests', _FETCHED, '{:,} {}')})" if fetched else ""
+    fetched = sum(count(f"requests/{role}") for role in ROLES)
+    roles = f" ({parts('requests', ROLES, '{:,} {}')})" if fetched else ""
     lines = [
         f"Fetched {fetched:,} pages{roles} and skipped {count('requests/skipped'):,}.",
         f"{count('pages/changed'):,} changed, {count('pages/gone'):,} gone, "
@@ -51,4 +52,6 @@ def summarize(stats: Mapping[str, Any], log: RunLog | None, mode: str) -> str:
         lines.append(f"About {log.fresh_after:.1%} of {log.pages:,} pages are up to date.")
     if mode != "full":
         lines.append("To fetch everything, run with -s FRESHNESS_MODE=full.")
+    if count("requests/skipped"):
+        lines.append("`scrapy freshness explain SPIDER URL` says why a page was skipped.")
     return "\n".join(lines)

@@ -26,8 +26,10 @@ from scrapy_freshness.worker.downloads import Downloads
 from scrapy_freshness.worker.feeds import Feeds
 from scrapy_freshness.worker.hints import Sitemaps
 from scrapy_freshness.worker.loop import Lane, sleep
+from scrapy_freshness.worker.metrics import Metrics
 from scrapy_freshness.worker.news import News
 from scrapy_freshness.worker.outbox import Outbox
+from scrapy_freshness.worker.progress import Progress
 from scrapy_freshness.worker.pump import Pump, StoppedError
 from scrapy_freshness.worker.scrapes import Scrapes
 from scrapy_freshness.worker.standins import StandIns
@@ -62,6 +64,7 @@ class Worker:
             code_digest(crawler.spider, crawler.settings),
             depth_limited=crawler.settings.getint("DEPTH_LIMIT") > 0,
         )
+        self._metrics = None if config.metrics_port is None else Metrics(crawler, self.frontier)
         self._tasks: list[Deferred[None]] = []
         self._started = self._joined = self._failed = False
         self._pipelines_closed = self._closed = self._stopped = False
@@ -187,6 +190,7 @@ class Worker:
         self._joined = True
         parts.pump.notify()
         self._spawn(lambda: parts.pump.run(self._publish_stats))
+        self._spawn(Progress(parts).run)
         await self._course.run()
 
     async def _join(self) -> None:
@@ -245,6 +249,8 @@ class Worker:
             internals.exit_with_failure(self._crawler)
 
     def _release(self) -> None:
+        if self._metrics:
+            self._metrics.close()
         self.frontier.fleet.stop()
         self._store.close()
 

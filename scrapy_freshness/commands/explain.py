@@ -1,0 +1,87 @@
+"""`scrapy freshness explain`: what is known of a page, and why it is fetched or not."""
+
+import argparse
+from contextlib import suppress
+
+import numpy as np
+from scrapy import Request
+from scrapy.settings import Settings
+from scrapy.utils.request import fingerprint
+from xxhash import xxh3_64_intdigest
+
+from scrapy_freshness.capture import redact
+from scrapy_freshness.commands import target
+from scrapy_freshness.errors import InputError
+from scrapy_freshness.frontier.page import Flag, Indices
+from scrapy_freshness.reporting import lookup, narration, words
+from scrapy_freshness.reporting.dossier import compile_dossier
+from scrapy_freshness.reporting.snapshot import Snapshot
+
+_MOST_PAGES = 5  # after an expired login, thousands may redirect to one URL
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    target.add_arguments(parser)
+    parser.add_argument("url", metavar="URL", help="the page, or the target of its redirect")
+    parser.add_argument("--json", action="store_true", help="print JSON")
+
+
+def run(options: argparse.Namespace, settings: Settings) -> None:
+    if options.spider and "://" in options.spider:
+        options.spider, options.url = options.url, options.spider
+    url = options.url.strip()
+    with target.inspected(options, settings) as snapshot:
+        found, redirected = _find(snapshot, url)
+        pages = [compile_dossier(snapshot, index) for index in found[:_MOST_PAGES].tolist()]
+        for page in pages:
+            page.why = narration.why(page, snapshot)
+            if redirected:
+                page.redirects_to = redact(url)
+        if options.json:
+            print(words.as_json({"url": redact(url), "matches": len(found), "pages": pages}))
+            return
+        if redirected or len(found) > 1:
+            print(words.paragraph(_preface(len(found), redirected=redirected)), end="\n\n")
+        print("\n\n\n".join(narration.narrate(page, snapshot) for page in pages))
+
+
+def _find(snapshot: Snapshot, url: str) -> tuple[Indices, bool]:
+    """The pages of a URL, and whether they only redirect to it."""
+    table, keys = snapshot.table, np.array(_keys(url), np.uint64)
+    addresses = np.array(list(lookup.addresses(url)), np.uint64)
+    own = np.isin(table.rows["address"], addresses) | table.mask(keys)
+    if not own.any():
+        if len(redirects := np.flatnonzero(np.isin(table.rows["landing"], keys))):
+            return redirects, True
+        stored = lookup.stored_urls(snapshot.store)
+        own = table.mask([key for key, known in stored if lookup.is_redacted(url, known)])
+    if not own.any():
+        raise InputError(_unknown(snapshot, redact(url)))
+    found = np.flatnonzero(own)
+    return found[np.argsort(~table.has(Flag.START)[found], kind="stable")], False
+
+
+def _keys(url: str) -> list[int]:
+    """Of a redirect's target only the key is stored, which Scrapy's own fingerprint gives."""
+    with suppress(ValueError):
+        return [xxh3_64_intdigest(fingerprint(Request(url)))]
+    return []
+
+
+def _preface(pages: int, *, redirected: bool) -> str:
+    shown = f" These are the first {_MOST_PAGES}." if pages > _MOST_PAGES else ""
+    if redirected:
+        return f"This URL is the target of a redirect from {words.count(pages, 'page')}.{shown}"
+    return (
+        f"{pages:,} pages have this URL. A start request is a page apart from links to its URL, "
+        f"and so is a request with another fingerprint or freshness_key.{shown}"
+    )
+
+
+def _unknown(snapshot: Snapshot, url: str) -> str:
+    text = (
+        f"{url} is not a page of {snapshot.namespace}. No fetched page has led to it, or it was "
+        "dropped as unlinked, or its request is untracked or completes another page's item."
+    )
+    nearest = lookup.nearest(snapshot.store, url)
+    return "\n  ".join([f"{text} Nearest:", *nearest]) if nearest else text

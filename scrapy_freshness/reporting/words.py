@@ -1,0 +1,85 @@
+"""Figures in plain words, and text laid out for a terminal."""
+
+import json
+import shutil
+import textwrap
+from collections.abc import Iterable
+from datetime import UTC, datetime
+
+import msgspec
+
+from scrapy_freshness.terminal import printable
+from scrapy_freshness.units import DAY, format_duration
+
+_YEAR = 365 * DAY
+_WIDEST = 100
+
+HINT_SOURCES = {
+    "sitemap": "sitemap",
+    "feed": "feed",
+    "cards": "list pages",
+    "unlinked": "lost links",
+}
+
+
+def count(number: float, noun: str) -> str:
+    return f"{number:,.0f} {noun}{'' if round(number) == 1 else 's'}"
+
+
+def share(value: float) -> str:
+    """Never rounded to all or nothing, unless it is."""
+    if 0 < value < 0.001:
+        return "under 0.1%"
+    return "over 99.9%" if 0.999 < value < 1 else f"{value:.1%}".replace(".0%", "%")
+
+
+def amount(value: float) -> str:
+    return f"{value:,.0f}" if value >= 10 else f"{value:.2g}"
+
+
+def compact(value: float) -> str:
+    """For an axis."""
+    for size, suffix in ((1e6, "M"), (1e3, "k")):
+        if value >= size:
+            return f"{value / size:.3g}{suffix}"
+    return f"{value:.3g}"
+
+
+def moment(time: float) -> str:
+    return datetime.fromtimestamp(time, UTC).strftime("%Y-%m-%d %H:%M UTC")
+
+
+def ago(time: float, now: float) -> str:
+    return "just now" if now - time < 1 else f"{format_duration(now - time)} ago"
+
+
+def how_often(per_second: float) -> str:
+    if per_second * 100 * _YEAR < 1:
+        return "almost never"
+    if per_second * 2 * _YEAR < 1:
+        return f"every {1 / per_second / _YEAR:.0f} years"
+    return "every second" if per_second > 2 / 3 else f"every {format_duration(1 / per_second)}"
+
+
+def paragraph(text: str, first: str = "", rest: str = "") -> str:
+    """Wrapped between words only, so that a URL can be copied."""
+    return textwrap.fill(
+        printable(text),
+        min(shutil.get_terminal_size((_WIDEST, 0)).columns, _WIDEST),
+        initial_indent=first,
+        subsequent_indent=rest,
+        break_long_words=False,
+        break_on_hyphens=False,
+    )
+
+
+def columns(rows: Iterable[tuple[str, str]]) -> str:
+    """Labels with their text beside them. Rows without text are left out."""
+    filled = [(label, text) for label, text in rows if text]
+    width = max(len(label) for label, _ in filled) + 2
+    return "\n".join(paragraph(text, label.ljust(width), " " * width) for label, text in filled)
+
+
+def as_json(data: object) -> str:
+    """In ASCII, so that no text from a page can steer a terminal. Infinity is null."""
+    return json.dumps(msgspec.json.decode(msgspec.json.encode(data)), indent=2)
