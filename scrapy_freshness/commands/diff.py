@@ -4,7 +4,8 @@ import argparse
 import json
 import mimetypes
 from dataclasses import asdict
-from os.path import commonprefix
+from itertools import takewhile
+from operator import eq
 from pathlib import Path
 
 from scrapy.settings import BaseSettings
@@ -88,7 +89,7 @@ def _excerpt(text: str, others: list[str]) -> str:
     """The part of a long text where it parts from its closest counterpart."""
     if len(text) <= _WIDTH:
         return text
-    same = max((len(commonprefix([text, other])) for other in others[:50]), default=0)
+    same = max((sum(takewhile(bool, map(eq, text, other))) for other in others[:50]), default=0)
     start = max(same - _WIDTH // 3, 0)
     end = start + _WIDTH
     return ("..." if start else "") + text[start:end] + ("..." if end < len(text) else "")

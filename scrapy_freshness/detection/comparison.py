@@ -100,7 +100,7 @@ class Comparison:
             value = new.digest >> 31
             if twin:
                 new.still = True
-                if twin.on_trust and value not in habits.shared:
+                if twin.on_trust and not habits.is_site_wide(value, self._page):
                     self.changed.append(region)  # no other page followed, so it was this page's own
                     self.learned_change = True
             elif excuse := self._excuse(region, new, old, habits):
@@ -137,10 +137,12 @@ class Comparison:
         is_restless = habits.churn >= _CHURN and not (old and old.still)
         if is_restless and (habits.word_churn >= _CHURN or (old and old.shape == new.shape)):
             return learned.CHURN
-        if habits.is_template:
-            new.on_trust = value not in habits.values
-            return learned.TEMPLATE
-        return ""
+        if old and old.digest >> 31 not in habits.shared:
+            return ""
+        # The step from one site-wide value to the next lowers the score for a while.
+        is_following = old and habits.sameness >= 0 and habits.is_site_wide(value, self._page)
+        new.on_trust = bool(habits.is_template or is_following)
+        return learned.TEMPLATE if new.on_trust else ""
 
     def _is_missed(self, old: RegionPrint) -> bool:
         """Whether the loss of a region is a change."""

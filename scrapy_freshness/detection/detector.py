@@ -161,7 +161,7 @@ def _judge_first(new: _Version, site: Site, known: bool, header: Header | None) 
     Comparison(new.regions, site, new.document.url).observe()
     if not known:
         return _Outcome("new", "This is the first usable version.")
-    if header and 0 < header.version != VERSION:
+    if header:
         return _Outcome("unchanged", "The detector was upgraded, so this version is the baseline.")
     return _Outcome("changed", "The stored fingerprint is damaged.", 1.0)
 
@@ -231,19 +231,20 @@ def _stand_in(
     content, notice, now = new.content, new.notice, new.fingerprint
     if content.is_empty and old.notice != "blank" and (content.is_blank or old.heading):
         return _Outcome("unavailable", "The page is blank.")
-    # A page that keeps its name or most of its text has been edited, whatever it now says.
-    keeps_name = now.heading == old.heading and bool(old.heading or now.title == old.title != 0)
-    is_replaced = difference.kept < 0.5 or not keeps_name
-    if content.login_form and not header.login_form and is_replaced:
-        if difference.kept < 0.5 and now.size < 3 * notices.LONGEST_NOTICE:
-            return _Outcome("unavailable", "A login form stands in place of the page.")
+    if content.is_error and not old.notice and content.template != header.template:
+        return _Outcome("unavailable", "An error message stands in place of the data.")
+    is_replaced = difference.kept < 0.5
+    is_small = now.size < 3 * notices.LONGEST_NOTICE
+    if content.login_form and not header.login_form and is_replaced and is_small:
+        return _Outcome("unavailable", "A login form stands in place of the page.")
+    keeps_name = now.heading == old.heading and bool(old.heading or now.title == old.title)
     if not keeps_name and _is_sites_not_found(new, site):
         return _Outcome("gone", "The site's not-found page stands in place of the page.")
-    if not notice.kind or notice.kind == old.notice or not is_replaced:
+    if notice.kind in ("", old.notice, "an error message"):
         return None
-    if keeps_name and not notice.is_certain and now.size * 3 > old.size:
-        return None
-    if not notice.is_certain and difference.kept >= 0.5:
+    # A page that keeps most of its text, or its name and its length, has only been edited.
+    is_edited = not is_replaced or (keeps_name and now.size * 3 > old.size)
+    if is_edited and (keeps_name or not notice.is_certain):
         return None
     status: Status = "gone" if notice.kind == "a not-found page" else "unavailable"
     return _Outcome(status, f"{notice.kind.capitalize()} stands in place of the page.")

@@ -11,7 +11,7 @@ from scrapy_freshness.detection.selectors import Selection
 
 # Raise this with any edit that alters the digest of an unchanged page. Older fingerprints are
 # then replaced without a comparison, instead of making every page look changed.
-VERSION = 3
+VERSION = 1
 _MOST_CHUNKS = 384
 _HEADER = struct.Struct("<BQQI??")  # the same in every version
 
@@ -41,7 +41,7 @@ class RegionPrint(Struct, array_like=True, gc=False):
     digest: int
     shape: int  # the digest without digits
     still: bool = False  # it was the same on the visit before
-    on_trust: bool = False  # it changed, and was taken for template before any other page agreed
+    on_trust: bool = False  # it changed, and was taken for template, which the next visit checks
 
 
 class Fingerprint(Struct, array_like=True):

@@ -9,6 +9,7 @@ from typing import Any
 from scrapy_freshness.detection.content import Block, Content, Region, Zone, block, digest
 from scrapy_freshness.detection.targets import target
 from scrapy_freshness.detection.volatile import steady
+from scrapy_freshness.detection.words import word_set
 
 # Keys are matched in lower case, without punctuation.
 _NOISE = re.compile(
@@ -39,23 +40,9 @@ _STAMP = re.compile(
     r"\d{4}-\d\d-\d\d[T ]\d\d:\d\d:\d\d.*|(?=.*\d)[\w=+/-]{16,}|1\d{9,12}(?:\.\d+)?"
 )
 _TOKEN = re.compile(r"[0-9a-f-]{24,}|(?=(?:\D*\d){4})(?=.*[A-Z])[A-Za-z0-9+=]{24,}")
-_ERROR_KEYS = frozenset(
-    [
-        "error",
-        "errors",
-        "errmsg",
-        "errcode",
-        "message",
-        "msg",
-        "detail",
-        "code",
-        "status",
-        "statuscode",
-        "success",
-        "ok",
-        "retryafter",
-        "data",
-    ]
+_ERROR_KEYS = word_set(
+    """error errors errmsg errcode message msg detail code status statuscode success ok
+    retryafter data"""
 )
 _PUNCTUATION = re.compile(r"[\W_]+")
 _KEEP, _IN_PAGES, _IN_ENVELOPES, _DROP = range(4)
@@ -172,7 +159,7 @@ def _clean(value: Any, drop_from: int) -> Any:
     if kind is str:
         if "?" in value and value.startswith(("http", "/")) and " " not in value:
             return target(value)
-        if drop_from == _IN_PAGES and 24 <= len(value) and _TOKEN.fullmatch(value):
+        if drop_from == _IN_PAGES and len(value) >= 24 and _TOKEN.fullmatch(value):
             return ""
         if "&#" in value:
             return unescape(value)

@@ -48,6 +48,10 @@ class Habits(Struct, array_like=True):
     def is_page_specific(self) -> bool:
         return self.sameness <= -6 and self.churn <= 0
 
+    def is_site_wide(self, value: int, page: int) -> bool:
+        """Whether the other page that was visited last holds this value too."""
+        return value in (self.values[-1:] if page != self.page else self.shared[-1:])
+
     def observe(self, value: int, page: int, main: int) -> None:
         """Note what the region holds on a page."""
         if self.values and page != self.page and main != self.main:
@@ -125,7 +129,7 @@ class Site:
     def habits(self, key: int) -> Habits:
         """A region's record, for the caller to update."""
         known = self._state.habits
-        habits = known[key] = known.pop(key, None) or Habits()
+        habits = known[key] = known.pop(key) if key in known else Habits()
         if len(known) > _MOST_REGIONS:
             del known[next(iter(known))]
         self.dirty = True

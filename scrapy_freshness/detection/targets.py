@@ -9,7 +9,7 @@ _TRACKING = re.compile(
     r"|ref_?|ref_?src|referr?er|trk\w*|tracking_?id|click_?id|cmpid|icid|xtor|at_\w+|wt[._]\w+"
     r"|srsltid|p[df]_rd_\w+|qid|_pos|_sid|_ss|_psq|search_?id|query_?id|request_?id|impression_?id"
     r"|(?:php|j|asp)?sess(?:ion)?_?id\w*|session|oscsid|zenid|cfid|cftoken|\w*[cx]srf\w*|\w*nonce"
-    r"|form_key|\w*token|position|rank|sesskey|x-amz-[\w-]+|x-goog-[\w-]+|signature|expires|key-pair-id"
+    r"|form_key|formhash|\w*token|position|rank|sesskey|x-amz-[\w-]+|x-goog-[\w-]+|signature|expires|key-pair-id"
     r"|awsaccesskeyid|itok|_|cb|cache_?bust(?:er)?|nocache|rand|random|rnd|uenc"
 )
 # These can also name the thing linked to, so their value must look like a token or a time.

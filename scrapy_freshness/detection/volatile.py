@@ -7,6 +7,8 @@ import re
 import string
 import unicodedata
 
+from scrapy_freshness.detection.words import word_set
+
 MOVED = "\ufdd2"  # a noncharacter, so no text holds it
 
 _LONGEST_LINE = 200
@@ -22,27 +24,33 @@ _UNIT = (
     r"|second[oi]|minut[oi]|or[ae]|giorn[oi]|settiman[ae]|mes[ei]|ann[oi]"
     r"|minuut|uur|dag(?:en)?|weken|maand(?:en)?|jaar)\b\.?"
 )
-_SOME = r"(?:(?<![\d$€£.,])\d+\+?|\b(?:an?|one|a few|few|eine[mr]|wenigen|une?|quelques|un[ao]s?|uma?|een))"
+_SOME = (
+    r"(?:(?<![\d$€£.,])\d{1,3}\+?"
+    r"|\b(?:an?|one|a few|few|eine[mr]|wenigen|une?|quelques|un[ao]s?|uma?|een))"
+)
 _SPAN = rf"(?:{_SOME}\s?{_UNIT},?\s?(?:and )?){{1,4}}"
 _CLOCK = r"(?:,? ?(?:at|um|à)? ?\d\d?[:h]\d\d(?::\d\d)?(?: ?[ap]m| uhr)?)"
-_EVENTS = (
-    "posted|updated|replied|edited|published|added|asked|answered|active|seen|commented|listed"
-    "|aktualisiert|veröffentlicht|publiée?|postée?|à jour"
+_EVENTS = word_set(
+    """posted updated replied edited published added asked answered active seen commented listed
+    aktualisiert veröffentlicht publié posté jour"""
 )
 _COUNTED = (
     "(?:page ?)?views?|hits|reads|likes?|followers|watchers|aufrufe|ansichten|zugriffe"
-    "|klicks|vues?|lectures|consultations|j['’]aime|visitas|vistas|visualizaciones"
+    "|klicks|vues?|j['’]aime|visitas|vistas|visualizaciones"
     "|visualizzazioni|weergaven"
 )
 _PEOPLE = (
     "(?:other )?(?:people|persons?|users?|guests?|members?|visitors?|customers?|shoppers?|others"
     "|besucher|personen|gäste|mitglieder|benutzer|nutzer|personnes?|visiteurs?|utilisateurs?)"
 )
-_QUERIES = r"(?:\W+(?:with |using |mit |avec )?\d+ (?:\w+ )?(?:queries|abfragen|requêtes))?"
+_QUERIES = r"(?:(?:\(s)?\W+(?:with |using |mit |avec )?\d+ (?:\w+ )?(?:queries|abfragen|requêtes))?"
 _MOMENT = (
-    r"(?:[\s,:：/.+年月日时分秒-]|\d|\b(?:at|on|um|am|le|à|is|now|ist|der|den|uhr|[ap]m|utc|gmt|[a-z]{1,2}[sd]?t)\b"
-    r"|(?<=\d)(?:[tzh]|st|nd|rd|th|m?s\b)|(?:星期|周).|\b(?:mon|tue|wed|thu|fri|sat|sun|die|mit|don|fre"
-    r"|sam|son|lun|mer|jeu|ven|dim|jan|f[eé][bv]|m[aä]r|a[pv]r|ma[iy]|ju[nli]|aug|aoû|sep|o[ck]t|nov"
+    r"(?:[\s,:：/.+年月日时分秒-]|\d|\b(?:at|on|um|am|le|à|is|now|ist|der|den|uhr|[ap]m"
+    r"|utc|gmt|[a-z]{1,2}[sd]?t)\b"
+    r"|(?<=\d)(?:[tzh]|st|nd|rd|th|m?s\b)|(?:星期|周)."
+    r"|\b(?:mon|tue|wed|thu|fri|sat|sun|die|mit|don|fre"
+    r"|sam|son|lun|mer|jeu|ven|dim|jan|f[eé][bv]|m[aä]r|a[pv]r|ma[iy]|ju[nli]|aug|aoû|sep"
+    r"|o[ck]t|nov"
     r"|d[eé][cz])[a-zéû]*)+"
 )
 
@@ -57,19 +65,19 @@ class _Rule:
 
 
 _AGES = _Rule(
-    "ago now yesterday today vor gerade soeben gestern heute ilya instant hier hui hace ayer fa há "
-    "geleden",
+    "ago now seit yesterday today vor gerade soeben gestern heute ilya instant hier hui hace "
+    "ayer fa há geleden",
     rf"(?:(?:about|over|almost|less than) )?{_SPAN}(?:ago|fa|geleden)\b",
-    rf"\b(?:vor|il y a|hace|há) (?:etwa |environ |moins d['’e] ?|plus d['’e] ?)?{_SPAN}",
+    r"\b(?:vor|online seit|il y a|hace|há) (?:etwa |environ |moins d['’e] ?"
+    rf"|plus d['’e] ?)?{_SPAN}",
     r"\b(?:just now|(?:moments|seconds) ago|gerade eben|soeben|à l['’]instant)",
-    rf"\b(?:yesterday|gestern|ayer)\b",
+    r"\b(?:yesterday|gestern|ayer)\b",
     rf"(?:^|(?<=[·|•,] ))(?:today|heute|hier|aujourd['’]hui)(?=$| [·|•]|{_CLOCK})",
-    *(rf"(?<={event} )(?:today|heute|hier|aujourd['’]hui)\b"
-      for event in _EVENTS.replace("ée?", "é").split("|")),
-)  # fmt: skip
+    *(rf"(?<={event} )(?:today|heute|hier|aujourd['’]hui)\b" for event in sorted(_EVENTS)),
+)
 _COUNTERS = _Rule(
     "view views pageviews hits reads like likes followers watchers aufrufe ansichten "
-    "zugriffe klicks vue vues lectures consultations aime visitas vistas visualizaciones "
+    "zugriffe klicks vue vues aime visitas vistas visualizaciones "
     "visualizzazioni weergaven viewed read gelesen angesehen aufgerufen fois",
     rf"\b(?:{_COUNTED}) ?(?:: ?{_NUMBER}|\({_NUMBER}\)|{_NUMBER}(?=$| ?[·|•]))",
     rf"(?<![\d.,:/$€£-]){_NUMBER} ?(?:{_COUNTED})\b(?! ?:| of| at| de)",
@@ -88,9 +96,10 @@ _AUDIENCE = _Rule(
     in_sentences=True,
 )
 _STAMPS = _Rule(
-    "generated rendered served cached processed loaded created executed took queries time today currently "
-    "generiert erzeugt erstellt ladezeit serverzeit heute uhrzeit générée généré sommes id "
-    "copyright © seconds sekunden secondes retrieved printed",
+    "generated rendered served cached processed loaded created executed took queries time "
+    "today currently generiert erzeugt erstellt ladezeit serverzeit heute uhrzeit générée "
+    "généré sommes id copyright © seconds sekunden secondes retrieved printed",
+    r"(?:\d{4}-\d\d?-\d\d? [\d:]{5,8}\W+)?"
     r"\b(?:generated|rendered|served|processed|loaded|created|executed|took|generiert|erzeugt"
     r"|erstellt|ladezeit|générée?|(?:load|execution|render|query|generation) time)"
     r"(?: in| en|:)? \d+(?:[.,]\d+ ?(?:s|secs?|seconds?|sekunden|secondes?)| ?ms|[.,]\d+ ?ms)\b"
@@ -98,7 +107,8 @@ _STAMPS = _Rule(
     r"\b(?:page (?:was )?(?:generated|rendered|cached|served|retrieved|printed|générée)"
     r"|^(?:generated|rendered|cached|généré)(?= (?:at|on|le)|:)|seite (?:generiert|erzeugt)"
     rf"|^generiert(?= am)){_MOMENT}(?:(?:in|en) [\d.,]+ ?[a-z]+{_QUERIES})?",
-    r"\b(?:today is|(?:server|current) time|^local time|the time is|it is currently|heute ist|serverzeit"
+    r"\b(?:today is|(?:server|current) time|^local time|the time is|it is currently"
+    r"|heute ist|serverzeit"
     rf"|aktuelle (?:uhr)?zeit|nous sommes)(?=\D{{0,24}}\d){_MOMENT}",
     r"\b\d+ (?:sql |db |database )queries|\(\d+[.,]\d+ (?:seconds|sekunden|secondes)\)",
     r"\b(?:request|trace|ray|session|correlation)[ -]id:? ?[\w-]{8,}",
@@ -126,10 +136,12 @@ _OTHER_CUES = re.compile(
     "[前刚剛昨今전浏瀏阅閱点點访查播气閲조线看时现]|назад|только|вчера|росмотр"
 )
 _OTHER_AGES = re.compile(
-    r"(?:\d+|半|几) ?(?:秒钟?|分钟?|个?小时|小時|時間|天|日(?<!\d\d日)|周|週間|个月|[かヶ]月|年(?<!\d{4}年))前"
+    r"(?:\d+|半|几) ?(?:秒钟?|分钟?|个?小时|小時|時間|天|日(?<!\d\d日)|周|週間|个月"
+    r"|[かヶ]月|年(?<!\d{4}年))前"
     r"(?![\u4e00-\u9fff](?<![发更回来]))"
     r"|刚刚|剛剛|たった今|昨天|前天|今天(?=$| ?\d\d?:)"
-    r"|\d+ ?(?:초|분|시간|일|주|개월|년) 전|(?:\d+ )?(?:секунд|минут|час|дн|день|недел|месяц|год|лет)\w* назад"
+    r"|\d+ ?(?:초|분|시간|일|주|개월|년) 전"
+    r"|(?:\d+ )?(?:секунд|минут|час|дн|день|недел|месяц|год|лет)\w* назад"
     r"|только что|вчера"
 )
 _OTHER_COUNTERS = re.compile(
@@ -137,7 +149,8 @@ _OTHER_COUNTERS = re.compile(
     rf"(?:次数|次數|人数|[量数數率수])? ?[:：(（]? ?{_NUMBER}(?![\d年月分小])"
     rf"|(?<![\d:/.-]){_NUMBER} ?(?:[次人]?(?:浏览|阅读|播放|点击|看过|点赞)(?![:：量数次])"
     r"|人(?:正在|在线|在看)|位访[客问]|просмотр\w*)"
-    rf"|在线人数[:：]? ?\d+|(?:今天是|当前时间|现在是|服务器时间|页面生成时间|页面执行时间|耗时){_MOMENT}"
+    r"|在线人数[:：]? ?\d+"
+    rf"|(?:今天是|当前时间|现在是|服务器时间|页面生成时间|页面执行时间|耗时){_MOMENT}"
 )
 _DIGIT = re.compile(r"\d")
 _CONDITION = re.compile(r"\b(?:more than|at least|up to|no later|less than (?!a minute|1 min))")
@@ -208,7 +221,7 @@ def _is_prose(line: str) -> bool:
         return True
     if line.endswith((".", "!", "?", ";")) and line.count(" ") >= 5:
         return True
-    return line.count(" ") >= 20 or bool(_CONDITION.search(line))
+    return line.count(" ") >= (12 if ". " in line else 20) or bool(_CONDITION.search(line))
 
 
 def is_count(text: str, name: str) -> bool:

@@ -60,7 +60,7 @@ def test_pages_share_a_content_digest_by_what_they_show_and_a_template_by_their_
 def test_an_upgrade_makes_no_page_look_changed():
     visitor = Visitor()
     stored = visitor.visit(page()).fingerprint
-    visitor.stored["page"] = bytes([stored[0] - 1]) + stored[1:23] + b"another layout"
+    visitor.stored["page"] = bytes([stored[0] + 1]) + stored[1:23] + b"another layout"
     assert visitor.statuses(page(), page("Closed")) == ["unchanged", "changed"]
 
 

@@ -70,6 +70,7 @@ def test_an_edit_that_only_looked_like_template_is_reported_on_the_next_visit():
     assert set(crawl(visitor, margins)) == {"unchanged"}
     assert crawl(visitor, margins) == ["unchanged"] * 2 + ["changed"] + ["unchanged"] * 5
     assert set(crawl(visitor, margins)) == {"unchanged"}
+    assert crawl(visitor, ["Path is dry"] * 8)[2] == "changed"
 
 
 def test_a_sidebar_counts_once_it_proves_to_belong_to_its_page():

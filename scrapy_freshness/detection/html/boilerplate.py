@@ -93,7 +93,7 @@ class Rules:
         """Nearly all links, with short labels, no prices and no files."""
         return (
             box.links >= 3
-            and box.linked >= 0.7 * box.size
+            and box.linked >= 0.7 * (box.size - 2 * box.links)  # less the separators
             and box.linked <= 22 * box.links
             and not self._offers_something(box)
         )
@@ -109,12 +109,11 @@ class Rules:
 
     def is_teasers(self, box: Box) -> bool:
         """Links to other pages, with little text for each, on a page that has more to it."""
+        has_image = bool(box.holds & labels.IMAGE)
         return (
             box.size <= 300 * box.links
-            and (
-                box.linked >= 0.2 * box.size or box.holds & labels.IMAGE or box.end - box.start > 3
-            )
-            and (not box.holds & labels.PROSE or bool(box.holds & labels.IMAGE))
+            and (box.linked >= 0.2 * box.size or has_image or box.end - box.start > 3)
+            and (not box.holds & labels.PROSE or has_image)
             and self._leaves_content(box)
             and not self.links_to_files(box)
         )
@@ -149,7 +148,11 @@ class Rules:
     def _is_ad(self, box: Box, parent: Box, in_main: bool) -> bool:
         # Where most of a list is "ads", they are classified ones.
         neighbours = parent.children[:12]
-        alike = [other.size for other in neighbours if other.label is box.label]
+        alike = [
+            other.size
+            for other in neighbours
+            if other.label.traits == box.label.traits and other.label.tag == box.label.tag
+        ]
         is_listed = len(alike) > 1 and sum(alike) > 0.6 * sum(other.size for other in neighbours)
         is_sure = box.label.traits & labels.SURE or (not in_main and (box.links or box.size < 200))
         if is_sure and not (is_listed and in_main):
@@ -185,9 +188,11 @@ class Rules:
         )
 
     def _is_card(self, box: Box, parent: Box) -> bool:
-        """Whether a box is one item of a list, for which "popular" is only a badge."""
+        """Whether a box is about one item, for which "popular" is only a badge."""
         lines = range(box.start, box.end)
-        return len({url for line in lines for url in self._outline.targets(line)}) == 1 and any(
+        if len({url for line in lines for url in self._outline.targets(line)}) > 1:
+            return False
+        return not box.label.traits & labels.SURE or any(
             other is not box and other.label.name == box.label.name for other in parent.children[:9]
         )
 
@@ -207,7 +212,7 @@ class Rules:
     def _is_widget(self, box: Box) -> bool:
         if box.size > 400 or box.holds & (labels.FACT | labels.PROSE | labels.TABULAR):
             return False
-        is_controls = box.holds & (labels.FIELD | labels.BUTTON) or box.linked * 2 > box.size
+        is_controls = box.holds & labels.FIELD or box.linked * 2 > box.size
         return bool(is_controls) and self._leaves_content(box) and not self._offers_something(box)
 
     def _offers_something(self, box: Box) -> bool:

@@ -10,10 +10,12 @@ from scrapy_freshness.detection.html import labels, phrases
 from scrapy_freshness.detection.html.outline import Box, Outline
 from scrapy_freshness.detection.html.zones import Layout
 from scrapy_freshness.detection.volatile import is_count, steady
+from scrapy_freshness.detection.words import word_set
 
 _LONGEST_CARD = 1000
-_CARD_TAGS = frozenset(["a", "div", "li", "article", "section", "figure", "tr", "table", "dl"])
+_CARD_TAGS = word_set("a div li article section figure tr table dl")
 _ORDERED = frozenset(["ol", "table", "thead", "tr"])
+_RANKING = re.compile("rank|leader|standing|chart|bestsell|steps", re.IGNORECASE)
 _RANK = re.compile(r"^#?\d{1,3}[.)](?: |$)")
 _BARE_RANK = re.compile(r"#?\d{1,4}")
 
@@ -21,16 +23,22 @@ _BARE_RANK = re.compile(r"#?\d{1,4}")
 def shuffled_digests(layout: Layout, digests: list[int]) -> list[int]:
     """Fold the digests of each card's lines into one negative number. Zero stands for nothing."""
     for parent in layout.outline.parents:
-        if parent.label.tag in _ORDERED:
+        if parent.label.tag in _ORDERED or _RANKING.search(parent.place):
             continue
         for card in _cards(parent):
             start, end = card.start, card.end
             if end - start == 1:
                 if card.linked * 2 >= card.size and card.links:
                     digests[start] = -abs(digests[start])
-            elif card.label.tag != "li" or card.links or card.holds & labels.IMAGE:
+            elif card.links or card.holds & labels.IMAGE or _is_plain_card(card):
                 _fold(card, layout, digests)
     return digests
+
+
+def _is_plain_card(box: Box) -> bool:
+    """A heading with some text is a card. A row of cells, or a step of a recipe, is not."""
+    has_cells = all(child.label.tag for child in box.children)
+    return "card" in box.label.name or (box.label.tag != "li" and not has_cells)
 
 
 def _fold(card: Box, layout: Layout, digests: list[int]) -> None:
@@ -77,6 +85,7 @@ def card_digests(layout: Layout, base_url: str) -> dict[str, int]:
     """For each link in a card, a digest of the card's text and states, wherever it stands."""
     outline = layout.outline
     found: defaultdict[str, set[int]] = defaultdict(set)
+    counters = outline.counter_lines()
     taken: set[int] = set()  # lines of inner cards, which come first
     for parent in outline.parents:
         if parent.links < 2:
@@ -89,7 +98,7 @@ def card_digests(layout: Layout, base_url: str) -> dict[str, int]:
         for card, links in zip(cards, linked, strict=True):
             if not links or not taken.isdisjoint(range(card.start, card.end)):
                 continue
-            summary = _summary(card, layout, ranked)
+            summary = _summary(card, layout, ranked, counters)
             for link in links:
                 found[link].add(summary)
             taken.update(range(card.start, card.end))
@@ -132,11 +141,12 @@ def _are_ranked(cards: list[Box], outline: Outline) -> bool:
     return ranks == list(range(ranks[0], ranks[0] + len(ranks)))
 
 
-def _summary(card: Box, layout: Layout, ranked: bool) -> int:
-    parts, above = [], ""
+def _summary(card: Box, layout: Layout, ranked: bool, counters: set[int]) -> int:
+    parts: list[str] = []
+    above = ""
     for index in range(card.start + ranked, card.end):
-        leaf, text = layout.outline.leaves[index], layout.outline.lines[index]
-        if layout.owners[index].zone == Zone.NOISE or leaf.around & labels.COUNTER:
+        text = layout.outline.lines[index]
+        if layout.owners[index].zone == Zone.NOISE or index in counters:
             continue
         if not is_count(text, above):
             parts.append(steady(text if parts else _RANK.sub("", text)))

@@ -12,6 +12,7 @@ from scrapy_freshness.detection import records, targets
 from scrapy_freshness.detection.content import Block, Region, Zone, block
 from scrapy_freshness.detection.document import Element
 from scrapy_freshness.detection.volatile import plain, steady
+from scrapy_freshness.detection.words import word_set
 
 _TITLE = etree.XPath("string(/*/*/title)", regexp=False, smart_strings=False)
 _HEAD = etree.XPath(
@@ -25,19 +26,9 @@ _PROPERTIES = etree.XPath(
     smart_strings=False,
 )
 _UNREAD_COUNT = re.compile(r"^\(\d+\) ")
-_SITE_WIDE_TYPES = frozenset(
-    [
-        "Organization",
-        "Corporation",
-        "NewsMediaOrganization",
-        "WebSite",
-        "BreadcrumbList",
-        "SiteNavigationElement",
-        "WPHeader",
-        "WPFooter",
-        "WPSideBar",
-        "WebPage",
-    ]
+_SITE_WIDE_TYPES = word_set(
+    """Organization Corporation NewsMediaOrganization WebSite BreadcrumbList
+    SiteNavigationElement WPHeader WPFooter WPSideBar WebPage"""
 )
 _MACHINERY = re.compile(
     "config|setting|analytic|track|consent|cookie|i18n|translat|feature|flag|env|pixel|recommend"
@@ -49,7 +40,10 @@ _ASSIGNMENT = re.compile(r"= ?(?=\{\s*\"|\[\s*[{\[\"\d])")
 _STATE_NAME = re.compile("state|data|product|props|store|initial|item|listing|variant", re.I)
 _FACT = re.compile(r'(?:rice|tock|vailab)\w{0,20}"\s?:\s?(?:"?[\d$€£]|true|false|[{[]|"\w+")')
 _FACT_STEMS = "rice", "tock", "vailab"
-_TOKEN = re.compile(r"\b(?=[\w-]{0,64}\d)[\w-]{16,}|\b1\d{9,12}\b")
+# Tokens, times, and the rows of React's server payload that name its code.
+_BUILD = re.compile(
+    r"\b(?=[\w-]{0,64}\d)[\w-]{16,}|\b1\d{9,12}\b|[0-9a-f]{1,4}:(?:I|HL)\[.{0,2000}?\]\\n"
+)
 _SMALL = 8000  # characters of data that are read whole even when the page shows its own text
 _MOST_FIELDS = 12
 _DECODER = json.JSONDecoder(strict=False)
@@ -115,7 +109,7 @@ def read_scripts(root: Element, is_shell: bool, selected: bool) -> list[Region]:
             if whole and "json" in kind:
                 extra.blocks += records.blocks(records.page_data(value), name)
         if not found and (selected or (is_shell and _may_write_content(source))):
-            (data if selected else extra).blocks.append(block(_TOKEN.sub("", source), "script"))
+            data.blocks.append(block(_BUILD.sub("", source), "script"))
     if is_shell and not selected:
         for source in _PROPERTIES(root):
             if source.startswith("{") and (value := _decode(source, 0)) is not None:
@@ -144,7 +138,8 @@ def _data_in(source: str, kind: str, name: str, search: bool) -> Iterator[tuple[
         for _, found in zip(range(8), _ASSIGNMENT.finditer(source, 0, end), strict=False):
             before = source[max(found.start() - 40, 0) : found.start()]
             name = "".join(_NAME.findall(before)[-1:])
-            if (search or _STATE_NAME.search(name)) and not _MACHINERY.search(name):
+            is_large = search and (len(source) > 300 or source[found.end()] == "[")
+            if (is_large or _STATE_NAME.search(name)) and not _MACHINERY.search(name):
                 yield name, found.end()
 
 

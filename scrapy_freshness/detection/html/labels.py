@@ -8,6 +8,8 @@ from functools import lru_cache
 
 from msgspec import Struct
 
+from scrapy_freshness.detection.words import word_set
+
 # Traits are bits of a plain int, because enum.Flag costs ten times as much for each operation.
 NAVIGATION = 1 << 0
 FOOTER = 1 << 1
@@ -24,6 +26,7 @@ PRUNED = 1 << 11
 MAIN = 1 << 12
 ARTICLE = 1 << 13
 H1 = 1 << 14
+SURE = 1 << 15  # the name has only one meaning, unlike "menu" and "ad"
 FACT = 1 << 16  # a price, a stock level, a review
 TABULAR = 1 << 17
 BUTTON = 1 << 18
@@ -36,41 +39,14 @@ SPONSORED = 1 << 24
 PROSE = 1 << 25
 SELECTED = 1 << 26  # by the user's content selectors
 PREFORMATTED = 1 << 27
-SURE = 1 << 15  # the name has no other meaning, as "menu" and "ad" have
 SUSPECT = NAVIGATION | FOOTER | HEADER | SIDEBAR | AD | CONSENT | DIALOG | RELATED | WIDGET
 
 BLOCK, INLINE, LINK, MEDIA = range(4)
 _KINDS = {"a": LINK, "img": MEDIA} | dict.fromkeys(
-    [
-        "span",
-        "i",
-        "small",
-        "big",
-        "mark",
-        "cite",
-        "q",
-        "kbd",
-        "samp",
-        "var",
-        "tt",
-        "dfn",
-        "bdi",
-        "bdo",
-        "time",
-        "data",
-        "del",
-        "s",
-        "strike",
-        "ins",
-        "label",
-        "button",
-        "input",
-        "meta",
-        "progress",
-        "meter",
-        "nobr",
-        "acronym",
-    ],
+    word_set(
+        """span i small big mark cite q kbd samp var tt dfn bdi bdo time data del s strike ins label
+        button input meta progress meter nobr acronym"""
+    ),
     INLINE,
 )
 
@@ -111,6 +87,16 @@ _ROLES = _table(
         COUNTER: "timer",
     }
 )
+_ATTRIBUTES = _table(
+    {
+        AD: "data-ad",
+        AD | SURE: "data-ad-slot data-ad-unit",
+        DIALOG: "aria-modal",
+        PRUNED: "pruned",
+        SELECTED: "data-freshness",
+    }
+)
+_NAMING = ("class", "."), ("id", "#"), ("data-testid", "."), ("data-component", ".")
 # Single words, and two neighbouring words joined: `view-count` and `viewCount` are "viewcount".
 _WORDS = _table(
     {
@@ -129,10 +115,11 @@ _WORDS = _table(
         CONSENT: """cookie cookies consent gdpr rgpd cmp cookiebar cookiebanner cookienotice
             onetrust cookiebot didomi usercentrics tarteaucitron axeptio privacybanner""",
         DIALOG: "modal popup popin overlay lightbox toast offcanvas drawer",
-        RELATED: """related recommended recommendation recommendations recommend recs reco
-            similar upsell upsells crosssell crosssells trending popular mostread mostviewed
-            recentlyviewed alsobought alsolike alsoviewed morestories readnext recirculation
-            suggested suggestions recentposts relatedposts empfehlungen aehnliche similaires tuijian""",
+        RELATED: "recommended recommend similar trending popular suggested suggestions",
+        RELATED | SURE: """related relatedposts recommendation recommendations recs reco upsell
+            upsells crosssell crosssells mostread mostviewed recentlyviewed alsobought alsolike
+            alsoviewed morestories readnext recirculation recentposts empfehlungen aehnliche
+            similaires tuijian""",
         WIDGET: "share sharing sharebar social addthis newsletter subscribe captcha",
         COUNTER: """viewcount viewscount viewcounter pageviews postviews hitcount hitcounter
             visitcount visitorcount readcount likecount likescount sharecount countdown""",
@@ -143,78 +130,24 @@ _WORDS = _table(
         LOGO: "logo brand sitetitle sitename",
     }
 )
-_WHOLE_NAMES = _table({COUNTER: "views hits likes clock", HEADER: "top head"})
+_WHOLE_NAMES = _table({COUNTER: "views hits likes", HEADER: "top head"})
 # `has-sidebar` and `tag-cookies` describe something other than the element that bears them.
-_MODIFIERS = frozenset(
-    [
-        "has",
-        "with",
-        "without",
-        "no",
-        "not",
-        "is",
-        "show",
-        "hide",
-        "enabled",
-        "open",
-        "closed",
-        "below",
-        "above",
-        "after",
-        "before",
-        "tag",
-        "category",
-    ]
+_MODIFIERS = word_set(
+    """has with without no not is show hide enabled open closed below above after before tag
+    category"""
 )
 # On a classifieds site, `ad-price` is a part of the content.
-_AD_PARTS = frozenset(
-    ["price", "title", "description", "details", "detail", "listing", "item", "list", "body", "job"]
-)
-_STATES = frozenset(
-    [
-        "disabled",
-        "unavailable",
-        "available",
-        "soldout",
-        "outofstock",
-        "instock",
-        "oos",
-        "nostock",
-        "lowstock",
-        "expired",
-        "cancelled",
-        "canceled",
-        "booked",
-        "reserved",
-        "sold",
-        "strikethrough",
-        "linethrough",
-        "ausverkauft",
-        "epuise",
-        "check",
-        "checkmark",
-        "tick",
-        "cross",
-        "xmark",
-    ]
+_AD_PARTS = word_set("price title description details detail listing item list body job")
+_STATES = word_set(
+    """disabled unavailable available soldout outofstock instock oos nostock lowstock expired
+    cancelled canceled booked reserved sold strikethrough linethrough notallowed ausverkauft
+    epuise check checkmark tick cross xmark"""
 )
 _RATING = re.compile(r"\b(?:one|two|three|four|five)\b|(?<=[a-z][-_])\d[\d_-]{0,2}(?!\S)")
-_VALUES = frozenset(
-    [
-        "content",
-        "aria-valuenow",
-        "data-price",
-        "data-price-amount",
-        "data-amount",
-        "data-stock",
-        "data-in-stock",
-        "data-available",
-        "data-availability",
-        "data-quantity",
-        "data-status",
-        "data-rating",
-        "data-product_variations",
-    ]
+_VALUES = word_set(
+    """content aria-valuenow data-price data-price-amount data-amount data-stock data-in-stock
+    data-available data-availability data-quantity data-status data-rating
+    data-product_variations"""
 )
 _VOLATILE_PROPERTIES = frozenset(
     ["dateModified", "priceValidUntil", "interactionCount", "userInteractionCount", "position"]
@@ -256,12 +189,7 @@ def _describe(source: str) -> Label:
     tag, *fields = source.split("\ufdd1")
     attributes = dict(field.partition("=")[::2] for field in fields)
     traits, name, states = _TAGS.get(tag, 0), "", []
-    for attribute, sign in (
-        ("class", "."),
-        ("id", "#"),
-        ("data-testid", "."),
-        ("data-component", "."),
-    ):
+    for attribute, sign in _NAMING:
         # The ids of headings and anchors are made from their text, and say nothing of their role.
         if attribute not in attributes or (sign == "#" and traits & (H1 | TABULAR)):
             continue
@@ -308,6 +236,8 @@ def _read_name(token: str) -> tuple[int, str, bool]:
         traits &= ~AD
     if not _STATES.isdisjoint(terms):
         state = "+".join(sorted(_STATES.intersection(terms) | {"not", "no"}.intersection(words)))
+    elif words[:1] == ["status"]:
+        state = "+".join(words)
     return traits, state, stable and not state
 
 
@@ -330,11 +260,7 @@ def _attribute_traits(tag: str, attributes: dict[str, str]) -> int:
     if attributes.get("itemprop") in ("price", "offers", "availability"):
         traits |= FACT
     for attribute in attributes:
-        if attribute.startswith("data-ad"):
-            traits |= AD | SURE
-        traits |= {"aria-modal": DIALOG, "pruned": PRUNED, "data-freshness": SELECTED}.get(
-            attribute, 0
-        )
+        traits |= _ATTRIBUTES.get(attribute, 0)
     return traits
 
 

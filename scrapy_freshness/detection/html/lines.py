@@ -22,7 +22,7 @@ _NUMBER = re.compile(r"\d[\d.,]*")
 _TRAILING_SPACE = re.compile(r"(?<![ \t\r])[ \t\r]+\n")
 _SHORT_AGE = re.compile(r"\b\d+(?:[smhdwy]|mo)$")
 _DATETIME = re.compile(r"datetime=\S*")
-_SPECIAL = labels.COUNTER | labels.TIME | labels.PREFORMATTED
+_SPECIAL = labels.TIME | labels.PREFORMATTED
 _PLACE = attrgetter("place")
 
 
@@ -78,8 +78,15 @@ def _steady(said: list[str], outline: Outline) -> None:
     lines = outline.lines
     for line in cued(said):
         said[line] = steady(lines[line])
-        if line + 1 < len(lines) and said[line + 1] and is_count(lines[line + 1], lines[line]):
-            said[line + 1] = MOVED
+        after = line + 1
+        if after == len(lines) or not said[after] or not is_count(lines[after], lines[line]):
+            continue
+        # The last heading of a table's columns is followed by the first cell of the next row.
+        if not (line and outline.leaves[line - 1].label.tag == "th"):
+            said[after] = MOVED
+    for line in outline.counter_lines():
+        if not phrases.PRICE.search(said[line]):
+            said[line] = _NUMBER.sub(MOVED, said[line])
     if outline.root.holds & _SPECIAL:
         for line, leaf in enumerate(outline.leaves):
             if (leaf.holds | leaf.around) & _SPECIAL and said[line]:
@@ -87,11 +94,9 @@ def _steady(said: list[str], outline: Outline) -> None:
 
 
 def _special(text: str, leaf: Box, said: str) -> str:
-    """A line whose markup says that it is code, a counter or a time."""
+    """A line whose markup says that it is code or a time."""
     if leaf.around & labels.PREFORMATTED:
         return _TRAILING_SPACE.sub("\n", text).replace(" ", "·").replace("\n", "¶")
-    if leaf.around & labels.COUNTER and len(text) < 60 and not phrases.PRICE.search(text):
-        return _NUMBER.sub(MOVED, said)
     if leaf.holds & labels.TIME:
         said = steady(text, is_time=True)
         # "3h" is an age where it stands by a link, and a duration in a recipe.
@@ -108,10 +113,10 @@ def _add_marks(said: list[str], layout: Layout, url: str) -> None:
         if owners[line].zone == Zone.NOISE:
             continue
         leaf, text = outline.leaves[line], outline.lines[line]
-        if leaf.holds & labels.BUTTON and owners[line] is layout.content:
-            if _is_call_to_action(leaf, text):
-                wording.blocks.append(block(" ".join(text.split()), leaf.place))
-                said[line] = outline.lines[line] = ""
+        is_button = leaf.holds & labels.BUTTON and owners[line] is layout.content
+        if is_button and _is_call_to_action(leaf, text):
+            wording.blocks.append(block(" ".join(text.split()), leaf.place))
+            said[line] = outline.lines[line] = ""
         said[line] += _spell(marks, leaf, origin, has_moved=MOVED in said[line])
     if wording.blocks:
         wording.blocks.sort(key=attrgetter("digest"))

@@ -2,10 +2,11 @@
 
 from scrapy_freshness.detection.html import labels
 from scrapy_freshness.detection.html.outline import Box, Outline
+from scrapy_freshness.detection.words import word_set
 
 _MENU_LABEL = 11  # characters
 _FRAME_TEXT = 40  # what a header or a footer says beside its links
-_RUNNING_TEXT = frozenset(["p", "h1", "h2", "h3", "h4", "pre", "blockquote", "dl", "li"])
+_RUNNING_TEXT = word_set("p h1 h2 h3 h4 pre blockquote dl li")
 
 
 def find_heading(outline: Outline) -> Box | None:
@@ -79,7 +80,7 @@ def _bulk(box: Box, heading: Box | None) -> Box | None:
     plain = [rival for rival in rivals if rival.linked * 2 < rival.size]
     if bulk.label.traits & labels.HEADER or len(plain) > 3:
         return None
-    if any(_is_running_text(rival) and rival.start < bulk.start for rival in plain):
+    if any(rival.start < bulk.start and _is_content(rival) for rival in plain):
         return None
     weight = sum(map(_rivalry, rivals))
     return bulk if bulk.weight >= (1.5 if heading else 2) * weight else None
@@ -91,5 +92,6 @@ def _rivalry(box: Box) -> float:
     return max(box.weight - _FRAME_TEXT, 0) if box.links else box.weight
 
 
-def _is_running_text(box: Box) -> bool:
-    return box.label.tag in _RUNNING_TEXT or not box.label.tag
+def _is_content(box: Box) -> bool:
+    """Whether a box of plain text above the bulk is more likely its beginning than a masthead."""
+    return box.label.tag in _RUNNING_TEXT or not box.label.tag or (box.start > 0 and not box.links)

@@ -69,11 +69,16 @@ class Outline(Struct):
     lines: list[str]
     leaves: list[Box]  # for each line, the smallest box around it
     marks: dict[int, list[Mark]]  # by line
-    notable: list[Box]  # main landmarks, h1 headings and what the user selected
+    notable: list[Box]  # main landmarks, h1 headings, counters and what the user selected
     parents: list[Box]  # boxes with several children, inner ones first
 
     def text(self, box: Box) -> str:
         return " ".join(self.lines[box.start : box.end])
+
+    def counter_lines(self) -> set[int]:
+        """The lines of the small boxes that are named as counters."""
+        counters = [box for box in self.notable if box.label.traits & labels.COUNTER]
+        return {line for box in counters if box.size < 60 for line in range(box.start, box.end)}
 
     def targets(self, line: int) -> list[str]:
         return [target for kind, target in self.marks.get(line, ()) if kind == LINK]
@@ -98,7 +103,9 @@ def outline(stream: bytes) -> Outline:
 @cache
 def _stylesheet() -> etree.XSLT:
     source = files(__package__).joinpath("outline.xsl").read_bytes()
-    return etree.XSLT(etree.XML(source), regexp=False, access_control=etree.XSLTAccessControl.DENY_ALL)
+    return etree.XSLT(
+        etree.XML(source), regexp=False, access_control=etree.XSLTAccessControl.DENY_ALL
+    )
 
 
 def _build(events: Iterator[tuple[str, str, str]]) -> Outline:
@@ -220,7 +227,7 @@ def _close(page: Outline, box: Box, parent: Box) -> Box:
     box.end = len(page.lines)
     if box.end > box.start:
         if own := box.label.traits:
-            if own & _NOTABLE:
+            if own & (_NOTABLE | labels.COUNTER):
                 page.notable.append(box)
             if own & labels.SUSPECT and box.is_furniture():
                 box.weight *= _SUSPECT_WEIGHT

@@ -111,10 +111,7 @@ def _has_login_form(layout: Layout, shown: int) -> bool:
 
 def _template(layout: Layout) -> int:
     """The way down to the heading. Unlike the rest of a page, it does not vary with the content."""
-    if layout.heading:
-        path = path_to(layout.outline.root, layout.heading)
-    else:
-        path = layout.path
+    path = path_to(layout.outline.root, layout.heading or layout.main)
     # Ids often hold the page's own name.
     return digest(" ".join([box.label.name.partition("#")[0] for box in path])) & 0xFFFFFFFF
 

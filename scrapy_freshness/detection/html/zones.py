@@ -89,6 +89,8 @@ class Layout:
             return Zone.MAIN, ""
         if self._rules.is_essential(box):
             return _MARGIN
+        if not self.heading and box.end == self.main.start and box.start and not box.links:
+            return Zone.MAIN, ""  # it stands where the heading would
         if traits & _FURNITURE and not traits & labels.ARTICLE and not box.holds & labels.PROSE:
             return Zone.SIDE, "a header, a menu or a dialog"
         is_list = self._is_list(box) or box.linked * 2 > box.size
@@ -177,13 +179,15 @@ class Layout:
             return reason
         if box.end <= self._top and box.size * 4 < self.main.size and self._rules.is_menu(box):
             return boilerplate.NAVIGATION
-        if box.holds & labels.SPONSORED and self._is_paid_link(box):
+        if box.links == 1 and self._is_paid_link(box):
             return boilerplate.AD
         return self._by_own_caption(box) if box.children else ""
 
     def _by_caption_above(self, box: Box, parent: Box) -> str:
         above = box.start - 1
-        if above < parent.start or not box.links or box.linked * 5 < box.size:
+        if above < parent.start or not box.links:
+            return ""
+        if box.linked * 5 < box.size and not box.holds & labels.IMAGE:
             return ""
         caption = self.outline.leaves[above]
         # A caption stands alone, and is not the last line of another box.
@@ -215,14 +219,14 @@ class Layout:
         )
 
     def _is_paid_link(self, box: Box) -> bool:
-        """A box that is one sponsored link. With a price, it may be a row of a comparison."""
-        if box.links > 1 or box.size > 200:
+        """One link that is marked as an ad. With only `rel` and a price, it may be an offer."""
+        notice = box.size - box.linked
+        if box.size > 200 or notice > 20 or self._rules.is_essential(box):
             return False
         text = self.outline.text(box)
-        label = text[: max(box.size - box.linked, 0)].strip()
-        if label:
-            return bool(phrases.AD_NOTICE.match(label))
-        return not phrases.PRICE.search(text)
+        if notice > 1:
+            return bool(phrases.AD_NOTICE.match(text[:notice].strip()))
+        return bool(box.holds & labels.SPONSORED) and not phrases.PRICE.search(text)
 
     def _assign(self, box: Box, zone: Zone, reason: str, parent: Box | None = None) -> None:
         name = box.label.name or "text"
