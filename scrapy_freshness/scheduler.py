@@ -90,7 +90,8 @@ class FreshnessScheduler(Scheduler):
 
 def check_scheduler(settings: BaseSettings) -> None:
     scheduler = load_object(settings["SCHEDULER"])
-    if not issubclass(scheduler, FreshnessScheduler):
+    # Scrapy's metaclass makes issubclass() true for anything with a scheduler's three methods.
+    if FreshnessScheduler not in scheduler.__mro__:
         raise SettingError(
             f"SCHEDULER is set to {global_object_name(scheduler)}, but scrapy-freshness needs its "
             "own. Remove the setting, or derive that class from "

@@ -50,7 +50,7 @@ def role(key: object) -> Role:
         return Role.DATA
     if key in _BOOKKEEPING or key.startswith("_freshness"):
         return Role.BOOKKEEPING
-    if key in _TRANSPORT or key.startswith(("_", "freshness_")):
+    if key in _TRANSPORT or key.startswith("freshness_"):
         return Role.TRANSPORT
     if key in _CONTROL or key.startswith(_PLUGINS):
         return Role.CONTROL

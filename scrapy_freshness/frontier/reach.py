@@ -85,7 +85,12 @@ class Reach:
         oldest = table.rows["attempted"][live].min(initial=math.inf) if final else -math.inf
         roots = load_roots(context, min(oldest, context.run.started))
         digest = xxh3_64_intdigest(roots.tobytes())
-        if not (losses or self.doubtful or digest != state.roots or (final and len(self._orphans))):
+        orphans = self._orphans
+        kept = orphans["since"][orphans["confirmed"] & ~orphans["left"]]
+        expiring = (context.now() - kept >= context.config.keep_unlinked).any()
+        if not (
+            losses or expiring or self.doubtful or digest != state.roots or (final and len(orphans))
+        ):
             return np.zeros(0, np.intp)
         state.shapes |= {int(name.partition(":")[0]) for name in losses}
         state.roots, self.doubtful = digest, False

@@ -130,7 +130,7 @@ class Tracker:
 
     def unpark(self, key: int) -> None:
         link, request, _ = self.parked.pop(key)
-        self._count("requests/skipped", -1)
+        self._unskip()
         if link.origin == "start":
             self.entry.open += 1
         self._outbox.add_candidate(Candidate(link, request, None))
@@ -152,7 +152,7 @@ class Tracker:
             self._own = None
             return False
         if self._queue.seen(request) or parked:
-            self._count("requests/skipped", -1)
+            self._unskip()
         self.send(self._begin(visit, request, "start" if visit.page.has(Flag.START) else "page"))
         return True
 
@@ -168,6 +168,8 @@ class Tracker:
 
     def take(self, request: Request) -> Fetch | None:
         """The request has left the downloader, or the scheduler, for good."""
+        # By now it has its cookies and auth headers, which the page may repeat.
+        self._secrets.learn(request)
         return self.fetches.pop(request.meta.pop(TOKEN, 0), None)
 
     def release(self, unit: Unit) -> None:
@@ -256,6 +258,11 @@ class Tracker:
             self._crawler.signals.send_catch_log(
                 signals.request_dropped, request=candidate.request, spider=self._crawler.spider
             )
+
+    def _unskip(self) -> None:
+        """In a run that ends, a page that is fetched after all was not skipped."""
+        if not self._continuous:
+            self._count("requests/skipped", -1)
 
     def _send_untracked(
         self, request: Request, kind: str, reason: str, scrape: Scrape | None, *, at_start: bool

@@ -161,8 +161,12 @@ def test_the_spec_follows_the_data_passed_on(options):
     assert describe(**options("a")).carries_data
 
 
+def test_a_spiders_own_meta_counts_whatever_its_name():
+    assert describe(meta={"_item": 1}).spec != describe(meta={"_item": 2}).spec
+
+
 def test_the_spec_leaves_out_bookkeeping_secrets_and_ignored_fields():
-    inherited = {"depth": 3, "download_latency": 0.1, "download_timeout": 180, "at": 1, "_x": 1}
+    inherited = {"depth": 3, "download_latency": 0.1, "download_timeout": 180, "at": 1, "_ban": 1}
     assert describe(meta=inherited) == describe() == ("product", describe().spec, False)
     assert describe(None) == describe(spider.parse)
     first, second = (

@@ -1,0 +1,173 @@
+"""Random sites, spiders and edits: in time, the output is plain Scrapy's."""
+
+import json
+import os
+import random
+from collections import Counter
+
+import pytest
+from scrapy import Request
+
+from tests.crawling import Loopback
+from tests.crawls.checks import MOST_RUNS, assert_catches_up
+from tests.website import Answer, html, redirect
+
+SEEDS = range(int(os.environ.get("TEST_SEEDS", 8)))
+
+
+class RandomShop:
+    def __init__(self, rng):
+        self.rng = rng
+        self.per_page = rng.randint(2, 5)
+        self.shelves = [[] for _ in range(rng.randint(1, 3))]
+        self.prices, self.stock, self.related, self.renamed = {}, {}, {}, set()
+        self.edition = 0
+        for _ in range(rng.randint(8, 18)):
+            self.add()
+
+    def add(self):
+        number = len(self.stock)
+        self.prices[number] = self.stock[number] = 1
+        self.related[number] = self.rng.sample(range(number), min(number, self.rng.randint(0, 2)))
+        shelf = self.rng.choice(self.shelves)
+        shelf.insert(self.rng.randint(0, len(shelf)), number)
+
+    def edit(self):
+        self.edition += 1
+        for _ in range(self.rng.randint(1, 4)):
+            kind = self.rng.choice(
+                ["price", "price", "stock", "add", "move", "delist", "delete", "rename"]
+            )
+            shelf = self.rng.choice(self.shelves)
+            if kind == "add" or not shelf:
+                self.add()
+                continue
+            number = self.rng.choice(shelf)
+            if kind in ("move", "delist", "delete"):
+                shelf.remove(number)
+            if kind == "move":
+                self.rng.choice(self.shelves).append(number)
+            elif kind == "delete":
+                del self.prices[number]
+            elif kind == "rename":
+                self.renamed.add(number)
+            elif kind != "delist":
+                (self.prices if kind == "price" else self.stock)[number] += 1
+
+    def __call__(self, hit):
+        kind, *numbers = hit.path.split("/")[1:]
+        numbers = [int(number) for number in numbers]
+        if not kind:
+            shelves = range(len(self.shelves))
+            links = "".join(f'<a class="shelf" href="/shelf/{n}/0">Shelf {n}</a>' for n in shelves)
+            return html(f"<p>Everything is here.</p>{links}", "Shop", self.edition)
+        if kind == "shelf":
+            return self._shelf(*numbers)
+        (number,) = numbers
+        if number not in self.prices:
+            return Answer("Not found", 404)
+        if kind == "api":
+            return Answer(
+                json.dumps(self.stock[number]), headers={"Content-Type": "application/json"}
+            )
+        if kind == "p" and number in self.renamed:
+            return redirect(f"/renamed/{number}", 301)
+        related = "".join(f'<a class="also" href="/p/{n}">Also</a>' for n in self.related[number])
+        main = f"<p>A fine product, made to last.</p><b>{self.prices[number]}</b>{related}"
+        return html(main, str(number), self.edition)
+
+    def _shelf(self, shelf, page):
+        numbers, start = self.shelves[shelf], page * self.per_page
+        if page and start >= len(numbers):
+            return Answer("Not found", 404)
+        rows = "".join(
+            f'<li><a class="p" href="/p/{n}">{n}</a> for {self.prices[n]}'
+            for n in numbers[start : start + self.per_page]
+        )
+        more = f'<a class="shelf" href="/shelf/{shelf}/{page + 1}">More</a>'
+        more *= start + self.per_page < len(numbers)
+        return html(f"<p>On this shelf:</p><ul>{rows}</ul>{more}", f"Shelf {shelf}", self.edition)
+
+
+class RandomSpider(Loopback):
+    @property
+    def shape(self):
+        return self.settings["TEST_SHAPE"]
+
+    def request(self, path, callback, **kwargs):
+        if callback.__name__ in self.shape:
+            return Request(self.base + path, lambda response: callback(response, **kwargs))
+        return Request(self.base + path, callback, cb_kwargs=kwargs)
+
+    def parse(self, response):
+        yield from self.parse_shelf(response)
+
+    def parse_shelf(self, response):
+        if "list items" in self.shape:
+            yield {"id": response.url, "lists": response.css("a.p::text").getall()}
+        # A product that several pages link to would get the data of whichever comes first.
+        passes = "cb_kwargs" in self.shape and "related" not in self.shape
+        data = {"shelf": response.css("h1::text").get()} if passes else {}
+        for path in response.css("a.p::attr(href)").getall():
+            yield self.request(path, self.parse_product, **data)
+        for path in response.css("a.shelf::attr(href)").getall():
+            yield self.request(path, self.parse_shelf)
+
+    def parse_product(self, response, **data):
+        item = {
+            "id": response.css("h1::text").get(),
+            "price": response.css("b::text").get(),
+            **data,
+        }
+        if "api" in self.shape:
+            method = "POST" if "post" in self.shape else "GET"
+            url = f"{self.base}/api/{item['id']}"
+            yield Request(url, self.parse_stock, method, cb_kwargs={"item": item})
+        else:
+            yield item
+        if "related" in self.shape:
+            for path in response.css("a.also::attr(href)").getall():
+                yield self.request(path, self.parse_product)
+
+    def parse_stock(self, response, item):
+        yield item | {"stock": response.json()}
+
+
+TRAITS = ["list items", "cb_kwargs", "api", "post", "related", "parse_shelf", "parse_product"]
+
+
+@pytest.mark.parametrize("seed", SEEDS)
+def test_against_plain_scrapy(site, crawls, seed):
+    rng = random.Random(seed)
+    shop = site.guard = RandomShop(rng)
+    site.etags = rng.random() < 0.5
+    budget, emit = rng.choice([None, 10, 14]), ["all", "changed"][seed % 2]
+    crawls.settings |= {
+        "TEST_SHAPE": [trait for trait in TRAITS if rng.random() < 0.4],
+        "FRESHNESS_BUDGET": budget and f"{budget}/run",
+        "FRESHNESS_EMIT": emit,
+    }
+    held = {}
+
+    def run(**options):
+        result = crawls.run(RandomSpider, **options)
+        assert max(Counter(item["id"] for item in result.items).values(), default=1) == 1
+        assert not budget or result.stat("requests/revisited") <= budget
+        held.update({item["id"]: item for item in result.items})
+        return result
+
+    assert run().data == crawls.plain(RandomSpider).data
+    for _ in range(4):
+        shop.edit()
+        ids = {item["id"] for item in run(days=rng.choice([0.1, 1, 5])).items}
+        listed = {str(number) for shelf in shop.shelves for number in shelf}
+        assert emit == "changed" or listed & held.keys() <= ids
+    if emit == "all":
+        assert_catches_up(crawls, RandomSpider)
+        return
+    expected = {item["id"]: item for item in crawls.plain(RandomSpider).items}
+    for _ in range(MOST_RUNS):
+        if expected.items() <= held.items():
+            break
+        run(days=8)
+    assert {name: held.get(name) for name in expected} == expected

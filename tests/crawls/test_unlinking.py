@@ -1,0 +1,117 @@
+"""Pages leave the plan and the output when the spider would no longer reach them, and only then."""
+
+import pytest
+
+from tests.crawling import ShopSpider
+from tests.crawls.checks import assert_catches_up
+
+
+def names(run):
+    return {int(item["name"].split()[1]) for item in run.items}
+
+
+@pytest.mark.parametrize("budget", [None, "4/run"])
+def test_a_delisted_product_leaves(site, shop, crawls_on_each_store, budget):
+    crawls = crawls_on_each_store
+    crawls.run(ShopSpider)
+    shop.lists[0].remove(4)
+    shop.publish()
+    assert 4 not in names(assert_catches_up(crawls, ShopSpider, FRESHNESS_BUDGET=budget))
+    assert "/p/4" not in crawls.run(ShopSpider, FRESHNESS_BUDGET="100%/run").paths
+
+
+def test_a_product_that_moves_to_a_skipped_list_stays(site, shop, crawls):
+    class FirstListAlways(ShopSpider):
+        def parse(self, response):
+            yield response.follow("/list/0", self.parse_list, meta={"freshness_force": True})
+            yield response.follow("/list/1", self.parse_list)
+
+    first = crawls.run(FirstListAlways)
+    shop.lists[0].remove(4)
+    shop.lists[1].append(4)
+    shop.publish()
+    runs = [crawls.run(FirstListAlways, FRESHNESS_BUDGET=f"{n}/run") for n in (0, 0, 1, 30)]
+    assert [run.data for run in runs] == [first.data] * 4
+    assert "/list/1" in runs[2].paths
+    assert not any(run.stat("pages/new") for run in runs)
+
+
+@pytest.mark.parametrize("storable", [True, False])
+def test_a_product_that_moves_gets_its_new_lists_data(site, shop, crawls, storable):
+    class Shelved(ShopSpider):
+        def parse_list(self, response):
+            kwargs = {"shelf": response.css("h1::text").get()}
+            callback = (
+                self.parse_product if storable else lambda r, shelf: self.parse_product(r, shelf)
+            )
+            yield from response.follow_all(css="a.p", callback=callback, cb_kwargs=kwargs)
+
+        def parse_product(self, response, shelf):
+            yield {"name": response.css("h1::text").get(), "shelf": shelf}
+
+    site.etags = True
+    crawls.run(Shelved)
+    shop.lists[1].append(4)
+    shop.publish()
+    crawls.run(Shelved)
+    shop.lists[0].remove(4)
+    shop.publish()
+    assert_catches_up(crawls, Shelved, FRESHNESS_MIN_INTERVAL="400d")
+
+
+def test_a_removed_start_url_takes_its_pages_along(site, shop, crawls):
+    class Both(ShopSpider):
+        parse = ShopSpider.parse_list
+
+        def __init__(self):
+            self.paths = self.crawler_paths()
+
+        def crawler_paths(self):
+            return [f"/list/{index}" for index in range(len(shop.lists))]
+
+    crawls.run(Both)
+    shop.lists.pop()
+    run = crawls.run(Both, FRESHNESS_BUDGET="100%/run")
+    assert names(run) == set(range(0, 20, 2))
+    assert sorted(run.paths) == sorted(crawls.plain(Both).paths)
+
+
+def test_start_that_raises_removes_nothing(shop, crawls):
+    class Fragile(ShopSpider):
+        async def start(self):
+            if self.settings.getbool("TEST_BROKEN"):
+                raise RuntimeError("the list of URLs is missing")
+            async for request in super().start():
+                yield request
+
+    first = crawls.run(Fragile)
+    assert crawls.run(Fragile, errors=True, TEST_BROKEN=True).data == first.data
+    assert crawls.run(Fragile).stat("pages/new") == 0
+
+
+def test_keep_unlinked(site, shop, crawls):
+    crawls.settings |= {"FRESHNESS_KEEP_UNLINKED": "3d", "FRESHNESS_BUDGET": "100%/run"}
+    crawls.run(ShopSpider)
+    shop.lists[0].remove(4)
+    shop.publish()
+    runs = [crawls.run(ShopSpider, days=2) for _ in range(3)]
+    assert [4 in names(run) for run in runs] == [True, True, False]
+    assert "/p/4" in runs[1].paths
+
+
+def test_a_product_that_is_listed_again_comes_back(site, shop, crawls):
+    crawls.settings |= {"FRESHNESS_BUDGET": "100%/run", "FRESHNESS_EMIT": "changed"}
+    crawls.run(ShopSpider)
+    del site.pages["/p/4"]
+    assert crawls.run(ShopSpider).signals == [("gone", "/p/4")]
+    shop.lists[0].remove(4)
+    price = shop.prices.pop(4)
+    shop.publish()
+    for _ in range(2):
+        crawls.run(ShopSpider, days=3)
+    shop.lists[0].append(4)
+    shop.prices[4] = price
+    shop.publish()
+    runs = [crawls.run(ShopSpider) for _ in range(2)]
+    assert [item for run in runs for item in run.items] == [{"name": "Product 4", "price": "104"}]
+    assert ("changed", "/p/4") in runs[0].signals + runs[1].signals
