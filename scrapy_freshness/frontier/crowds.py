@@ -37,7 +37,7 @@ class _Tally:
 
 class Crowds:
     def __init__(self) -> None:
-        self.crowded = False  # whether a page has been overruled
+        self.locked_out = False  # whether a page has fared as it would after an expired login
         self._tallies: dict[str, _Tally] = {}
         self._suspects: dict[Visit, tuple[_Tally, _Place]] = {}
         self._held: dict[Visit, float] = {}
@@ -88,7 +88,7 @@ class Crowds:
     def _overrule(self, visit: Visit) -> None:
         tally, _ = self._suspects[visit]
         if visit.page.failures < _PERSISTENT or not tally.ordinary:
-            visit.status, self.crowded = "unavailable", True
+            visit.status, self.locked_out = "unavailable", True
             visit.reason = "It is one of many pages that suddenly land on the same page."
 
 

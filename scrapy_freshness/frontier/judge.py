@@ -41,6 +41,7 @@ class Judge:
         visit.landing, visit.cached = reply.landing, reply.cached
         visit.etag, visit.last_modified = reply.etag, reply.last_modified
         if reply.code >= 400 and reply.code not in _NOT_FOUND:
+            self._note_lockout(visit, reply.code == 401)
             return self.failure(visit, f"The server answered {reply.code}.")
         try:
             with visit.host.lock:
@@ -52,6 +53,8 @@ class Judge:
             if reply.code in _NOT_FOUND:
                 status = "gone"
         self._context.impacts.read(visit, reply.document, self.detector)
+        form = bool(visit.verdict and visit.verdict.login_form)
+        self._note_lockout(visit, form and status == "unavailable")
         if status != "unavailable" and self._sent_home(visit, reply.document.url):
             visit.soft = True
             status, reason = "gone", "It redirects to the home page."
@@ -73,6 +76,10 @@ class Judge:
 
     def failure(self, visit: Visit, reason: str) -> Status:
         return self._decide(visit, "unavailable", reason)
+
+    def _note_lockout(self, visit: Visit, asks_for_login: bool) -> None:
+        if asks_for_login and visit.known and not (visit.entry or visit.page.failures):
+            self._crowds.locked_out = True
 
     def _compare(self, visit: Visit, reply: Reply) -> tuple[Status, str]:
         site, record = visit.host.site, visit.record

@@ -36,7 +36,7 @@ class Ledger:
         self._config = config
         self._host_pages: Mapping[int, int] = {}
         self._ahead = self._elapsed = 0.0
-        self._advanced = -math.inf
+        self._advanced: float | None = None
         self._last_host: int | None = None
         self._load()
 
@@ -51,6 +51,10 @@ class Ledger:
         account, budget, cap = self.account, self._config.budget, self._config.host_budget
         fresh = run != account.run
         elapsed = max(0.0, now - account.time)
+        if self._config.continuous and self._advanced is not None:
+            # Time without a plan, as in an outage, is not made up for with a burst.
+            stalled = time.monotonic() - self._advanced - self._ahead - _STALL_SECONDS
+            elapsed = max(0.0, elapsed - max(0.0, stalled))
         self._host_pages = host_pages
         if budget:
             self.allowance = budget.allowance(sum(host_pages.values()))
@@ -63,12 +67,10 @@ class Ledger:
             account.host_debts = {host: debt for host, debt in debts.items() if debt}
         if fresh:
             account.spent = 0
-        # Time without a planner, as in an outage, is not made up for with a burst.
-        stalled = time.monotonic() - self._advanced > max(ahead, self._ahead) + _STALL_SECONDS
-        if stalled and self._config.continuous:
+        if self._config.continuous and self._advanced is None:
+            elapsed = 0.0
             self.forfeit()
-        self._ahead, self._elapsed = ahead, 0.0 if stalled else elapsed
-        self._advanced = time.monotonic()
+        self._ahead, self._elapsed, self._advanced = ahead, elapsed, time.monotonic()
         account.run, account.time = run, now if fresh else max(now, account.time)
 
     @property

@@ -59,6 +59,9 @@ class Standing:
         self.outdated = ready & self.counted & old_output
         self.due = is_open & table.has(Flag.DUE)
         self.retries = ready & failing & (seen | gone)
+        if config.continuous:
+            # The entry chain repeats a login as a whole. One step alone could end the session.
+            ready &= ~table.has(Flag.LOGIN) | (idle_for > 2 * config.entry_interval)
         self.eligible = ready & self.counted & ~failing & (idle_for >= config.min_interval)
         settled = ready & self.counted & (idle_for >= config.entry_interval * config.continuous)
         self.lists = settled & table.has(Flag.LISTS)

@@ -68,14 +68,14 @@ class Continuous:
                 await parts.close_entry()
             return
         # Pages that land on a login form, like a failed login, call for an early repeat.
-        troubled = entry.failure or self._frontier.crowds.crowded
+        troubled = entry.failure or self._frontier.crowds.locked_out
         interval = min(self._config.entry_interval, MINUTE if troubled else math.inf)
         if entry.open or abs(self._now() - self._entry_began) < interval:
             return
         self._entry_began, self._hints_due = self._now(), True
         parts.queue.forget_seen()
         if entry.ended:  # else `start()` is still waiting for input
-            self._entry_open, self._frontier.crowds.crowded = True, False
+            self._entry_open, self._frontier.crowds.locked_out = True, False
             parts.tracker.parked.clear()
             parts.tracker.entry = Entry(parts.outbox.bell.ring)
             deferred_from_coro(self._start_again())
@@ -98,13 +98,17 @@ class Continuous:
     def _is_time_to_plan(self) -> bool:
         waited = time.monotonic() - self._ticked
         due = waited >= self._tick or abs(self._now() - self._planned) >= self._tick
-        return self._pump.claiming and due and waited * _PLANNING_SHARE >= self._cost
+        # A planner whose own login fails still plans for the others.
+        wanted = self._pump.claiming or (self._fleet.others and not self._entry_open)
+        return bool(wanted) and due and waited * _PLANNING_SHARE >= self._cost
 
     async def _plan(self) -> None:
         parts, frontier = self._parts, self._frontier
         await parts.io(self._fleet.refresh)
         await parts.io(frontier.take_started, forget_wanted=False)
-        waiting, earliest = await parts.io(frontier.queued)
+        _, earliest = await parts.io(frontier.queued)
+        if self._fleet.leads and not self._leading:
+            self._idle_logged = -math.inf
         self._leading, self._planned = self._fleet.leads, self._now()
         ahead = 2 * max(self._tick, self._cost / _PLANNING_SHARE)
         if not self._leading:
@@ -118,20 +122,22 @@ class Continuous:
             self._cost = time.monotonic() - began
             if planned:
                 await parts.start_round(planned)
-                waiting = 1
+                _, earliest = await parts.io(frontier.queued)
             if abs(self._now() - self._logged) >= HOUR:
                 self.log = await parts.planning(frontier.log_run, self._logged)
                 self._logged = self._now()
         self._ticked = time.monotonic()
-        if not waiting and not self._pump.busy and self._ticked - self._idle_logged >= MINUTE:
+        idle = not self._pump.busy and (earliest is None or earliest > self._now() + 1)
+        if idle and self._ticked - self._idle_logged >= max(MINUTE, ahead):
             self._idle_logged = self._ticked
-            await self._log_idle()
+            await self._log_idle(earliest)
 
-    async def _log_idle(self) -> None:
-        if not self._leading:
+    async def _log_idle(self, due: float | None) -> None:
+        if due is None and not self._leading:
             logger.info("Idle until the planning worker queues the next revisit.")
             return
-        due = await self._parts.planning(self._frontier.planner.next_visit)
+        if due is None:
+            due = await self._parts.planning(self._frontier.planner.next_visit)
         if math.isfinite(due):
             moment = datetime.fromtimestamp(due, UTC).isoformat(" ", "seconds")
             wait = format_duration(max(0.0, due - self._now()))

@@ -43,7 +43,7 @@ class Parts:
         return self.pump.claiming
 
     async def await_fleet(self) -> None:
-        """Until every worker has committed its part of the round, which the next one learns from."""
+        """Until every worker has committed its part of a round, for the next to learn from."""
         pump, fleet = self.pump, self.frontier.fleet
         await pump.until(lambda: pump.drained)
         if len(fleet.run.workers) > 1 or fleet.others:

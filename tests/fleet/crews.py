@@ -1,7 +1,11 @@
 """Workers that are sure to overlap, and a site that can hold them at a chosen point."""
 
+import gzip
+import json
 import threading
+import uuid
 from collections import Counter
+from contextlib import suppress
 
 from tests.crawling import ShopSpider, wait_for
 
@@ -78,6 +82,36 @@ class Crew:
             assert not result.stats.get("log_count/ERROR"), result.log
             assert "Traceback" not in result.log, result.log
         return results
+
+
+class Feed:
+    """What workers have stored in their feeds so far. With `batch`, in compressed files."""
+
+    def __init__(self, folder, batch=0):
+        self._folder, self._batch = folder / "feeds", batch
+
+    def setting(self):
+        options = {"format": "jsonlines", "uri_params": lambda given, _: given | _unique()}
+        if self._batch:
+            options["batch_item_count"] = self._batch
+            options["postprocessing"] = ["scrapy.extensions.postprocessing.GzipPlugin"]
+        return {f"{self._folder}/%(batch_id)d-%(unique)s": options}
+
+    def prices(self):
+        items = []
+        for path in self._folder.glob("*"):
+            with suppress(EOFError):
+                data = gzip.decompress(path.read_bytes()) if self._batch else path.read_bytes()
+                items += map(json.loads, data.split(b"\n")[:-1])
+        return prices(items)
+
+    def latest(self):
+        """Prices only rise."""
+        return sorted(dict(self.prices()).items())
+
+
+def _unique():
+    return {"unique": uuid.uuid4().hex}
 
 
 def worker_of(hit):
