@@ -189,9 +189,10 @@ async def measure(shop: Shop, budget: str) -> tuple[Point, float]:
     """The crawl's requests for each product and its freshness, and the lists' share of those."""
     paths, stale = [], []
     with tempfile.TemporaryDirectory() as store:
-        for shop.day in range(shop.timeline.runs):
+        for day in range(shop.timeline.runs):
+            shop.day = day
             fetched, items = await crawl(shop, store, budget)
-            if shop.day >= shop.timeline.warm_up:
+            if day >= shop.timeline.warm_up:
                 paths += fetched
                 stale += stale_days(shop, items)
     lists = sum(not path.startswith("/product/") for path in paths)
