@@ -61,17 +61,11 @@ def infer(waited: Floats, revisits: Revisits, rates: Rates, levels: list[Level])
     level, pair = np.nonzero(rows >= 0)
     cell, change, cover = rows[level, pair] * slots + slot_of[pair], change_of[pair], cover[pair]
 
-    # The change itself is left out of its page's rate, and of the cells that it is shared among.
+    # A change is no evidence for its own cause, so it is left out of its page's rate.
     without = (1 - 1 / (rates.changes[pages] + PAGE_PRIOR)).clip(0.1)
     own = OWN * gap * rates.page[pages] * without
     own += np.maximum(start - edges[-1], 0) * rates.cluster[pages] * (1 - OWN)
-    weight, expected = cover * scale.ravel()[cell], prior.ravel()[cell]
-    blamed, hits = np.zeros(len(cell)), np.zeros(prior.size)
-    for _ in range(PASSES):
-        hazard = weight * (expected + hits[cell] - blamed)
-        total = own + np.bincount(change, hazard, len(own))
-        blamed = hazard / np.maximum(chance(total), 1e-12)[change]
-        hits = np.bincount(cell, blamed, prior.size)
+    hits = _blame(own, change, cell, cover * scale.ravel()[cell], prior.ravel())
 
     changes, watched = np.zeros((2, len(levels), len(waited)), np.float32)
     since = last_visit[page_of]
@@ -79,6 +73,18 @@ def infer(waited: Floats, revisits: Revisits, rates: Rates, levels: list[Level])
     watched[level_of, page_of] = _sum_to(observers * scale * widths, row_of, since)
     watched /= np.maximum(waited, 1e-3)
     return Bursts(changes, watched)
+
+
+def _blame(own: Floats, change: Indices, cell: Indices, weight: Floats, prior: Floats) -> Floats:
+    """The changes that each cell is to blame for. Each change is paired with its possible cells."""
+    expected = prior[cell]
+    blamed, hits = np.zeros(len(cell)), np.zeros(len(prior))
+    for _ in range(PASSES):
+        hazard = weight * (expected + hits[cell] - blamed)
+        total = own + np.bincount(change, hazard, len(own))
+        blamed = hazard / np.maximum(chance(total), 1e-12)[change]
+        hits = np.asarray(np.bincount(cell, blamed, len(prior)), float)
+    return hits
 
 
 def _evidence(waited: Floats, revisits: Revisits) -> tuple[Floats, Mask]:

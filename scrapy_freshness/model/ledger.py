@@ -51,17 +51,20 @@ class Ledger:
         self.rows: Table = restore(saved, f"{kind} rows", np.zeros(0, ROW))
 
     def save(self, known: Addresses, oldest: float) -> Saved:
-        """Leaves out the pages that are not known, and the sources unheard since `oldest`."""
+        """Forgets the pages that are not known, and those of sources unheard since `oldest`."""
         keep = find(known, self.addresses)[1]
         if self.kind == "cards":
             keep |= listed(self.rows)  # the page may be fetched later, and needs this baseline
         keep &= (self.sources["heard"] >= oldest)[self.rows["home"]]
-        rows = self.rows[keep]
-        used = np.bincount(rows["home"], minlength=len(self.sources)) > 0
-        rows["home"] = (np.cumsum(used) - 1)[rows["home"]]
+        if not keep.all():
+            self.addresses, self.rows = self.addresses[keep], self.rows[keep]
+        rows, used = self.rows, np.bincount(self.rows["home"], minlength=len(self.sources)) > 0
+        if not used.all():
+            rows = rows.copy()
+            rows["home"] = (np.cumsum(used) - 1)[rows["home"]]
         return {
             f"{self.kind} sources": self.sources[used].view(np.uint8).data,
-            f"{self.kind} pages": self.addresses[keep].data,
+            f"{self.kind} pages": self.addresses.data,
             f"{self.kind} rows": rows.view(np.uint8).data,
         }
 
@@ -91,9 +94,9 @@ class Ledger:
 
     def confirm(self, addresses: Addresses, changed: Mask) -> None:
         """Note how the hints about these pages turned out."""
-        rows = find(self.addresses, addresses)[0]
-        strikes = self.rows["strikes"]
-        strikes[rows] = np.where(changed, 0, np.minimum(strikes[rows], 30) + 1)
+        rows, found = find(self.addresses, addresses)
+        rows, strikes = rows[found], self.rows["strikes"]
+        strikes[rows] = np.where(changed[found], 0, np.minimum(strikes[rows], 30) + 1)
 
     def calm(self) -> Floats:
         """For each source, about 1, falling to 0 if its values move at every reading."""

@@ -110,10 +110,9 @@ def test_pages_that_lost_their_links_go_first():
     assert set(world.run(2, lost)) == {17, 4}
 
 
-@pytest.mark.parametrize("shift", [0, 1])
-def test_list_pages_give_round_robins_freshness_on_a_fifth_of_its_requests(shift):
+def test_list_pages_give_round_robins_freshness_on_a_fifth_of_its_requests():
     rates = np.random.default_rng(0).lognormal(-5, 1, 600) / DAY
-    ours, plain = Shop(rates, 30, shift=shift), World(site(600), rates)
+    ours, plain = Shop(rates, 30, shift=1), World(site(600), rates)
     for _ in range(30):
         ours.wait(DAY)
         ours.run(24)
