@@ -17,6 +17,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from statistics import mean
 from time import process_time
+from typing import Any
 
 import trafilatura
 from parsel import Selector
@@ -39,7 +40,7 @@ class Version:
 
 
 # Each gives what it would compare. Only the first two can share the spider's parse.
-PEERS: dict[str, Callable[[Version, object], object]] = {
+PEERS: dict[str, Callable[[Version, Any], object]] = {
     "body hash": lambda version, tree: xxh3_64_intdigest(version.body),
     "visible text": lambda version, tree: " ".join(" ".join(tree.xpath(VISIBLE)).split()),
     "resiliparse": lambda version, tree: extract_plain_text(version.text, main_content=True),
@@ -98,7 +99,7 @@ class Tally:
                 self.wrong[name, version.expected] += status != version.expected
                 last[name] = value
 
-    def _time(self, rows: list[str], function: Callable, *arguments: object):
+    def _time(self, rows: list[str], function: Callable[..., Any], *arguments: object) -> Any:
         start = process_time()
         result = function(*arguments)
         spent = process_time() - start

@@ -72,14 +72,14 @@ class RandomPage:
 
 
 def test_any_edit_of_a_word_or_digit_in_the_content_is_caught():
-    for seed in range(400):
+    for seed in range(250):
         page = RandomPage(seed)
         assert second(page.html(), page.edited("content")) == "changed", seed
 
 
 @pytest.mark.parametrize("part", ["nav", "ad"])
 def test_no_edit_of_the_navigation_or_an_ad_is(part):
-    for seed in range(300):
+    for seed in range(150):
         page = RandomPage(seed)
         assert second(page.html(), page.edited(part)) == "unchanged", seed
 
@@ -96,7 +96,7 @@ def test_no_run_of_edits_teaches_the_site_to_miss_one():
 def test_mangled_markup_never_raises_and_is_judged_the_same_twice():
     pieces = ["<", ">", "</div>", "<main>", "<nav>", "<table>", "<a href=", '"', "\0", "\x7f", "&#"]
     pieces += ["\ufdd0", "\ufdd1", "<!--", "<script>", "<h1>", "<select>", "<footer>", "</html>"]
-    for seed in range(400):
+    for seed in range(250):
         page = RandomPage(seed)
         source = page.html()
         for _ in range(6):

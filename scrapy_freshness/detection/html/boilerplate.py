@@ -58,7 +58,9 @@ class Rules:
         if found.lastgroup == "ad":
             is_small = box.size < _LONGEST_AD and box.links < 4 and not box.holds & labels.PROSE
             return AD if is_small and self._leaves_content(box) else ""
-        return RELATED if self.is_teasers(box) else ""
+        is_sentence = text.endswith((".", "。")) and not text.endswith("...")
+        is_paragraph = box.end - box.start == 1 and box.linked * 2 < box.size
+        return RELATED if not is_sentence and not is_paragraph and self.is_teasers(box) else ""
 
     def by_shape(self, box: Box) -> str:
         """Why a box outside the main content is noise, though nothing names it so."""

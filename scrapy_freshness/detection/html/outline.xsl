@@ -79,7 +79,7 @@
   </xsl:template>
   <xsl:template mode="plain" match="*"><xsl:apply-templates select="."/></xsl:template>
 
-  <xsl:template match="script|style|link|base|title|noscript|textarea"/>
+  <xsl:template match="script|style|link|base|title|noscript"/>
 
   <xsl:template match="svg">
     <xsl:apply-templates select="descendant::text"/>

@@ -8,7 +8,7 @@ _RELATED = any_of(
     r".{0,30}\byou (?:may|might|could) (?:also )?(?:like|enjoy|be interested)",
     r"recommended(?: for you| (?:articles|products|stories|jobs|videos))?\W*$|we also recommend",
     r"(?:customers|people|others|shoppers) (?:who .{0,30})?also (?:bought|viewed|liked|read)",
-    r"similar \w+|\w+ (?:related|similar) to this",
+    r"similar (?!to\b)\w+|\w+ (?:related|similar) to this",
     r"most (?:read|popular|viewed|shared)\W*$|trending(?: now| stories)?\W*$"
     r"|.{0,20}recently viewed",
     r"popular (?:posts|articles|stories|now)|more (?:stories|like this|from )|read next",
