@@ -85,6 +85,17 @@ def test_a_sidebar_counts_once_it_proves_to_belong_to_its_page():
     assert visit("Elm", "the parish") == "changed"
 
 
+def test_a_menu_never_counts_even_if_each_page_has_its_own():
+    def visit(name, link):
+        contents = f"<a href=#a>About the {name} and its uses</a><br><a href=/x>{link}</a>"
+        return visitor.visit(page(title=name, after=f"<aside>{contents}</aside>"), path=name).status
+
+    visitor = Visitor()
+    for link in "Help", "Help", "Contact":
+        statuses = {visit(name, link) for name in ("Ash", "Elm", "Oak", "Yew")}
+    assert statuses == {"unchanged"}
+
+
 def test_a_split_test_is_learned_but_a_flip_of_availability_is_not():
     def button(label):
         return page(f"{STORY}<div><a class=btn href=/go>{label}</a></div>")

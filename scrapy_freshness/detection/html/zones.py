@@ -92,8 +92,10 @@ class Layout:
         if not self.heading and box.end == self.main.start and box.start and not box.links:
             return Zone.MAIN, ""  # it stands where the heading would
         if traits & _FURNITURE and not traits & labels.ARTICLE and not box.holds & labels.PROSE:
-            return Zone.SIDE, "a header, a menu or a dialog"
+            return Zone.NOISE if box.links else Zone.SIDE, "a header, a menu or a dialog"
         is_list = self._is_list(box) or box.linked * 2 > box.size
+        # Menus differ between pages too, so learning must never promote a list of links.
+        side = Zone.NOISE if is_list else Zone.SIDE
         if not is_list and (box.holds & labels.FACT or self._says(box, phrases.FACT, longest=40)):
             return Zone.MAIN, ""
         is_small = box.size - box.linked < max(self.main.size / 2, 300)
@@ -102,12 +104,12 @@ class Layout:
             is_telling = has_figures or (box.holds & labels.TABULAR and not is_list)
             if is_telling or self._rules.links_to_files(box):
                 return _MARGIN
-            return Zone.SIDE, "a sidebar"
+            return side, "a sidebar"
         if box.holds & labels.TABULAR and not is_list:
             return Zone.MAIN, ""
         is_apart = box.end <= self.main.start or box.linked * 2 > box.size
         if self.main.label.traits & labels.MAIN and is_small and is_apart:
-            return Zone.SIDE, "outside the main landmark"
+            return side, "outside the main landmark"
         if not is_list and self._says(box, phrases.PRICE, longest=400):
             return Zone.MAIN, ""  # so that no amount of churn can silence it
         return _MARGIN
