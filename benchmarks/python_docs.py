@@ -110,6 +110,7 @@ def main():
     revisits = batch["freshness/requests/revisited"]
     print(f"first run: {len(pages)} items")
     print(f"full run: {len(full['changed'])} pages changed, the edited ones: {exact}")
+    print("".join(f"  {url}\n" for url in sorted(full["changed"])), end="")
     print(f"batch run: {revisits} revisits, {len(written)} items")
     sys.exit(not (exact and revisits == 50 and written == pages))
 

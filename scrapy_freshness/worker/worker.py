@@ -11,7 +11,6 @@ from scrapy.exceptions import NotConfigured
 from scrapy.utils.defer import deferred_from_coro, maybe_deferred_to_future
 from twisted.internet.defer import Deferred
 
-from scrapy_freshness.addon import Addon
 from scrapy_freshness.capture import ItemCodec, Secrets, code_digest
 from scrapy_freshness.config import Config
 from scrapy_freshness.errors import FreshnessError, StoreError
@@ -71,10 +70,10 @@ class Worker:
 
     @staticmethod
     def of(crawler: Crawler) -> "Worker":
-        addon = crawler.get_addon(Addon)
-        if addon is None or addon.worker is None:
-            raise NotConfigured('it is part of ADDONS = {"scrapy_freshness.Addon": 500}')
-        return addon.worker
+        for addon in crawler.addons.addons:
+            if isinstance(worker := getattr(addon, "worker", None), Worker):
+                return worker
+        raise NotConfigured('it is part of ADDONS = {"scrapy_freshness.Addon": 500}')
 
     def open(self, queue: Queue) -> None:
         crawler, frontier, config = self._crawler, self.frontier, self._config

@@ -1,0 +1,58 @@
+"""Imports run one way."""
+
+import ast
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+PACKAGE = Path(__file__).parents[1] / "scrapy_freshness"
+
+# A part may import the parts in the rows below its own.
+LAYERS = [
+    {"__init__"},
+    {"addon", "commands"},
+    {"downloadermiddlewares", "spidermiddlewares"},
+    {"scheduler"},
+    {"worker", "reporting", "simulation"},
+    {"capture", "project", "signals"},
+    {"frontier"},
+    {"config"},
+    {"detection", "model", "stores"},
+    {"errors", "terminal", "units", "urls"},
+]
+LAYER = {part: number for number, parts in enumerate(LAYERS) for part in parts}
+FREE_OF_SCRAPY = {"simulation"}.union(*LAYERS[LAYER["frontier"] :])
+
+
+def imports():
+    for path in PACKAGE.rglob("*.py"):
+        part = path.relative_to(PACKAGE).parts[0].removesuffix(".py")
+        for node in ast.walk(ast.parse(path.read_text("utf-8"))):
+            if isinstance(node, ast.Import):
+                yield from ((part, alias.name.split(".")) for alias in node.names)
+            elif isinstance(node, ast.ImportFrom):
+                assert not node.level, f"{path} has a relative import"
+                yield from ((part, [*node.module.split("."), alias.name]) for alias in node.names)
+
+
+def test_imports_run_down():
+    ours = {(part, names[1]) for part, names in imports() if names[0] == PACKAGE.name}
+    assert {
+        pair for pair in ours if pair[0] != pair[1] and LAYER[pair[0]] >= LAYER[pair[1]]
+    } == set()
+
+
+@pytest.mark.parametrize("library", ["scrapy", "twisted"])
+def test_the_core_does_not_know_scrapy(library):
+    assert {part for part, names in imports() if names[0] == library} & FREE_OF_SCRAPY == set()
+
+
+def test_nothing_is_pickled():
+    assert {names[0] for _, names in imports()}.isdisjoint({"pickle", "marshal", "shelve"})
+
+
+def test_other_scrapy_commands_do_not_pay_for_the_entry_point():
+    code = "import sys, scrapy_freshness.commands; print({'numpy', 'redis'} & set(sys.modules))"
+    assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "set()"
