@@ -10,7 +10,7 @@ from scrapy_freshness.frontier.importance.links import Links
 from scrapy_freshness.frontier.page import Flag, Mask
 from scrapy_freshness.frontier.table import PageTable
 from scrapy_freshness.model import Forecast
-from scrapy_freshness.model.importance import expected_impacts
+from scrapy_freshness.model.importance import expected_impacts, search_prospects
 from scrapy_freshness.stores.protocol import Store
 
 FLOOR = 0.01
@@ -70,18 +70,22 @@ class Weights:
         if config.depth_weight:
             factors["its link depth"] = (1.0 + self._links.depths(table)) ** -config.depth_weight
         self._index.refresh()
-        seen = rows[: table.seen]
-        if config.impact or self._index.log:
-            # A hook's impacts need have nothing to do with search.
-            exposure = None if config.impact else self._index.exposure(table)[: table.seen]
-            factors["the impact of its changes"] = expected_impacts(
-                seen["impact"], seen["history"]["changes"], forecast.clusters(), exposure
-            )
-        elif config.weigh_by_size:
-            factors["the size of its changes"] = expected_impacts(
-                seen["size"], seen["history"]["changes"], forecast.clusters()
-            )
+        if config.impact or self._index.log or config.weigh_by_size:
+            factors |= self._by_changes(table, forecast)
         return factors
+
+    def _by_changes(self, table: PageTable, forecast: Forecast) -> _Factors:
+        rows = table.rows[: table.seen]
+        changes, clusters = rows["history"]["changes"], forecast.clusters()
+        if self._config.impact:
+            impacts = expected_impacts(rows["impact"], changes, clusters)
+            return {"the impact of its changes, by FRESHNESS_IMPACT": impacts}
+        sizes = expected_impacts(rows["size"], changes, clusters)
+        if not self._index.log:
+            return {"the size of its changes": sizes}
+        prospects = search_prospects(self._index.exposure(table)[: table.seen], sizes)
+        impacts = expected_impacts(rows["impact"], changes, clusters, prospects)
+        return {"the impact of its changes on search results": impacts}
 
 
 def _product(factors: _Factors, size: int) -> NDArray[np.float64]:

@@ -121,12 +121,13 @@ def _rows(lines: list[str], found: _Header) -> Iterator[Row]:
     trimmed = (line.strip(" \n\ufeff") + "\n" for line in islice(lines, above, None))
     reader = csv.reader(trimmed, delimiter=delimiter, skipinitialspace=True, strict=True)
     width = max(column for column, name in enumerate(header, 1) if name)
-    line = above + 1
+    subject, line = found.columns.get("url", found.columns.get("query", 0)), above + 1
     try:
         for row in reader:
             cells = [cell.strip(_BLANKS) for cell in row]
             cells += [""] * (len(header) - len(cells))
-            if any(cells[width:]) and not cells[0].startswith("#"):
+            # Comments hold anything, and Google Analytics labels its totals past the last column.
+            if any(cells[width:]) and cells[subject] and not cells[0].startswith("#"):
                 raise InputError(
                     f"line {line} has more fields than the header's {width}. "
                     f"Put quotes around a field that holds {delimiter!r}"

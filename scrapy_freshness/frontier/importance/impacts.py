@@ -16,11 +16,11 @@ from scrapy_freshness.frontier.importance.index import SearchIndex
 from scrapy_freshness.frontier.page import Record
 from scrapy_freshness.frontier.visit import Visit
 from scrapy_freshness.model.importance import TermCounts
+from scrapy_freshness.model.importance.expectation import KEPT_IMPACTS
 from scrapy_freshness.stores.protocol import Store
 
 logger = logging.getLogger(__name__)
 
-KEPT_IMPACTS = 8
 _MOST_IMPACT = 1e12
 _LOGGED_ERRORS = 3
 

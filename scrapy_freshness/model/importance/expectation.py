@@ -1,22 +1,49 @@
-"""What a page's next change is likely to be worth."""
+"""What a page's next change is likely to be worth, relative to an average page's."""
 
 import numpy as np
 from numpy.typing import NDArray
+
+KEPT_IMPACTS = 8
+"""The changes of a page over which its mean impact is taken."""
+
+# How many of a page's own changes its cluster counts for, without and with `prospects`
+_CLUSTER_CHANGES, _PROSPECT_CHANGES = 1, 4
+_OUTSIDER = 0.3  # of the mean exposure: a page that is in no results may yet enter them
 
 
 def expected_impacts(
     means: NDArray[np.float32],
     changes: NDArray[np.uint32],
     clusters: NDArray[np.uint32],
-    exposure: NDArray[np.float64] | None = None,
+    prospects: NDArray[np.float64] | None = None,
 ) -> NDArray[np.float64]:
-    """Relative to the mean over the pages with a history. `means` is negative for the others."""
-    known = means >= 0
-    overall = float(means.mean(where=known, dtype=float)) if known.any() else 0.0
-    if not overall:
-        return np.ones(len(means))
-    own = np.where(known, means.astype(float) / overall, 0)
+    """`means` is negative for a page with no history.
+
+    Such a page takes its cluster's mean, in proportion to its `prospects`. The others are drawn
+    toward that, so that one trivial edit does not bury a page.
+    """
+    known, scale = means >= 0, np.ones(len(means)) if prospects is None else prospects
+    if not (total := float(means.sum(where=known, dtype=float))):
+        return scale
+    own = np.where(known, means.astype(float) * (scale.sum(where=known) / total), 0)
     _, members = np.unique(clusters, return_inverse=True)
     # One average page joins each cluster, for those that have little or no history.
-    typical = (np.bincount(members, own) + 1) / (np.bincount(members, known) + 1)
-    return np.where(known, own, typical[members])
+    typical = (np.bincount(members, own) + 1) / (np.bincount(members, scale * known) + 1)
+    evidence = known * np.clip(changes, 1, KEPT_IMPACTS)
+    strength = _CLUSTER_CHANGES if prospects is None else _PROSPECT_CHANGES
+    return np.asarray(
+        (evidence * own + strength * typical[members] * scale) / (evidence + strength)
+    )
+
+
+def search_prospects(
+    exposure: NDArray[np.float64], sizes: NDArray[np.float64]
+) -> NDArray[np.float64]:
+    """Large changes to pages that users see move results most. `exposure` is NaN where unknown.
+
+    A few measured impacts scatter widely, so this predicts the next better than they do alone.
+    """
+    if not np.nansum(exposure):
+        return sizes
+    seen = (exposure / np.nanmean(exposure) + _OUTSIDER) / (1 + _OUTSIDER)
+    return np.asarray(np.nan_to_num(seen, nan=1) * sizes)
