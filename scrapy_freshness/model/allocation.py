@@ -88,16 +88,19 @@ def _search(
     rates: Floats, weights: Floats, objective: Objective, excess: Callable[[Floats], float]
 ) -> Floats:
     """The optimal frequencies at which `excess`, which grows with them, is zero."""
-    counted = np.flatnonzero(rates * weights > 0)
+    counted = np.flatnonzero(rates * weights > 0).astype(np.int32)
     power = 1 if objective == "freshness" else 2
     costs = power * np.log(rates[counted]) - np.log(weights[counted])
-    order = np.argsort(costs)  # sorted look-ups are several times quicker
-    counted, costs = counted[order], costs[order]
-    inverse, counted_rates = _inverse(objective), rates[counted]
+    # Sorted look-ups are several times quicker.
+    counted = counted[np.argsort(costs)]
+    costs.sort()
+    inverse = _inverse(objective)
 
     def at(threshold: float) -> Floats:
+        visits = inverse(costs + threshold)
         frequencies = np.zeros(len(rates))
-        frequencies[counted] = counted_rates * np.exp(inverse(costs + threshold))
+        frequencies[counted] = np.exp(visits, out=visits)
+        frequencies *= rates
         return frequencies
 
     low, high = -costs[-1] - 90, -costs[0] + 60
@@ -107,7 +110,9 @@ def _search(
     # Frequencies jump where a page is given up, so the answer lies between the two ends.
     many, few = at(low), at(high)
     above, below = excess(many), excess(few)
-    return few + (many - few) * (below / (below - above) if above > below else 1)
+    many -= few
+    many *= below / (below - above) if above > below else 1
+    return np.add(many, few, out=many)
 
 
 def _columns(rates: ArrayLike, weights: ArrayLike | None) -> tuple[Floats, Floats]:

@@ -22,10 +22,11 @@ def find(ordered: Addresses, wanted: Addresses) -> tuple[Indices, Mask]:
 
 def ranks(keys: NDArray[np.integer[Any]]) -> Indices:
     """For each key, how many equal ones come before it."""
-    order = np.argsort(keys, kind="stable")
-    ordered = keys[order]
-    result = np.empty(len(keys), np.int32)
-    result[order] = np.arange(len(keys)) - np.searchsorted(ordered, ordered)
+    order = np.argsort(keys, kind="stable").astype(np.int32)
+    ordered, result = keys[order], np.arange(len(keys), dtype=np.int32)
+    firsts = result.copy()
+    firsts[1:] *= ordered[1:] != ordered[:-1]
+    result[order] = result - np.maximum.accumulate(firsts, out=firsts)
     return result
 
 

@@ -27,7 +27,9 @@ class Caps(NamedTuple):
         caps = [*map(self.by_host.get, named), np.inf if self.default is None else self.default]
         places, found = find(np.array(named, np.uint64), hosts.astype(np.uint64))
         places[~found] = -1
-        return pages[ranks(hosts) < (share * np.array(caps, np.float32))[places]]
+        limits = (share * np.array(caps, np.float32))[places]
+        del places
+        return pages[ranks(hosts) < limits]
 
 
 def rank(pages: Indices, worths: Floats, twins: NDArray[np.uint32], shared: Floats) -> Indices:
@@ -39,7 +41,7 @@ def rank(pages: Indices, worths: Floats, twins: NDArray[np.uint32], shared: Floa
 
 def overdue(eligible: Mask, waited: Floats, max_intervals: Floats) -> Indices:
     """The pages past their longest interval, the furthest past it first."""
-    pages = np.flatnonzero(eligible & (waited >= max_intervals))
+    pages = np.flatnonzero(eligible & (waited >= max_intervals)).astype(np.int32)
     return pages[np.argsort(max_intervals[pages] / np.maximum(waited[pages], 1e-3), kind="stable")]
 
 
