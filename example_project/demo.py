@@ -1,6 +1,8 @@
 """Crawl the bundled shop once a simulated day, with the add-on and without, and compare."""
 
 import argparse
+import subprocess
+import sys
 import time
 from dataclasses import asdict, dataclass
 from statistics import mean
@@ -102,11 +104,23 @@ def print_comparison(plain: list[Run], fresh: list[Run], truths: list[Catalogue]
     print("True freshness is the share of products in a day's output that match the shop.")
 
 
-async def demo(days: int, products: int, seed: int, store: str) -> None:
+def write_report(store: str, path: str) -> None:
+    print(flush=True)
+    command = ["scrapy", "freshness", "report", "-o", path, "-s", f"FRESHNESS_STORE={store}"]
+    if code := subprocess.run([sys.executable, "-m", *command]).returncode:
+        sys.exit(code)
+
+
+async def demo(options: argparse.Namespace, store: str) -> None:
+    days = options.days
     calendar = Calendar(days_ago=days)
-    shop = Shop(products, seed, clock=calendar.now)
+    shop = Shop(options.products, options.seed, clock=calendar.now)
     # Scrapy deep-copies its settings, which would copy the calendar behind a bound method.
-    with_addon = {"FRESHNESS_STORE": store, "FRESHNESS_CLOCK": lambda: calendar.now()}
+    with_addon = {
+        "FRESHNESS_STORE": store,
+        "FRESHNESS_NAMESPACE": "example/shop",
+        "FRESHNESS_CLOCK": lambda: calendar.now(),
+    }
     plain, fresh, truths = [], [], []
     with shop.serve() as url:
         for _ in trange(days + 1, desc="Crawling", unit="day", disable=None, leave=False):
@@ -115,6 +129,7 @@ async def demo(days: int, products: int, seed: int, store: str) -> None:
             fresh.append(await crawl(shop, url, with_addon))
             calendar.next_day()
     print_comparison(plain, fresh, truths)
+    write_report(store, options.report)
 
 
 def main() -> None:
@@ -122,14 +137,13 @@ def main() -> None:
     parser.add_argument("--days", type=int, default=21)
     parser.add_argument("--products", type=int, default=200)
     parser.add_argument("--seed", type=int, default=1)
+    parser.add_argument("--report", default="report.html", metavar="FILE")
     options = parser.parse_args()
     if min(options.days, options.products) < 1:
         parser.error("--days and --products must be at least 1")
     with TemporaryDirectory() as store:
         install_reactor("twisted.internet.asyncioreactor.AsyncioSelectorReactor")
-        react(
-            lambda _: deferred_from_coro(demo(options.days, options.products, options.seed, store))
-        )
+        react(lambda _: deferred_from_coro(demo(options, store)))
 
 
 if __name__ == "__main__":

@@ -104,18 +104,20 @@ class Planner:
         self._open_ledger(standing)
         selection = self._select(standing, ())
         self.learn()
-        budgeted = self.ledger.available is not None
+        budgeted, picks = self.ledger.available is not None, np.zeros(0, np.intp)
         if not budgeted:
             # In one round, because no fetch would show a second what the first has gained.
             self.fresh_before = self.survey.freshness(standing.counted)
-            selection.add(self.toward_target(standing), "budget")
+            picks = self.toward_target(standing)
+        if self._context.config.host_budget:
+            selection.add(picks, "budget")  # page by page, which is slow, only for the caps' sake
         self._add_duties(selection, standing)
         while budgeted and self._add_model_round(selection, standing):
             pass
         self.survey.table.picked[:] = 0
         self.ledger = Ledger(self._context.store, self._context.config)
         self._shares = None
-        return set(selection.queue)
+        return {*selection.queue, *self.survey.table.keys[picks].tolist()}
 
     def toward_target(self, standing: Standing) -> Indices:
         """All the revisits that the target calls for. Call after `learn`."""

@@ -52,6 +52,7 @@ class RunLog(msgspec.Struct):
     fresh_after: float
     would_skip: int | None = None  # in full mode: what a batch run would have saved,
     would_miss: int | None = None  # and the changes that it would have left for later
+    totals: tuple[int, int] = (0, 0)  # the visits and the changes in all pages' histories
 
 
 class _Settings(msgspec.Struct):
@@ -68,8 +69,8 @@ def run_logs(store: Store) -> list[RunLog]:
 def count_pages(table: PageTable, pages: Mask) -> int:
     """A start URL that is also linked to is fetched twice, but to a user it is one page."""
     addresses, starts = table.rows["address"], table.has(Flag.START)
-    linked = np.isin(addresses[pages & starts], addresses[pages & ~starts])
-    return int(pages.sum() - linked.sum())
+    twins = pages & ~starts & np.isin(addresses, addresses[pages & starts])
+    return int(pages.sum()) - len(np.unique(addresses[twins]))
 
 
 def entry_chain(table: PageTable) -> Mask:
@@ -102,26 +103,36 @@ def log_run(context: Context, planner: Planner, since: float, rehearsal: set[int
         fresh_before=planner.fresh_before,
         fresh_after=planner.survey.freshness(standing.counted),
     )
+    history = table.rows["history"]
+    log.totals = int(history["visits"].sum()), int(history["changes"].sum())
+    number = documents.load(context.store, _RUNS, int) or 0
+    if config.continuous:
+        # A page may have been fetched several times since the last log.
+        last = documents.load(context.store, str(number % _KEPT_RUNS), RunLog, _RUNS)
+        visits, changes = last.totals if last else (0, 0)
+        log.fetched = max(log.fetched, log.totals[0] - visits)
+        log.changed = max(log.changed, log.totals[1] - changes)
     if rehearsal is not None:
         revisited = fetched & table.has(Flag.SEEN) & ~first & ~entry_chain(table)
         skipped = revisited & ~table.mask(list(rehearsal))
         log.would_skip, log.would_miss = int(skipped.sum()), int((skipped & changed).sum())
-    _keep(context.store, log)
+    _keep(context.store, log, number + 1)
     return log
 
 
-def _keep(store: Store, log: RunLog) -> None:
+def _keep(store: Store, log: RunLog, number: int) -> None:
     """The logs form a ring, so that the table stays small and no run has to read it."""
-    number = (documents.load(store, _RUNS, int) or 0) + 1
     documents.save(store, str(number % _KEPT_RUNS), log, _RUNS)
     documents.save(store, _RUNS, number)
 
 
 def note_settings(store: Store, config: Config) -> None:
     """Settings given with `-s` reach the crawl alone, but the commands describe its plan."""
-    default = Config()
+    default = Config(emit="changed" if config.continuous else "all")
     values = {name: getattr(config, name) for name in _PLANNING_FIELDS}
     given = {name: _text(v) for name, v in values.items() if v != getattr(default, name)}
+    if not config.continuous:
+        given.pop("entry_interval", None)
     documents.save(store, _SETTINGS, _Settings(given, config.continuous, bool(config.impact)))
 
 

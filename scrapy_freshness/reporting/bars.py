@@ -8,13 +8,20 @@ from tqdm import tqdm
 from scrapy_freshness.stores.protocol import Part, Store
 
 _DELAY_SECONDS = 0.5
+_MANY_PAGES = 50_000
 _READING = {"summary": "Reading pages", "record": "Reading URLs", "links": "Reading links"}
 
 
-def bar(title: str, total: int, unit: str = "pages") -> "tqdm[NoReturn]":
+def bar(title: str, total: int) -> "tqdm[NoReturn]":
     return tqdm(
-        desc=title, total=total, unit=f" {unit}", leave=False, disable=None, delay=_DELAY_SECONDS
+        desc=title, total=total, unit=" pages", leave=False, disable=None, delay=_DELAY_SECONDS
     )
+
+
+def waiting(title: str, pages: int) -> "tqdm[NoReturn]":
+    """For work on all pages at once, of which no part is done before the rest."""
+    brief = True if pages < _MANY_PAGES else None
+    return tqdm(desc=f"{title} {pages:,} pages...", bar_format="{desc}", leave=False, disable=brief)
 
 
 def with_progress(store: Store) -> Store:

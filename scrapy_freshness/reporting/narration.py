@@ -93,7 +93,8 @@ def _why_not(page: Dossier, snapshot: Snapshot) -> str:
     chance = f"It was last visited {words.ago(page.history.visited, snapshot.now)}. {chance}"
     budget = log.budget if log and not config.continuous else config.budget
     if budget:
-        return f"the budget of {budget} went to visits that were worth more. {chance}"
+        spent = "goes to visits that are" if config.continuous else "went to visits that were"
+        return f"the budget of {budget} {spent} worth more. {chance}"
     capped = f", or its host had used up {config.host_budget}" if config.host_budget else ""
     return (
         f"{words.share(config.target)} of the pages could be kept up to date without it{capped}. "
@@ -215,7 +216,9 @@ def _next_visit(page: Dossier, snapshot: Snapshot) -> str:
         often = f"Every {format_duration(snapshot.config.entry_interval)}"
         return f"{often if continuous else 'In every run'}, because {_DUE[page.due]}."
     if page.due:
-        return f"{'Now' if continuous else 'In the next run'}, because {_DUE[page.due]}."
+        text = f"{'Now' if continuous else 'In the next run'}, because {_DUE[page.due]}."
+        hinted = page.due == "planned" and page.estimate and page.estimate.hints
+        return f"{text} A new hint that it is unchanged would put that off." if hinted else text
     if page.unlinked and page.unlinked.left_plan:
         return "None, until a page links to it again."
     if page.retired:
@@ -227,7 +230,7 @@ def _next_visit(page: Dossier, snapshot: Snapshot) -> str:
         return f"As soon as the budget allows, because {_DUE['outdated']}."
     if page.next_visit is None:
         return "As soon as the budget allows."
-    latest = f"It is overdue {format_duration(page.max_interval)} after its last visit."
+    latest = f"It goes first once {format_duration(page.max_interval)} have passed without one."
     if snapshot.pace is None and not continuous:
         return f"When a visit is worth enough; a second run will tell how soon. {latest}"
     if page.next_visit - now <= (snapshot.run_gap or 0):

@@ -16,13 +16,14 @@ from scrapy_freshness.frontier.fleet import Presence, current_run
 from scrapy_freshness.frontier.page import Flag, Indices, Mask, Record
 from scrapy_freshness.frontier.planner import Planner
 from scrapy_freshness.frontier.runlog import RunLog, entry_chain, run_logs
-from scrapy_freshness.reporting.bars import bar
+from scrapy_freshness.reporting.bars import waiting
 from scrapy_freshness.stores.protocol import Store
 
 EVERY_RUN = ("entry", "forced", "unstored", "list")
 """The reasons to fetch a page that hold whatever the time."""
 
 _RECENT_RUNS = 15
+_TELLING = 0.2  # the reliability from which a source of hints counts
 
 
 class Snapshot:
@@ -57,12 +58,10 @@ class Snapshot:
         table.refresh()
         # The crawl may have had another clock, or another machine's.
         self.now = max(self.now, float(table.rows["attempted"].max(initial=0)))
-        with bar("Planning", 2, "steps") as progress:
+        with waiting("Planning", len(table)):
             if self.config.budget:
                 table.picked[entry_chain(table)] = time.monotonic()  # it comes on top
-            picks = self.planner.rehearse()
-            progress.update()
-            self.picked = table.mask(list(picks))
+            self.picked = table.mask(sorted(self.planner.rehearse()))
             self.standing = self.planner.standing()
             self.counted = self.standing.counted
             self.stale = self.forecast.stale()
@@ -95,6 +94,16 @@ class Snapshot:
             reasons[name] = pages & free
             free &= ~pages
         return reasons
+
+    @property
+    def every_run(self) -> Mask:
+        return np.asarray(np.any([self.reasons[name] for name in EVERY_RUN], axis=0))
+
+    @property
+    def has_hints(self) -> bool:
+        """Whether sitemaps, feeds or list pages tell a run which pages have changed."""
+        sources = (source for source in self.forecast.sources() if source.kind != "unlinked")
+        return any(source.checks and source.reliability > _TELLING for source in sources)
 
     @property
     def last_log(self) -> RunLog | None:

@@ -49,12 +49,13 @@ class Status(msgspec.Struct):
     gone: int
     unlinked: int
     due: int  # what a run that started now would fetch, less `every_run`
+    due_awaits_hints: bool  # the run's hints will rule out many of them
     every_run: int
     reasons: dict[str, int]  # both of these, by reason
     queued: int
     expected_freshness: float | None
     target: float
-    needed_for_target: int  # revisits, whatever the budget
+    needed_for_target: int | None  # with a budget: the revisits that the target would take
     budget: BudgetUse | None
     host_budget: str | None
     last_run: RunLog | None
@@ -68,6 +69,7 @@ def measure(snapshot: Snapshot) -> Status:
     gone, left = table.has(Flag.GONE), snapshot.reach.left
     sizes = {name: int(pages.sum()) for name, pages in snapshot.reasons.items()}
     every_run = sum(sizes[name] for name in EVERY_RUN)
+    needed = len(snapshot.planner.toward_target(snapshot.standing)) if config.budget else None
     return Status(
         namespace=snapshot.namespace,
         store=snapshot.store.location,
@@ -79,12 +81,13 @@ def measure(snapshot: Snapshot) -> Status:
         gone=int(gone.sum()),
         unlinked=int((snapshot.reach.orphaned & ~gone).sum()),
         due=sum(sizes.values()) - every_run,
+        due_awaits_hints=bool(sizes["planned"] and not config.budget and snapshot.has_hints),
         every_run=every_run,
         reasons={name: size for name, size in sizes.items() if size},
         queued=snapshot.store.queued()[0],
         expected_freshness=snapshot.survey.freshness(counted) if counted.any() else None,
         target=config.target,
-        needed_for_target=len(snapshot.planner.toward_target(snapshot.standing)),
+        needed_for_target=needed,
         budget=_budget_use(snapshot),
         host_budget=str(config.host_budget) if config.host_budget else None,
         last_run=snapshot.logs[-1] if snapshot.logs else None,
@@ -108,16 +111,18 @@ def _budget_use(snapshot: Snapshot) -> BudgetUse | None:
 
 def describe(status: Status) -> str:
     inherited = ", ".join(status.settings_from_last_run)
+    hourly = status.last_run and status.last_run.mode == "continuous"
+    fewer = "; fewer once hints have told which pages changed" * status.due_awaits_hints
     rows = [
         ("Pages", _pages(status)),
         ("Up to date", _freshness(status)),
-        ("Due now", _by_reason(status, status.due, every_run=False)),
+        ("Due now", _by_reason(status, status.due, every_run=False) + fewer),
         (
             "Always" if status.mode == "continuous" else "Every run",
             _by_reason(status, status.every_run, every_run=True),
         ),
         ("Budget", _budget(status)),
-        ("Last hour" if status.mode == "continuous" else "Last run", _last_run(status)),
+        ("Last hour" if hourly else "Last run", _last_run(status)),
         ("Workers", _workers(status)),
         *(("", _worker(worker)) for worker in status.workers),
         ("Settings", inherited and f"as in the last run: {inherited}"),
@@ -143,8 +148,9 @@ def _freshness(status: Status) -> str:
     target = words.share(status.target)
     if not status.budget:
         return f"{text}; the target is {target}"
-    needed = words.count(status.needed_for_target, "revisit")
-    return f"{text}; reaching {target} would take {needed}" if status.needed_for_target else text
+    if needed := status.needed_for_target:
+        return f"{text}; reaching {target} would take {words.count(needed, 'revisit')}"
+    return text
 
 
 def _by_reason(status: Status, total: int, *, every_run: bool) -> str:

@@ -81,3 +81,16 @@ def test_an_unknown_spider_gets_the_nearest_and_broken_code_is_no_obstacle(shop,
     assert "Nearest: scrapybot/shop" in output(crawls, "status", "shpo", code=1)
     text = output(crawls, "status", "shop", SPIDER_MODULES=["no_such_module"])
     assert "Pages 23" in text
+
+
+def test_an_hour_of_a_continuous_run_counts_every_fetch(site, shop, crawls):
+    crawls.run(ShopSpider)
+    settings = {"FRESHNESS_MODE": "continuous", "FRESHNESS_MAX_INTERVAL": "2m"}
+    running = crawls.start(ShopSpider, **settings)
+    wait_for(lambda: crawls.advance(0.0002) or len(site.hits) > 23 + 50)
+    running.send()
+    run = running.wait()
+    found = status(crawls)
+    assert found["mode"] == "continuous"
+    assert 23 < found["last_run"]["fetched"] <= len(run.hits)
+    assert "due now, because" in explain(crawls, "/p/3").lower()

@@ -36,11 +36,12 @@ def linear(low: float, high: float, label: Callable[[float], str], title: str = 
 
 
 def logarithmic(low: float, high: float, title: str) -> Axis:
-    first = math.floor(math.log10(low))
-    last = max(math.ceil(math.log10(high)), first + 1)
+    """Wide enough to show two powers of ten."""
+    last = round(math.log10(high))
+    first = min(round(math.log10(low)), last - 1)
     powers = range(first, last + 1, math.ceil((last - first) / 5))
     ticks = [(10.0**power, f"{10.0**power:,.{max(0, -power)}f}") for power in powers]
-    return Axis(10.0**first, 10.0**last, ticks, title, math.log)
+    return Axis(min(low / 1.2, 10.0**first), max(high * 1.2, 10.0**last), ticks, title, math.log)
 
 
 class Chart:

@@ -122,7 +122,8 @@ def noise(snapshot: Snapshot) -> Element:
 
 def hints(snapshot: Snapshot) -> Element:
     rows: _Rows = []
-    for source in heapq.nlargest(_MOST_ROWS, snapshot.forecast.sources(), lambda one: one.checks):
+    sources = [one for one in snapshot.forecast.sources() if one.checks or one.kind != "unlinked"]
+    for source in heapq.nlargest(_MOST_ROWS, sources, lambda one: one.checks):
         pages = np.flatnonzero(snapshot.table.rows["host"] == source.site)[:1]
         host = "".join(urls.host(record.url) for record in snapshot.records(pages))
         name = _named(words.HINT_SOURCES[source.kind].capitalize(), host)
@@ -134,7 +135,7 @@ def hints(snapshot: Snapshot) -> Element:
         "Sitemaps, feeds and list pages tell of changes. Revisits check their word.",
         ["Source", "Checks", "Reliability"],
         rows,
-        "None has been found. FRESHNESS_SITEMAPS names sitemaps and feeds to read.",
+        "None has been found. Name sitemaps and feeds in FRESHNESS_SITEMAPS.",
         wide=False,
     )
 

@@ -10,6 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from scrapy_freshness import model
+from scrapy_freshness.frontier.page import Mask
 from scrapy_freshness.reporting import words
 from scrapy_freshness.reporting.report.chart import Axis, Chart, linear, logarithmic
 from scrapy_freshness.reporting.report.markup import empty, meter, section, table
@@ -24,7 +25,6 @@ _CURVE = 200
 _SLOWEST = 1e-6  # changes a day
 _CAPPING_ROUNDS = 12
 _MULTIPLES = {0.25: "A quarter", 0.5: "Half", 1: "As now", 2: "Twice", 4: "Four times"}
-_TELLING = 0.2  # the reliability from which a source of hints counts
 _GAINS = [1.02**step for step in range(250)]
 _TOO_EARLY = "This needs revisits: run the spider again."
 
@@ -36,6 +36,7 @@ class Sample:
     rates: Floats  # changes a day
     weights: Floats
     visits: Floats  # revisits a day so far
+    routine: Mask  # fetched in every run, whatever the plan
     share: float  # of all pages
 
     @classmethod
@@ -50,6 +51,7 @@ class Sample:
             np.maximum(snapshot.forecast.rates()[pages].astype(float) * DAY, _SLOWEST),
             snapshot.weights[pages].astype(float),
             (history["visits"] - 1) / days,
+            snapshot.every_run[pages],
             len(pages) / max(len(counted), 1),
         )
 
@@ -83,21 +85,26 @@ def calibration(snapshot: Snapshot) -> Element:
 
 
 def visits(snapshot: Snapshot, sample: Sample) -> Element:
-    title = "Visits against change rate"
-    lead = "The curve spreads the same visits best, were all pages of one weight and without hints."
-    if not sample.visits.any():
+    title, planned = "Visits against change rate", ~sample.routine
+    lead = (
+        "The curve spreads the same visits best, for pages of equal importance and without hints."
+    )
+    if not sample.visits[planned].any():
         return section(title, lead, empty(_TOO_EARLY))
-    rates = sample.rates
-    best = _allocate(snapshot, rates, np.ones(len(rates)), float(sample.visits.sum()))
-    order = np.argsort(rates)
-    curve = order[np.unique(np.linspace(0, len(order) - 1, _CURVE).astype(int))]
+    rates = np.sort(sample.rates[planned])
+    best = _allocate(snapshot, rates, np.ones(len(rates)), float(sample.visits[planned].sum()))
+    curve = np.unique(np.searchsorted(rates, np.geomspace(rates[0], rates[-1], _CURVE)[:-1]))
     highest = max(float(np.quantile(sample.visits, 0.99)), float(best.max()))
-    x = logarithmic(float(rates.min()), float(rates.max()), "Estimated changes a day")
+    x = logarithmic(float(sample.rates.min()), float(sample.rates.max()), "Estimated changes a day")
     chart = Chart(title, x, linear(0, highest, words.compact, "Visits a day"))
-    dots = zip(rates[:_DOTS].tolist(), sample.visits[:_DOTS].tolist(), strict=True)
-    name = "Page" if len(rates) <= _DOTS else "Sampled page"
-    chart.dots(((rate, seen, 2.5, "") for rate, seen in dots), "main cloud", name)
-    chart.line(zip(rates[curve].tolist(), best[curve].tolist(), strict=True), "second", "Optimal")
+    kinds = ("Planned page", planned, "main"), ("In every run", sample.routine, "guide")
+    for name, kind, style in kinds:
+        if pages := np.flatnonzero(kind[:_DOTS]).tolist():
+            dots = ((sample.rates[page], sample.visits[page], 2.5, "") for page in pages)
+            chart.dots(dots, f"{style} cloud", name)
+    chart.line(((rates[page], best[page]) for page in [*curve, -1]), "second", "Optimal")
+    if len(sample.rates) > _DOTS:
+        lead += f" The dots are a sample of {_DOTS} pages."
     return section(title, lead, chart.figure())
 
 
@@ -136,8 +143,7 @@ def _freshness(snapshot: Snapshot, sample: Sample, per_day: float) -> tuple[floa
 
 def _hint_gain(snapshot: Snapshot, sample: Sample) -> float:
     """How many times their revisits the recent runs would have needed without hints."""
-    pace, sources = snapshot.recent_pace, snapshot.forecast.sources()
-    if not (pace and any(source.reliability > _TELLING for source in sources)):
+    if not ((pace := snapshot.recent_pace) and snapshot.has_hints):
         return 1.0
     reached = fmean(log.fresh_after for log, _ in snapshot.recent)
     found = bisect_left(

@@ -22,23 +22,28 @@ _NO_RUN = "No run has ended yet."
 def saved_share(logs: Sequence[RunLog]) -> float | None:
     """Of the fetches that full crawls would have made. A first crawl has nothing to save."""
     later = [log for log in logs if log.fetched + log.skipped > log.new]
-    total = sum(log.fetched + log.skipped for log in later)
-    return sum(log.skipped for log in later) / total if total else None
+    total = sum(_full_crawl(log) for log in later)
+    return max(0, 1 - sum(log.fetched for log in later) / total) if total else None
+
+
+def _full_crawl(log: RunLog) -> int:
+    """In an hour of a continuous run, a page may be fetched several times."""
+    return log.pages if log.mode == "continuous" else log.fetched + log.skipped
 
 
 def requests(snapshot: Snapshot) -> Element:
     title, groups = "Requests saved", _groups(snapshot.logs)
     span = "hour" if snapshot.config.continuous else "run"
-    lead = f"A full crawl every {span} would fetch the whole of each bar."
+    lead = f"Against a full crawl in every {span}."
     if not groups:
         return section(title, lead, empty(_NO_RUN))
     if len(groups[0]) > 1:
-        lead += f" Each is the mean of {len(groups[0])} {span}s."
+        lead += f" Each bar is the mean of {len(groups[0])} {span}s."
     layers: dict[str, list[tuple[float, float, str]]] = {"Revisited": [], "New": [], "Skipped": []}
     highest = 4.0
     for group in groups:
         fetched, new = fmean(log.fetched for log in group), fmean(log.new for log in group)
-        skipped = fmean(log.skipped for log in group)
+        skipped = max(0, fmean(map(_full_crawl, group)) - fetched)
         tip = f"{words.moment(group[-1].time)}: {fetched:,.0f} fetched, {skipped:,.0f} skipped"
         layers["Revisited"].append((0, fetched - new, tip))
         layers["New"].append((fetched - new, fetched, tip))
@@ -83,7 +88,8 @@ def _groups(logs: Sequence[RunLog]) -> list[list[RunLog]]:
 
 def _dates(groups: list[list[RunLog]]) -> Axis:
     times = [group[-1].time for group in groups]
-    form = "%b %d" if times[-1] - times[0] > 2 * DAY else "%H:%M"
+    span = times[-1] - times[0]
+    form = "%b %Y" if span > 300 * DAY else "%b %d" if span > 0.9 * DAY else "%H:%M"
     places = range(0, len(times), math.ceil(len(times) / 5))
     ticks = [(x, datetime.fromtimestamp(times[x], UTC).strftime(form)) for x in places]
     return Axis(-0.5, max(len(times), _FEWEST_BARS) - 0.5, ticks)
