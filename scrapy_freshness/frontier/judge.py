@@ -95,7 +95,7 @@ class Judge:
             same = visit.landing and visit.landing == visit.page.landing
             return "unchanged" if same else "changed", "It has no earlier version to compare with."
         elif verdict.status != "unavailable" and not reply.cached:
-            self._audit(visit, changed=verdict.status == "changed")
+            self._audit(visit, changed=verdict.status == "changed" and not verdict.identical)
         return verdict.status, verdict.reason
 
     def _audit(self, visit: Visit, *, changed: bool) -> None:
