@@ -48,8 +48,10 @@ class Addon:
             "DOWNLOADER_MIDDLEWARES", FreshnessDownloaderMiddleware, 540
         )
         # Next to the engine, so that it sees the output as the other middlewares leave it.
+        others = settings.getdict("SPIDER_MIDDLEWARES").values()
+        first = min([1, *(priority for priority in others if priority is not None)]) - 1
         settings.setdefault_in_component_priority_dict(
-            "SPIDER_MIDDLEWARES", FreshnessSpiderMiddleware, 0
+            "SPIDER_MIDDLEWARES", FreshnessSpiderMiddleware, first
         )
 
     def __repr__(self) -> str:
