@@ -139,6 +139,10 @@ def _clock(value: object) -> Callable[[], float]:
 def _hook(value: object) -> Callable[..., Any]:
     if inspect.iscoroutinefunction(hook := _function(value)):
         raise ValueError("it runs in a thread, so write it with def, not async def")
+    try:
+        inspect.signature(hook).bind(None)
+    except TypeError:
+        raise ValueError("it must take one argument, the change") from None
     return hook
 
 
