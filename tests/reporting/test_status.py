@@ -2,6 +2,7 @@
 
 import threading
 
+from scrapy_freshness.frontier.runlog import run_logs
 from tests.crawling import ShopSpider, wait_for
 from tests.reporting.verbs import contents, explain, opened, output, status
 from tests.website import Answer, html
@@ -87,10 +88,11 @@ def test_an_hour_of_a_continuous_run_counts_every_fetch(site, shop, crawls):
     crawls.run(ShopSpider)
     settings = {"FRESHNESS_MODE": "continuous", "FRESHNESS_MAX_INTERVAL": "2m"}
     running = crawls.start(ShopSpider, **settings)
-    wait_for(lambda: crawls.advance(0.0002) or len(site.hits) > 23 + 50)
+    wait_for(lambda: crawls.advance(0.0002) or len(site.hits) > 23 + 60)
     running.send()
     run = running.wait()
-    found = status(crawls)
-    assert found["mode"] == "continuous"
-    assert 23 < found["last_run"]["fetched"] <= len(run.hits)
+    with opened(crawls) as store:
+        _, *hours = run_logs(store)
+    assert sum(log.fetched for log in hours) >= run.stat("pages/unchanged") > 23
+    assert status(crawls)["mode"] == "continuous"
     assert "due now, because" in explain(crawls, "/p/3").lower()
