@@ -2,6 +2,7 @@
 
 import sys
 import threading
+import weakref
 from collections.abc import Awaitable, Callable, Iterator
 from types import FrameType
 from typing import Any
@@ -10,6 +11,7 @@ from scrapy import Request
 from scrapy.commands import ScrapyCommand
 from scrapy.core.engine import ExecutionEngine
 from scrapy.crawler import Crawler
+from scrapy.http import Response
 from twisted.internet.defer import Deferred
 
 Scrape = Callable[[Any, Request], Deferred[Any]]
@@ -43,6 +45,14 @@ def wrap_pipeline_close(
     scraper: Any = engine.scraper
     close = scraper.close_spider_async
     scraper.close_spider_async = lambda: wrapper(close)
+
+
+def untie_selector(response: Response) -> None:
+    """A response and its selector hold each other, so parsed pages would pile up until a full
+    garbage collection. With a large plan in memory that is rare, and the pile is hundreds of MB.
+    """
+    if (selector := getattr(response, "_cached_selector", None)) is not None:
+        selector.response = weakref.proxy(response)
 
 
 def running_command() -> str | None:

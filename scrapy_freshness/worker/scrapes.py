@@ -154,6 +154,8 @@ class Scrapes:
         if isinstance(result, Response) and (listing := hints.of(scrape, result, self._frontier)):
             self._outbox.listings.append(listing)
         self._tracker.end_scrape(scrape)
+        if isinstance(result, Response):
+            internals.untie_selector(result)
         return outcome
 
     def _on_item_error(self, response: object) -> None:
