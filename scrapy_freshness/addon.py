@@ -29,19 +29,19 @@ class Addon:
         from scrapy_freshness.downloadermiddlewares import FreshnessDownloaderMiddleware
         from scrapy_freshness.scheduler import FreshnessScheduler, check_scheduler
         from scrapy_freshness.spidermiddlewares import FreshnessSpiderMiddleware
-        from scrapy_freshness.worker import startup
+        from scrapy_freshness.worker import internals, startup
 
         try:
             config = startup.read_config(settings)
             if config is None:
                 return
-            if settings.getpriority("SCHEDULER") == 0 or startup.is_scrapys(settings["SCHEDULER"]):
+            if startup.is_scrapys(settings["SCHEDULER"]):
                 priority = settings.getpriority("SCHEDULER") or "addon"
                 settings.set("SCHEDULER", FreshnessScheduler, priority)
-            check_scheduler(settings)
+            check_scheduler(self._crawler)
             self.worker = startup.create_worker(self._crawler, config)
         except FreshnessError:
-            startup.exit_with_failure(self._crawler)
+            internals.exit_with_failure(self._crawler)
             raise
         # Behind retries, redirects and decompression, so that it sees final responses.
         settings.setdefault_in_component_priority_dict(

@@ -7,14 +7,13 @@ from scrapy import Request, Spider
 from scrapy.core.scheduler import Scheduler
 from scrapy.crawler import Crawler
 from scrapy.dupefilters import BaseDupeFilter
-from scrapy.settings import BaseSettings
 from scrapy.utils.defer import deferred_from_coro
 from scrapy.utils.misc import build_from_crawler, load_object
 from scrapy.utils.python import global_object_name
 from twisted.internet.defer import Deferred
 
 from scrapy_freshness.errors import SettingError
-from scrapy_freshness.worker import Worker
+from scrapy_freshness.worker import Worker, internals
 
 _NO_FILTER = BaseDupeFilter()
 
@@ -88,10 +87,11 @@ class FreshnessScheduler(Scheduler):
         return closed if result is None else result  # type: ignore[return-value]
 
 
-def check_scheduler(settings: BaseSettings) -> None:
-    scheduler = load_object(settings["SCHEDULER"])
+def check_scheduler(crawler: Crawler) -> None:
+    scheduler = load_object(crawler.settings["SCHEDULER"])
     # Scrapy's metaclass makes issubclass() true for anything with a scheduler's three methods.
     if FreshnessScheduler not in scheduler.__mro__:
+        internals.exit_with_failure(crawler)
         raise SettingError(
             f"SCHEDULER is set to {global_object_name(scheduler)}, but scrapy-freshness needs its "
             "own. Remove the setting, or derive that class from "

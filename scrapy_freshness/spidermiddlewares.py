@@ -12,7 +12,7 @@ from scrapy_freshness.worker import Worker
 
 class FreshnessSpiderMiddleware:
     def __init__(self, crawler: Crawler) -> None:
-        check_scheduler(crawler.settings)  # a later add-on may have replaced it
+        check_scheduler(crawler)  # a later add-on may have replaced it
         self._worker = Worker.of(crawler)
 
     @classmethod

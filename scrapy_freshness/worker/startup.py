@@ -15,9 +15,6 @@ from scrapy_freshness.errors import SettingError
 from scrapy_freshness.stores import open_store
 from scrapy_freshness.stores.protocol import Store
 from scrapy_freshness.worker import Worker, internals
-from scrapy_freshness.worker.internals import exit_with_failure
-
-__all__ = ["create_worker", "exit_with_failure", "is_scrapys", "read_config"]
 
 logger = logging.getLogger(__name__)
 
