@@ -25,7 +25,7 @@ from resiliparse.extract.html2text import extract_plain_text
 from w3lib.encoding import html_to_unicode
 from xxhash import xxh3_64_intdigest
 
-from scrapy_freshness.detection import Detector, Document, Selectors, Site
+from scrapy_freshness.detection import Detector, Document, Selectors, Site, Verdict
 
 VISIBLE = "//body//text()[not(ancestor::script or ancestor::style)]"
 
@@ -62,6 +62,21 @@ def histories(folder: Path) -> Iterator[list[Version]]:
         yield versions
 
 
+class History:
+    """What each method keeps of one page."""
+
+    def __init__(self) -> None:
+        self.stored: bytes | None = None
+        self.last: dict[str, object] = {}
+        self._detector, self._site = Detector(Selectors()), Site()
+
+    def judge(self, version: Version, tree: Any) -> Verdict:
+        document = Document(
+            version.url, version.body, version.content_type, lambda: version.text, lambda: tree
+        )
+        return self._detector.judge(document, self.stored, self._site)
+
+
 class Tally:
     def __init__(self) -> None:
         self.seconds: Counter[str] = Counter()
@@ -72,32 +87,29 @@ class Tally:
         self._parse = 0.0
 
     def add(self, versions: list[Version], peers: list[str]) -> None:
-        detector, site, stored, last = Detector(Selectors()), Site(), None, {}
+        history = History()
         for version in versions:
-            self.expected[version.expected] += 1
-            start = process_time()
-            Selector(version.text, type="html")
-            self._parse = process_time() - start
-            tree = Selector(version.text, type="html").root
-            document = Document(
-                version.url,
-                version.body,
-                version.content_type,
-                version.text.__str__,
-                lambda t=tree: t,
-            )
-            rows = [OURS] if stored else [OURS, FIRST]
-            verdict = self._time(rows, detector.judge, document, stored, site)
-            self.wrong[OURS, version.expected] += verdict.status != version.expected
-            if verdict.status not in ("unavailable", "gone"):
-                stored = verdict.fingerprint
-                self.fingerprints.append(len(stored))
-                self._time([IDENTICAL], detector.judge, document, stored, site)
-            for name in peers:
-                value = self._time([name], PEERS[name], version, tree)
-                status = "unchanged" if value == last.get(name) else "changed"
-                self.wrong[name, version.expected] += status != version.expected
-                last[name] = value
+            self._visit(version, history, peers)
+
+    def _visit(self, version: Version, history: History, peers: list[str]) -> None:
+        # The last page's tree is freed by now, so that no method pays for the allocator's tidying.
+        self.expected[version.expected] += 1
+        start = process_time()
+        Selector(version.text, type="html")
+        self._parse = process_time() - start
+        tree = Selector(version.text, type="html").root
+        rows = [OURS] if history.stored else [OURS, FIRST]
+        verdict = self._time(rows, history.judge, version, tree)
+        self.wrong[OURS, version.expected] += verdict.status != version.expected
+        if verdict.status not in ("unavailable", "gone"):
+            history.stored = verdict.fingerprint
+            self.fingerprints.append(len(history.stored))
+            self._time([IDENTICAL], history.judge, version, tree)
+        for name in peers:
+            value = self._time([name], PEERS[name], version, tree)
+            status = "unchanged" if value == history.last.get(name) else "changed"
+            self.wrong[name, version.expected] += status != version.expected
+            history.last[name] = value
 
     def _time(self, rows: list[str], function: Callable[..., Any], *arguments: object) -> Any:
         start = process_time()

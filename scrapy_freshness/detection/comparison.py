@@ -50,11 +50,13 @@ def content_digest(content: Content) -> int:
 def measure(blocks: list[Block], old: Fingerprint) -> Difference:
     unmatched = Counter(old.chunk_digests())
     added: list[Block] = []
-    for chunk, members in chunked(blocks, old.level):
+    start = 0
+    for chunk, end in zip(*chunked(blocks, old.level), strict=True):
         if unmatched.get(chunk):
             unmatched[chunk] -= 1
         else:
-            added += members
+            added += blocks[start:end]
+        start = end
     size, new = total_size(blocks), total_size(added)
     kept = min(size - new, old.size)
     share = 1 - kept / max(size, old.size, 1)

@@ -1,10 +1,9 @@
 """What a document says, whatever its format: regions made of blocks."""
 
-from array import array
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from enum import IntEnum
 
-from msgspec import Struct, field
+from msgspec import Struct, field, msgpack
 from xxhash import xxh3_64_intdigest
 
 
@@ -66,8 +65,8 @@ def digest(text: str) -> int:
     return xxh3_64_intdigest(text.encode(errors="surrogatepass")) >> 1
 
 
-def combine(digests: Iterable[int]) -> int:
-    return xxh3_64_intdigest(array("q", digests).tobytes()) >> 1
+def combine(digests: list[int]) -> int:
+    return xxh3_64_intdigest(msgpack.encode(digests)) >> 1
 
 
 def block(text: str, place: str) -> Block:

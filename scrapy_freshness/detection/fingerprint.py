@@ -1,6 +1,8 @@
 """What is stored of a page's last usable version. It holds digests, and none of the page's text."""
 
 import struct
+from collections.abc import Sequence
+from itertools import pairwise
 from typing import NamedTuple
 
 import msgspec
@@ -77,23 +79,20 @@ _DECODER = msgspec.msgpack.Decoder(Fingerprint)
 
 def sketch(blocks: list[Block]) -> tuple[int, bytes]:
     """The level and the chunks of a fingerprint."""
-    if len(blocks) <= _MOST_CHUNKS:
-        level, digests = 0, [block.digest & 0xFFFF for block in blocks]
-    else:
-        level = ((len(blocks) - 1) // _MOST_CHUNKS).bit_length()
-        digests = [digest for digest, _ in chunked(blocks, level)][: 2 * _MOST_CHUNKS]
+    level = (max(len(blocks) - 1, 0) // _MOST_CHUNKS).bit_length()
+    digests = chunked(blocks, level)[0][: 2 * _MOST_CHUNKS]
     return level, struct.pack(f"<{len(digests)}H", *digests)
 
 
-def chunked(blocks: list[Block], level: int) -> list[tuple[int, list[Block]]]:
-    """Runs of blocks, cut where their digests say, so that an insertion shifts no other run."""
+def chunked(blocks: list[Block], level: int) -> tuple[list[int], Sequence[int]]:
+    """The digests and the ends of runs of blocks.
+
+    They are cut where their digests say, so that an insertion shifts no other run.
+    """
     if not level:
-        return [(block.digest & 0xFFFF, [block]) for block in blocks]
-    chunks = []
-    mask, start, total = ((1 << level) - 1) << 16, 0, 0
-    for end, block in enumerate(blocks, 1):
-        total += block.digest
-        if not block.digest & mask or end == len(blocks):
-            chunks.append((total & 0xFFFF, blocks[start:end]))
-            start, total = end, 0
-    return chunks
+        return [block.digest & 0xFFFF for block in blocks], range(1, len(blocks) + 1)
+    digests = [block.digest for block in blocks]
+    mask = ((1 << level) - 1) << 16
+    ends = [end for end, digest in enumerate(digests[:-1], 1) if not digest & mask]
+    ends.append(len(digests))
+    return [sum(digests[start:end]) & 0xFFFF for start, end in pairwise([0, *ends])], ends

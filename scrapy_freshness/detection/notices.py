@@ -9,7 +9,7 @@ from typing import Literal, NamedTuple
 from urllib.parse import unquote
 
 from scrapy_freshness.detection.content import Content, Zone, digest
-from scrapy_freshness.detection.words import any_of
+from scrapy_freshness.detection.words import lower_case
 
 Kind = Literal[
     "", "an error message", "a bot check", "an outage notice", "a not-found page", "a login form"
@@ -20,7 +20,7 @@ _SITE = r"(?:site|website|service|server|shop|store|page|system|portal|platform)
 
 # A whole title or heading, or its part before or after the site's name.
 _HEADLINES: dict[Kind, re.Pattern[str]] = {
-    "a bot check": any_of(
+    "a bot check": lower_case(
         r"just a moment|one moment,? please|one more step|attention required|access denied",
         r"(?:security|browser|bot|robot|human) (?:check|verification)"
         r"|are you (?:a )?(?:robot|human)",
@@ -29,7 +29,7 @@ _HEADLINES: dict[Kind, re.Pattern[str]] = {
         r"nur einen moment|einen moment bitte|sicherheits(?:über)?prüfung|zugriff verweigert",
         r"un instant|vérification de sécurité|accès refusé|(?:安全|人机|访问)验证|请稍候|访问受限",
     ),
-    "an outage notice": any_of(
+    "an outage notice": lower_case(
         rf"(?:{_SITE} )?(?:is )?(?:under |down for |scheduled )?maintenance(?: mode| in progress)?",
         r"(?:50\d )?(?:service (?:temporarily )?unavailable|internal server error|bad gateway)",
         r"we(?:'ll| will) be (?:right )?back(?: soon| shortly)?|be right back|database error",
@@ -38,20 +38,20 @@ _HEADLINES: dict[Kind, re.Pattern[str]] = {
         r"wartung(?:sarbeiten|smodus)?|(?:site )?en maintenance|maintenance en cours|erreur|fehler",
         r"(?:en )?mantenimiento|(?:系统|网站|站点)?(?:维护|升级)中?|系统繁忙|メンテナンス中",
     ),
-    "a not-found page": any_of(
+    "a not-found page": lower_case(
         r"(?:(?:error|fehler|erreur) )?(?:404|410)(?: error)?(?:\W+(?:page |file )?not found)?",
         r"(?:(?:oops|sorry)\W+)?(?:(?:page|product|article|item|job|listing|post|file) )?not found",
         r"(?:404\W+)?(?:(?:seite|artikel|produkt) )?nicht gefunden",
         r"(?:404\W+)?(?:page|produit|article) (?:introuvable|non trouvée?)|página no encontrada",
         r"(?:404\W*)?(?:页面|网页|文章|商品)(?:不存在|未找到|找不到了?)|找不到(?:页面|网页)",
     ),
-    "a login form": any_of(
+    "a login form": lower_case(
         r"(?:please )?(?:log|sign)[ -]?(?:in|on)(?: to .{1,30}| required)?|session expired",
         r"anmeld(?:en|ung)|einloggen|connexion|se connecter|iniciar sesión|(?:用户|请)?登录",
     ),
 }
 _SENTENCES: dict[Kind, re.Pattern[str]] = {
-    "a bot check": any_of(
+    "a bot check": lower_case(
         r"(?:verify|verifying|confirm|prove|checking|make sure) (?:that )?you(?: are|'re) "
         r"(?:not )?(?:an? )?(?:real )?(?:human|person|robot|bot)",
         r"checking (?:your browser|if the site connection)|unusual (?:traffic|activity) from",
@@ -63,7 +63,7 @@ _SENTENCES: dict[Kind, re.Pattern[str]] = {
         r"请完成.{0,6}验证|(?:访问|请求|操作)(?:过于|太)频繁|[拖滑]动.{0,4}滑块|是否是真人"
         r"|异常(?:流量|访问)",
     ),
-    "an outage notice": any_of(
+    "an outage notice": lower_case(
         rf"(?:{_SITE} is|we are|we're) (?:currently |temporarily |briefly )*(?:down|offline"
         r"|unavailable"
         r"|(?:under|undergoing|performing|doing|closed for) (?:\w+ ){0,2}maintenance)",
@@ -76,7 +76,7 @@ _SENTENCES: dict[Kind, re.Pattern[str]] = {
         r"|réessayer (?:plus tard|ult)",
         r"(?:系统|网站|服务器)(?:正在)?(?:升级|维护|繁忙)|请稍[后候]再?(?:试|访问|重试)",
     ),
-    "a not-found page": any_of(
+    "a not-found page": lower_case(
         r"page (?:that )?(?:you(?:'re| are| were)? (?:looking for|requested) )?(?:was |is )?"
         r"(?:(?:could not|couldn't|cannot|can't|not) (?:be )?found|(?:does not|doesn't) exist"
         r"|no longer exists)",

@@ -9,3 +9,8 @@ def word_set(text: str) -> frozenset[str]:
 
 def any_of(*patterns: str) -> re.Pattern[str]:
     return re.compile("|".join(patterns), re.IGNORECASE)
+
+
+def lower_case(*patterns: str) -> re.Pattern[str]:
+    """For text that is in lower case already, which is searched several times faster."""
+    return re.compile("|".join(patterns))

@@ -2,6 +2,7 @@
 
 import re
 from collections import Counter, defaultdict
+from functools import lru_cache
 from itertools import groupby
 from urllib.parse import urljoin
 
@@ -23,7 +24,7 @@ _BARE_RANK = re.compile(r"#?\d{1,4}")
 def shuffled_digests(layout: Layout, digests: list[int]) -> list[int]:
     """Fold the digests of each card's lines into one negative number. Zero stands for nothing."""
     for parent in layout.outline.parents:
-        if parent.label.tag in _ORDERED or _RANKING.search(parent.place):
+        if parent.label.tag in _ORDERED or _is_ranking(parent.place):
             continue
         for card in _cards(parent):
             start, end = card.start, card.end
@@ -33,6 +34,11 @@ def shuffled_digests(layout: Layout, digests: list[int]) -> list[int]:
             elif card.links or card.holds & labels.IMAGE or _is_plain_card(card):
                 _fold(card, layout, digests)
     return digests
+
+
+@lru_cache(1024)
+def _is_ranking(name: str) -> bool:
+    return bool(_RANKING.search(name))
 
 
 def _is_plain_card(box: Box) -> bool:

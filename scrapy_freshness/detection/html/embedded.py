@@ -9,20 +9,15 @@ from lxml import etree
 from msgspec import Struct
 
 from scrapy_freshness.detection import records, targets
-from scrapy_freshness.detection.content import Block, Region, Zone, block
+from scrapy_freshness.detection.content import Block, Region, Zone, block, digest
 from scrapy_freshness.detection.document import Element
 from scrapy_freshness.detection.volatile import plain, steady
 from scrapy_freshness.detection.words import word_set
 
-_TITLE = etree.XPath("string(/*/*/title)", regexp=False, smart_strings=False)
-_HEAD = etree.XPath(
-    "/*/head/base[@href] | /*/head/*/@data-freshness/.. | /*/head/meta/@http-equiv[.='refresh']/.."
-    " | /*/head/meta/@name[.='description']/.. | /*/head/meta/@property[contains(., 'product:')"
-    " or contains(., ':price') or contains(., ':availability')]/..",
-    regexp=False,
-)
+_SELECTED_HEAD = etree.XPath("/*/head/*[@data-freshness]", regexp=False)
 _PROPERTIES = etree.XPath(
     "//@data-page | //@data-props | //@data-react-props | //@data-state | //astro-island/@props",
+    regexp=False,
     smart_strings=False,
 )
 _UNREAD_COUNT = re.compile(r"^\(\d+\) ")
@@ -32,8 +27,7 @@ _SITE_WIDE_TYPES = word_set(
 )
 _MACHINERY = re.compile(
     "config|setting|analytic|track|consent|cookie|i18n|translat|feature|flag|env|pixel|recommend"
-    "|related|datalayer|session|visit|(?<![a-z])ads?(?![a-z])",
-    re.IGNORECASE,
+    "|related|datalayer|session|visit|a(?<![a-z]a)ds?(?![a-z])"
 )
 _NAME = re.compile(r"[\w$]+")
 _ASSIGNMENT = re.compile(r"= ?(?=\{\s*\"|\[\s*[{\[\"\d])")
@@ -53,40 +47,52 @@ class Head(Struct):
     title: str
     base: str
     regions: list[Region]
-    selected: list[Region]  # what the user's content selectors matched
 
 
-def read_head(root: Element) -> Head:
-    title = " ".join(plain(_TITLE(root)).split())
-    said, about, selected, base = [], [], [], ""
-    if title:
-        said.append(Block(title, block(steady(_UNREAD_COUNT.sub("", title)), "").digest, "title"))
-    for element in _HEAD(root):
-        value = " ".join(plain(element.get("content") or element.text or "").split())
-        if element.get("data-freshness"):
-            selected.append(block(value, element.tag))
-        elif element.tag == "base":
-            base = element.get("href")
-        elif element.get("name") == "description":
+def read_head(fields: list[str]) -> Head:
+    """`fields` are names and values in turn."""
+    said, about, title, base = [], [], "", ""
+    for name, value in zip(fields[::2], map(_words, fields[1::2]), strict=False):
+        if name == "title":
+            title = title or value
+        elif name == "base":
+            base = base or value
+        elif name.endswith("description"):
             about.append(block(value, "meta description"))
-        elif element.get("property"):
-            said.append(block(f"{element.get('property')} {value}", "meta"))
+        elif name != "refresh":
+            said.append(block(f"{name} {value}", "meta"))
         elif destination := value.partition("=")[2]:
             said.append(block(targets.target(destination), "meta refresh"))
+    if title:
+        said.insert(0, Block(title, digest(steady(_UNREAD_COUNT.sub("", title))), "title"))
     regions = [
         Region("head", Zone.MAIN, "", said),
         Region("meta description", Zone.SIDE, "not shown on the page", about),
     ]
-    chosen = [Region("head", Zone.MAIN, "", selected).seal()] if selected else []
-    return Head(title, base, [region.seal() for region in regions if region.blocks], chosen)
+    return Head(title, base, [region.seal() for region in regions if region.blocks])
 
 
-def read_scripts(root: Element, is_shell: bool, selected: bool) -> list[Region]:
+def read_selected_head(root: Element) -> list[Region]:
+    """What the user's content selectors matched in the head."""
+    texts = [element.get("content") or element.text for element in _SELECTED_HEAD(root)]
+    blocks = [block(_words(text), "head") for text in texts]
+    return [Region("head", Zone.MAIN, "", blocks).seal()] if blocks else []
+
+
+def _words(text: str | None) -> str:
+    return " ".join(plain(text).split()) if text else ""
+
+
+def read_scripts(
+    root: Element, scripts: list[Element], is_shell: bool, selected: bool
+) -> list[Region]:
     """A shell's data is its content. Beside rendered text, large data counts only for its facts."""
+    if not scripts and not is_shell:
+        return []
     data = Region("embedded data", Zone.MAIN, is_shown=False)
     site = Region("JSON-LD about the site", Zone.SIDE, "it describes the site")
     extra = Region("application state", Zone.MARGIN, "not shown on the page", is_shown=False)
-    for script in root.iter("script"):
+    for script in scripts:
         source = script.text
         if not source or (selected and not script.xpath("ancestor-or-self::*[@data-freshness]")):
             continue
@@ -94,6 +100,8 @@ def read_scripts(root: Element, is_shell: bool, selected: bool) -> list[Region]:
         if "ld+json" in kind:
             _read_linked_data(source, data, site)
             continue
+        if not (is_shell or selected or "json" in kind or _ASSIGNMENT.search(source, 0, 200)):
+            continue  # code, as most scripts are
         found = False
         for name, start in _data_in(source, kind, script.get("id", ""), is_shell or selected):
             whole = is_shell or selected or len(source) < _SMALL
@@ -131,7 +139,7 @@ def _by_field(state: Region) -> list[Region]:
 def _data_in(source: str, kind: str, name: str, search: bool) -> Iterator[tuple[str, int]]:
     """The name and offset of each JSON value in a script that may hold the page's data."""
     if "json" in kind:
-        if not _MACHINERY.search(name):
+        if not _MACHINERY.search(name.lower()):
             yield name or "script", len(source) - len(source.lstrip())
     elif "javascript" in kind or kind in ("", "module"):
         end = len(source) if search else 200
@@ -139,7 +147,7 @@ def _data_in(source: str, kind: str, name: str, search: bool) -> Iterator[tuple[
             before = source[max(found.start() - 40, 0) : found.start()]
             name = "".join(_NAME.findall(before)[-1:])
             is_large = search and (len(source) > 300 or source[found.end()] == "[")
-            if (is_large or _STATE_NAME.search(name)) and not _MACHINERY.search(name):
+            if (is_large or _STATE_NAME.search(name)) and not _MACHINERY.search(name.lower()):
                 yield name, found.end()
 
 

@@ -143,6 +143,7 @@ _STATES = word_set(
     cancelled canceled booked reserved sold strikethrough linethrough notallowed ausverkauft
     epuise check checkmark tick cross xmark"""
 )
+_TELLING = _STATES.union(_WORDS, ["status"])
 _RATING = re.compile(r"\b(?:one|two|three|four|five)\b|(?<=[a-z][-_])\d[\d_-]{0,2}(?!\S)")
 _VALUES = word_set(
     """content aria-valuenow data-price data-price-amount data-amount data-stock data-in-stock
@@ -187,20 +188,25 @@ LABELS = _Labels()
 
 def _describe(source: str) -> Label:
     tag, *fields = source.split("\ufdd1")
-    attributes = dict(field.partition("=")[::2] for field in fields)
-    traits, name, states = _TAGS.get(tag, 0), "", []
+    attributes = {}
+    for field in fields:
+        attribute, _, value = field.partition("=")
+        attributes[attribute] = value
+    traits, name = _TAGS.get(tag, 0), ""
+    states: list[str] = []
+    classes = attributes.get("class", "")
     for attribute, sign in _NAMING:
+        tokens = attributes.pop(attribute, None)
         # The ids of headings and anchors are made from their text, and say nothing of their role.
-        if attribute not in attributes or (sign == "#" and traits & (H1 | TABULAR)):
+        if not tokens or (sign == "#" and traits & (H1 | TABULAR)):
             continue
-        for token in attributes[attribute].split():
+        for token in tokens.split():
             token_traits, state, stable = _read_name(token[:100])
             traits |= token_traits
             if state and sign == ".":
                 states.append(state)
             if stable and not name:
                 name = sign + token
-    classes = attributes.pop("class", "")
     if "rating" in classes or "stars" in classes:
         states += _RATING.findall(classes.lower())
     if attributes:
@@ -215,7 +221,7 @@ def _describe(source: str) -> Label:
     kind = BLOCK if "box" in attributes else _KINDS.get(tag, BLOCK)
     if kind == INLINE and traits & (AD | COUNTER | SELECTED):
         kind = BLOCK
-    return Label(tag, tag + name, kind, traits, " ".join(sorted(set(states))))
+    return Label(tag, tag + name, kind, traits, " ".join(sorted(set(states))) if states else "")
 
 
 @lru_cache(10_000)
@@ -224,10 +230,11 @@ def _read_name(token: str) -> tuple[int, str, bool]:
     if ":" in token or "[" in token:  # a utility class such as `disabled:opacity-50`
         return 0, "", False
     stable = bool(_STABLE_NAME.fullmatch(token))
-    words = [word for piece in _PIECE.findall(_UUID.sub("", token)) for word in _words(piece)]
+    words = _words(token)
     terms = [*words, *map(str.__add__, words, words[1:]), "".join(words[-3:])]
-    state = ""
-    traits = _WHOLE_NAMES.get(token, 0)
+    if _TELLING.isdisjoint(terms):
+        return _WHOLE_NAMES.get(token, 0), "", stable
+    state, traits = "", 0
     for term in terms:
         traits |= _WORDS.get(term, 0)
     if traits & SUSPECT and not _MODIFIERS.isdisjoint(words):
@@ -241,12 +248,13 @@ def _read_name(token: str) -> tuple[int, str, bool]:
     return traits, state, stable and not state
 
 
-def _words(piece: str) -> list[str]:
-    """The words in `topAd` or `ad300`. A generated name such as `kAdXy` has none."""
-    words = _WORD.findall(piece)
-    if len(words) > 1 and min(map(len, words)) < 2:
-        return []
-    return [word.lower() for word in words]
+def _words(token: str) -> list[str]:
+    """The words in `top-ad`, `topAd` or `ad300`. A generated name such as `kAdXy` has none."""
+    pieces: list[str] = _PIECE.findall(_UUID.sub("", token) if len(token) > 35 else token)
+    if token.islower():
+        return pieces
+    parts = [_WORD.findall(piece) for piece in pieces]
+    return [word.lower() for words in parts if min(map(len, words)) > 1 for word in words]
 
 
 def _attribute_traits(tag: str, attributes: dict[str, str]) -> int:

@@ -109,8 +109,9 @@ def _add_marks(said: list[str], layout: Layout, url: str) -> None:
     outline, owners = layout.outline, layout.owners
     origin = found[0] if (found := _ORIGIN.match(url)) else ""
     wording = Region("buttons", Zone.WORDING, "the wording of a button")
+    noise = {region for region in layout.regions if region.zone == Zone.NOISE}
     for line, marks in outline.marks.items():
-        if owners[line].zone == Zone.NOISE:
+        if owners[line] in noise:
             continue
         leaf, text = outline.leaves[line], outline.lines[line]
         is_button = leaf.holds & labels.BUTTON and owners[line] is layout.content

@@ -4,7 +4,7 @@ One read-only XSLT pass does the walk, because visiting lxml's elements from Pyt
 parsing them.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from functools import cache
 from importlib.resources import files
 
@@ -84,12 +84,27 @@ class Outline(Struct):
         return [target for kind, target in self.marks.get(line, ()) if kind == LINK]
 
 
-def flatten(root: Element, prune: bool) -> bytes:
-    """A page as a stream of events. With `prune`, outer menus and footers are left unread."""
+def prunable(landmarks: list[Element]) -> set[str]:
+    """The tags that may be left unread, given a page's `main` and `footer` elements."""
+    mains = [element for element in landmarks if element.tag == "main"]
+    tags = {"nav", "header"} if mains else {"nav"}
+    if len(landmarks) - len(mains) == 1:  # several footers belong to cards or comments
+        tags.add("footer")
+    if mains:
+        tags -= {unclosed.tag for unclosed in mains[0].iterancestors("nav", "header", "footer")}
+    return tags
+
+
+def flatten(root: Element, prunable: Iterable[str] = ()) -> bytes:
+    """A page as a stream of events. Outside the content, the `prunable` tags are left unread."""
     try:
-        return bytes(_stylesheet()(root, prune="true()" if prune else "false()"))
+        return bytes(_stylesheet()(root, prunable=f"'{' '.join(prunable)}'"))
     except etree.XSLTApplyError:
         raise UnreadableError("it is nested too deeply") from None
+
+
+def head_fields(stream: bytes) -> list[str]:
+    return stream[: stream.index("\ufdd0".encode())].decode(errors="replace").split("\ufdd1")[1:]
 
 
 def outline(stream: bytes) -> Outline:

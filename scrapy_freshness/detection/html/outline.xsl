@@ -11,12 +11,23 @@
 -->
 <xsl:stylesheet version="1.0" xmlns:xsl="http://www.w3.org/1999/XSL/Transform">
   <xsl:output method="text" encoding="UTF-8"/>
-  <xsl:param name="prune"/>
+  <xsl:param name="prunable"/>
 
+  <!-- What the head says comes first, as pairs of (name, value), each field led by U+FDD1. -->
   <xsl:template match="/">
+    <xsl:apply-templates mode="head" select="*/*/title | */*/base/@href | */head/meta[@content]"/>
     <xsl:text>&#xFDD0;body&#xFDD0;&#xFDD0;</xsl:text>
     <xsl:apply-templates/>
     <xsl:text>&#xFDD0;&#xFDD0;&#xFDD0;</xsl:text>
+  </xsl:template>
+
+  <xsl:template mode="head" match="title">&#xFDD1;title&#xFDD1;<xsl:value-of select="."/></xsl:template>
+  <xsl:template mode="head" match="@href">&#xFDD1;base&#xFDD1;<xsl:value-of select="."/></xsl:template>
+  <xsl:template mode="head" match="meta">
+    <xsl:if test="@name = 'description' or @http-equiv = 'refresh' or @property and (contains(@property,
+        'product:') or contains(@property, ':price') or contains(@property, ':availability'))">
+      <xsl:value-of select="concat('&#xFDD1;', @property|@name|@http-equiv, '&#xFDD1;', @content)"/>
+    </xsl:if>
   </xsl:template>
 
   <xsl:template match="*" name="element">
@@ -26,6 +37,22 @@
     <xsl:text>&#xFDD0;&#xFDD0;</xsl:text>
     <xsl:apply-templates/>
     <xsl:text>&#xFDD0;&#xFDD0;&#xFDD0; </xsl:text>
+  </xsl:template>
+
+  <!-- The commonest tags are spelled out, which saves looking up their names. -->
+  <xsl:template match="div">
+    <xsl:text>&#xFDD0;div</xsl:text>
+    <xsl:apply-templates select="@*"/>
+    <xsl:text>&#xFDD0;&#xFDD0;</xsl:text>
+    <xsl:apply-templates/>
+    <xsl:text>&#xFDD0;&#xFDD0;&#xFDD0;</xsl:text>
+  </xsl:template>
+  <xsl:template match="li">
+    <xsl:text>&#xFDD0;li</xsl:text>
+    <xsl:apply-templates select="@*"/>
+    <xsl:text>&#xFDD0;&#xFDD0;</xsl:text>
+    <xsl:apply-templates/>
+    <xsl:text>&#xFDD0;&#xFDD0;&#xFDD0;</xsl:text>
   </xsl:template>
 
   <xsl:template match="html|head|body|tbody|b|strong|em|u|font|sup|sub|code|abbr|picture|wbr">
@@ -51,7 +78,7 @@
 
   <xsl:template match="span|i">
     <xsl:choose>
-      <xsl:when test="count(@*) > count(@style)"><xsl:call-template name="element"/></xsl:when>
+      <xsl:when test="@class or @* and count(@*) > count(@style)"><xsl:call-template name="element"/></xsl:when>
       <xsl:otherwise><xsl:apply-templates/><xsl:text> </xsl:text></xsl:otherwise>
     </xsl:choose>
   </xsl:template>
@@ -63,9 +90,8 @@
     <xsl:apply-templates select="@*"/>
     <xsl:text>&#xFDD0;&#xFDD0;</xsl:text>
     <xsl:choose>
-      <xsl:when test="count(descendant::a) * 2 > count(li) + count(tr) + count(tbody/tr)
-          or descendant::li/@class or self::table and (descendant::td/@class
-          or descendant::tr/@class or descendant::table)">
+      <xsl:when test="descendant::li/@class or descendant::a and count(descendant::a) * 2 > count(li|tr|tbody/tr)
+          or self::table and (descendant::td/@class or descendant::tr/@class or descendant::table)">
         <xsl:apply-templates/>
       </xsl:when>
       <xsl:otherwise><xsl:apply-templates mode="plain"/></xsl:otherwise>
@@ -85,14 +111,15 @@
     <xsl:apply-templates select="descendant::text"/>
   </xsl:template>
 
-  <!-- Menus, headers and footers are half of a page's elements. Outside the content, they are not read. -->
+  <!-- Menus, headers and footers are half of a page's elements. They are not read if they lie outside
+       the content, and neither is a long menu inside it. -->
   <xsl:template match="nav|header|footer">
     <xsl:choose>
-      <xsl:when test="$prune and not(ancestor::main or ancestor::article or ancestor::li
-          or ancestor::*/@role = 'main' or descendant::h1 or descendant::main
-          or self::header and (not(/descendant::main[1]) or ancestor::section or ancestor::aside)
-          or self::footer and (/descendant::footer[2] or parent::blockquote
-          or ../h1 and not(parent::body)))">
+      <xsl:when test="contains($prunable, name()) and not(ancestor::li or descendant::h1
+          or (ancestor::main or ancestor::article or ancestor::*/@role = 'main')
+          and not(self::nav and descendant::a[12])
+          or self::header and (ancestor::section or ancestor::aside)
+          or self::footer and (parent::blockquote or ../h1 and not(parent::body)))">
         <xsl:text>&#xFDD0;</xsl:text>
         <xsl:value-of select="name()"/>
         <xsl:text>&#xFDD1;pruned=&#xFDD0;&#xFDD0;…&#xFDD0;&#xFDD0;&#xFDD0;</xsl:text>
@@ -172,12 +199,13 @@
 
   <xsl:template match="@*"/>
   <xsl:template match="@class">&#xFDD1;class=<xsl:value-of select="."/></xsl:template>
-  <xsl:template match="@id|@role|@rel|@itemprop|@content|@datetime|@hidden|@disabled|@checked
+  <xsl:template match="@id">&#xFDD1;id=<xsl:value-of select="."/></xsl:template>
+  <xsl:template match="@role|@rel|@itemprop|@content|@datetime|@hidden|@disabled|@checked
       |@aria-disabled|@aria-modal|@aria-valuenow|@data-testid|@data-component
       |@data-ad|@data-ad-slot|@data-ad-unit|@data-price|@data-price-amount|@data-amount|@data-stock
       |@data-in-stock|@data-available|@data-availability|@data-quantity|@data-status|@data-rating
       |@data-product_variations|@data-freshness">
     <xsl:text>&#xFDD1;</xsl:text>
-    <xsl:value-of select="concat(name(), '=', .)"/>
+    <xsl:value-of select="name()"/>=<xsl:value-of select="."/>
   </xsl:template>
 </xsl:stylesheet>

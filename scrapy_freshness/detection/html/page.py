@@ -13,7 +13,7 @@ from scrapy_freshness.detection.document import MAX_DEPTH, Document, Element, Un
 from scrapy_freshness.detection.html import cards, embedded, labels
 from scrapy_freshness.detection.html.lines import fill
 from scrapy_freshness.detection.html.main_content import path_to
-from scrapy_freshness.detection.html.outline import flatten, outline
+from scrapy_freshness.detection.html.outline import flatten, head_fields, outline, prunable
 from scrapy_freshness.detection.html.zones import Layout
 from scrapy_freshness.detection.selectors import Selection
 from scrapy_freshness.detection.volatile import plain
@@ -34,24 +34,31 @@ class Page:
             root = deepcopy(root)
             self._selected, self._ignored = selection.apply(root)
         self._root, self._url, self._whole = root, document.url, whole
-        self._stream = flatten(root, prune=not whole and not self._selected)
-        self._head = embedded.read_head(root)
-        self._data = embedded.read_scripts(root, is_shell=False, selected=self._selected)
+        scripts: list[Element] = []
+        landmarks: list[Element] = []
+        for element in root.iter("script", "main", "footer"):  # one walk serves both
+            (scripts if element.tag == "script" else landmarks).append(element)
+        self._scripts = scripts
+        self._stream = flatten(root, () if whole or self._selected else prunable(landmarks))
+        self._data = embedded.read_scripts(root, scripts, is_shell=False, selected=self._selected)
+        if self._selected:
+            self._data += embedded.read_selected_head(root)
 
     @cached_property
     def source(self) -> int:
         """A digest of all that `content` reads. It costs a third as much."""
-        others = [region.digest for region in self._data + self._head.regions + self._head.selected]
+        others = [region.digest for region in self._data]
         return combine([xxh3_64_intdigest(targets.reveal_emails(self._stream)) >> 1, *others])
 
     def content(self) -> Content:
         layout, is_reread = self._lay_out()
         visible = fill(layout, self._url, self._whole)
         shown = sum([len(block.text) for block in layout.content.blocks[:_THIN]])
+        head = embedded.read_head(head_fields(self._stream))
         is_shell = shown < _THIN and not self._selected
         data = self._data
         if is_shell:
-            data = embedded.read_scripts(self._root, is_shell=True, selected=False)
+            data = embedded.read_scripts(self._root, self._scripts, is_shell=True, selected=False)
         has_data = any(region.zone == Zone.MAIN for region in data)
         regions = [
             region for region in layout.regions if region.blocks or region.zone == Zone.NOISE
@@ -62,8 +69,8 @@ class Page:
             regions.append(Region("ignore selectors", Zone.NOISE, "your selectors", blocks))
         heading = layout.outline.text(layout.heading) if layout.heading else ""
         return Content(
-            regions + data + (self._head.selected if self._selected else self._head.regions),
-            title=self._head.title,
+            regions + data + ([] if self._selected else head.regions),
+            title=head.title,
             heading=" ".join(heading.split()),
             template=_template(layout),
             login_form=_has_login_form(layout, shown),
@@ -73,21 +80,28 @@ class Page:
             ),
             visible=visible,
             source=0 if is_shell or is_reread else self.source,
-            cards=partial(cards.card_digests, layout, _base_url(self._url, self._head.base)),
+            cards=partial(cards.card_digests, layout, _base_url(self._url, head.base)),
         )
 
     def _lay_out(self) -> tuple[Layout, bool]:
-        boxes = outline(self._stream)
-        # If next to nothing is left, the content may be inside a menu that was never closed.
-        is_reread = bool(boxes.root.holds & labels.PRUNED) and boxes.root.weight < 40
-        if is_reread and not boxes.root.holds & (labels.MAIN | labels.H1):
-            boxes = outline(flatten(self._root, prune=False))
-        layout = Layout(boxes)
+        layout = Layout(outline(self._stream))
+        if is_reread := _lacks_content(layout):
+            layout = Layout(outline(flatten(self._root)))
         if self._selected:
             layout.select()
         else:
             layout.divide()
         return layout, is_reread
+
+
+def _lacks_content(layout: Layout) -> bool:
+    """Whether so little is left that the content may lie in what was pruned."""
+    main, root = layout.main, layout.outline.root
+    if main.around & (labels.MAIN | labels.ARTICLE):
+        heading = layout.heading.size if layout.heading else 0
+        return bool(main.holds & labels.PRUNED) and main.size - heading < _THIN
+    # A menu that was never closed holds the rest of the page.
+    return bool(root.holds & labels.PRUNED) and root.weight < 40 and not root.holds & labels.H1
 
 
 def _is_cut_off(root: Element) -> bool:

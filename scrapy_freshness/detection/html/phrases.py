@@ -40,10 +40,11 @@ COPYRIGHT = any_of(
     r"©|\bcopyright\b|all rights reserved|alle rechte vorbehalten|tous droits réservés"
     r"|todos los derechos|版权所有|版權所有|ICP备|^powered by "
 )
+# It begins with the digit and looks back, which lets a search skip the text between numbers.
 PRICE = any_of(
-    r"[$€£¥￥₹₽₩] ?\d",
-    r"\d ?(?:[$€£₽元円원]|(?:usd|eur|gbp|chf|kr|zł|kč)\b|,[-–])",
-    r"\b(?:usd|eur|gbp|chf|rs\.?) ?\d",
+    r"[0-9](?:(?<=[$€£¥￥₹₽₩].)|(?<=[$€£¥￥₹₽₩] .)"
+    r"| ?(?:[$€£₽元円원]|(?:usd|eur|gbp|chf|kr|zł|kč)\b|,[-–])"
+    r"|(?<=\b(?:usd|eur|gbp|chf|rs\.).)|(?<=\b(?:usd|eur|gbp|chf|rs\.) .)|(?<=\brs .))"
 )
 AVAILABILITY = any_of(
     r"stock|sold|availab|\bleft\b|cart|basket|\bbag\b|order|\bbuy|\bbook|wait|notify|closed|\bfull",
