@@ -103,7 +103,7 @@ class Engine:
         damping = 1.2 * (0.25 + 0.75 * lengths / lengths.mean())
         weights = idf[counts.col] * counts.data * 2.2 / (counts.data + damping[counts.row])
         by_term = sparse.csr_array((weights, (counts.col, counts.row)), counts.shape[::-1])
-        return self._queries @ by_term
+        return (self._queries @ by_term).toarray()
 
     def loss(self, local, live):
         """1 - nDCG of the results from the `local` texts, over all searches."""
@@ -120,13 +120,11 @@ class Engine:
 
 
 def dcg(scores, gains):
-    scores = scores.tocoo()
-    order = np.lexsort((scores.col, -scores.data, scores.row))
-    queries, pages = scores.row[order], scores.col[order]
-    ranks = 1 + np.arange(len(queries)) - np.searchsorted(queries, queries)
-    top = ranks <= DEPTH
-    gained = gains[queries[top], pages[top]] / np.log2(1 + ranks[top])
-    return np.bincount(queries[top], gained, scores.shape[0])
+    top = np.argpartition(-scores, DEPTH)[:, :DEPTH]
+    queries = np.arange(len(scores))[:, None]
+    top = top[queries, np.argsort(-scores[queries, top])]
+    found = gains[queries, top] * (scores[queries, top] > 0)
+    return found @ (1 / np.log2(2 + np.arange(DEPTH)))
 
 
 def replay(urls, history, config, queries=None):

@@ -27,6 +27,7 @@ def read(tmp_path):
         f"url,weight\n{A},1250.5\n{B},0.25\n",
         f"{A},1250.5\n{B},0.25",
         f"{A};1250,5\n{B};0,25",
+        f"shop.example, 2026\nurl,weight\n{A},1250.5\n{B},0.25\n",
         f"\ufeffURL;Weight\r\n{A};1.250,5\r\n;\r\n{B};0,25\r\n",
         f"Weight\tNote\tURL\r1\xa0250,5\tx\t{A}\r25 %\t\t{B}\r",
         f'Top pages, by weight\n\nurl , weight,\n {A} ,"1,250.5",\n\n{B},25%,\nTotal,"1,250.75",\n',
@@ -45,7 +46,7 @@ def test_weights(read, content):
         f"Die häufigsten Seiten;Klicks;Impressionen;CTR;Position\n{A};1.520;48.210;3,15 %;2,4\n"
         f"{B};;310;0 %;54\n",
         f"排名靠前的网页,点击次数,展示,点击率,排名\n{A},1520,48210,3.15%,2.4\n{B},0,310,0%,54\n",
-        f'Landing Page,Url Clicks,Impressions,Avg. position\n{A},"1,520","48,210",2.4\n{B},-,310,54',
+        f'Landing Page,Url Clicks,Impressions,Avg position\n{A},"1,520","48,210",2.4\n{B},-,310,54',
     ],
 )
 def test_search_console_in_any_locale(read, content):
@@ -70,7 +71,7 @@ def test_urls_without_a_scheme_or_a_host(read):
 @pytest.mark.parametrize(
     ("content", "encoding"),
     [
-        ("query,count\n北京 天气,1200\n#1 fan,2\ntotal,3\n", "utf-8"),
+        ("query,count\n北京 天气,1200\n#1 fan,2\n(not set),9\ntotal,3\n\nThe end\n", "utf-8"),
         ("QUERY;COUNT\n北京\xa0天气;1.200\n#1 fan;2\ntotal;3\nTotal;1.205\n", "utf-8"),
         ("热门查询,点击次数,展示\n北京 天气,5,1200\n#1 fan,0,2\ntotal,1,3\n", "gb18030"),
     ],
@@ -114,6 +115,7 @@ def test_a_number_with_two_readings_needs_the_option(read):
         ("url,weight\n/a,1,5\n", "line 2 has more fields"),
         ("url,weight\nOur best shoes,3\n", "line 2: 'Our best shoes' is not a URL"),
         ('query,count\n"shoes,3\nboots,4\n', "line 2 has a stray quote"),
+        ("query,count\nshoes,1\n\nboots,many\n", "line 4: 'many' under 'count'"),
         ("query,count\nshoes,0\n", "every number in it is 0"),
         ("query,count\ncafé,3\n".encode("cp1252"), "line 2 is not in utf-8.* --encoding"),
         (b"PK\x03\x04sheet", "workbook"),

@@ -111,9 +111,9 @@ def test_sources_multiply_and_explain_the_weight(world):
 
 
 def test_patterns_follow_the_setting_and_read_each_record_once(world, monkeypatch):
-    world.set(URL_WEIGHTS={"/a": 3, "*.pdf": 2})
+    world.set(URL_WEIGHTS={"/a": 3, "/文档/*.pdf": 2})
     world.run()
-    world.links["/"].append("/later.pdf")
+    world.links["/"].append("/%E6%96%87%E6%A1%A3/later.pdf")
     world.run()
     world.run()
     read = []
@@ -262,6 +262,7 @@ def test_a_bad_answer_of_the_hook_is_reported_and_ignored(world, caplog, answer)
         ("URL_WEIGHTS", '{"/news/": -1}', "-1 is not a number from 0"),
         ("URL_WEIGHTS", {"(": 1}, "not a valid URL pattern"),
         ("DEPTH_WEIGHT", "deep", "not a number from 0 to 10"),
+        ("IMPACT", "os.getcwd", "one argument"),
         ("IMPACT", "asyncio.sleep", "not async def"),
     ],
 )

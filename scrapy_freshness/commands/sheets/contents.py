@@ -1,5 +1,6 @@
 """Turns a table's rows into page weights or a query log."""
 
+import math
 import re
 from collections import defaultdict
 from dataclasses import dataclass
@@ -16,10 +17,10 @@ from scrapy_freshness.commands.sheets.table import Row, Table, read_table
 from scrapy_freshness.errors import InputError
 from scrapy_freshness.model.importance import traffic_weights
 
-# What analytics tools put in place of a page: "(not set)", "Grand total", or nothing at all.
-_NO_PAGE = re.compile(
-    r"|\(.*\)|(grand |sub)?totals?\b.*|sum|others|gesamt\w*|summe|总计|合计|總計|合計",
-    re.IGNORECASE,
+# What analytics tools put in place of a page or a query
+_UNKNOWN = re.compile(r"(\((not set|not provided|none|other)\))?", re.IGNORECASE)
+_TOTAL = re.compile(
+    r"((grand |sub)?totals?|sum|others|gesamt\w*|summe|[总合總][计計]):?", re.IGNORECASE
 )
 _NO_FIGURE = frozenset({"", "-", "--", "–", "—", "n/a", "na", "null"})
 
@@ -47,9 +48,9 @@ def read_file(
 ) -> PageWeights | Queries:
     try:
         table = read_table(path, encoding)
-        rows, skipped = _data_rows(table)
+        rows, skipped = _query_rows(table) if "query" in table.columns else _page_rows(table)
         if not rows:
-            raise InputError("it has no rows below its header")
+            raise InputError("it has no rows with a page or a query below its header")
         figures = _figures(table, rows, decimal)
         if "weight" not in figures and not any(column.any() for column in figures.values()):
             raise InputError("every number in it is 0")
@@ -74,40 +75,53 @@ def _queries(queries: list[str], counts: list[float], skipped: int) -> Queries:
     merged: defaultdict[str, float] = defaultdict(float)
     half, totals = sum(counts) / 2, 0
     for query, count in zip(queries, counts, strict=True):
-        # People search for "total" too, but not as often as for everything else together.
-        if _NO_PAGE.fullmatch(query) and count >= half and len(queries) > 1:
+        # People search for "total" too, but not just as often as for everything else together.
+        if math.isclose(count, half) and _TOTAL.fullmatch(query):
             totals += 1
         else:
             merged[" ".join(query.split())] += count
     return Queries(dict(merged), len(queries) - totals, skipped + totals)
 
 
-def _data_rows(table: Table) -> tuple[list[Row], int]:
-    """The rows about a page or a query, and how many others there are."""
-    of_pages = "url" in table.columns
-    subject = table.columns["url" if of_pages else "query"]
+def _page_rows(table: Table) -> tuple[list[Row], int]:
+    """The rows about a page, and how many others there are."""
+    subject = table.columns["url"]
     figures = [column for column in table.columns.values() if column != subject]
     rows: list[Row] = []
     skipped, after_gap = 0, False
     for row in table.rows:
         cells, name = row.cells, row.cells[subject]
-        numbered = any(char.isdigit() for column in figures for char in cells[column])
-        if not any(cells) or (cells[0].startswith("#") and (of_pages or not numbered)):
+        if not any(cells) or cells[0].startswith("#"):
             after_gap = True
             continue
-        if of_pages and (url := as_url(name)):
+        if url := as_url(name):
             cells[subject] = url
             rows.append(row)
-        elif name and not of_pages and (numbered or not (after_gap and rows)):
-            rows.append(row)
-        elif numbered and not _NO_PAGE.fullmatch(name):
-            raise InputError(f"line {row.line}: {name[:60]!r} is not a URL or a path")
+        elif any(char.isdigit() for column in figures for char in cells[column]):
+            if not (_UNKNOWN.fullmatch(name) or _TOTAL.fullmatch(name)):
+                raise InputError(f"line {row.line}: {name[:60]!r} is not a URL or a path")
+            skipped += 1
+        elif rows and after_gap and sum(map(bool, cells)) > 1:
+            # Google Analytics adds further tables, such as views by day.
+            return rows, skipped + 1 + sum(any(later.cells) for later in table.rows)
         else:
             skipped += 1
-            if of_pages and rows and after_gap and not numbered and sum(map(bool, cells)) > 1:
-                # Google Analytics adds further tables, such as views by day.
-                return rows, skipped + sum(any(later.cells) for later in table.rows)
         after_gap = False
+    return rows, skipped
+
+
+def _query_rows(table: Table) -> tuple[list[Row], int]:
+    """A query may start with # or read like a note, so only a row without a count can be one."""
+    rows: list[Row] = []
+    skipped, after_gap = 0, False
+    for row in table.rows:
+        query, count = (row.cells[table.columns[role]] for role in ("query", "count"))
+        is_note = not count and (after_gap or query.startswith("#"))
+        if is_note or _UNKNOWN.fullmatch(query):
+            skipped += any(row.cells)
+        else:
+            rows.append(row)
+        after_gap = not any(row.cells)
     return rows, skipped
 
 

@@ -40,7 +40,6 @@ class _Header(NamedTuple):
     delimiter: str
     cells: list[str]
     columns: Columns
-    above_numbers: bool
 
 
 def read_table(path: Path, encoding: str) -> Table:
@@ -48,8 +47,7 @@ def read_table(path: Path, encoding: str) -> Table:
     top = list(islice(((n, line) for n, line in enumerate(lines, 1) if line.strip()), _TITLE_LINES))
     if not top:
         raise InputError("it is empty")
-    # A title such as "Top pages, by clicks" reads like a header, but has no numbers below it.
-    header = max(_headers(top), key=lambda header: header.above_numbers, default=None)
+    header = _find_header(top) or _implied_header(top[0][1])
     if header is None:
         raise InputError(
             f"line {top[0][0]}: no header names the columns. Write url,weight or query,count, or "
@@ -58,29 +56,30 @@ def read_table(path: Path, encoding: str) -> Table:
     return Table(header.delimiter, header.cells, header.columns, _rows(lines, header))
 
 
-def _headers(top: list[tuple[int, str]]) -> Iterator[_Header]:
-    """The lines that may be the header, each with the delimiter that splits it most."""
+def _find_header(top: list[tuple[int, str]]) -> _Header | None:
+    header = None
     for place, (number, line) in enumerate(top):
         delimiter = max(_DELIMITERS, key=lambda delimiter: len(_split(line, delimiter)))
         cells = _split(line, delimiter)
         below = next(filter(any, (_split(later, delimiter) for _, later in top[place + 1 :])), [])
-        if any(_is_page(_split(line, delimiter)) for delimiter in _DELIMITERS):
-            if not place:
-                yield from _implied_header(line)
-            return
         try:
-            columns = find_columns(cells, below)
+            columns = None if _is_page(cells) else find_columns(cells, below)
         except ValueError as error:
             raise InputError(f"line {number}: {error}") from None
         if columns:
-            yield _Header(number, delimiter, cells, columns, any(c[:1].isdigit() for c in below))
+            header = _Header(number, delimiter, cells, columns)
+            # A title such as "Top pages, by clicks" reads like a header, but is above no numbers.
+            if any(cell[:1].isdigit() for cell in below):
+                break
+    return header
 
 
-def _implied_header(line: str) -> Iterator[_Header]:
+def _implied_header(line: str) -> _Header | None:
     """A URL and one number need no header."""
     for delimiter in reversed(_DELIMITERS):
         if len(cells := _split(line, delimiter)) == 2 and _is_page(cells):
-            yield _Header(0, delimiter, ["url", "weight"], {"url": 0, "weight": 1}, True)
+            return _Header(0, delimiter, ["url", "weight"], {"url": 0, "weight": 1})
+    return None
 
 
 def _read_text(path: Path, encoding: str) -> str:

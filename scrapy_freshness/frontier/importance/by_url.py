@@ -6,6 +6,7 @@ once, and again only when the patterns, the import or its URL have changed.
 
 from collections.abc import Mapping
 from dataclasses import dataclass
+from urllib.parse import unquote
 
 import numpy as np
 from numpy.typing import NDArray
@@ -42,11 +43,12 @@ class ByUrl:
         imported = self._imported.refresh()
         if not (imported or self._patterns):
             return {}
-        rows = self._rows(table)
-        factors = {"its URL pattern in FRESHNESS_URL_WEIGHTS": rows["pattern"]}
-        return (factors if self._patterns else {}) | (
-            {"the imported weights or traffic": rows["imported"]} if imported else {}
-        )
+        rows, factors = self._rows(table), {}
+        if self._patterns:
+            factors["its URL pattern in FRESHNESS_URL_WEIGHTS"] = rows["pattern"]
+        if imported:
+            factors["the imported weights or traffic"] = rows["imported"]
+        return factors
 
     def save(self) -> None:
         if self._weighed and self._unsaved > _UNSAVED * len(self._weighed.keys):
@@ -71,12 +73,17 @@ class ByUrl:
             self._unsaved += len(missing)
         return rows
 
+    def _by_pattern(self, url: str) -> float:
+        # Scrapy escapes URLs, while people write a pattern in their own script.
+        readable = unquote(url)
+        for pattern, weight in self._patterns:
+            if pattern.search(url) or (readable != url and pattern.search(readable)):
+                return weight
+        return 1
+
     def _weigh(self, page_urls: list[str]) -> NDArray[np.void]:
         rows = np.ones(len(page_urls), _WEIGHED)
-        rows["pattern"] = [
-            next((weight for pattern, weight in self._patterns if pattern.search(url)), 1)
-            for url in page_urls
-        ]
+        rows["pattern"] = list(map(self._by_pattern, page_urls))
         if imported := self._imported.value:
             rows["imported"] = imported.of(page_urls)
         return rows

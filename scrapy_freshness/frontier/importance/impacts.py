@@ -73,7 +73,7 @@ class Impacts:
         if log:
             new = log.count(text)
             record.terms = new.dump()
-            if changed and old and rankings and rankings.edition == log.edition:
+            if changed and old and rankings:
                 impact = rankings.impact(log, visit.key, old, new)
         if changed and self._hook:
             size, regions = visit.verdict.size, visit.verdict.regions
