@@ -19,6 +19,7 @@ _NO_FILTER = BaseDupeFilter()
 
 
 class FreshnessScheduler(Scheduler):
+    supports_skip_dupefilter_once = True
     _worker: Worker
 
     @classmethod
@@ -62,7 +63,8 @@ class FreshnessScheduler(Scheduler):
         return super().next_request()
 
     def seen(self, request: Request) -> bool:
-        return not request.dont_filter and self.df.request_seen(request)
+        exempt = request.meta.pop("skip_dupefilter_once", False) or request.dont_filter
+        return not exempt and self.df.request_seen(request)
 
     def log_duplicate(self, request: Request) -> None:
         self.df.log(request, self.spider)

@@ -21,7 +21,8 @@ _BOOKKEEPING = frozenset(
         *("_splash_processed", "cache_timestamp", "cached_response", "download_latency"),
         *("redirect_reasons", "redirect_times", "redirect_ttl", "redirect_urls"),
         *("retry_times", "proxy_retry_times", "is_start_request", "freshness_status"),
-        *("playwright_security_details", "playwright_suggested_filename"),
+        *("_auth_origin", "_httpcache_downloading", "_delay_deadline", "delayed"),
+        *("skip_dupefilter_once", "playwright_security_details", "playwright_suggested_filename"),
     }
 )
 _TRANSPORT = frozenset(
@@ -32,13 +33,14 @@ _TRANSPORT = frozenset(
         *("dont_cache", "dont_obey_robotstxt", "dont_retry", "max_retry_times", "priority_adjust"),
         *("give_up_log_level", "referrer_policy", "verbatim_url", "playwright_page"),
         *("http_user", "http_pass", "http_auth_domain", "ftp_user", "ftp_password", "ftp_passive"),
+        *("delay", "download_handler", "proxy_headers", "rule_name"),
         *("deltafetch_key", "deltafetch_enabled", "crawl_once", "crawl_once_key", "dont_proxy"),
     }
 )
 _CONTROL = frozenset(
     {
         *("handle_httpstatus_list", "handle_httpstatus_all", "dont_redirect"),
-        *("dont_merge_cookies", "ftp_local_filename"),
+        *("dont_merge_cookies", "ftp_local_filename", "redirect_http_codes"),
     }
 )
 _PLUGINS = ("playwright", "zyte_api", "zyte_smartproxy", "splash", "impersonate", "pyppeteer")

@@ -45,7 +45,10 @@ class _Frozen(msgspec.Struct, omit_defaults=True):
 
 
 _decode = msgspec.msgpack.Decoder(_Frozen).decode
-_HANDLED = {"url", "callback", "errback", "headers", "meta", "cb_kwargs", "body", "cookies"}
+_HANDLED = {
+    *("url", "callback", "errback", "headers", "meta", "cb_kwargs", "body", "cookies"),
+    "parent_id",  # names a request of this run
+}
 _DEFAULTS = {"method": "GET", "encoding": "utf-8", "priority": 0, "dont_filter": False, "flags": []}
 
 

@@ -95,5 +95,6 @@ def _takes_every_match(rule: Rule) -> bool:
         and bool(
             extractor.link_extractor.scan_tag("a") and extractor.link_extractor.scan_attr("href")
         )
+        and getattr(rule, "from_rules", None) is None
         and rule.process_links is _PLAIN_RULE.process_links
     )

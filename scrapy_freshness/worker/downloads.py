@@ -61,6 +61,8 @@ class Downloads:
 
     def sweep(self) -> None:
         """End the fetches whose redirect never came back, as when it led off site."""
+        if not self._engine.running:
+            return  # a fast shutdown drops downloads, which says nothing about their pages
         for fetch in list(self._active):
             if not fetch.downloading:
                 self._active.discard(fetch)

@@ -12,6 +12,7 @@ from scrapy.extensions.feedexport import (
     FileFeedStorage,
     StdoutFeedStorage,
 )
+from scrapy.utils.defer import ensure_awaitable
 
 
 class Feeds:
@@ -29,8 +30,6 @@ class Feeds:
             crawler.signals.disconnect(self._exporter.item_scraped, signals.item_scraped)
             crawler.signals.connect(self._export, signals.item_scraped)
             crawler.signals.connect(self._on_slot_closed, signals.feed_slot_closed)
-        # A feed with an unknown format or scheme disables the exporter.
-        self._missing = bool(crawler.settings.getdict("FEEDS")) and not self._exporter
 
     def checkpoint(self) -> set[FeedSlot]:
         """Flush what can be flushed. Returns the files that hold items until they are stored."""
@@ -46,22 +45,27 @@ class Feeds:
         return waiting
 
     def stored(self, slots: set[FeedSlot]) -> bool:
-        return not self._missing and self._unstored.isdisjoint(slots)
+        # An unknown format or scheme disables the exporter, and a bad placeholder its one feed.
+        opened = len(self._exporter.slots) if self._exporter else 0
+        missing = opened < len(self._crawler.settings.getdict("FEEDS"))
+        return not missing and self._unstored.isdisjoint(slots)
 
     @property
     def all_stored(self) -> bool:
         return self.stored({slot for slot in self._unstored if slot.itemcount})
 
-    def _export(self, **named: Any) -> Any:
+    async def _export(self, **named: Any) -> None:
         assert self._exporter
         self._unstored.update(self._exporter.slots)
         try:
-            return robustApply(self._exporter.item_scraped, **named)
+            await ensure_awaitable(robustApply(self._exporter.item_scraped, **named))
         except Exception as error:
             # A write that fails takes the file's buffer with it.
             self.faults += isinstance(error, OSError)
             self._on_item_error(named.get("response"))
             raise
+        finally:
+            self._unstored.update(self._exporter.slots)
 
     def _on_slot_closed(self, slot: FeedSlot) -> None:
         """Sent after a failure too. Only a stat tells the two apart."""

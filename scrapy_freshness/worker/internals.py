@@ -7,6 +7,7 @@ from collections.abc import Awaitable, Callable, Iterator
 from types import FrameType
 from typing import Any
 
+import scrapy
 from scrapy import Request
 from scrapy.commands import ScrapyCommand
 from scrapy.core.engine import ExecutionEngine
@@ -38,6 +39,15 @@ def wrap_scrapes(engine: ExecutionEngine, wrapper: Callable[[Scrape, Any, Reques
     scraper.enqueue_scrape = lambda result, request: wrapper(scrape, result, request)
 
 
+def wrap_outputs(engine: ExecutionEngine, wrapper: Callable[[Any, Any], Any]) -> None:
+    """`wrapper` gets each callback's or errback's output, and its response or failure."""
+    scraper: Any = engine.scraper
+    handle = scraper.handle_spider_output_async
+    scraper.handle_spider_output_async = lambda output, request, result: handle(
+        wrapper(output, result), request, result
+    )
+
+
 def wrap_pipeline_close(
     engine: ExecutionEngine, wrapper: Callable[[Callable[[], Awaitable[None]]], Awaitable[None]]
 ) -> None:
@@ -51,8 +61,25 @@ def untie_selector(response: Response) -> None:
     """A response and its selector hold each other, so parsed pages would pile up until a full
     garbage collection. With a large plan in memory that is rare, and the pile is hundreds of MB.
     """
-    if (selector := getattr(response, "_cached_selector", None)) is not None:
+    selector = getattr(response, "_cached_selector", None)
+    if selector is not None and scrapy.version_info < (2, 20):  # which unties them itself
         selector.response = weakref.proxy(response)
+
+
+def excuse_from_size_limit(engine: ExecutionEngine, response: Response) -> None:
+    """From Scrapy 2.20, downloads pause while the responses in memory are too large.
+
+    A skipped request that cannot be stored is kept for the plan until the run ends, and with it
+    the response that its callback or its meta may hold. That must not stall the crawl.
+    """
+    manager: Any = engine.downloader.middleware
+
+    def widen(size: int) -> None:
+        manager._max_active_size += size
+
+    if getattr(manager, "_max_active_size", 0):
+        widen(len(response.body))
+        weakref.finalize(response, widen, -len(response.body))
 
 
 def running_command() -> str | None:

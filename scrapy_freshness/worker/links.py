@@ -28,7 +28,13 @@ def untracked_reason(request: Request, *, at_start: bool) -> str | None:
         return None if track else "opted_out"
     if request.method != "GET":
         return "method"
-    return "dont_filter" if request.dont_filter and not at_start else None
+    if request.meta.get("body_file"):
+        return "direct"  # like a media download, it has no body to judge
+    return "dont_filter" if skips_filter(request) and not at_start else None
+
+
+def skips_filter(request: Request) -> bool:
+    return request.dont_filter or bool(request.meta.get("skip_dupefilter_once"))
 
 
 class Links:

@@ -164,6 +164,8 @@ class Pump:
 
     async def _send(self, claimed: list[Visit]) -> None:
         unusable = []
+        if internals.is_closing(self._engine):
+            return  # they go back to the queue when this worker leaves
         for visit in reversed(claimed) if self._last_in_first_out else claimed:
             if visit.key in self._downloads.landed:
                 # A redirect has already brought its content to the spider.

@@ -1,6 +1,6 @@
 """A fetch in the spider: its status, its callback's output, and the fate of its items."""
 
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncIterator
 from typing import Any
 
 from scrapy import Request, signals
@@ -8,8 +8,6 @@ from scrapy.crawler import Crawler
 from scrapy.exceptions import IgnoreRequest
 from scrapy.http import HtmlResponse, Response, TextResponse
 from scrapy.utils.asyncgen import as_async_generator
-from scrapy.utils.defer import ensure_awaitable
-from scrapy.utils.spider import iterate_spider_output
 from twisted.internet.defer import Deferred, succeed
 from twisted.python.failure import Failure
 
@@ -47,6 +45,7 @@ class Scrapes:
         self._only_changes = frontier.context.config.emit == "changed"
         self._scrapes: dict[int, Scrape] = {}  # by the id of the response or failure
         internals.wrap_scrapes(self._engine, self._run)
+        internals.wrap_outputs(self._engine, self._sift_errback)
         crawler.signals.connect(self._on_item_error, signals.item_error)
 
     def of(self, result: object) -> Scrape | None:
@@ -110,11 +109,9 @@ class Scrapes:
             self._frontier.context.count("requests/not_modified")
             self._tracker.release(fetch.unit)
             return succeed(None)
-        scrape = self._scrapes[id(result)] = Scrape(fetch)
+        self._scrapes[id(result)] = Scrape(fetch)
         if isinstance(result, Failure):
             self._download_failed(fetch, result)
-            if request.errback:
-                request.errback = self._sifting(scrape, request, request.errback)
         done: Deferred[Any] = run(result, request)
         return done.addBoth(self._finish, result)
 
@@ -129,22 +126,10 @@ class Scrapes:
         elif not ignored:
             fetch.unit.output.incomplete = f"A follow-up request failed. {reason}"
 
-    def _sifting(
-        self, scrape: Scrape, request: Request, errback: Callable[[Failure], Any]
-    ) -> Callable[[Failure], Any]:
-        """After a failed download, an errback's output passes no spider middleware."""
-
-        async def sifted(output: Any) -> AsyncIterator[Any]:
-            outputs = as_async_generator(await ensure_awaitable(iterate_spider_output(output)))
-            async for kept in self.sift(scrape, outputs):
-                yield kept
-
-        def call(failure: Failure) -> Any:
-            request.errback = errback
-            output = errback(failure)
-            return output if isinstance(output, Failure) else sifted(output)
-
-        return call
+    def _sift_errback(self, output: Any, result: Response | Failure) -> Any:
+        """After a failed download, no spider middleware learns which request the errback had."""
+        scrape = self.of(result) if isinstance(result, Failure) else None
+        return self.sift(scrape, as_async_generator(output)) if scrape else output
 
     def _finish(self, outcome: object, result: Response | Failure) -> object:
         scrape = self._scrapes.pop(id(result))
@@ -156,6 +141,8 @@ class Scrapes:
         self._tracker.end_scrape(scrape)
         if isinstance(result, Response):
             internals.untie_selector(result)
+            if scrape.links:
+                internals.excuse_from_size_limit(self._engine, result)
         return outcome
 
     def _on_item_error(self, response: object) -> None:

@@ -15,7 +15,7 @@ from scrapy_freshness.frontier.visit import Output
 from scrapy_freshness.worker.entry import Entry
 from scrapy_freshness.worker.feeds import Feeds
 from scrapy_freshness.worker.fetch import STATUS, TOKEN, Candidate, Fetch, Scrape, Unit
-from scrapy_freshness.worker.links import KEY, Links, start_key, untracked_reason
+from scrapy_freshness.worker.links import KEY, Links, skips_filter, start_key, untracked_reason
 from scrapy_freshness.worker.outbox import Outbox
 
 _MOST_FOLLOW_UPS = 3  # kinds of request that one response may send on with its half-built item
@@ -74,10 +74,11 @@ class Tracker:
         if meta:
             _drop_inherited(request, scrape)
         description = self.codec.describe(request)
+        reason, unfiltered = untracked_reason(request, at_start=at_start), skips_filter(request)
         duplicate = self._queue.seen(request)
         if scrape:
             self._count_in(scrape, description.kind)
-        if reason := untracked_reason(request, at_start=at_start):
+        if reason:
             if duplicate and not self._continuous:
                 self._queue.log_duplicate(request)
                 return False
@@ -89,7 +90,7 @@ class Tracker:
         if scrape:
             self._from_page(candidate, scrape)
         elif at_start:
-            self._from_start(candidate)
+            self._from_start(candidate, unfiltered=unfiltered)
         else:
             link.origin = "idle"
             self._submit(candidate)
@@ -189,10 +190,10 @@ class Tracker:
             self._count("requests/untracked")
             self._count("requests/untracked/direct")
 
-    def _from_start(self, candidate: Candidate) -> None:
+    def _from_start(self, candidate: Candidate, *, unfiltered: bool) -> None:
         link, entry = candidate.link, self.entry
         link.origin = "start"
-        if candidate.request.dont_filter:
+        if unfiltered:
             keys = (start_key(link.key, repeat) for repeat in itertools.count())
             link.key = next(key for key in keys if key not in entry.keys)
         entry.keys.add(link.key)
@@ -280,7 +281,7 @@ class Tracker:
                 )
                 return
             unit.output.followers += 1
-            listed = reason == "dont_filter" and scrape.kinds[kind] > 1
+            listed = reason != "method" and scrape.kinds[kind] > 1
             unit.output.lists_untracked |= listed or reason == "opted_out"
         if reason == "method":
             unit.output.posts += 1

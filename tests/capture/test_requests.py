@@ -82,7 +82,7 @@ def refusal(action, argument):
 def test_a_request_comes_back(request_):
     thawed = codec().thaw(codec().freeze(request_))
     assert type(thawed) is type(request_)
-    for name in request_.attributes:
+    for name in set(request_.attributes) - {"parent_id"}:
         assert getattr(thawed, name) == getattr(request_, name)
     assert codec().describe(thawed) == codec().describe(request_)
 

@@ -310,6 +310,21 @@ def test_requests_that_cannot_be_stored(site, crawls, edit, spider):
         assert len(run.paths) == len(set(run.paths)) == 1 + budget
 
 
+def test_kept_requests_that_hold_their_response_do_not_stall_the_crawl(site, shop, crawls):
+    crawls.settings |= {"RESPONSE_MAX_ACTIVE_SIZE": 20_000, "RESPONSE_ROUGH_SIZE": 100}
+
+    class Holding(ShopSpider):
+        def parse_list(self, response):
+            meta = {"list": response}
+            yield from response.follow_all(css="a.p", callback=self.parse_product, meta=meta)
+
+    crawls.run(Holding)
+    site.pages["/list/0"] += " " * 30_000
+    run = crawls.run(Holding, FRESHNESS_BUDGET="100%/run")
+    assert len(run.items) == 20
+    assert "response_max_active_size/bypass_count" not in run.stats
+
+
 def test_errbacks(site, shop, crawls, edit):
     class Careful(ShopSpider):
         custom_settings = {"RETRY_ENABLED": False}
