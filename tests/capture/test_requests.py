@@ -215,7 +215,8 @@ def test_a_rule_is_found_again_after_reordering():
     old = crawl_spider(("/c/", None), ("/p/", "product"))
     new = crawl_spider(("/p/", "product"), ("/c/", None))
     thawed = codec(new).thaw(codec(old).freeze(followed(old)))
-    assert (thawed.callback, thawed.meta) == (new._callback, {"rule": 0, "link_text": "1"})
+    meta = followed(old).meta | {"rule": 0}
+    assert (thawed.callback, thawed.meta) == (new._callback, meta)
     assert codec(new).describe(thawed) == codec(old).describe(followed(old))
     assert codec(new).describe(thawed)[::2] == ("product", False)
     follower = crawl_spider(("/p/", None))
