@@ -7,7 +7,7 @@ from scrapy_freshness.frontier.page import Indices, Mask
 from scrapy_freshness.frontier.table import PageTable
 from scrapy_freshness.stores.protocol import Store
 
-_CHUNK = 20_000  # pages whose links are in memory twice at a time
+_CHUNK = 2000  # pages whose links are in memory twice at a time
 
 
 class LinkGraph:

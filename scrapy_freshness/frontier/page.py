@@ -72,14 +72,13 @@ _FIELDS: Final = {
     "depth": "H",
     "failures": "B",
 }
-SUMMARY: Final = np.dtype(
-    [*((name, f"<{code}") for name, code in _FIELDS.items()), ("history", HISTORY)]
-)
+ROW: Final = np.dtype([(name, f"<{code}") for name, code in _FIELDS.items()])
+SUMMARY: Final = np.dtype([("row", ROW), ("history", HISTORY)])
 _LAYOUT: Final = struct.Struct(f"<{''.join(_FIELDS.values())}{HISTORY.itemsize}s")
 
 
 class Summary(msgspec.Struct, gc=False):
-    """One row of `SUMMARY`."""
+    """One element of `SUMMARY`."""
 
     address: int = 0
     parent: int = ROOT

@@ -236,10 +236,12 @@ class Planner:
         if (count is not None and count <= 0) or not eligible.any():
             return np.zeros(0, np.intp)
         caps = self.ledger.host_caps()
+        weights, max_intervals = survey.weights(standing.counted), survey.max_intervals()
+        table.make_room()
         return survey.forecast.choose(
             eligible[: table.seen],
-            survey.weights(standing.counted),
-            survey.max_intervals(),
+            weights,
+            max_intervals,
             count=count,
             budget=total,
             round=round,

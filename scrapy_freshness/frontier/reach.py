@@ -144,7 +144,8 @@ class Reach:
         """When each page's links were last seen."""
         table, rows = self._table, self._table.rows
         failing = np.where(rows["failures"] > 0, rows["attempted"], -math.inf)
-        known = np.where(rows["failures"] > 0, rows["history"]["visited"], rows["attempted"])
+        known, failed = rows["attempted"].copy(), np.flatnonzero(rows["failures"])
+        known[failed] = table.histories["visited"][failed]
         return np.where(table.has(Flag.SEEN), known, failing)
 
     def _find_new_parents(

@@ -78,7 +78,7 @@ def entry_chain(table: PageTable) -> Mask:
     leads_on = table.has(Flag.EVER_REQUESTS) | ~table.has(Flag.EVER_ITEMS)
     starts = np.flatnonzero(table.has(Flag.START) & leads_on)
     entry = table.has(Flag.LOGIN)
-    most_visited = np.argsort(table.rows["history"]["visits"][starts])[-MOST_ENTRY_PAGES:]
+    most_visited = np.argsort(table.histories["visits"][starts])[-MOST_ENTRY_PAGES:]
     entry[starts[most_visited]] = True
     return entry
 
@@ -103,7 +103,7 @@ def log_run(context: Context, planner: Planner, since: float, rehearsal: set[int
         fresh_before=planner.fresh_before,
         fresh_after=planner.survey.freshness(standing.counted),
     )
-    history = table.rows["history"]
+    history = table.histories
     log.totals = int(history["visits"].sum()), int(history["changes"].sum())
     number = documents.load(context.store, _RUNS, int) or 0
     if config.continuous:

@@ -42,12 +42,19 @@ class Survey:
         unheard = {n: data for n, data in self._store.entries(HINTS) if n not in self._heard}
         self._heard |= unheard.keys()
         listings = [*map(Listing.load, unheard.values()), *extra]
+        del unheard
         listings.sort(key=lambda listing: listing.seen)
-        rows = self.table.rows[: self.table.seen]
-        self.forecast.update(rows["address"], rows["history"], listings, now)
+        table = self.table
+        addresses = table.rows["address"][: table.seen].copy()
+        table.make_room()
+        self.forecast.update(addresses, table.histories[: table.seen], listings, now)
+        del listings
+        table.make_room()
 
     def save(self) -> None:
+        self.table.make_room()  # the model's state is copied a few times on its way to the store
         self._store.put(documents.STATE, {_MODEL: self.forecast.dump()})
+        self.table.make_room()
         self._weights.save(self.table)
         if self._heard:
             self._store.put(HINTS, dict.fromkeys(self._heard))

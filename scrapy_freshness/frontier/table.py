@@ -1,4 +1,4 @@
-"""Every page's summary in one array, kept up with the store."""
+"""Every page's summary in arrays, kept up with the store."""
 
 import logging
 from typing import Any
@@ -6,7 +6,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from scrapy_freshness.frontier.page import SUMMARY, Flag, Indices, Keys, Mask, Summary
+from scrapy_freshness.frontier.memory import Spillable, trim_heap
+from scrapy_freshness.frontier.page import ROW, SUMMARY, Flag, Indices, Keys, Mask, Summary
+from scrapy_freshness.model import HISTORY
 from scrapy_freshness.stores.protocol import Store
 
 logger = logging.getLogger(__name__)
@@ -16,7 +18,10 @@ _DELETED = 1 << 31  # a flag that only this table uses
 
 
 class PageTable:
-    """The `seen` pages that have a history come first, so that the model gets a plain slice."""
+    """The `seen` pages that have a history come first, so that the model gets a plain slice.
+
+    The plan reads `rows` and the model `histories`, so asking for one lets the other leave memory.
+    """
 
     def __init__(self, store: Store, code: int = 0) -> None:
         self.seen = 0
@@ -25,9 +30,10 @@ class PageTable:
         self._mark: bytes | None = None
         self._size = 0
         self._keys: Keys = np.zeros(0, np.uint64)
-        self._rows = np.zeros(0, SUMMARY)
+        self._rows, self._histories = Spillable(0, ROW), Spillable(0, HISTORY)
+        self._in_use: Spillable | None = None
         self._picked = np.zeros(0)
-        self._order: Indices = np.zeros(0, np.intp)
+        self._order = np.zeros(0, np.int32)
         self._sorted: Keys = self._keys
 
     def __len__(self) -> int:
@@ -39,7 +45,30 @@ class PageTable:
 
     @property
     def rows(self) -> NDArray[np.void]:
-        return self._rows[: self._size]
+        return self._use(self._rows)
+
+    @property
+    def histories(self) -> NDArray[np.void]:
+        return self._use(self._histories)
+
+    def summary(self, index: int) -> bytes:
+        return self.rows[index].tobytes() + self.histories[index].tobytes()
+
+    def make_room(self) -> None:
+        """Call before work that needs much memory, and neither rows nor histories."""
+        if self._histories.in_file:
+            self._spill()
+            trim_heap()
+
+    def _spill(self) -> None:
+        self._rows.spill()
+        self._histories.spill()
+
+    def _use(self, part: Spillable) -> NDArray[np.void]:
+        if part is not self._in_use:
+            self._in_use = part
+            self._spill()
+        return part.array[: self._size]
 
     @property
     def picked(self) -> NDArray[np.float64]:
@@ -55,7 +84,7 @@ class PageTable:
         if not len(self._sorted):
             return np.full(wanted.shape, -1, np.intp)
         places = np.minimum(np.searchsorted(self._sorted, wanted), len(self._sorted) - 1)
-        return np.where(self._sorted[places] == wanted, self._order[places], -1)
+        return np.where(self._sorted[places] == wanted, self._order[places], np.intp(-1))
 
     def mask(self, keys: ArrayLike) -> Mask:
         found, mask = self.find(keys), np.zeros(self._size, bool)
@@ -85,6 +114,7 @@ class PageTable:
     def _reload(self) -> None:
         self._mark = self._store.mark()
         self._size = 0
+        self._picked = np.zeros(len(self._keys))
         self._reserve(self._store.count())
         for batch in self._store.scan("summary"):
             keys = np.array([key for key, _ in batch], np.uint64)
@@ -98,10 +128,11 @@ class PageTable:
         keys = np.array(batch, np.uint64)
         deleted = np.array([summary is None for summary in summaries])
         rows = self._decode(keys, [summary or self._blank for summary in summaries]).copy()
-        rows["flags"][deleted] = _DELETED
+        rows["row"]["flags"][deleted] = _DELETED
         found = self.find(keys)
         known = found >= 0
-        self._rows[found[known]], self._picked[found[known]] = rows[known], 0
+        self.histories[found[known]] = rows["history"][known]
+        self.rows[found[known]], self._picked[found[known]] = rows["row"][known], 0
         self._append(keys[~known], rows[~known])
 
     def _decode(self, keys: Keys, summaries: list[bytes]) -> NDArray[np.void]:
@@ -115,23 +146,35 @@ class PageTable:
     def _append(self, keys: Keys, rows: NDArray[np.void]) -> None:
         start, end = self._size, self._size + len(keys)
         self._reserve(end)
-        self._keys[start:end], self._rows[start:end], self._picked[start:end] = keys, rows, 0
         self._size = end
+        self.keys[start:], self.histories[start:] = keys, rows["history"]
+        self.rows[start:] = rows["row"]
 
     def _reserve(self, size: int) -> None:
         if size <= len(self._keys):
             return
         # Spare rows cost no memory until they are written.
         capacity = 2 * size
-        keys, rows, picked = self.keys, self.rows, self.picked
-        self._keys, self._rows = np.zeros(capacity, np.uint64), np.zeros(capacity, SUMMARY)
-        self._picked = np.zeros(capacity)
-        self.keys[:], self.rows[:], self.picked[:] = keys, rows, picked
+        keys, picked = self.keys, self.picked
+        self._keys, self._picked = np.zeros(capacity, np.uint64), np.zeros(capacity)
+        self.keys[:], self.picked[:] = keys, picked
+        self._rows = self._grown(self._rows, capacity)
+        self._histories = self._grown(self._histories, capacity)
+
+    def _grown(self, part: Spillable, capacity: int) -> Spillable:
+        grown = Spillable(capacity, part.array.dtype)
+        for start in range(0, self._size, _BATCH):
+            batch = slice(start, min(start + _BATCH, self._size))
+            grown.array[batch] = part.array[batch]
+            grown.spill()
+        part.spill()
+        return grown
 
     def _arrange(self) -> None:
-        self._size = self._move_to_front(~self.has(_DELETED))
+        kept = self._move_to_front(~self.has(_DELETED))
+        self.picked[kept:], self._size = 0, kept
         self.seen = self._move_to_front(self.has(Flag.SEEN))
-        self._order = np.argsort(self.keys)
+        self._order = np.argsort(self.keys).astype(np.int32)
         self._sorted = self.keys[self._order]
 
     def _move_to_front(self, chosen: Mask) -> int:
@@ -140,6 +183,7 @@ class PageTable:
         holes, strays = np.flatnonzero(~chosen[:count]), count + np.flatnonzero(chosen[count:])
         for start in range(0, len(holes), _BATCH):
             here, there = holes[start : start + _BATCH], strays[start : start + _BATCH]
-            for column in (self._keys, self._rows, self._picked):
+            for column in (self._keys, self._picked, self._histories.array, self._rows.array):
                 column[here], column[there] = column[there], column[here]
+                self._spill()
         return count

@@ -76,7 +76,7 @@ class Weights:
 
     def _by_changes(self, table: PageTable, forecast: Forecast) -> _Factors:
         rows = table.rows[: table.seen]
-        changes, clusters = rows["history"]["changes"], forecast.clusters()
+        changes, clusters = table.histories["changes"][: table.seen], forecast.clusters()
         if self._config.impact:
             impacts = expected_impacts(rows["impact"], changes, clusters)
             return {"the impact of its changes, by FRESHNESS_IMPACT": impacts}

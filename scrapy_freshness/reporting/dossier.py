@@ -92,7 +92,7 @@ class Dossier(msgspec.Struct):
 
 def compile_dossier(snapshot: Snapshot, index: int) -> Dossier:
     table, standing, (record,) = snapshot.table, snapshot.standing, snapshot.records([index])
-    page = Summary.load(table.rows[index].tobytes())
+    page = Summary.load(table.summary(index))
     assert page
     past = describe(page.history) if page.has(Flag.SEEN) else None
     counted, gone = bool(snapshot.counted[index]), page.has(Flag.GONE)

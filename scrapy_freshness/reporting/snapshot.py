@@ -72,7 +72,7 @@ class Snapshot:
         """The pages that a run would fetch now, each under the first reason that holds for it."""
         table, standing, picked = self.table, self.standing, self.picked
         overdue = np.zeros(len(table), bool)
-        waited = self.now - table.rows["history"]["visited"][: table.seen]
+        waited = self.now - table.histories["visited"][: table.seen]
         overdue[: table.seen] = waited >= self.survey.max_intervals()
         lists = table.has(Flag.LISTS) & self.counted & standing.usable & (not self.config.budget)
         reasons = {

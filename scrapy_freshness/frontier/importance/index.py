@@ -79,7 +79,7 @@ class SearchIndex:
         if log is None:
             return
         live = table.has(Flag.SEEN) & ~table.has(Flag.GONE)
-        histories = table.rows["history"]
+        histories = table.histories
         versions = int(live.sum() + histories["changes"].sum())
         visits = int(histories["visits"].sum())
         if ranked and self.rankings:

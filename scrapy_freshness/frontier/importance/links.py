@@ -49,7 +49,7 @@ class Links:
     def _update(self, table: PageTable) -> _Positions:
         known = self._positions or self._stored.refresh()
         linking = table.has(Flag.HAS_LINKS)
-        visits = int(table.rows["history"]["visits"][linking].sum())
+        visits = int(table.histories["visits"][linking].sum())
         if (
             known is None
             or abs(visits - known.visits) > _DRIFT * linking.sum()

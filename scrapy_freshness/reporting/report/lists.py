@@ -38,7 +38,7 @@ def clusters(snapshot: Snapshot) -> Element:
     for cluster in ids[np.argsort(-sizes, kind="stable")[:_MOST_ROWS]].tolist():
         pages = cluster_names.members(snapshot, cluster)
         name = cluster_names.name(snapshot, pages).split("://")[-1]
-        history = snapshot.table.rows["history"]
+        history = snapshot.table.histories
         revisits = int(history["visits"][pages].sum()) - len(pages)
         fresh = 1 - float(snapshot.stale[pages].mean())
         rows.append(
@@ -63,7 +63,7 @@ def clusters(snapshot: Snapshot) -> Element:
 def stalest(snapshot: Snapshot) -> Element:
     seen, stale, weights = snapshot.table.seen, snapshot.stale, snapshot.weights
     pages = _highest(stale * weights, snapshot.counted[:seen] & (stale > 0))
-    visited = snapshot.table.rows["history"]["visited"]
+    visited = snapshot.table.histories["visited"]
     rows: _Rows = [
         [
             link(record.url),
@@ -83,7 +83,7 @@ def stalest(snapshot: Snapshot) -> Element:
 
 
 def changes(snapshot: Snapshot) -> Element:
-    history = snapshot.table.rows["history"]
+    history = snapshot.table.histories
     found = history["visited"] - history["quiet"]
     pages = _highest(found, snapshot.table.has(Flag.SEEN) & (history["changes"] > 0))
     rows: _Rows = []

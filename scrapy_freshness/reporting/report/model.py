@@ -43,7 +43,7 @@ class Sample:
     def of(cls, snapshot: Snapshot) -> "Sample":
         counted = np.flatnonzero(snapshot.counted)
         pages = counted[np.argsort(snapshot.table.keys[counted])[:_SAMPLE]]
-        history = snapshot.table.rows["history"][pages]
+        history = snapshot.table.histories[pages]
         # Up to the last fetch, so that a report made long after it shows the same.
         end = snapshot.table.rows["attempted"].max(initial=0)
         days = np.maximum(end - history["first_seen"], 1) / DAY

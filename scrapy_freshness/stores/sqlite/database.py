@@ -48,7 +48,7 @@ class Database:
                     "PRAGMA synchronous = OFF; PRAGMA page_size = 8192; PRAGMA journal_mode = WAL"
                 )
             connection.executescript(
-                "PRAGMA synchronous = NORMAL; PRAGMA cache_size = -32768;"
+                "PRAGMA synchronous = NORMAL; PRAGMA cache_size = -8192;"
                 "PRAGMA journal_size_limit = 16777216; PRAGMA secure_delete = FAST"
             )
             if not found:

@@ -233,5 +233,11 @@ def _entry(db: Connection, table: str, name: str) -> bytes | None:
 def _set_entry(db: Connection, table: str, name: str, data: bytes | None) -> None:
     if data is None:
         db.execute("DELETE FROM entries WHERE tab = ? AND name = ?", (encode(table), encode(name)))
-    else:
+    elif len(data) < _BATCH_BYTES:
         db.execute("REPLACE INTO entries VALUES (?, ?, ?)", (encode(table), encode(name), data))
+    else:
+        # As a parameter it would be copied twice, and the cached statement would keep one copy.
+        values = encode(table), encode(name), len(data)
+        row = db.execute("REPLACE INTO entries VALUES (?, ?, zeroblob(?))", values).lastrowid
+        with db.blobopen("entries", "data", row or 0) as blob:
+            blob.write(data)
