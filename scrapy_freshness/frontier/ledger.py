@@ -59,7 +59,11 @@ class Ledger:
         if budget:
             self.allowance = budget.allowance(sum(host_pages.values()))
             account.debt = _pay(account.debt, budget, self.allowance, elapsed, fresh=fresh)
-        if cap:
+        if cap and self._config.continuous:
+            # A host may spend what it has just earned, as a negative debt, but saves nothing up.
+            debts = {host: debt for host, debt in account.host_debts.items() if debt > 0}
+            account.host_debts = {h: self._paid(h, debt, elapsed) for h, debt in debts.items()}
+        elif cap:
             debts = {
                 host: _pay(debt, cap, self._host_allowance(host), elapsed, fresh=fresh)
                 for host, debt in account.host_debts.items()
@@ -102,7 +106,8 @@ class Ledger:
         account.spent = max(0, account.spent + count)
         account.debt = max(0.0, account.debt + count) if self._config.budget else 0.0
         if self._config.host_budget and host is not None:
-            account.host_debts[host] = max(0.0, account.host_debts.get(host, 0.0) + count)
+            debt = self._host_debt(host) + count
+            account.host_debts[host] = debt if count > 0 else max(0.0, debt)
 
     def slot(self) -> float:
         """When the revisit just charged may go out, so that they are evenly paced."""
@@ -110,7 +115,7 @@ class Ledger:
         if self.per_second:
             wait = (account.debt - self.allowance) / self.per_second
         if host is not None and (rate := self._host_rate(host)):
-            wait = max(wait, (account.host_debts[host] - 1) / rate - self._elapsed)
+            wait = max(wait, (account.host_debts[host] - 1) / rate)
         return account.time + max(0.0, wait)
 
     def forfeit(self) -> None:
@@ -134,10 +139,16 @@ class Ledger:
     def _host_available(self, host: int) -> int:
         allowance = self._host_allowance(host)
         if self._config.continuous:
-            # Only what has just been earned, so that the cap holds in any stretch of time.
-            rate = self._host_rate(host)
-            allowance = min(allowance, 1 + rate * self._elapsed) + rate * self._ahead
-        return _whole(allowance, self.account.host_debts.get(host, 0.0))
+            allowance = min(allowance, 1) + self._host_rate(host) * self._ahead
+        return _whole(allowance, self._host_debt(host))
+
+    def _host_debt(self, host: int) -> float:
+        if (debt := self.account.host_debts.get(host)) is not None:
+            return debt
+        return self._paid(host, 0.0, self._elapsed) if self._config.continuous else 0.0
+
+    def _paid(self, host: int, debt: float, elapsed: float) -> float:
+        return max(debt - self._host_rate(host) * elapsed, min(0.0, 1 - self._host_allowance(host)))
 
     def _host_rate(self, host: int) -> float:
         cap = self._config.host_budget

@@ -75,7 +75,9 @@ def let_time_pass(crawls, until, days=HOUR):
 def test_revisits_are_paced_on_the_real_clock(site, shop, crawls, feed, limit):
     times = []
     site.guard = lambda hit: times.append(time.time()) if hit.path != "/" else None
-    stay_open(crawls, feed, FRESHNESS_CLOCK=None, FRESHNESS_MIN_INTERVAL=0.1, **{limit: "600/minute"})
+    stay_open(
+        crawls, feed, FRESHNESS_CLOCK=None, FRESHNESS_MIN_INTERVAL=0.1, **{limit: "600/minute"}
+    )
     worker = crawls.start(ShopSpider, FRESHNESS_TARGET=1, FRESHNESS_ENTRY_INTERVAL="1h")
     wait_for(lambda: len(times) >= 22 + 30, PATIENCE)
     stop(worker)

@@ -61,7 +61,9 @@ class Scrapyd:
 
     def items(self, job):
         """Once the job has ended."""
-        wait_for(lambda: job in [done["id"] for done in self.call("listjobs")["finished"]], PATIENCE)
+        wait_for(
+            lambda: job in [done["id"] for done in self.call("listjobs")["finished"]], PATIENCE
+        )
         assert "ERROR" not in self.log(job), self.log(job)
         (path,) = self.folder.glob(f"items/*/shop/{job}.jl")
         return [json.loads(line)["name"] for line in path.read_text().splitlines()]

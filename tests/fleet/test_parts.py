@@ -1,0 +1,62 @@
+"""Seeded checks of what a fleet's plan rests on: the page table and the ledger."""
+
+import random
+from contextlib import closing
+
+import pytest
+
+from scrapy_freshness.config import Config
+from scrapy_freshness.frontier import memory
+from scrapy_freshness.frontier.ledger import Ledger
+from scrapy_freshness.frontier.page import Flag, Summary
+from scrapy_freshness.frontier.table import PageTable
+from scrapy_freshness.model import HISTORY
+from scrapy_freshness.stores import MEMORY, open_store
+from scrapy_freshness.stores.protocol import Write
+
+
+@pytest.fixture
+def store():
+    with closing(open_store(MEMORY, "parts")) as store:
+        yield store
+
+
+@pytest.mark.parametrize("spill_bytes", [memory.SPILL_BYTES, 1], ids=["in memory", "in files"])
+def test_the_table_follows_the_store(store, monkeypatch, spill_bytes):
+    monkeypatch.setattr(memory, "SPILL_BYTES", spill_bytes)
+    draw, table, stored = random.Random(1), PageTable(store), {}
+    for step in range(30):
+        for key in draw.sample(range(20 * step + 20), 15):
+            flags, history = draw.choice([0, Flag.SEEN]), draw.randbytes(HISTORY.itemsize)
+            stored[key] = Summary(address=key, flags=flags, history=history).dump()
+            store.restore([Write(key, stored[key])])
+        store.delete(deleted := draw.sample(sorted(stored), 5))
+        stored = {key: data for key, data in stored.items() if key not in deleted}
+        table.refresh()
+        table.make_room()
+        assert {int(key): table.summary(n) for n, key in enumerate(table.keys)} == stored
+        assert table.has(Flag.SEEN).tolist() == [n < table.seen for n in range(len(table))]
+
+
+def test_of_two_planners_only_one_spends(store):
+    config = Config.from_settings({"FRESHNESS_BUDGET": "10/run"})
+    ledgers = Ledger(store, config), Ledger(store, config)
+    for spent, ledger in enumerate(ledgers, 7):
+        ledger.advance(1, 0.0, {5: 100})
+        ledger.charge(5, spent)
+    assert [ledger.save() for ledger in ledgers] == [True, False]
+    assert [ledger.available for ledger in ledgers] == [3, 3]
+
+
+@pytest.mark.parametrize("name", ["FRESHNESS_BUDGET", "FRESHNESS_HOST_BUDGET"])
+def test_continuous_revisits_are_evenly_spaced(store, name):
+    config = Config.from_settings({"FRESHNESS_MODE": "continuous", name: "30/minute"})
+    draw, ledger, now, slots = random.Random(1), Ledger(store, config), 0.0, []
+    while now < 3600:
+        ledger.advance(1, now, {5: 100}, ahead=12)
+        while ledger.affords([5]):
+            ledger.charge(5)
+            slots.append(ledger.slot())
+        now += draw.uniform(1, 11)
+    assert len(slots) == pytest.approx(1800, rel=0.01)
+    assert slots == pytest.approx([2.0 * n for n in range(len(slots))])
