@@ -27,6 +27,7 @@ class Addon:
 
     def update_settings(self, settings: Settings) -> None:
         from scrapy_freshness.downloadermiddlewares import FreshnessDownloaderMiddleware
+        from scrapy_freshness.dupefilters import CompactDupeFilter
         from scrapy_freshness.scheduler import FreshnessScheduler, check_scheduler
         from scrapy_freshness.spidermiddlewares import FreshnessSpiderMiddleware
         from scrapy_freshness.worker import internals, startup
@@ -43,6 +44,8 @@ class Addon:
         except FreshnessError:
             internals.exit_with_failure(self._crawler)
             raise
+        if settings.getpriority("DUPEFILTER_CLASS") == 0:
+            settings.set("DUPEFILTER_CLASS", CompactDupeFilter, "addon")
         # Behind retries, redirects and decompression, so that it sees final responses.
         settings.setdefault_in_component_priority_dict(
             "DOWNLOADER_MIDDLEWARES", FreshnessDownloaderMiddleware, 540

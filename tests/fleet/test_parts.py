@@ -1,11 +1,14 @@
-"""Seeded checks of what a fleet's plan rests on: the page table and the ledger."""
+"""Seeded checks of what a large crawl rests on: the page table, the ledger and the filter."""
 
 import random
 from contextlib import closing
 
 import pytest
+from scrapy import Request
+from scrapy.dupefilters import RFPDupeFilter
 
 from scrapy_freshness.config import Config
+from scrapy_freshness.dupefilters import CompactDupeFilter
 from scrapy_freshness.frontier import memory
 from scrapy_freshness.frontier.ledger import Ledger
 from scrapy_freshness.frontier.page import Flag, Summary
@@ -36,6 +39,13 @@ def test_the_table_follows_the_store(store, monkeypatch, spill_bytes):
         table.make_room()
         assert {int(key): table.summary(n) for n, key in enumerate(table.keys)} == stored
         assert table.has(Flag.SEEN).tolist() == [n < table.seen for n in range(len(table))]
+
+
+def test_the_compact_filter_agrees_with_scrapys():
+    draw, ours, scrapys = random.Random(1), CompactDupeFilter(), RFPDupeFilter()
+    for _ in range(3000):
+        request = Request(f"http://127.0.0.1/{draw.randrange(2000)}#{draw.random()}")
+        assert ours.request_seen(request) == scrapys.request_seen(request)
 
 
 def test_of_two_planners_only_one_spends(store):
