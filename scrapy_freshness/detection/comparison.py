@@ -37,14 +37,15 @@ def _shape(region: Region) -> int:
     return digest(_DIGITS.sub("", " ".join([block.text for block in region.blocks]))) >> 31
 
 
-def content_digest(content: Content) -> int:
-    """Of all that counts before any learning, however it is divided into regions."""
+def content_digests(content: Content) -> tuple[int, int]:
+    """Of all that counts before any learning, with each of the digests in `Content.visible`."""
     others = [
         region.digest
         for region in content.regions
         if not region.in_body and region.zone not in (Zone.SIDE, Zone.NOISE)
     ]
-    return combine([content.visible, *others])
+    shuffled, in_order = content.visible
+    return combine([shuffled, *others]), combine([in_order, *others])
 
 
 def measure(blocks: list[Block], old: Fingerprint) -> Difference:

@@ -46,7 +46,9 @@ class Content(Struct):
     is_empty: bool = False  # it shows nothing of its own, though it may have menus
     is_blank: bool = False  # it shows nothing at all
     is_error: bool = False  # an API's error object
-    visible: int = 0  # of a page's visible content, however it is divided into regions
+    # Digests of a page's visible content, however it is divided into regions: one for any order
+    # of its cards, and one for any markup, whether or not that makes cards of it.
+    visible: tuple[int, int] = 0, 0
     source: int = 0  # see `Reading.source`; 0 if that does not cover all that was read
     cards: Callable[[], dict[str, int]] = dict
 

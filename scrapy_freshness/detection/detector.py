@@ -10,7 +10,7 @@ from scrapy_freshness.detection import notices
 from scrapy_freshness.detection.comparison import (
     Comparison,
     Difference,
-    content_digest,
+    content_digests,
     measure,
     region_prints,
     total_size,
@@ -58,12 +58,14 @@ class _Version:
         self.content = content = reading.content
         self.blocks = content.blocks()
         self.regions = region_prints(content)
+        self.digest, in_order = content_digests(content)
         size = total_size(self.blocks)
         self.notice = notices.recognise(content, document.body, size)
         self.fingerprint = Fingerprint(
             [stored for _, stored in self.regions],
             reading.selection,
             content.source,
+            in_order,
             _name_digest(content.title),
             _name_digest(content.heading),
             "blank" if content.is_empty else self.notice.kind,
@@ -144,7 +146,7 @@ def _verdict(outcome: _Outcome, new: _Version, body: int, site: Site) -> Verdict
             site.count_ignored(name, reason)
     if any(stored.on_trust for _, stored in new.regions):
         body = new.fingerprint.source = 0  # so that the next visit takes no shortcut
-    summary = content_digest(content), content.template, content.login_form
+    summary = new.digest, content.template, content.login_form
     packed = new.fingerprint.pack(Header(VERSION, body, *summary, rested=False))
     return Verdict(outcome.status, packed, outcome.reason, outcome.size, outcome.regions, *summary)
 
@@ -170,7 +172,7 @@ def _judge_revisit(new: _Version, old: Fingerprint, header: Header, site: Site) 
     # After a change of selectors, this one visit is still judged by the old ones.
     reselected = old.selection != new.fingerprint.selection
     like = _Version(new.document, Reading(new.document, old.selection)) if reselected else new
-    is_same = content_digest(like.content) == header.content
+    is_same = like.digest == header.content or like.fingerprint.in_order == old.in_order
     difference = Difference(0.0, 1.0, [], 0) if is_same else measure(like.blocks, old)
     if not is_same and (outcome := _stand_in(like, old, header, difference, site)):
         return outcome
@@ -235,11 +237,15 @@ def _stand_in(
         return _Outcome("unavailable", "An error message stands in place of the data.")
     is_replaced = difference.kept < 0.5
     is_small = now.size < 3 * notices.LONGEST_NOTICE
-    if content.login_form and not header.login_form and is_replaced and is_small:
-        return _Outcome("unavailable", "A login form stands in place of the page.")
     keeps_name = now.heading == old.heading and bool(old.heading or now.title == old.title)
+    is_login = content.login_form and not header.login_form and is_replaced and is_small
+    if is_login and not (keeps_name and old.heading and notices.says_more_than_login(content)):
+        return _Outcome("unavailable", "A login form stands in place of the page.")
     if not keeps_name and _is_sites_not_found(new, site):
         return _Outcome("gone", "The site's not-found page stands in place of the page.")
+    has_shrunk = now.size < min(old.size / 2, 300) and is_replaced and not keeps_name
+    if has_shrunk and not notice.kind and notices.is_bare_trouble(content):
+        return _Outcome("unavailable", "An error message stands in place of the page.")
     if notice.kind in ("", old.notice, "an error message"):
         return None
     # A page that keeps most of its text, or its name and its length, has only been edited.

@@ -13,7 +13,7 @@ from scrapy_freshness.detection.selectors import Selection
 
 # Raise this with any edit that alters the digest of an unchanged page. Older fingerprints are
 # then replaced without a comparison, instead of making every page look changed.
-VERSION = 1
+VERSION = 2
 _MOST_CHUNKS = 384
 _HEADER = struct.Struct("<BQQI??")  # the same in every version
 
@@ -50,6 +50,7 @@ class Fingerprint(Struct, array_like=True):
     regions: list[RegionPrint]
     selection: Selection
     source: int
+    in_order: int  # see `Content.visible`
     title: int
     heading: int
     notice: str  # the kind of notice that the page itself looks like

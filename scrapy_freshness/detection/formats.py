@@ -10,7 +10,7 @@ from xxhash import xxh3_64_intdigest
 from scrapy_freshness.detection.content import Block, Content, Region, Zone, block, digest
 from scrapy_freshness.detection.document import MAX_BYTES, Document, Element, UnreadableError
 from scrapy_freshness.detection.html.page import Page
-from scrapy_freshness.detection.records import key_is_noise, read_json
+from scrapy_freshness.detection.records import is_noise, read_json
 from scrapy_freshness.detection.selectors import Selection
 from scrapy_freshness.detection.targets import target
 from scrapy_freshness.detection.volatile import plain, steady
@@ -19,10 +19,13 @@ _BOMS = b"\xff\xfe", b"\xfe\xff"
 _BINARY = re.compile(rb"[\x00-\x08\x0e-\x1a]")
 _HTML = re.compile(rb"<(?:!doctype html|html|head|body)[\s>]", re.IGNORECASE)
 _XML = re.compile(rb"<(?:\?xml|rss|feed|urlset|sitemapindex)\s")
+_JSON = re.compile(rb"(?P<wrapper>\)]}',?\s*|[\w$.]+\()?(?=[{[])")  # an XSSI guard, or JSONP
 _TEXT_TYPES = "text/", "json", "xml", "html", "javascript", "yaml"
 _FEED_HEADS = frozenset(["channel", "feed"])
-_FEED_STAMPS = frozenset(["lastBuildDate", "pubDate", "updated", "date", "generator", "ttl"])
-_COMMENT_STAMP = re.compile(r"^\W*(?:generated|rendered|page generated)\b", re.IGNORECASE)
+_FEED_STAMPS = frozenset(
+    ["lastBuildDate", "pubDate", "updated", "date", "generator", "ttl", "copyright"]
+)
+_COMMENT_STAMP = re.compile(r"^\W*(?:generated|rendered|page generated|dtstamp)\b", re.IGNORECASE)
 
 
 class Reading:
@@ -72,9 +75,12 @@ def _read(document: Document, selection: Selection, whole: bool) -> Content | Pa
         head = document.decoded()[:512].lstrip().encode(errors="replace")
     if not head.startswith(b"<") and _BINARY.search(head):
         raise UnreadableError("it is not text")
-    if head.startswith((b"{", b"[")):
+    if start := _JSON.match(head):
         try:
-            return read_json(json.loads(document.decoded(), strict=False))
+            text = document.decoded()
+            if start["wrapper"]:
+                text = text.lstrip()[start.end() :].rstrip().removesuffix(";").removesuffix(")")
+            return read_json(json.loads(text, strict=False))
         except ValueError:
             pass  # text that only begins like JSON
     if head.startswith(b"<") and _HTML.search(head) and not (_XML.match(head) and b"CDATA" in head):
@@ -126,11 +132,11 @@ def _read_element(element: Element, parent: str, depth: int, main: Region, stamp
     words += sorted(
         f"{key}={_value(value)}"
         for key, value in element.items()
-        if not key_is_noise(key, in_envelope=depth == 0)
+        if not is_noise(key, value, in_envelope=depth == 0)
     )
     text = " ".join(filter(None, words))
     is_stamp = (parent in _FEED_HEADS and name in _FEED_STAMPS) or (
-        depth > 0 and key_is_noise(name, in_envelope=depth == 1) and not len(element)
+        depth > 0 and is_noise(name, text, in_envelope=depth == 1) and not len(element)
     )
     if is_stamp:
         stamps.blocks.append(block(text, place))

@@ -13,13 +13,16 @@ from scrapy_freshness.detection.words import word_set
 
 # Keys are matched in lower case, without punctuation.
 _NOISE = re.compile(
-    r"x?(?:request|req|trace|span|correlation|session|build|deploy(?:ment)?|impression|tracking)id"
+    r"x?(?:request|req|trace|span|correlation|impression)id"
     r"|(?:visitor|anonymous|pageview)id"
-    r"|\w*(?:[cx]srf|nonce|sentry)\w*|(?:session|auth|access|form|authenticity)token|traceparent"
+    r"|\w*[cx]srf\w*|sentry\w+|(?:session|auth|access|form|authenticity)token|traceparent"
     r"|server(?:time|timestamp|now)|(?:rendered|served|requested|cached)at|tookms|qtime"
     r"|(?:response|execution|render|query|generation)time(?:ms)?|processingtimems|elapsedms"
-    r"|(?:view|views|hit|like|likes|share)count|(?:page)?views"
 )
+_NONCE = re.compile(r"(?<![a-zé])(?:wp|csp)?nonce|Nonce")  # but not the French "annonce"
+# These can also be data, so their values have a say.
+_COUNTER = re.compile(r"(?:view|views|hit|like|likes|share)count|(?:page)?views")
+_RUN_ID = re.compile(r"x?(?:session|build|deploy(?:ment)?|tracking)id")
 _ENVELOPE_NOISE = re.compile(
     r"timestamp|ts|now|took|elapsed|latency(?:ms)?|durationms|(?:generated|fetched|retrieved)(?:at|on)?"
     r"|(?:current|request)time|servedby|cache(?:d|hit|status)?|debug|lastbuilddate"
@@ -45,7 +48,7 @@ _ERROR_KEYS = word_set(
     retryafter data"""
 )
 _PUNCTUATION = re.compile(r"[\W_]+")
-_KEEP, _IN_PAGES, _IN_ENVELOPES, _DROP = range(4)
+_KEEP, _IN_PAGES, _IN_ENVELOPES, _DROP, _IF_NUMBER, _IF_TOKEN = range(6)
 
 
 def read_json(value: Any) -> Content:
@@ -74,14 +77,16 @@ def _open_envelope(
     wraps = bool(path) or any(isinstance(item, dict | list) for item in value.values())
     payload = {}
     for key, item in value.items():
-        if key_is_noise(key, in_envelope=True) and not isinstance(item, list):
+        # In a flat record, a timestamp may be the record's own.
+        is_own = not wraps and _simple(key) in ("timestamp", "ts")
+        if is_noise(key, item, in_envelope=True) and not isinstance(item, list) and not is_own:
             ignored.blocks.append(block(f"{key}: {item!r}", path + key))
         elif isinstance(item, dict):
             is_envelope = not path and _simple(key) in _ENVELOPES
             payload[key] = (
                 _open_envelope(item, f"{key}.", margins, ignored) if is_envelope else item
             )
-        elif wraps and len(margins) < 8 and not isinstance(item, list) and _is_stamp(item):
+        elif len(margins) < 8 and ((is_own and len(value) > 1) or (wraps and _is_stamp(item))):
             field = [block(f"{key}: {item!r}", path + key)]
             margins.append(Region(path + key, Zone.MARGIN, "a stamp beside the data", field).seal())
         else:
@@ -90,19 +95,30 @@ def _open_envelope(
 
 
 def _is_stamp(value: object) -> bool:
+    if isinstance(value, list):
+        return False
     return len(text := str(value)) < 200 and bool(_STAMP.fullmatch(text))
 
 
 def _is_error(value: Any) -> bool:
     if not isinstance(value, dict) or value.get("data"):
         return False
-    keys = {_simple(key) for key in value if not key_is_noise(key, in_envelope=True)}
+    keys = {_simple(key) for key in value if not is_noise(key, value[key], in_envelope=True)}
     failed = value.get("error") or value.get("errors") or value.get("status") == "error"
     return bool(failed or value.get("success") is False) and keys <= _ERROR_KEYS
 
 
-def key_is_noise(key: str, in_envelope: bool) -> bool:
-    return _rank(key) >= (_IN_ENVELOPES if in_envelope else _DROP)
+def is_noise(key: str, value: object, in_envelope: bool) -> bool:
+    return _is_dropped(key, value, _IN_ENVELOPES if in_envelope else _DROP)
+
+
+def _is_dropped(key: str, value: object, drop_from: int) -> bool:
+    rank = _rank(key)
+    if rank == _IF_NUMBER:
+        return str(value)[:1].isdigit()
+    if rank == _IF_TOKEN:
+        return drop_from == _IN_PAGES or not (str(value).isdigit() and len(str(value)) < 6)
+    return rank >= drop_from
 
 
 def page_data(value: Any) -> Any:
@@ -152,7 +168,9 @@ def _clean(value: Any, drop_from: int) -> Any:
     kind = type(value)
     if kind is dict:
         return {
-            key: _clean(value[key], drop_from) for key in sorted(value) if _rank(key) < drop_from
+            key: _clean(value[key], drop_from)
+            for key in sorted(value)
+            if not _rank(key) or not _is_dropped(key, value[key], drop_from)
         }
     if kind is list:
         return [_clean(item, drop_from) for item in value]
@@ -174,9 +192,13 @@ def _simple(key: str) -> str:
 @lru_cache(8192)
 def _rank(key: str) -> int:
     """In which places a key is noise."""
-    key = _simple(key[:80])
-    if _NOISE.fullmatch(key):
+    is_nonce, key = _NONCE.search(key[:80]), _simple(key[:80])
+    if is_nonce or _NOISE.fullmatch(key):
         return _DROP
+    if _COUNTER.fullmatch(key):
+        return _IF_NUMBER
+    if _RUN_ID.fullmatch(key):
+        return _IF_TOKEN
     if _ENVELOPE_NOISE.fullmatch(key):
         return _IN_ENVELOPES
     return _IN_PAGES if _PAGE_NOISE.fullmatch(key) else _KEEP

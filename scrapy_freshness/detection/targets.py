@@ -4,33 +4,36 @@ import re
 from functools import lru_cache
 from html import unescape
 
+from scrapy_freshness.detection.words import word_set
+
 _TRACKING = re.compile(
-    r"utm_\w+|[a-z]{1,4}clid|[gw]braid|mc_[ce]id|_ga|_gl|_hs\w+|igshid|mkt_tok|pk_\w+|mtm_\w+|spm|scm"
-    r"|ref_?|ref_?src|referr?er|trk\w*|tracking_?id|click_?id|cmpid|icid|xtor|at_\w+|wt[._]\w+"
-    r"|srsltid|p[df]_rd_\w+|qid|_pos|_sid|_ss|_psq|search_?id|query_?id|request_?id|impression_?id"
-    r"|(?:php|j|asp)?sess(?:ion)?_?id\w*|session|oscsid|zenid|cfid|cftoken|\w*[cx]srf\w*|\w*nonce"
-    r"|form_key|formhash|\w*token|position|rank|sesskey|x-amz-[\w-]+|x-goog-[\w-]+|signature|expires|key-pair-id"
+    r"utm_\w+|[a-z]{1,4}clid|[gw]braid|gad_\w+|mc_[ce]id|_ga|_gl|_hs\w+|igshid|mkt_tok|mtm_\w+"
+    r"|(?:pk|at)_(?:campaign|kwd|source|medium|content|vid|custom\d|link\w*)|spm\w*|scm|campaign"
+    r"|ref_|ref_?src|referr?er|trk\w*|click_?id|cmpid|icid|xtor|wt[._]\w+|widgetid|srsltid"
+    r"|p[df]_rd_\w+|_pos|_sid|_ss|_psq|search_?id|query_?id|request_?id|impression_?id"
+    r"|(?:php|j|asp)sess(?:ion)?_?id\w*|oscsid|zenid|cfid|cftoken|\w*[cx]srf\w*|(?:\w*_|_?wp)?nonce"
+    r"|form_key|formhash|sesskey|x-amz-[\w-]+|x-goog-[\w-]+|signature|expires|key-pair-id"
     r"|awsaccesskeyid|itok|_|cb|cache_?bust(?:er)?|nocache|rand|random|rnd|uenc"
 )
-# These can also name the thing linked to, so their value must look like a token or a time.
-_MAYBE_SESSION = frozenset(["sid", "s", "auth", "sig", "hmac", "policy", "exp", "rid"])
-_TOKEN = re.compile(r"(?=.*\d)(?=.*[a-zA-Z])[\w%=~.-]{16,}|1\d{9}")
+# These can also name the thing linked to, so their values have a say.
+_AMBIGUOUS = re.compile(
+    r"(?:sid|s|si|auth|sig|hmac|policy|exp|rid)=(?:(?=.*\d)(?=.*[a-z])[\w%=~.-]{16,}|1\d{9})"
+    r"|(?:sess(?:ion)?(?:_?id)?|\w*token|qid|tracking_?id)=(?!\d{1,5}$|[a-z]{1,5}$).*"
+    r"|(?:position|rank)=\d+|source=[a-z][\w-]*|ref=(?![a-z]{0,3}\d{4,7}$|v?\d+\.\d).*",
+    re.IGNORECASE,
+)
+_SIGNED = re.compile(r"(?:^|&)(?:sig|signature|oh)=[^&]{16}", re.IGNORECASE)
+_FILE = re.compile(r"\.(?:pdf|zip|docx?|xlsx?|csv|mp[34]|png|jpe?g|gif|webp|avif)$", re.IGNORECASE)
+# Links that carry the way back, or a trap for robots.
+_DETOUR = re.compile(r"/(?:log-?in|sign-?in|cdn-cgi/content)\b", re.IGNORECASE)
 _MAYBE_CLOCK = frozenset(["t", "ts", "time", "timestamp", "v", "ver", "r", "_t"])
 _CLOCK = re.compile(r"[12]\d{9}(?:\d{3})?|0\.\d{6,}")
-_IMAGE_VERSIONS = _MAYBE_CLOCK | {
-    "version",
-    "rev",
-    "hash",
-    "build",
-    "s",
-    "sig",
-    "token",
-    "se",
-    "st",
-}
+_IMAGE_VERSIONS = _MAYBE_CLOCK | word_set("version rev hash build cache s sig token se st")
 _IMAGE_FILE = re.compile(r"\.(?:png|jpe?g|gif|webp|avif|svg|ico|css|js)$", re.IGNORECASE)
 _PATH_SESSION = re.compile(r";(?:jsessionid|sid|phpsessid)=[^/?]*|/\(S\(\w+\)\)|/ref=[^/?]*$", re.I)
-_SHARD = re.compile(r"^(?:https?:)?//(?:[a-z-]+\d+|\d+)\.")
+_SHARD = re.compile(r"^(?:https?:)?//(?:[a-z-]+\d+|\d+|[a-z]+-[a-z])\.")
+_DEPLOYMENT = re.compile(r"/(?:version|v)1\d{9}(?=/)")
+_CAPTCHA = re.compile(r"captcha|(?:verify|check|sec|valid\w*)_?code|/verify\.", re.IGNORECASE)
 _PROTECTED_EMAIL = re.compile(rb"/email-protection#((?:[0-9a-f]{2})+)")
 _PLAIN = re.compile(r"[^?;#(=&\s:]+")
 
@@ -48,7 +51,9 @@ def image(url: str, origin: str) -> str:
     """Like `target`, whichever of a site's numbered mirrors serves it."""
     if url.startswith("data:"):
         return url if len(url) > 2000 else ""  # small ones are placeholders
-    return "" if "captcha" in url else _SHARD.sub("//", target(url, origin))
+    if _CAPTCHA.search(url):
+        return ""
+    return _DEPLOYMENT.sub("", _SHARD.sub("//", target(url, origin)))
 
 
 def reveal_emails(data: bytes) -> bytes:
@@ -72,12 +77,13 @@ def _lasting(url: str) -> str:
     url, _, fragment = url.partition("#")
     path, _, query = url.partition("?")
     path = _PATH_SESSION.sub("", path).removeprefix("https:").removeprefix("http:")
-    if query:
+    if query and not _DETOUR.search(path) and not (_SIGNED.search(query) and _FILE.search(path)):
         is_image = bool(_IMAGE_FILE.search(path))
         kept = sorted(pair for pair in query.split("&") if not _is_noise(pair, is_image))
         path += "?" + "&".join(kept) if kept else ""
-    is_route = fragment.startswith(("/", "!"))
-    return f"{path}#{fragment}" if fragment and (path or is_route) and "=" not in fragment else path
+    is_place = path and "=" not in fragment
+    is_kept = fragment.startswith(("/", "!", "page=")) or (fragment and is_place)
+    return f"{path}#{fragment}" if is_kept else path
 
 
 def _is_noise(pair: str, is_image: bool) -> bool:
@@ -88,6 +94,6 @@ def _is_noise(pair: str, is_image: bool) -> bool:
     return bool(
         _TRACKING.fullmatch(name)
         or (is_image and name in _IMAGE_VERSIONS)
-        or (name in _MAYBE_SESSION and _TOKEN.fullmatch(value))
+        or _AMBIGUOUS.fullmatch(pair)
         or (name in _MAYBE_CLOCK and _CLOCK.fullmatch(value))
     )

@@ -1,5 +1,8 @@
+import re
+
 from scrapy_freshness.detection import Detector, Document, Selectors, Site
 
+SLOT = re.compile(r"\[\[([-+?])(.*?)\|(.*?)\]\]", re.DOTALL)
 STORY = (
     "<p>The footbridge will reopen in April, the district engineer said on Tuesday, after"
     " inspectors found that the piers had come through the winter floods without damage.</p>"
@@ -43,3 +46,8 @@ class Visitor:
 def second(old, new, **options):
     """The status of a page's second version."""
     return Visitor().statuses(old, new, **options)[1]
+
+
+def versions(source):
+    """A source with the first, and with the second, wording of each slot."""
+    return SLOT.sub(r"\2", source), SLOT.sub(r"\3", source)

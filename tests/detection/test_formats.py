@@ -6,7 +6,7 @@ from pypdf import PdfWriter
 from pypdf.generic import DictionaryObject, NameObject, StreamObject
 
 from scrapy_freshness.detection.document import MAX_BYTES
-from tests.detection.helpers import STORY, Visitor, page, second
+from tests.detection.helpers import STORY, Visitor, page, second, versions
 
 JSON, XML, TEXT, HTML = "application/json", "application/xml", "text/plain", "text/html"
 
@@ -106,3 +106,23 @@ def test_past_the_size_limit_bytes_are_compared_without_parsing():
     verdict = visitor.visit(page() + " " * (MAX_BYTES + 1))
     assert verdict.status == "changed"
     assert "larger than 16 MB" in verdict.reason
+
+
+@pytest.mark.parametrize(
+    ("source", "status"),
+    [
+        ('{"id": 1, "timestamp": "2031-01-0[[+1|2]]", "event": "quake"}', "changed"),
+        ('{"room": 4, "views": "[[+sea|park]]"}', "changed"),
+        ('{"talks": [{"sessionId": [[+4|5]]}]}', "changed"),
+        ('{"data": {"annonce": "[[+a|b]]"}}', "changed"),
+        ('{"data": {"glassEntry": [[+1|2]]}}', "changed"),
+        ('{"data": {"ajax_nonce": "[[-a|b]]", "views": [[-1|2]], "id": 1}}', "unchanged"),
+        ('callback[[-1|2]]({"a": 1});', "unchanged"),
+        ('callback({"a": [[+1|2]]});', "changed"),
+        (')]}\'\n{[[-"a": 1, "b": 2|"b": 2, "a": 1]]}', "unchanged"),
+        ("BEGIN:VCALENDAR\nDTSTAMP:2031010[[-1|2]]T100000Z\nSUMMARY:Fair", "unchanged"),
+        ("# Generated on 2031-01-0[[-1|2]] 10:00\na,1", "unchanged"),
+    ],
+)
+def test_a_name_is_noise_only_where_its_value_agrees(source, status):
+    assert second(*versions(source), content_type="text/plain") == status

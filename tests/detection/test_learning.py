@@ -73,11 +73,14 @@ def test_an_edit_that_only_looked_like_template_is_reported_on_the_next_visit():
     assert crawl(visitor, ["Path is dry"] * 8)[2] == "changed"
 
 
-def test_a_sidebar_counts_once_it_proves_to_belong_to_its_page():
+def test_a_description_counts_once_it_proves_to_belong_to_its_page():
     def visit(name, keeper):
-        body = page(title=name, after=f"<aside><p>Kept by {keeper}</p></aside>")
-        return visitor.visit(body, path=name).status
+        meta = f'<meta name=description content="Kept by {keeper}"><body>'
+        return visitor.visit(page(title=name).replace("<body>", meta), path=name).status
 
+    visitor = Visitor()
+    visit("Ash", "nobody")
+    assert visit("Ash", "the Ash family") == "unchanged"
     visitor = Visitor()
     for _ in range(2):
         for name in "Ash", "Elm", "Oak", "Yew":

@@ -8,9 +8,8 @@ from pathlib import Path
 
 import pytest
 
-from tests.detection.helpers import Visitor, second
+from tests.detection.helpers import SLOT, Visitor, second
 
-SLOT = re.compile(r"\[\[([-+?])(.*?)\|(.*?)\]\]", re.DOTALL)
 PAGES = {path.stem: path.read_text("utf-8") for path in Path(__file__).parent.glob("pages/*.html")}
 
 

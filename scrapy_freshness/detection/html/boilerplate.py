@@ -5,6 +5,8 @@ site its `ad`. Link density as a witness is from Kohlschütter et al., "Boilerpl
 Shallow Text Features" (2010).
 """
 
+from functools import lru_cache
+
 from scrapy_freshness.detection.html import labels, phrases
 from scrapy_freshness.detection.html.outline import Box, Outline
 
@@ -16,6 +18,7 @@ FOOTER = "the footer"
 
 _LONGEST_AD = 500
 _LONGEST_CAPTION = 60
+_caption = lru_cache(4096)(phrases.CAPTION.match)  # a site repeats its captions
 
 
 class Rules:
@@ -44,14 +47,15 @@ class Rules:
             return FOOTER
         if traits & labels.RELATED and self.is_teasers(box) and not self._is_card(box, parent):
             return RELATED
-        if traits & labels.WIDGET and self._is_widget(box):
+        is_widget = traits & labels.WIDGET or (traits & labels.DIALOG and self._asks_address(box))
+        if is_widget and self._is_widget(box):
             return "a share, search or newsletter box"
         return ""
 
     def by_caption(self, line: int, box: Box) -> str:
         """Why `box` is noise, going by a short line at its top or just above it."""
         text = self._outline.lines[line]
-        if len(text) > _LONGEST_CAPTION or not (found := phrases.CAPTION.match(text)):
+        if len(text) > _LONGEST_CAPTION or not (found := _caption(text)):
             return ""
         if self.is_essential(box) or self._outline.leaves[line].around & labels.H1:
             return ""
@@ -69,11 +73,30 @@ class Rules:
         margin = 1 if box.end <= self._main.start else 5
         if self.is_menu(box) and self._main.size > box.size * margin:
             return NAVIGATION
-        if box.holds & labels.BUTTON and box.size < 1500:
-            text = self._outline.text(box)
-            if "cookie" in text.lower() and phrases.ACCEPT.search(text):
-                return CONSENT
+        if self.is_consent_notice(box):
+            return CONSENT
         return FOOTER if box.start >= self._main.end and self.is_imprint(box) else ""
+
+    def is_consent_notice(self, box: Box) -> bool:
+        """A short box that begins with the site's use of cookies, and has a button to accept it."""
+        if box.size > 1500 or not (box.links or box.holds & labels.BUTTON):
+            return False
+        opening = " ".join(self._outline.lines[box.start : min(box.start + 3, box.end)]).lower()
+        return (
+            ("cookie" in opening or "priv" in opening)  # far quicker than the pattern
+            and self._has_accept_button(box)
+            and bool(phrases.USES_COOKIES.search(opening))
+            and not self._holds_the_page(box)
+        )
+
+    def _has_accept_button(self, box: Box) -> bool:
+        lines, leaves = self._outline.lines, self._outline.leaves
+        return any(
+            (leaves[line].links or (leaves[line].holds | leaves[line].around) & labels.BUTTON)
+            and not lines[line].endswith(".")
+            and phrases.ACCEPT.search(lines[line][-80:])
+            for line in range(max(box.start, box.end - 6), box.end)
+        )
 
     def is_essential(self, box: Box) -> bool:
         """Whether a box holds the heading, the main content, or for lack of both, most text."""
@@ -112,9 +135,13 @@ class Rules:
     def is_teasers(self, box: Box) -> bool:
         """Links to other pages, with little text for each, on a page that has more to it."""
         has_image = bool(box.holds & labels.IMAGE)
+        caption = (
+            0 if self._outline.leaves[box.start].links else len(self._outline.lines[box.start])
+        )
+        size = box.size - min(caption, _LONGEST_CAPTION)
         return (
             box.size <= 300 * box.links
-            and (box.linked >= 0.2 * box.size or has_image or box.end - box.start > 3)
+            and (box.linked >= 0.2 * size or has_image or box.end - box.start > 3)
             and (not box.holds & labels.PROSE or has_image)
             and self._leaves_content(box)
             and not self.links_to_files(box)
@@ -139,13 +166,19 @@ class Rules:
         named = box.label.traits & labels.CONSENT
         if named and not in_main and box.around & labels.MAIN != self._main.around & labels.MAIN:
             return True
+        text = self._outline.text(box)[:4000]
+        is_plainly_named = named and box.label.traits & labels.SURE
+        if is_plainly_named and box.size < 600 and phrases.USES_COOKIES.search(text):
+            return True
         if not box.holds & labels.BUTTON and (in_main or box.size > 400 or not box.links):
             return False
-        text = self._outline.text(box)[:4000]
-        last_words = text if box.holds & labels.BUTTON else text[-30:]
-        return bool(phrases.COOKIES.search(text) and phrases.ACCEPT.search(last_words)) and (
-            not in_main or box.size < 1000 or bool(box.holds & labels.DIALOG)
-        )
+        if in_main and not box.holds & labels.DIALOG:
+            is_asking = box.size < 1000 and self._has_accept_button(box)
+        else:
+            is_asking = bool(
+                phrases.ACCEPT.search(text if box.holds & labels.BUTTON else text[-30:])
+            )
+        return is_asking and bool(phrases.COOKIES.search(text))
 
     def _is_ad(self, box: Box, parent: Box, in_main: bool) -> bool:
         # Where most of a list is "ads", they are classified ones.
@@ -171,13 +204,18 @@ class Rules:
     def _is_navigation(self, box: Box, in_main: bool) -> bool:
         if box.label.traits & labels.LANDMARK:
             if in_main:
-                return self._leaves_content(box) or box.size < 100
+                is_all = self._rest(box) <= 0 and self._heading and self._heading.end <= box.start
+                return bool(box.links) and (
+                    self._leaves_content(box) or (box.size < 100 and not is_all)
+                )
             return box.size - box.linked < max(self._main.size, 200)
         if box.linked * 2 < box.size or not box.links:
             return False
         if not in_main:
             return True
-        if not box.label.traits & labels.SURE and self._offers_choices(box):
+        # Below the heading, a mere "menu" may list dishes, or pick a size.
+        is_below = self._heading and self._heading.end <= box.start and box.linked > 9 * box.links
+        if not box.label.traits & labels.SURE and (is_below or self._offers_choices(box)):
             return False
         return self._leaves_content(box) and not self._offers_something(box)
 
@@ -193,7 +231,8 @@ class Rules:
         """Whether a box is about one item, for which "popular" is only a badge."""
         lines = range(box.start, box.end)
         if len({url for line in lines for url in self._outline.targets(line)}) > 1:
-            return False
+            has_titles = box.linked > 5 * box.links or box.holds & labels.IMAGE
+            return not has_titles and not box.label.traits & labels.SURE
         return not box.label.traits & labels.SURE or any(
             other is not box and other.label.name == box.label.name for other in parent.children[:9]
         )
@@ -209,12 +248,16 @@ class Rules:
             return False
         # Cards and comments have footers too, but those lie deeper.
         is_own = parent in self._path or box.end == self._outline.root.end or self.is_menu(box)
-        return (is_own or self.is_imprint(box)) and not box.holds & labels.FACT
+        is_buy_bar = box.holds & labels.BUTTON and box.size < 100 and self._offers_something(box)
+        return (is_own or self.is_imprint(box)) and not box.holds & labels.FACT and not is_buy_bar
+
+    def _asks_address(self, box: Box) -> bool:
+        return bool(box.holds & labels.FIELD) and "newsletter" in self._outline.text(box).lower()
 
     def _is_widget(self, box: Box) -> bool:
         if box.size > 400 or box.holds & (labels.FACT | labels.PROSE | labels.TABULAR):
             return False
-        is_controls = box.holds & labels.FIELD or box.linked * 2 > box.size
+        is_controls = box.holds & labels.FIELD or (box.links > 1 and box.linked * 2 > box.size)
         return bool(is_controls) and self._leaves_content(box) and not self._offers_something(box)
 
     def _offers_something(self, box: Box) -> bool:

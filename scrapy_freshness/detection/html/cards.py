@@ -44,7 +44,7 @@ def _is_ranking(name: str) -> bool:
 def _is_plain_card(box: Box) -> bool:
     """A heading with some text is a card. A row of cells, or a step of a recipe, is not."""
     has_cells = all(child.label.tag for child in box.children)
-    return "card" in box.label.name or (box.label.tag != "li" and not has_cells)
+    return "card" in box.label.name or (box.label.name != "li" and not has_cells)
 
 
 def _fold(card: Box, layout: Layout, digests: list[int]) -> None:

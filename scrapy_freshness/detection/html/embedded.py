@@ -32,7 +32,14 @@ _MACHINERY = re.compile(
 _NAME = re.compile(r"[\w$]+")
 _ASSIGNMENT = re.compile(r"= ?(?=\{\s*\"|\[\s*[{\[\"\d])")
 _STATE_NAME = re.compile("state|data|product|props|store|initial|item|listing|variant", re.I)
-_FACT = re.compile(r'(?:rice|tock|vailab)\w{0,20}"\s?:\s?(?:"?[\d$€£]|true|false|[{[]|"\w+")')
+_FACT = re.compile(
+    r"""(?:rice|tock|vailab)\w{0,20}\\?["']?\s?:\s?"""
+    r"""(?:\\?["']?[\d$€£][\d.,]*|true|false|[{[]|["']\w+["'])"""
+)
+# A script that holds no plain JSON, but still looks like a framework's payload.
+_WRITES_CONTENT = re.compile(
+    r"__next_f|JSON\.parse\(|document\.write|window\.__(?!CF)\w+ ?= ?[{[(]"
+)
 _FACT_STEMS = "rice", "tock", "vailab"
 # Tokens, times, and the rows of React's server payload that name its code.
 _BUILD = re.compile(
@@ -100,12 +107,13 @@ def read_scripts(
         if "ld+json" in kind:
             _read_linked_data(source, data, site)
             continue
-        if not (is_shell or selected or "json" in kind or _ASSIGNMENT.search(source, 0, 200)):
+        whole = is_shell or selected or len(source) < _SMALL
+        is_data = "json" in kind or _ASSIGNMENT.search(source, 0, 200)
+        has_facts = bool(whole or is_data) and _has_facts(source)
+        if not (is_shell or selected or is_data or has_facts):
             continue  # code, as most scripts are
         found = False
         for name, start in _data_in(source, kind, script.get("id", ""), is_shell or selected):
-            whole = is_shell or selected or len(source) < _SMALL
-            has_facts = _has_facts(source)
             if not (whole or has_facts) or (value := _decode(source, start)) is None:
                 continue
             found = True
@@ -116,8 +124,10 @@ def read_scripts(
                 data.blocks += records.blocks(records.facts(value), name)
             if whole and "json" in kind:
                 extra.blocks += records.blocks(records.page_data(value), name)
-        if not found and (selected or (is_shell and _may_write_content(source))):
+        if not found and (selected or (is_shell and _WRITES_CONTENT.search(source))):
             data.blocks.append(block(_BUILD.sub("", source), "script"))
+        elif not found and has_facts and whole and not _MACHINERY.search(source.lower()):
+            data.blocks.append(block(" ".join(_FACT.findall(source)), "script"))
     if is_shell and not selected:
         for source in _PROPERTIES(root):
             if source.startswith("{") and (value := _decode(source, 0)) is not None:
@@ -149,11 +159,6 @@ def _data_in(source: str, kind: str, name: str, search: bool) -> Iterator[tuple[
             is_large = search and (len(source) > 300 or source[found.end()] == "[")
             if (is_large or _STATE_NAME.search(name)) and not _MACHINERY.search(name.lower()):
                 yield name, found.end()
-
-
-def _may_write_content(source: str) -> bool:
-    """Whether a script that holds no plain JSON still looks like a framework's payload."""
-    return any(sign in source for sign in ("__next_f", "__NUXT__", "JSON.parse(", "document.write"))
 
 
 def _has_facts(source: str) -> bool:

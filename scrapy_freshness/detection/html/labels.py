@@ -8,6 +8,7 @@ from functools import lru_cache
 
 from msgspec import Struct
 
+from scrapy_freshness.detection import targets
 from scrapy_freshness.detection.words import word_set
 
 # Traits are bits of a plain int, because enum.Flag costs ten times as much for each operation.
@@ -39,10 +40,12 @@ SPONSORED = 1 << 24
 PROSE = 1 << 25
 SELECTED = 1 << 26  # by the user's content selectors
 PREFORMATTED = 1 << 27
+HIDDEN = 1 << 28
+TALLY = 1 << 29  # named like a counter or a clock, but not surely one
 SUSPECT = NAVIGATION | FOOTER | HEADER | SIDEBAR | AD | CONSENT | DIALOG | RELATED | WIDGET
 
 BLOCK, INLINE, LINK, MEDIA = range(4)
-_KINDS = {"a": LINK, "img": MEDIA} | dict.fromkeys(
+_KINDS = {"a": LINK, "img": MEDIA, "svg": MEDIA} | dict.fromkeys(
     word_set(
         """span i small big mark cite q kbd samp var tt dfn bdi bdo time data del s strike ins label
         button input meta progress meter nobr acronym"""
@@ -106,23 +109,25 @@ _WORDS = _table(
             tagcloud ariane brotkrumen daohang prevnext""",
         FOOTER: "footer foot colophon copyright fusszeile pied dibu bottombar",
         HEADER: """header masthead topbar banner announcement promo promobar ticker kopfzeile
-            entete bandeau minicart""",
+            entete bandeau sitenotice minicart""",
         SIDEBAR: "sidebar aside rail rightrail sidecolumn seitenleiste widgetarea",
         AD: "ad ads adv advert adverts advertising anzeige",
         AD | SURE: """advertisement adcontainer adwrapper adsbygoogle adslot adunit adbox
-            adsense adbanner dfp sponsored taboola outbrain werbung publicite publicidad
+            adsense adbanner dfp gptad sponsored taboola outbrain werbung publicite publicidad
             guanggao""",
-        CONSENT: """cookie cookies consent gdpr rgpd cmp cookiebar cookiebanner cookienotice
-            onetrust cookiebot didomi usercentrics tarteaucitron axeptio privacybanner""",
+        CONSENT: """cookie cookies consent gdpr rgpd cmp onetrust cookiebot didomi usercentrics
+            tarteaucitron axeptio privacybanner""",
+        CONSENT | SURE: "cookiebar cookiebanner cookienotice cookieconsent cookiehinweis",
         DIALOG: "modal popup popin overlay lightbox toast offcanvas drawer",
         RELATED: "recommended recommend similar trending popular suggested suggestions",
         RELATED | SURE: """related relatedposts recommendation recommendations recs reco upsell
             upsells crosssell crosssells mostread mostviewed recentlyviewed alsobought alsolike
-            alsoviewed morestories readnext recirculation recentposts empfehlungen aehnliche
-            similaires tuijian""",
+            alsoviewed morestories readnext recirculation recentposts randomposts
+            empfehlungen aehnliche similaires tuijian""",
         WIDGET: "share sharing sharebar social addthis newsletter subscribe captcha",
         COUNTER: """viewcount viewscount viewcounter pageviews postviews hitcount hitcounter
             visitcount visitorcount readcount likecount likescount sharecount countdown""",
+        TALLY: "counter clock eye currentdate currenttime servertime todaysdate zaehler compteur",
         FACT: """price prices preis prix precio prezzo stock availability buybox addtocart salary
             comments reviews infobox""",
         BUTTON: "btn button cta",
@@ -130,25 +135,33 @@ _WORDS = _table(
         LOGO: "logo brand sitetitle sitename",
     }
 )
-_WHOLE_NAMES = _table({COUNTER: "views hits likes", HEADER: "top head"})
+_WHOLE_NAMES = _table(
+    {COUNTER: "views hits likes", HEADER: "top head", HIDDEN: "hidden hide d-none is-hidden"}
+)
 # `has-sidebar` and `tag-cookies` describe something other than the element that bears them.
 _MODIFIERS = word_set(
     """has with without no not is show hide enabled open closed below above after before tag
     category"""
 )
 # On a classifieds site, `ad-price` is a part of the content.
-_AD_PARTS = word_set("price title description details detail listing item list body job")
+_AD_PARTS = word_set("price title description details detail listing item list body job hoc")
 _STATES = word_set(
     """disabled unavailable available soldout outofstock instock oos nostock lowstock expired
     cancelled canceled booked reserved sold strikethrough linethrough notallowed ausverkauft
-    epuise check checkmark tick cross xmark"""
+    epuise free busy occupied frei belegt check checkmark tick cross xmark"""
 )
+_INDICATOR = re.compile(r"\b(?:dot|badge|status|indicator|ampel)\b")
+_COLOUR = re.compile(r"green|\bred|yellow|amber|orange|success|danger|warning")
+_RESPONSIVE = re.compile(r":|\bd-(?:sm|md|lg|xl|print)")  # hidden at some widths only
+_HIDING = re.compile(r"display: ?none")
+_BACKGROUND = re.compile(r"url\(['\" ]*(?!data:)([^'\")?]+)")
+_SCRIPTED_LINK = re.compile(r"(?:location(?:\.href)? ?= ?|\bopen\()['\"]([^'\"]+)")
 _TELLING = _STATES.union(_WORDS, ["status"])
 _RATING = re.compile(r"\b(?:one|two|three|four|five)\b|(?<=[a-z][-_])\d[\d_-]{0,2}(?!\S)")
 _VALUES = word_set(
     """content aria-valuenow data-price data-price-amount data-amount data-stock data-in-stock
     data-available data-availability data-quantity data-status data-rating
-    data-product_variations"""
+    data-product_variations data-product price amount max"""
 )
 _VOLATILE_PROPERTIES = frozenset(
     ["dateModified", "priceValidUntil", "interactionCount", "userInteractionCount", "position"]
@@ -209,13 +222,17 @@ def _describe(source: str) -> Label:
                 name = sign + token
     if "rating" in classes or "stars" in classes:
         states += _RATING.findall(classes.lower())
+    if _INDICATOR.search(classes):
+        states += _COLOUR.findall(classes)
+    if traits & HIDDEN and _RESPONSIVE.search(classes):
+        traits &= ~HIDDEN
     if attributes:
         traits |= _attribute_traits(tag, attributes)
-        states += _attribute_states(attributes, traits)
+        states += _attribute_states(attributes)
     if tag in ("del", "s", "strike"):
         states.append("struck")
     if traits & FACT:
-        traits &= ~(AD | WIDGET | HEADER | COUNTER)
+        traits &= ~(AD | WIDGET | HEADER | COUNTER | TALLY)
     if "alert" in classes or attributes.get("role") in ("alert", "status"):
         traits &= ~HEADER
     kind = BLOCK if "box" in attributes else _KINDS.get(tag, BLOCK)
@@ -263,6 +280,8 @@ def _attribute_traits(tag: str, attributes: dict[str, str]) -> int:
         kind = attributes.get("type", "").lower()
         inputs = {"password": PASSWORD | FIELD, "submit": BUTTON, "button": BUTTON, "hidden": 0}
         traits |= inputs.get(kind, FIELD)
+    if "hidden" in attributes or _HIDING.search(attributes.get("style", "")):
+        traits |= HIDDEN
     if "sponsored" in attributes.get("rel", ""):
         traits |= SPONSORED
     if attributes.get("itemprop") in ("price", "offers", "availability"):
@@ -272,7 +291,7 @@ def _attribute_traits(tag: str, attributes: dict[str, str]) -> int:
     return traits
 
 
-def _attribute_states(attributes: dict[str, str], traits: int) -> list[str]:
+def _attribute_states(attributes: dict[str, str]) -> list[str]:
     if attributes.get("itemprop") in _VOLATILE_PROPERTIES:
         return []
     states = [f"{name}={attributes[name]}" for name in _VALUES.intersection(attributes)]
@@ -280,8 +299,10 @@ def _attribute_states(attributes: dict[str, str], traits: int) -> list[str]:
         states.append("disabled")
     if "checked" in attributes:
         states.append("checked")
-    if "hidden" in attributes and traits & (FACT | BUTTON):
-        states.append("hidden")
+    if style := attributes.get("style"):
+        states += ["struck"] * ("line-through" in style) + _BACKGROUND.findall(style)
+    if script := attributes.get("onclick"):
+        states += map(targets.target, _SCRIPTED_LINK.findall(script))
     if "datetime" in attributes:
         states.append(f"datetime={attributes['datetime']}")
     if attributes.get("value"):

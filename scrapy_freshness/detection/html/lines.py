@@ -11,23 +11,21 @@ from operator import attrgetter
 from xxhash import xxh3_64_intdigest
 
 from scrapy_freshness.detection import targets
-from scrapy_freshness.detection.content import Block, Region, Zone, block
+from scrapy_freshness.detection.content import Block, Region, Zone, block, combine
 from scrapy_freshness.detection.html import cards, labels, phrases
 from scrapy_freshness.detection.html.outline import Box, Mark, Outline
+from scrapy_freshness.detection.html.steadying import steady_lines
 from scrapy_freshness.detection.html.zones import Layout
-from scrapy_freshness.detection.volatile import MOVED, cued, is_count, steady
+from scrapy_freshness.detection.moving_parts import MOVED
 
 _ORIGIN = re.compile(r"[^/]*//[^/?#]*")
 _NUMBER = re.compile(r"\d[\d.,]*")
-_TRAILING_SPACE = re.compile(r"(?<![ \t\r])[ \t\r]+\n")
-_SHORT_AGE = re.compile(r"\b\d+(?:[smhdwy]|mo)$")
 _DATETIME = re.compile(r"datetime=\S*")
-_SPECIAL = labels.TIME | labels.PREFORMATTED
 _PLACE = attrgetter("place")
 
 
-def fill(layout: Layout, url: str, whole: bool) -> int:
-    """Give each region its blocks and its digest, and return the digest of all that counts."""
+def fill(layout: Layout, url: str, whole: bool) -> tuple[int, int]:
+    """Give each region its blocks and its digest, and return `Content.visible`."""
     outline = layout.outline
     spans, start = [], 0
     said = outline.lines.copy()
@@ -41,14 +39,17 @@ def fill(layout: Layout, url: str, whole: bool) -> int:
                 region.blocks += [block(_in_full(outline, line), "") for line in range(start, end)]
         start = end
     if not outline.root.holds & labels.SELECTED:
-        _steady(said, outline)
+        steady_lines(said, layout)
     _add_marks(said, layout, url)
 
     # White space is dropped, not collapsed: formatters add it around inline elements.
     compact = "\x7f".join(said).encode().translate(None, b" \t\n\r\f").split(b"\x7f")
     digests = [xxh3_64_intdigest(line) >> 1 if line else 0 for line in compact]
     texts = [_in_full(outline, line) for line in range(len(said))] if whole else outline.lines
+    in_order: list[int] = []
     for region, start, end in spans:
+        if region.zone < Zone.SIDE:
+            in_order += filter(None, digests[start:end])
         places = map(_PLACE, outline.leaves[start:end])
         blocks = map(Block, texts[start:end], digests[start:end], places)
         region.blocks += compress(blocks, digests[start:end])
@@ -64,44 +65,13 @@ def fill(layout: Layout, url: str, whole: bool) -> int:
     for region, values in by_region.items():
         region.in_body = True
         region.digest = cards.in_any_order(values)
-    return cards.in_any_order(counted)
+    return cards.in_any_order(counted), combine(in_order)
 
 
 def _in_full(outline: Outline, line: int) -> str:
     """A line with its targets and states, as `diff` shows it."""
-    marks = [f"[{value[:200]}]" for _, value in outline.marks.get(line, ())]
-    return " ".join([*outline.lines[line].split(), *marks])
-
-
-def _steady(said: list[str], outline: Outline) -> None:
-    """Take the moving parts out of each line."""
-    lines = outline.lines
-    for line in cued(said):
-        said[line] = steady(lines[line])
-        after = line + 1
-        if after == len(lines) or not said[after] or not is_count(lines[after], lines[line]):
-            continue
-        # The last heading of a table's columns is followed by the first cell of the next row.
-        if not (line and outline.leaves[line - 1].label.tag == "th"):
-            said[after] = MOVED
-    for line in outline.counter_lines():
-        if not phrases.PRICE.search(said[line]):
-            said[line] = _NUMBER.sub(MOVED, said[line])
-    if outline.root.holds & _SPECIAL:
-        for line, leaf in enumerate(outline.leaves):
-            if (leaf.holds | leaf.around) & _SPECIAL and said[line]:
-                said[line] = _special(lines[line], leaf, said[line])
-
-
-def _special(text: str, leaf: Box, said: str) -> str:
-    """A line whose markup says that it is code or a time."""
-    if leaf.around & labels.PREFORMATTED:
-        return _TRAILING_SPACE.sub("\n", text).replace(" ", "·").replace("\n", "¶")
-    if leaf.holds & labels.TIME:
-        said = steady(text, is_time=True)
-        # "3h" is an age where it stands by a link, and a duration in a recipe.
-        return _SHORT_AGE.sub(MOVED, said) if leaf.links else said
-    return said
+    marks = [value[:200].replace("\ufdd1", " ").strip() for _, value in outline.marks.get(line, ())]
+    return " ".join([*outline.lines[line].split(), *(f"[{mark}]" for mark in marks)])
 
 
 def _add_marks(said: list[str], layout: Layout, url: str) -> None:
@@ -135,13 +105,20 @@ def _is_call_to_action(leaf: Box, text: str) -> bool:
     )
 
 
+def _picture(mark: str, origin: str) -> str:
+    """An image's description and addresses, of which a lazy loader keeps several."""
+    description, *urls = mark.split("\ufdd1")
+    lasting = [address for url in urls if (address := targets.image(url, origin))]
+    return " ".join([description, *dict.fromkeys(lasting)]) if lasting or not urls else ""
+
+
 def _spell(marks: list[Mark], leaf: Box, origin: str, has_moved: bool) -> str:
     values = []
     for kind, value in marks:
         if kind == labels.LINK:
             value = "" if leaf.holds & labels.SPONSORED else targets.target(value, origin)
         elif kind == labels.MEDIA:
-            value = targets.image(value, origin)
+            value = _picture(value, origin)
         elif has_moved:
             value = _DATETIME.sub("", value)
         if value:

@@ -85,13 +85,16 @@ class Outline(Struct):
 
 
 def prunable(landmarks: list[Element]) -> set[str]:
-    """The tags that may be left unread, given a page's `main` and `footer` elements."""
-    mains = [element for element in landmarks if element.tag == "main"]
-    tags = {"nav", "header"} if mains else {"nav"}
-    if len(landmarks) - len(mains) == 1:  # several footers belong to cards or comments
+    """The tags that may be left unread, given a page's `main`, `footer` and `h1` elements."""
+    found = [element.tag for element in landmarks]
+    tags = {"nav"}
+    if "main" in found and "h1" in found:  # or else a header may be the content's own
+        tags.add("header")
+    if found.count("footer") == 1:  # several belong to cards or comments
         tags.add("footer")
-    if mains:
-        tags -= {unclosed.tag for unclosed in mains[0].iterancestors("nav", "header", "footer")}
+    if "main" in found:
+        main = landmarks[found.index("main")]
+        tags -= {unclosed.tag for unclosed in main.iterancestors("nav", "header", "footer")}
     return tags
 
 

@@ -64,7 +64,7 @@
 
   <xsl:template match="p|dd|option">
     <xsl:choose>
-      <xsl:when test="@class|@disabled"><xsl:call-template name="element"/></xsl:when>
+      <xsl:when test="@class or @* and (@disabled or @hidden or @id)"><xsl:call-template name="element"/></xsl:when>
       <xsl:otherwise>&#x7F;<xsl:apply-templates/>&#x7F;</xsl:otherwise>
     </xsl:choose>
   </xsl:template>
@@ -78,7 +78,8 @@
 
   <xsl:template match="span|i">
     <xsl:choose>
-      <xsl:when test="@class or @* and count(@*) > count(@style)"><xsl:call-template name="element"/></xsl:when>
+      <xsl:when test="@class or @* and (count(@*) > count(@style) or contains(@style, 'display')
+          or contains(@style, 'line-through'))"><xsl:call-template name="element"/></xsl:when>
       <xsl:otherwise><xsl:apply-templates/><xsl:text> </xsl:text></xsl:otherwise>
     </xsl:choose>
   </xsl:template>
@@ -98,16 +99,35 @@
     </xsl:choose>
     <xsl:text>&#xFDD0;&#xFDD0;&#xFDD0;</xsl:text>
   </xsl:template>
-  <xsl:template mode="plain" match="li|tr|td|ul|ol|tbody|thead">
+  <xsl:template mode="plain" match="li|tr|ul|ol|tbody|thead">
     <xsl:text>&#x7F;</xsl:text>
     <xsl:apply-templates mode="plain"/>
     <xsl:text>&#x7F;</xsl:text>
   </xsl:template>
+  <!-- An empty cell keeps its place, or else a tick could move to the next column unseen. -->
+  <xsl:template mode="plain" match="td">
+    <xsl:text>&#x7F;</xsl:text>
+    <xsl:apply-templates mode="plain"/>
+    <xsl:if test="not(* or normalize-space() and . != '&#xA0;')">–</xsl:if>
+    <xsl:text>&#x7F;</xsl:text>
+  </xsl:template>
   <xsl:template mode="plain" match="*"><xsl:apply-templates select="."/></xsl:template>
 
-  <xsl:template match="script|style|link|base|title|noscript"/>
+  <xsl:template match="script|style|link|base|title"/>
+
+  <!-- Most hold a tracking pixel or ask for JavaScript, but some hold the whole page. -->
+  <xsl:template match="noscript">
+    <xsl:if test="normalize-space() and not(contains(., 'cript')) or string-length() > 600
+        or img/@alt != ''">
+      <xsl:apply-templates/>
+    </xsl:if>
+  </xsl:template>
 
   <xsl:template match="svg">
+    <xsl:if test="@aria-label or title or use">
+      <xsl:value-of select="concat('&#xFDD0;svg&#xFDD0;', @aria-label, title,
+          substring-after(use/@*[contains(name(), 'href')], '#'), '&#xFDD0;')"/>
+    </xsl:if>
     <xsl:apply-templates select="descendant::text"/>
   </xsl:template>
 
@@ -160,16 +180,25 @@
   </xsl:template>
 
   <xsl:template match="img|iframe|frame|embed|source|video|audio|object">
-    <xsl:if test="not(@width &lt; 2 or self::iframe and (@hidden or contains(@style, 'display:none')
-        or contains(@style, 'display: none')))">
-      <xsl:for-each select="@src|@data-src|@data-original|@data-lazy-src|@data|@srcset[not(../@src)]">
-        <xsl:text>&#xFDD0;img&#xFDD0;</xsl:text>
-        <xsl:value-of select="."/>
-        <xsl:text>&#xFDD0;</xsl:text>
-      </xsl:for-each>
+    <xsl:if test="not(@width &lt; 2 or @width = '1px' or self::iframe and @hidden
+        or @style and (contains(@style, 'display:none') or contains(@style, 'display: none'))
+        and (self::iframe or not(@alt != '')))">
+      <xsl:text>&#xFDD0;img&#xFDD0;</xsl:text>
+      <xsl:value-of select="@alt"/>
+      <xsl:apply-templates mode="address" select="@*"/>
+      <xsl:text>&#xFDD0;</xsl:text>
     </xsl:if>
     <!-- libxml2 does not know that some of these are void, and puts what follows inside them. -->
     <xsl:if test="node() and not(self::iframe)"><xsl:apply-templates/></xsl:if>
+  </xsl:template>
+
+  <xsl:template mode="address" match="@*"/>
+  <xsl:template mode="address" match="@src|@data|@poster|@data-src|@data-original|@data-lazy
+      |@data-lazy-src">&#xFDD1;<xsl:value-of select="."/></xsl:template>
+  <xsl:template mode="address" match="@srcset|@data-srcset">
+    <xsl:if test="not(../@data-src or ../@src and not(starts-with(../@src, 'data:')))">
+      <xsl:value-of select="concat('&#xFDD1;', substring-before(concat(normalize-space(), ' '), ' '))"/>
+    </xsl:if>
   </xsl:template>
 
   <xsl:template match="br|hr">&#x7F;</xsl:template>
@@ -178,14 +207,14 @@
     <xsl:if test="@itemprop"><xsl:call-template name="element"/></xsl:if>
   </xsl:template>
   <xsl:template match="link[@itemprop]">
-    <xsl:text>&#xFDD0;img&#xFDD0;</xsl:text>
+    <xsl:text>&#xFDD0;img&#xFDD0;&#xFDD1;</xsl:text>
     <xsl:value-of select="@href"/>
     <xsl:text>&#xFDD0;</xsl:text>
   </xsl:template>
 
   <!-- Most values of form fields are tokens. -->
   <xsl:template match="input|progress|meter|data">
-    <xsl:variable name="tells" select="not(self::input) or @readonly or @type='submit'
+    <xsl:variable name="tells" select="not(self::input) or @readonly or @disabled or @type='submit'
         or @type='button' or contains(@name, 'rice') or contains(@name, 'tock')"/>
     <xsl:if test="$tells or not(@type='hidden')">
       <xsl:value-of select="concat('&#xFDD0;', name(), '&#xFDD1;type=', @type,
@@ -204,8 +233,32 @@
       |@aria-disabled|@aria-modal|@aria-valuenow|@data-testid|@data-component
       |@data-ad|@data-ad-slot|@data-ad-unit|@data-price|@data-price-amount|@data-amount|@data-stock
       |@data-in-stock|@data-available|@data-availability|@data-quantity|@data-status|@data-rating
-      |@data-product_variations|@data-freshness">
+      |@data-product_variations|@data-product|@price|@amount|@max|@data-freshness">
     <xsl:text>&#xFDD1;</xsl:text>
     <xsl:value-of select="name()"/>=<xsl:value-of select="."/>
+  </xsl:template>
+
+  <!-- These are common, and mostly differ, so they are read only where they tell something. -->
+  <xsl:template match="@style">
+    <xsl:if test="contains(., 'none') or contains(., 'line-through') or contains(., 'url(')">
+      <xsl:text>&#xFDD1;style=</xsl:text>
+      <xsl:value-of select="."/>
+    </xsl:if>
+  </xsl:template>
+  <xsl:template match="@onclick">
+    <xsl:if test="contains(., 'location') or contains(., 'open(')">
+      <xsl:text>&#xFDD1;onclick=</xsl:text>
+      <xsl:value-of select="."/>
+    </xsl:if>
+  </xsl:template>
+  <xsl:template match="@aria-label|@title">
+    <xsl:choose>
+      <xsl:when test="parent::a"/>
+      <xsl:when test=". = 'Advertisement'">&#xFDD1;data-ad-slot=</xsl:when>
+      <xsl:when test="../@role = 'img' or contains(../@class, 'stars') or contains(../@class, 'rating')">
+        <xsl:text>&#xFDD1;content=</xsl:text>
+        <xsl:value-of select="."/>
+      </xsl:when>
+    </xsl:choose>
   </xsl:template>
 </xsl:stylesheet>

@@ -36,7 +36,7 @@ class Page:
         self._root, self._url, self._whole = root, document.url, whole
         scripts: list[Element] = []
         landmarks: list[Element] = []
-        for element in root.iter("script", "main", "footer"):  # one walk serves both
+        for element in root.iter("script", "main", "footer", "h1"):  # one walk serves both
             (scripts if element.tag == "script" else landmarks).append(element)
         self._scripts = scripts
         self._stream = flatten(root, () if whole or self._selected else prunable(landmarks))
@@ -97,11 +97,11 @@ class Page:
 def _lacks_content(layout: Layout) -> bool:
     """Whether so little is left that the content may lie in what was pruned."""
     main, root = layout.main, layout.outline.root
+    heading = layout.heading.size if layout.heading else 0
     if main.around & (labels.MAIN | labels.ARTICLE):
-        heading = layout.heading.size if layout.heading else 0
         return bool(main.holds & labels.PRUNED) and main.size - heading < _THIN
     # A menu that was never closed holds the rest of the page.
-    return bool(root.holds & labels.PRUNED) and root.weight < 40 and not root.holds & labels.H1
+    return bool(root.holds & labels.PRUNED) and root.weight - heading < (3 if heading else 40)
 
 
 def _is_cut_off(root: Element) -> bool:

@@ -10,9 +10,9 @@ from scrapy_freshness.detection.html.main_content import find_heading, path_to_m
 from scrapy_freshness.detection.html.outline import Box, Outline
 
 _FURNITURE = labels.HEADER | labels.DIALOG | labels.NAVIGATION | labels.WIDGET
+_WORTH_A_LOOK = labels.SUSPECT | labels.BUTTON
 _PAGE_WIDE = labels.FOOTER | labels.MAIN
 _MARGIN = Zone.MARGIN, "beside the main content"
-_DIGIT = re.compile(r"\d")
 _MOST_MARGINS = 24
 _DEEPEST_RULE = 60  # rules read a box's text, which nesting would make quadratic
 
@@ -89,30 +89,36 @@ class Layout:
             return Zone.MAIN, ""
         if self._rules.is_essential(box):
             return _MARGIN
-        if not self.heading and box.end == self.main.start and box.start and not box.links:
+        is_above = not self.heading and box.end == self.main.start and not box.links
+        if is_above and (box.start or self._says(box, phrases.FACT, longest=40)):
             return Zone.MAIN, ""  # it stands where the heading would
         if traits & _FURNITURE and not traits & labels.ARTICLE and not box.holds & labels.PROSE:
             return Zone.NOISE if box.links else Zone.SIDE, "a header, a menu or a dialog"
-        is_list = self._is_list(box) or box.linked * 2 > box.size
         # Menus differ between pages too, so learning must never promote a list of links.
-        side = Zone.NOISE if is_list else Zone.SIDE
-        if not is_list and (box.holds & labels.FACT or self._says(box, phrases.FACT, longest=40)):
+        is_links = self._is_list(box) or box.linked * 2 > box.size
+        if is_links and not (box.links == 1 and box.holds & labels.BUTTON):
+            return self._zone_of_links(box, traits)
+        if box.holds & labels.FACT or self._says(box, phrases.FACT, longest=40):
             return Zone.MAIN, ""
-        is_small = box.size - box.linked < max(self.main.size / 2, 300)
-        if traits & (labels.SIDEBAR | _FURNITURE) and is_small:
-            has_figures = not is_list and self._says(box, _DIGIT, longest=60)
-            is_telling = has_figures or (box.holds & labels.TABULAR and not is_list)
-            if is_telling or self._rules.links_to_files(box):
-                return _MARGIN
-            return side, "a sidebar"
-        if box.holds & labels.TABULAR and not is_list:
-            return Zone.MAIN, ""
-        is_apart = box.end <= self.main.start or box.linked * 2 > box.size
-        if self.main.label.traits & labels.MAIN and is_small and is_apart:
-            return side, "outside the main landmark"
-        if not is_list and self._says(box, phrases.PRICE, longest=400):
+        if traits & (labels.SIDEBAR | _FURNITURE) and self._is_small(box):
+            is_filler = box.size < 300 and phrases.FILLER.search(self.outline.lines[box.start])
+            return Zone.SIDE if is_filler and box.end - box.start < 5 else Zone.MARGIN, "a sidebar"
+        if box.holds & labels.TABULAR or self._says(box, phrases.PRICE, longest=400):
             return Zone.MAIN, ""  # so that no amount of churn can silence it
         return _MARGIN
+
+    def _zone_of_links(self, box: Box, traits: int) -> tuple[Zone, str]:
+        if not self._is_small(box):
+            return _MARGIN
+        if traits & (labels.SIDEBAR | _FURNITURE):
+            return _MARGIN if self._rules.links_to_files(box) else (Zone.NOISE, "a sidebar")
+        is_apart = box.end <= self.main.start or box.linked * 2 > box.size
+        if self.main.label.traits & labels.MAIN and is_apart:
+            return Zone.NOISE, "outside the main landmark"
+        return _MARGIN
+
+    def _is_small(self, box: Box) -> bool:
+        return box.size - box.linked < max(self.main.size / 2, 300)
 
     def _says(self, box: Box, wording: re.Pattern[str], longest: int) -> bool:
         """Whether a line of a box that is no link has this wording."""
@@ -161,7 +167,7 @@ class Layout:
         while pending:
             parent, depth = pending.pop()
             for box in parent.children:
-                if not (box.links or box.holds & labels.SUSPECT) or box in skip:
+                if not (box.links or box.holds & _WORTH_A_LOOK) or box in skip:
                     continue
                 if reason := self._why_noise(box, parent, in_main):
                     self._assign(box, Zone.NOISE, reason)
@@ -183,6 +189,10 @@ class Layout:
             return boilerplate.NAVIGATION
         if box.links == 1 and self._is_paid_link(box):
             return boilerplate.AD
+        # Without a landmark, a consent notice at either end can fall within the main content.
+        is_at_end = box.start <= self._top or box.end >= self.main.end - 3
+        if (is_at_end or box.holds & labels.BUTTON) and self._rules.is_consent_notice(box):
+            return boilerplate.CONSENT
         return self._by_own_caption(box) if box.children else ""
 
     def _by_caption_above(self, box: Box, parent: Box) -> str:
@@ -227,7 +237,11 @@ class Layout:
             return False
         text = self.outline.text(box)
         if notice > 1:
-            return bool(phrases.AD_NOTICE.match(text[:notice].strip()))
+            return any(
+                phrases.AD_NOTICE.match(end.strip()) for end in (text[:notice], text[-notice:])
+            )
+        if any(map(phrases.AD_SERVER.search, self.outline.targets(box.start))):
+            return True
         return bool(box.holds & labels.SPONSORED) and not phrases.PRICE.search(text)
 
     def _assign(self, box: Box, zone: Zone, reason: str, parent: Box | None = None) -> None:
