@@ -35,6 +35,7 @@ _UNSTORABLE = {
     "refused": "the stored one could not be rebuilt, or was filtered out",
 }
 _NOTABLE = 1.25  # the least multiplier that is worth a mention
+_OF_ALL_PAGES = "whole crawl"  # an effect that says nothing about this one
 
 
 def narrate(page: Dossier, snapshot: Snapshot) -> str:
@@ -51,7 +52,7 @@ def narrate(page: Dossier, snapshot: Snapshot) -> str:
                 f"{words.how_often(cluster.changes_per_day / DAY)}.",
             ),
             ("Hints", _hints(estimate)),
-            ("Up to date", f"The chance is {words.share(1 - estimate.stale)}."),
+            ("Up to date", _chance(estimate)),
             ("Importance", _importance(estimate)),
         ]
     rows += [("Request", _request(page)), ("Links", _links(page, snapshot))]
@@ -157,12 +158,21 @@ def _rate(estimate: Estimate) -> str:
         text += f"; by its own revisits alone, {own}."
     else:
         text += ", judging by other pages and by its unchanged visits."
+    return text
+
+
+def _chance(estimate: Estimate) -> str:
+    text = f"The chance is {words.share(1 - estimate.stale)}."
     notable = [
         f"{name} x{factor:.2g}"
         for name, factor in estimate.multipliers.items()
-        if factor > 0 and abs(math.log(factor)) >= math.log(_NOTABLE)
+        if name != _OF_ALL_PAGES and factor > 0 and abs(math.log(factor)) >= math.log(_NOTABLE)
     ]
-    return f"{text} Learned effects: {', '.join(notable)}." if notable else text
+    return (
+        f"{text} Learned effects on the changes expected: {', '.join(notable)}."
+        if notable
+        else text
+    )
 
 
 def _hints(estimate: Estimate) -> str:
