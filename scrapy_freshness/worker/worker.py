@@ -17,7 +17,7 @@ from scrapy_freshness.errors import FreshnessError, StoreError
 from scrapy_freshness.frontier import Frontier
 from scrapy_freshness.frontier.patience import Patience
 from scrapy_freshness.stores.protocol import Store
-from scrapy_freshness.worker import internals
+from scrapy_freshness.worker import garbage, internals
 from scrapy_freshness.worker.batch import Batch
 from scrapy_freshness.worker.continuous import Continuous
 from scrapy_freshness.worker.course import Parts
@@ -79,6 +79,7 @@ class Worker:
         crawler, frontier, config = self._crawler, self.frontier, self._config
         assert crawler.engine
         self._engine = engine = crawler.engine
+        self._restore_collector = garbage.collect_less_often()
         io, planning = Lane("freshness-store"), Lane("freshness-plan")
         items = ItemCodec(self._secrets, frozenset(config.ignore_fields), keep=config.stands_in)
         feeds = Feeds(crawler, lambda result: self.scrapes.fail(result, "A feed refused an item."))
@@ -248,6 +249,7 @@ class Worker:
             internals.exit_with_failure(self._crawler)
 
     def _release(self) -> None:
+        self._restore_collector()
         if self._metrics:
             self._metrics.close()
         self.frontier.fleet.stop()
