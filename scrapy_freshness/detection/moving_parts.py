@@ -39,14 +39,15 @@ _TIME_LEFT = rf"(?:(?:\d+ ?{_UNIT}[,:]? ?(?:and |und |et )?){{2,4}}|\d+:\d\d:\d\
 _CLOCK = r"(?:,? ?(?:at|um|à)? ?\d\d?[:h]\d\d(?::\d\d)?(?: ?[ap]m| uhr)?)"
 _EVENT = (
     "(?:posted|updated|replied|reply|edited|modified|published|added|asked|answered|active|seen"
-    "|commented|listed|aktualisiert|veröffentlicht|bearbeitet|publiée?|postée?|modifiée?|à jour)"
+    "|commented|listed|joined|created|reviewed|uploaded|submitted|opened"
+    "|aktualisiert|veröffentlicht|bearbeitet|publiée?|postée?|modifiée?|à jour)"
 )
 _NEAR_DAY = (
     r"(?:today|heute|(?:avant-)?hier|aujourd['’]hui|last (?:week|month|year)"
     r"|letzte[ns]? (?:woche|monat|jahr)|la semaine dernière|le mois dernier)"
 )
 COUNTED = (
-    "(?:page ?)?views?|hits|reads|likes?|followers|watchers|aufrufe|ansichten|zugriffe"
+    "(?:page ?)?views?|hits|reads|likes?|followers|watchers|(?:seiten)?aufrufe|ansichten|zugriffe"
     "|klicks|vues?|j['’]aime|visitas|vistas|visualizaciones|visualizações"
     "|visualizzazioni|weergaven|wyświetle(?:nia|ń)"
 )
@@ -84,8 +85,17 @@ AGES = Rule(
 DATED_EVENT = re.compile(rf"\b({_EVENT}:? ){_NEAR_DAY}\b")
 # Even as a sentence, this is a page's own dateline.
 DATELINE = re.compile(rf"(?:\S+ ){{0,6}}{_EVENT} (?:\S+ ){{0,4}}(?:{AGES.pattern.pattern})\.")
+# An age that is a term of an offer, or history.
+CONDITION = lower_case(
+    r"\b(?:more than|at least|at most|up to|no (?:later|earlier)|less than (?!a minute|1 min))",
+    r"\b(?:höchstens|mindestens|mehr als|weniger als (?!eine))",
+    r"\bago (?:or|are|is|will|can|may|must|qualif\w+)\b",
+    r"\bd['’]il y a|(?:\S+ ){4}il y a (?:moins|plus) de \d",
+    rf"\b(?!{_EVENT})(?:[a-z]{{4,}}ed|bought|built|made|born) \d+ years ago",
+)
 _COUNTERS = Rule(
     "view views pageviews hits reads like likes followers watchers aufrufe ansichten zugriffe "
+    "seitenaufrufe "
     "klicks vue vues aime visitas vistas visualizaciones visualizações visualizzazioni weergaven "
     "wyświetlenia wyświetleń viewed read gelesen angesehen aufgerufen fois",
     rf"\b(?:{COUNTED}) ?(?:: ?{NUMBER}|\({NUMBER}\)|{NUMBER}(?=$| ?[·|•]))",
@@ -142,7 +152,7 @@ RULES = AGES, _COUNTERS, _AUDIENCE, _STAMPS, _COUNTDOWNS
 
 # Chinese, Japanese, Korean and Russian, whose cues are parts of words.
 OTHER_CUES = re.compile(
-    "[前刚剛昨今浏瀏阅閱点點访查播气閲조线看时现距载]|назад|только|вчера|росмотр"
+    "[前刚剛昨今浏瀏阅閱点點访查播气閲조线看时现距载热]|назад|только|вчера|росмотр"
 )
 OTHER_PARTS = lower_case(
     r"(?<!截止：)(?:\d+|[半几两一二三四五六七八九十]+) ?(?:秒钟?|分钟?|个?小时|小時|時間|天"
@@ -150,12 +160,12 @@ OTHER_PARTS = lower_case(
     r"刚刚|剛剛|たった今|昨天|前天|今天(?=$| ?\d\d?:)",
     r"\d+ ?(?:초|분|시간|일|주|개월|년) 전",
     r"(?:\d+ )?(?:секунд|минут|час|дн|день|недел|месяц|год|лет)\w* назад|только что|вчера",
-    r"(?:浏览|瀏覽|阅读|閱讀|点击|點擊|访问|查看|播放|点赞|人气|閲覧|조회|просмотр\w*)"
+    r"(?:浏览|瀏覽|阅读|閱讀|点击|點擊|访问|查看|播放|点赞|人气|热度|閲覧|조회|просмотр\w*)"
     rf"(?:次数|次數|人数|[量数數率수])? ?[:：(（]? ?{NUMBER}(?![\d年月分小])",
-    rf"(?<![\d:/.-]){NUMBER} ?(?:[次人]?(?:浏览|阅读|播放|点击|看过|点赞)(?![:：量数次])"
+    rf"(?<![\d:：/.,¥￥$-]){NUMBER} ?(?:[次人]?(?:浏览|阅读|播放|点击|看过|点赞)(?![:：量数次])"
     r"|人(?:正在|在线|在看)|位访[客问]|просмотр\w*)",
     r"在线人数[:：]? ?\d+|距离?结束\D{0,4}\d[\d:天小时分秒 ]{5,}",
-    rf"(?:今天是|当前时间|现在是|服务器时间|页面生成时间|页面执行时间|耗时){_MOMENT}",
+    rf"(?:今天是|当前(?:时间|日期)|现在是|服务器时间|页面生成时间|页面执行时间|耗时){_MOMENT}",
 )
 
 # What follows may move by itself, or may be content. Only a site's history can tell.
@@ -163,7 +173,8 @@ _TALLIED = (
     "views pageviews visits visitors reads read viewed accessed downloads downloaded followers "
     "subscribers likes clicks plays impressions besucher besuche aufrufe abrufe zugriffe gelesen "
     "abgerufen aufgerufen angesehen heruntergeladen visites visiteurs lectures vues consultations "
-    "consultée téléchargements partages abonnés visitantes descargas lecturas odsłon bezoekers"
+    "consulté consultée "
+    "téléchargements partages abonnés visitantes descargas lecturas odsłon bezoekers"
 )
 _TALLY = rf"(?:\b(?:{_TALLIED.replace(' ', '|')})\b|👁\ufe0f?)"
 _WORDS = r"(?:[^\W\d]+[ '’])"
@@ -171,7 +182,7 @@ _TIMED = "generated rendered served processed executed loaded queries memory abf
 DOUBTFUL = {
     "a counter": Rule(
         f"{_TALLIED} 👁 👁\ufe0f sold",
-        rf"(?<![\d.,:/$€£-]){NUMBER}[ -]?{_WORDS}{{0,2}}{_TALLY}",
+        rf"(?<![\d.,:/$€£-]){NUMBER}\.?[ -]?{_WORDS}{{0,2}}{_TALLY}",
         rf"{_TALLY} ?(?:{_WORDS}?[^\W\d]+ ?[:：]|[:：(])? ?{NUMBER}(?! ?[$€£%])",
         rf"{NUMBER} sold in (?:the )?last",
         r"(?:访客|访问|浏览|阅读|点击|下载|围观)[^\d，。]{0,4}\d[\d,]*(?![\d年月日元])",

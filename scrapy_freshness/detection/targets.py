@@ -3,6 +3,7 @@
 import re
 from functools import lru_cache
 from html import unescape
+from urllib.parse import unquote
 
 from scrapy_freshness.detection.words import word_set
 
@@ -19,7 +20,7 @@ _TRACKING = re.compile(
 _AMBIGUOUS = re.compile(
     r"(?:sid|s|si|auth|sig|hmac|policy|exp|rid)=(?:(?=.*\d)(?=.*[a-z])[\w%=~.-]{16,}|1\d{9})"
     r"|(?:sess(?:ion)?(?:_?id)?|\w*token|qid|tracking_?id)=(?!\d{1,5}$|[a-z]{1,5}$).*"
-    r"|(?:position|rank)=\d+|source=[a-z][\w-]*|ref=(?![a-z]{0,3}\d{4,7}$|v?\d+\.\d).*",
+    r"|(?:pos|position|rank)=\d+|source=[a-z][\w-]*|ref=(?![a-z]{0,3}\d{4,7}$|v?\d+\.\d).*",
     re.IGNORECASE,
 )
 _SIGNED = re.compile(r"(?:^|&)(?:sig|signature|oh)=[^&]{16}", re.IGNORECASE)
@@ -73,7 +74,7 @@ def _lasting(url: str) -> str:
     if "/email-protection#" in url:
         url = reveal_emails(url.encode(errors="replace")).decode(errors="replace")
     if url.startswith("mailto:"):
-        return unescape(url)
+        return unquote(unescape(url))
     url, _, fragment = url.partition("#")
     path, _, query = url.partition("?")
     path = _PATH_SESSION.sub("", path).removeprefix("https:").removeprefix("http:")

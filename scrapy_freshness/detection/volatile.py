@@ -8,7 +8,15 @@ import string
 import unicodedata
 
 from scrapy_freshness.detection import moving_parts
-from scrapy_freshness.detection.moving_parts import AGES, DOUBTFUL, FIGURE, MOVED, OTHER_CUES, RULES
+from scrapy_freshness.detection.moving_parts import (
+    AGES,
+    CONDITION,
+    DOUBTFUL,
+    FIGURE,
+    MOVED,
+    OTHER_CUES,
+    RULES,
+)
 
 _LONGEST_LINE = 200
 _LONGEST_SOURCE = 320  # before its white space is collapsed
@@ -22,7 +30,6 @@ _CUE_WORDS = bytes.maketrans(
 )
 _OTHER_LEAD_BYTES = 0xD0, *range(0xE4, 0xED)  # of Cyrillic, Chinese, Japanese and Korean, in UTF-8
 _DIGIT = re.compile(r"\d")
-_CONDITION = re.compile(r"\b(?:more than|at least|up to|no later|less than (?!a minute|1 min))")
 _COUNTER_NAME = re.compile(
     rf"(?:{moving_parts.COUNTED}|viewed|浏览(?:次数|量)?|阅读量?|点击[量数]?|查看) ?[:：]?"
 )
@@ -76,7 +83,7 @@ def steady(text: str, is_time: bool = False) -> str:
     line = lowered = " ".join(text.lower().split())
     if len(line) > _LONGEST_LINE * (10 if is_time else 1):
         return text
-    is_prose = not is_time and _is_prose(line)
+    is_prose = not is_time and (_is_prose(line) or (is_aged and CONDITION.search(line)))
     if is_aged and not is_prose:
         line = moving_parts.DATED_EVENT.sub(rf"\1{MOVED}", line)
     for rule in RULES:
@@ -97,14 +104,12 @@ def doubtful(text: str) -> tuple[str, str]:
         for kind, rule in DOUBTFUL.items():
             if other_script or not rule.cues.isdisjoint(cues):
                 rest = rule.pattern.sub(lambda found: FIGURE.sub(MOVED, found[0]), line)
-                if rest != line:
+                if rest != line and not CONDITION.search(line):
                     return kind, rest
     return "", text
 
 
 def _is_prose(line: str) -> bool:
-    if _CONDITION.search(line):
-        return True
     if line.endswith(("。", "！", "？", "；")):
         return True
     if line.endswith((".", "!", "?", ";")) and line.count(" ") >= 5:

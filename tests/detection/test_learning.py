@@ -1,3 +1,5 @@
+import pytest
+
 from scrapy_freshness.detection import Site
 from tests.detection.helpers import STORY, Visitor, page
 
@@ -99,9 +101,10 @@ def test_a_menu_never_counts_even_if_each_page_has_its_own():
     assert statuses == {"unchanged"}
 
 
-def test_a_split_test_is_learned_but_a_flip_of_availability_is_not():
+@pytest.mark.parametrize("markup", ["<a class=btn href=/go>{}</a>", "<button>{}</button>"])
+def test_a_split_test_is_learned_but_a_flip_of_availability_is_not(markup):
     def button(label):
-        return page(f"{STORY}<div><a class=btn href=/go>{label}</a></div>")
+        return page(f"{STORY}<div>{markup.format(label)}</div>")
 
     wordings = [button("Join us"), button("Become a member")] * 4
     assert Visitor().statuses(*wordings)[-3:] == ["unchanged"] * 3

@@ -84,6 +84,10 @@ def test_a_counter_that_is_all_a_page_says_is_never_learned_away():
         + "<a href=/x>[[+New|Old]]</a></nav></main>",
         "<body><h1>Most popular</h1><ul class=popular><li><a href=/a>[[+Ash|Elm]] wins "
         "prize</a><li><a href=/b>Oak falls down</a></ul>",
+        "<body><h1>Manual</h1><p>"
+        + "A guide. " * 25
+        + "<div class=toc><a href=/1>[[+Intro|Basics]]</a>"
+        + "<br><a href=/2>Writing a new tool</a>" * 20,
         "<frameset><frame src=/[[+a|b]].html></frameset>",
         "<title>Shop</title><div id=app></div>"
         "<script>window.__D={a:{name:'[[+Ash|Elm]]'}}</script>",

@@ -213,9 +213,12 @@ class Rules:
             return False
         if not in_main:
             return True
-        # Below the heading, a mere "menu" may list dishes, or pick a size.
-        is_below = self._heading and self._heading.end <= box.start and box.linked > 9 * box.links
-        if not box.label.traits & labels.SURE and (is_below or self._offers_choices(box)):
+        is_below = self._heading and self._heading.end <= box.start
+        if is_below and box.size > self._rest(box):
+            return False  # a table of contents that is what the page is for
+        # A mere "menu" may list dishes, or pick a size.
+        has_titles = is_below and box.linked > 9 * box.links
+        if not box.label.traits & labels.SURE and (has_titles or self._offers_choices(box)):
             return False
         return self._leaves_content(box) and not self._offers_something(box)
 

@@ -11,22 +11,31 @@ from scrapy_freshness.detection.html import labels, phrases
 from scrapy_freshness.detection.html.outline import Box, Outline
 from scrapy_freshness.detection.html.zones import Layout
 from scrapy_freshness.detection.volatile import is_count, steady
-from scrapy_freshness.detection.words import word_set
+from scrapy_freshness.detection.words import any_of, word_set
 
 _LONGEST_CARD = 1000
 _CARD_TAGS = word_set("a div li article section figure tr table dl")
 _ORDERED = frozenset(["ol", "table", "thead", "tr"])
-_RANKING = re.compile("rank|leader|standing|chart|bestsell|steps", re.IGNORECASE)
+_RANKING = any_of(
+    r"(?<!f)rank|leader|\bstanding|chart(?!er)|best[ -]?sell|steps",
+    r"\btop ?\d+\b|rangliste|classement|palmarès|排[行名]",
+)
 _RANK = re.compile(r"^#?\d{1,3}[.)](?: |$)")
 _BARE_RANK = re.compile(r"#?\d{1,4}")
 
 
 def shuffled_digests(layout: Layout, digests: list[int]) -> list[int]:
     """Fold the digests of each card's lines into one negative number. Zero stands for nothing."""
-    for parent in layout.outline.parents:
-        if parent.label.tag in _ORDERED or _is_ranking(parent.place):
+    outline = layout.outline
+    if layout.heading and _RANKING.search(outline.text(layout.heading)):
+        return digests
+    for parent in outline.parents:
+        if parent.label.tag in _ORDERED or not (cards := _cards(parent)):
             continue
-        for card in _cards(parent):
+        caption = outline.lines[cards[0].start - 1] if cards[0].start else ""
+        if _is_ranking(parent.place) or (len(caption) < 60 and _is_ranking(caption)):
+            continue
+        for card in cards:
             start, end = card.start, card.end
             if end - start == 1:
                 if card.linked * 2 >= card.size and card.links:

@@ -44,11 +44,11 @@ HIDDEN = 1 << 28
 TALLY = 1 << 29  # named like a counter or a clock, but not surely one
 SUSPECT = NAVIGATION | FOOTER | HEADER | SIDEBAR | AD | CONSENT | DIALOG | RELATED | WIDGET
 
-BLOCK, INLINE, LINK, MEDIA = range(4)
+BLOCK, INLINE, LINK, MEDIA, ANCHOR = range(5)  # kinds of elements, and of their marks
 _KINDS = {"a": LINK, "img": MEDIA, "svg": MEDIA} | dict.fromkeys(
     word_set(
         """span i small big mark cite q kbd samp var tt dfn bdi bdo time data del s strike ins label
-        button input meta progress meter nobr acronym"""
+        input meta progress meter nobr acronym"""
     ),
     INLINE,
 )
@@ -236,7 +236,7 @@ def _describe(source: str) -> Label:
     if "alert" in classes or attributes.get("role") in ("alert", "status"):
         traits &= ~HEADER
     kind = BLOCK if "box" in attributes else _KINDS.get(tag, BLOCK)
-    if kind == INLINE and traits & (AD | COUNTER | SELECTED):
+    if kind == INLINE and traits & (AD | COUNTER | HIDDEN | SELECTED):
         kind = BLOCK
     return Label(tag, tag + name, kind, traits, " ".join(sorted(set(states))) if states else "")
 

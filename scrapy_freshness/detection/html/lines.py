@@ -40,6 +40,8 @@ def fill(layout: Layout, url: str, whole: bool) -> tuple[int, int]:
         start = end
     if not outline.root.holds & labels.SELECTED:
         steady_lines(said, layout)
+    if layout.main.holds & labels.BUTTON:
+        _set_aside_buttons(said, layout)
     _add_marks(said, layout, url)
 
     # White space is dropped, not collapsed: formatters add it around inline elements.
@@ -70,7 +72,11 @@ def fill(layout: Layout, url: str, whole: bool) -> tuple[int, int]:
 
 def _in_full(outline: Outline, line: int) -> str:
     """A line with its targets and states, as `diff` shows it."""
-    marks = [value[:200].replace("\ufdd1", " ").strip() for _, value in outline.marks.get(line, ())]
+    marks = [
+        value[:200].replace("\ufdd1", " ").strip()
+        for kind, value in outline.marks.get(line, ())
+        if kind != labels.ANCHOR
+    ]
     return " ".join([*outline.lines[line].split(), *(f"[{mark}]" for mark in marks)])
 
 
@@ -78,28 +84,33 @@ def _add_marks(said: list[str], layout: Layout, url: str) -> None:
     """Add to each line its link targets, images and states."""
     outline, owners = layout.outline, layout.owners
     origin = found[0] if (found := _ORIGIN.match(url)) else ""
-    wording = Region("buttons", Zone.WORDING, "the wording of a button")
     noise = {region for region in layout.regions if region.zone == Zone.NOISE}
     for line, marks in outline.marks.items():
-        if owners[line] in noise:
-            continue
+        if owners[line] not in noise:
+            said[line] += _spell(marks, outline.leaves[line], origin, MOVED in said[line])
+
+
+def _set_aside_buttons(said: list[str], layout: Layout) -> None:
+    """Give the labels of buttons a region of their own, where a split test can be learned."""
+    outline = layout.outline
+    wording = Region("buttons", Zone.WORDING, "the wording of a button")
+    for line in range(layout.main.start, layout.main.end):
         leaf, text = outline.leaves[line], outline.lines[line]
-        is_button = leaf.holds & labels.BUTTON and owners[line] is layout.content
+        is_button = leaf.holds & labels.BUTTON and layout.owners[line] is layout.content
         if is_button and _is_call_to_action(leaf, text):
             wording.blocks.append(block(" ".join(text.split()), leaf.place))
-            said[line] = outline.lines[line] = ""
-        said[line] += _spell(marks, leaf, origin, has_moved=MOVED in said[line])
+            said[line], outline.lines[line] = "\0button", ""  # it still counts that there is one
     if wording.blocks:
         wording.blocks.sort(key=attrgetter("digest"))
         layout.regions.append(wording.seal())
 
 
 def _is_call_to_action(leaf: Box, text: str) -> bool:
-    """A link dressed as a button, whose label says nothing of price or availability."""
+    """A line that is only a button, whose label says nothing of price or availability."""
     return (
-        leaf.links == 1
-        and 0 < leaf.size <= min(leaf.linked, 40)
-        and not leaf.around & labels.SELECTED
+        4 <= leaf.size <= 40
+        and (leaf.label.tag == "button" or (leaf.links == 1 and leaf.size <= leaf.linked))
+        and not (leaf.holds | leaf.around) & (labels.SELECTED | labels.HIDDEN)
         and not _NUMBER.search(text)
         and not phrases.AVAILABILITY.search(text)
     )
@@ -120,7 +131,7 @@ def _spell(marks: list[Mark], leaf: Box, origin: str, has_moved: bool) -> str:
         elif kind == labels.MEDIA:
             value = _picture(value, origin)
         elif has_moved:
-            value = _DATETIME.sub("", value)
+            value = "" if kind == labels.ANCHOR else _DATETIME.sub("", value)
         if value:
             values.append(value)
     return "\0" + "\0".join(values).replace("\x7f", "\1") if values else ""

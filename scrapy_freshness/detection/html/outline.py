@@ -14,6 +14,7 @@ from msgspec import Struct
 from scrapy_freshness.detection.document import MAX_DEPTH, Element, UnreadableError
 from scrapy_freshness.detection.html import labels
 from scrapy_freshness.detection.html.labels import (
+    ANCHOR,
     BLOCK,
     INLINE,
     LABELS,
@@ -33,7 +34,8 @@ _LINK_DISCOUNT = 0.6
 _SUSPECT_WEIGHT = 0.1
 _END_OF_LINE = "\x7f"
 
-Mark = tuple[int, str]  # the target of a link or an image, or a state such as "disabled"
+# The target of a link or an image, a state such as "disabled", or the text before that state.
+Mark = tuple[int, str]
 
 
 class Box(Struct, gc=False, eq=False):
@@ -174,6 +176,8 @@ def _build(events: Iterator[tuple[str, str, str]]) -> Outline:
                 traits |= label.traits
             if label.state:
                 marks.append((INLINE, label.state))
+                if line:  # or else "disabled" could move from one size to the next unseen
+                    marks.append((ANCHOR, "".join(line[-400:].split())[-12:]))
             if kind == MEDIA:
                 marks.append((MEDIA, target))
             elif target:

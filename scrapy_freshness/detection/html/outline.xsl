@@ -70,6 +70,7 @@
   </xsl:template>
 
   <xsl:template match="td">
+    <xsl:if test="not(node()) and ../td[3]">&#x7F;–&#x7F;</xsl:if>
     <xsl:choose>
       <xsl:when test="@class|@id|*"><xsl:call-template name="element"/></xsl:when>
       <xsl:otherwise>&#x7F;<xsl:apply-templates/>&#x7F;</xsl:otherwise>

@@ -16,7 +16,8 @@ _RELATED = any_of(
     r"don['’]t miss|complete the look|goes well with|you might have missed|up next",
     r"most (?:read|popular|viewed|shared)\W*$|trending(?: now| stories)?\W*$"
     r"|.{0,20}recently viewed",
-    r"popular (?:posts|articles|stories|now)|more (?:stories|like this|from )|read next|recent comments",
+    r"popular (?:posts|articles|stories|now)|more (?:stories|like this|from )|read next",
+    r"recent comments",
     r"frequently bought together|around the web|(?:members|users|who(?:'s| is)) online",
     r"ähnliche \w+|meistgelesen|(?:unsere )?empfehlungen\W*$|weitere artikel",
     r"passend dazu|inspired by your",
@@ -70,6 +71,8 @@ AVAILABILITY = any_of(
     r"stock|sold|availab|\bleft\b|cart|basket|\bbag\b|order|\bbuy|\bbook|wait|notify|closed|\bfull",
     r"\bopen|apply|soon|ended|lager|verfügbar|lieferbar|ausverkauft|ausgebucht|warenkorb|kaufen",
     r"geschlossen|geöffnet|warte|disponib|épuisé|rupture|panier|acheter|complet|fermé|ouvert",
+    r"cancel|regist|reserv|réserv|ticket|enrol|abgesagt|buchen|anmeld|bestell|annul|command|inscri",
+    r"预[约订]|报名|已满|截止|结束|取消|下架",
     r"agotado|esaurito|[有无缺现]货|售罄|库存|购物车|购买|在庫|наличи",
 )
 FACT = any_of(

@@ -214,7 +214,7 @@ class Layout:
             return ""
         reason = self._rules.by_caption(box.start, box)
         # The caption must be this box's own, not that of the first of several sections in it.
-        if reason and len(box.children) > 1 and box.children[0].links:
+        if reason and len(box.children) > 1 and box.children[0].linked:
             return ""
         return reason
 
