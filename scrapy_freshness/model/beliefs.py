@@ -52,9 +52,17 @@ class Beliefs:
         return np.asarray(np.maximum(self.now - self.visited, 0), np.float32)
 
     def infer(
-        self, histories: Histories, hazard: Hazard, least_cycle: float, vouched: Floats
+        self,
+        histories: Histories,
+        hazard: Hazard,
+        least_cycle: float,
+        vouched: Floats,
+        prompted: Floats,
     ) -> None:
-        """`vouched` is the share of each page's wait that hints show to have passed unchanged."""
+        """`vouched` is the share of each page's wait that hints show to have passed unchanged.
+
+        `prompted` is the share of its changes that hints announce.
+        """
         waited = self.waited
         # Records that are opaque to numpy are gathered whole, not field by field.
         records = histories.view(f"V{histories.itemsize}")
@@ -63,7 +71,7 @@ class Beliefs:
             revisits, levels = rates.Revisits.of(members), groups.divide(members)
             cycle = max(float(np.maximum(waited[places], revisits.gaps[0]).mean()), least_cycle)
             silence = waited[places] * vouched[places]
-            estimates = rates.estimate(members, revisits, levels, cycle, silence)
+            estimates = rates.estimate(members, revisits, levels, cycle, silence, prompted[places])
             self._fill(
                 places,
                 effects.Block(

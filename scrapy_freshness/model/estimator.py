@@ -60,7 +60,11 @@ class Estimator:
         for hints in self._hints:
             hints.assess(self.beliefs, histories)
         vouched = 1 - self._hinted(slice(None))[0]
-        self.beliefs.infer(histories, self._hazard, max(self._policy.min_interval, 1), vouched)
+        prompted = np.zeros_like(vouched)
+        for hints in filter(None, self._hints):
+            np.maximum(prompted, hints.announced(), out=prompted)
+        least_cycle = max(self._policy.min_interval, 1)
+        self.beliefs.infer(histories, self._hazard, least_cycle, vouched, prompted)
 
     def expected(self, pages: Indices | slice = slice(None)) -> Floats:
         """The changes expected since these pages' last visits."""

@@ -79,6 +79,11 @@ class Hints:
         unheard = 1 - self._silent.astype(np.float32)
         return np.asarray((miss + (1 - miss) * unheard) ** 2 / (miss + (1 - miss) * unheard**2))
 
+    def announced(self) -> Floats:
+        """The share of each page's changes that come with a hint worth following."""
+        shares = self._trust()[self._sites] * self._ledger.calm() * (self.kind != "unlinked")
+        return np.asarray(np.append(shares, 0).astype(np.float32)[self._home])
+
     def extra(self, pages: Indices | slice) -> Floats:
         """What hints add to them."""
         strengths = strength(self._reliability.precision())[self._sites]

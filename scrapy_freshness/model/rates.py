@@ -46,8 +46,13 @@ class Revisits(NamedTuple):
         unchanged_time[-1] = histories["old_unchanged_time"]
         return cls(gaps, changed, unchanged_time)
 
-    def evidence(self, fade: float, rates: Floats | None = None) -> tuple[Floats, Floats]:
-        """Each page's changes, and the time that it was at risk of them, given about its rate."""
+    def evidence(
+        self, fade: float, rates: Floats | None = None, prompted: Floats | None = None
+    ) -> tuple[Floats, Floats]:
+        """Each page's changes, and the time that it was at risk of them, given about its rate.
+
+        A visit that a hint has `prompted` comes right after the change, which took the whole gap.
+        """
         weights = fade ** np.arange(RECENT + 1, dtype=np.float32)
         if rates is None:
             waits = self.gaps / 2
@@ -55,6 +60,8 @@ class Revisits(NamedTuple):
             # Within 4% of 1/x - 1/(e^x - 1), which loses its digits near 0.
             x = self.gaps * rates.astype(np.float32)
             waits = self.gaps * (3 + x) / (6 + x * (3 + x))
+        if prompted is not None:
+            waits += prompted * (self.gaps - waits)
         return weights @ self.changed, weights @ (self.unchanged_time + self.changed * waits)
 
 
@@ -74,16 +81,18 @@ def estimate(
     levels: Mapping[str, Level],
     cycle: float,
     silence: Floats,
+    prompted: Floats,
 ) -> Rates:
     """`cycle` is the usual time between visits: the only clue to the scale before any revisit.
 
-    `silence` is the time since each page's last visit in which hints vouch that it has not changed.
-    Without it, a crawl that follows good hints would find every page changed, and think it fast.
+    `silence` is the time since each page's last visit in which hints vouch that it has not changed,
+    and `prompted` the share of its changes that they announce. Without the two, a crawl that
+    follows good hints would find every page changed, and think it fast.
     """
     dated_changes, dated_exposure = _before_first_visit(histories, levels["kind"])
 
     def evidence(rates: Floats | None) -> tuple[Floats, Floats]:
-        changes, exposure = revisits.evidence(FADE, rates)
+        changes, exposure = revisits.evidence(FADE, rates, prompted if prompted.any() else None)
         return changes + dated_changes, exposure + dated_exposure + silence
 
     changes, exposure = evidence(None)

@@ -49,6 +49,14 @@ def test_useless_dates_cost_nothing(unhinted, dates):
     assert all(source.reliability < 0.25 for source in world.forecast().sources())
 
 
+def test_following_hints_does_not_make_pages_seem_fast():
+    world = World(site(100), 0.2 / DAY)
+    for day in range(30):
+        world.run(None if day else 0, [world.listing(world.edited, "sitemap")])
+        world.wait(DAY)
+    assert np.median(world.forecast().rates()) * DAY == pytest.approx(0.2, rel=0.35)
+
+
 def test_pages_that_lie_do_not_discredit_the_others():
     losses = np.mean(crawl("half lying").losses, axis=0)
     assert losses[::2].mean() < losses[1::2].mean() / 3
