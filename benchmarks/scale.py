@@ -42,7 +42,7 @@ class Bench:
         self._site.size = size
         with (
             tempfile.TemporaryDirectory(dir=self._folder) as folder,
-            RedisServer(self._folder / "redis") as redis,
+            RedisServer(self._folder / "redis") as redis,  # without persistence, for a quick fill
             closing(open_store(folder, NAMESPACE)) as local,
             closing(open_store(redis.url, NAMESPACE)) as shared,
         ):
@@ -76,7 +76,7 @@ class Bench:
     def _lists(self, store: Store, location: str) -> str:
         """Every list is fetched, so the spider yields a request for every page."""
         cost = self._crawl(location, FRESHNESS_TARGET=0.001, FRESHNESS_MAX_INTERVAL="100d")
-        cost.expect("freshness/requests/skipped", self._site.size // 2)
+        cost.expect("freshness/requests/skipped", self._site.size - 10 * BUDGET)
         each = cost.cpu / self._site.size
         return (
             f"{each * 1e3:.3f} ms a request ({each / self._page_cpu:.3f} of a fetch); "
@@ -104,6 +104,7 @@ class Bench:
 
     def _crawl(self, location: str, **settings: object):
         fixed = {"FRESHNESS_STORE": location, "FRESHNESS_NAMESPACE": NAMESPACE}
+        settings["LOG_LEVEL"] = "ERROR"
         return crawl(self._site.url, **ADDON | fixed | {"FRESHNESS_EMIT": "changed"} | settings)
 
 

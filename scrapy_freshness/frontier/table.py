@@ -52,7 +52,7 @@ class PageTable:
         return self._use(self._histories)
 
     def summary(self, index: int) -> bytes:
-        return self.rows[index].tobytes() + self.histories[index].tobytes()
+        return b"".join([self.rows[index].tobytes(), self.histories[index].tobytes()])
 
     def make_room(self) -> None:
         """Call before work that needs much memory, and neither rows nor histories."""

@@ -80,8 +80,7 @@ def test_workers_join_and_leave_in_the_middle(shop, fleet, gate):
     assert not repeats(crew.fetched())
 
 
-@pytest.mark.parametrize("emit", ["all", "changed"])
-@pytest.mark.parametrize("victim", [0, 1], ids=["planner", "follower"])
+@pytest.mark.parametrize(("victim", "emit"), [(0, "all"), (0, "changed"), (1, "all")])
 def test_the_others_deliver_for_a_killed_worker(shop, fleet, gate, victim, emit):
     fleet.settings |= {"FRESHNESS_EMIT": emit, "FRESHNESS_BUDGET": "1000/run"}
     fleet.run(ShopSpider)

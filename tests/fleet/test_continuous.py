@@ -1,6 +1,9 @@
 """Workers that stay open."""
 
+import gc
 import json
+import logging
+import re
 import signal
 import time
 from contextlib import closing
@@ -25,6 +28,23 @@ class WithApi(ShopSpider):
 
     def complete(self, response, item):
         yield item | response.json()
+
+
+class Counting(ShopSpider):
+    """Logs how many of Scrapy's and the add-on's objects live. Its items are new each time."""
+
+    visits = 0
+
+    def parse_product(self, response):
+        self.visits += 1
+        if self.visits == 1:
+            gc.freeze()
+            logging.disable(logging.DEBUG)  # pytest keeps each record, and the response in it
+        if self.visits % 7 == 0:
+            gc.collect()
+            modules = (str(type(held).__module__) for held in gc.get_objects())
+            self.logger.info("%d objects", sum(name.startswith("scrapy") for name in modules))
+        yield {"visit": self.visits}
 
 
 @pytest.fixture
@@ -181,6 +201,16 @@ def test_delivery_is_confirmed_as_the_feed_is_stored(site, shop, crawls, tmp_pat
     (result,) = stop(worker)
     assert len(result.items) == (5 if batch else 0)
     assert feed.prices() == catalogue(shop)
+
+
+def test_an_open_worker_holds_on_to_nothing(shop, crawls, feed):
+    stay_open(crawls, feed, FRESHNESS_BUDGET="100/hour", CONCURRENT_REQUESTS=1, CONCURRENT_ITEMS=1)
+    worker = crawls.start(Counting)
+    let_time_pass(crawls, lambda: worker.log.count(" objects") >= 30)
+    (result,) = stop(worker)
+    counts = list(map(int, re.findall(r"(\d+) objects", result.log)))
+    # The counts swing with the requests under way. About 100 visits lie between the two spans.
+    assert min(counts[20:]) <= max(counts[:15])
 
 
 def test_a_batch_run_is_refused_beside_an_open_worker(shop, crawls, feed):
