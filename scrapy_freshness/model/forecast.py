@@ -52,7 +52,8 @@ class Forecast:
             return [1.0]
         if count is None:
             return list(TARGET_ROUNDS)
-        rounds = 1 if count >= pages else min(max(count // _SMALLEST_ROUND, 1), ROUNDS)
+        # Even a small budget has a second round, to act on what its list pages show.
+        rounds = min(max(count // _SMALLEST_ROUND, 2), ROUNDS) if 1 < count < pages else 1
         return [1 / rounds] * rounds
 
     def choose(
@@ -79,7 +80,10 @@ class Forecast:
             return np.zeros(0, np.intp)
         eligible, outlook = eligible[beliefs.order], self._outlook(weights)
         caps = selection.Caps(beliefs.host, host_caps or {}, host_cap)
-        ranked = self._rank(eligible, outlook, "target" if count is None else self.policy.objective)
+        goal: Goal = "target" if count is None else self.policy.objective
+        ranked = self._rank(
+            eligible, outlook, goal, sampling=round == 0 and len(self.rounds(budget)) > 1
+        )
         late = selection.overdue(eligible, outlook.waited, max_intervals[beliefs.order])
         if count is None or budget is None:
             late = caps.allow(late)
@@ -159,13 +163,15 @@ class Forecast:
             reveals=estimator.reveals(weights),
         )
 
-    def _rank(self, eligible: Mask, outlook: Outlook, goal: Goal) -> Indices:
+    def _rank(self, eligible: Mask, outlook: Outlook, goal: Goal, *, sampling: bool) -> Indices:
         beliefs = self._estimator.beliefs
         pages = np.flatnonzero(eligible).astype(np.int32)
         # Until runs have been timed, the next is taken to be as far off as the last.
         gap = self.run_gap or float(outlook.waited[pages].min() if len(pages) else 0)
         worths = visit_worth(outlook, goal, max(gap, self.policy.min_interval, 1e-3))
         worths *= 1 + CURIOSITY * beliefs.doubt
+        if sampling:
+            selection.favour_samples(pages, worths, beliefs.cluster)
         return selection.rank(pages, worths, beliefs.twin, beliefs.shared)
 
     def _starving(self, eligible: Mask, outlook: Outlook) -> Indices:

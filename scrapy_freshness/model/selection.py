@@ -10,6 +10,8 @@ from scrapy_freshness.model.arrays import Floats, Indices, Mask, find, ranks
 
 # The fastest pages are promised 0.4 of round robin's visits. This leaves room for a queue.
 FAST_SHARE = 0.45
+_SAMPLE_BONUS = 1.0  # the extra worth of the first visit to a large cluster
+_LARGE_CLUSTER = 20  # pages at which that is halved
 
 
 class Caps(NamedTuple):
@@ -37,6 +39,16 @@ def rank(pages: Indices, worths: Floats, twins: NDArray[np.uint32], shared: Floa
     pages = pages[np.argsort(-worths[pages])]
     later = ranks(twins[pages]) > 0
     return pages[np.argsort(-worths[pages] * (1 - later * shared[pages]), kind="stable")]
+
+
+def favour_samples(pages: Indices, worths: Floats, clusters: NDArray[np.uint32]) -> None:
+    """Raise the worths of each cluster's best few pages, since they tell of all the rest.
+
+    Otherwise a round goes to the one cluster that is slightly ahead, and samples no other.
+    """
+    pages = pages[np.argsort(-worths[pages])]
+    before, after = ranks(clusters[pages]), ranks(clusters[pages[::-1]])[::-1]
+    worths[pages] *= 1 + _SAMPLE_BONUS * after / (after + _LARGE_CLUSTER) / (1 + before)
 
 
 def overdue(eligible: Mask, waited: Floats, max_intervals: Floats) -> Indices:

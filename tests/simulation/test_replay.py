@@ -69,3 +69,15 @@ def test_sitemaps_tell_all_some_or_nothing():
     changed = dates["honest"] > timeline.start
     assert 0.2 < np.mean(dates["noisy"][changed] == dates["honest"][changed]) < 0.7
     assert (dates["lying"] == site.now).all()
+
+
+def test_a_run_begins_with_a_sample_of_every_cluster():
+    links = [Target(f"{HOME}{brand}/{n}") for n, brand in enumerate(["a", "b", "c", "d"] * 50)]
+
+    def site(url):
+        return Page(b"Home", links=links) if url == HOME else Page(url.encode(), item={})
+
+    with closing(Driver(site, Config(budget=parse_budget("60/run")))) as driver:
+        for day in range(4):
+            first_round = [v for v in driver.run(day * DAY, [Target(HOME)]) if v.planned][:12]
+            assert not day or len({visit.record.url.split("/")[3] for visit in first_round}) == 4
