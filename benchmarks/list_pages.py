@@ -224,7 +224,7 @@ if __name__ == "__main__":
         "--hidden", type=float, default=0.05, help="share of edits not on the lists"
     )
     parser.add_argument("--days", type=int, default=60)
-    parser.add_argument("--budgets", default="5,8,12", help="percent of the pages, a run")
+    parser.add_argument("--budgets", default="5,8", help="percent of the pages, a run")
     parser.add_argument("--seed", type=int, default=0)
     arguments = parser.parse_args()
     install_reactor("twisted.internet.asyncioreactor.AsyncioSelectorReactor")

@@ -1,0 +1,218 @@
+"""Sitemaps, feeds and list pages tell a run where to look, as far as they have proved true."""
+
+import gzip
+from contextlib import closing
+from datetime import UTC, datetime
+from email.utils import formatdate
+
+import pytest
+from scrapy import Request
+from scrapy.spiders import SitemapSpider, XMLFeedSpider
+
+from tests.crawling import DAY, START, ShopSpider
+from tests.website import Answer, Shop, Site, html
+
+XML = {"Content-Type": "application/xml"}
+
+
+def iso(seconds):
+    return datetime.fromtimestamp(seconds, UTC).isoformat()
+
+
+def urlset(dates, root="urlset", entry="url"):
+    entries = "".join(
+        f"<{entry}><loc>{url}</loc><lastmod>{iso(date)}</lastmod></{entry}>" for url, date in dates
+    )
+    space = "http://www.sitemaps.org/schemas/sitemap/0.9"
+    return Answer(f'<{root} xmlns="{space}">{entries}</{root}>', headers=XML)
+
+
+def index(dates):
+    return urlset(dates, "sitemapindex", "sitemap")
+
+
+def gzipped(dates):
+    return Answer(gzip.compress(urlset(dates).body.encode()), headers={"Content-Type": "x/gzip"})
+
+
+def rss(dates):
+    items = "".join(
+        f"<item><link>{url}</link><pubDate>{formatdate(date)}</pubDate></item>"
+        for url, date in dates
+    )
+    return Answer(f'<rss version="2.0"><channel>{items}</channel></rss>', headers=XML)
+
+
+def atom(dates):
+    entries = "".join(
+        f'<entry><link href="{url}"/><updated>{iso(date)}</updated></entry>' for url, date in dates
+    )
+    return Answer(f'<feed xmlns="http://www.w3.org/2005/Atom">{entries}</feed>', headers=XML)
+
+
+class DatedShop(Shop):
+    """Knows when each product was last edited."""
+
+    def __init__(self, site, crawls):
+        super().__init__(site, products=40)
+        self.now = crawls.settings["FRESHNESS_CLOCK"]
+        self.edited = dict.fromkeys(self.prices, START - 100 * DAY)
+
+    def reprice(self, *numbers):
+        self.edited |= dict.fromkeys(numbers, self.now() + DAY / 2)
+        super().reprice(*numbers)
+
+    def dates(self, numbers=range(40)):
+        return [(self.site.url(f"/p/{number}"), self.edited[number]) for number in numbers]
+
+    def serve(self, path, render, numbers=range(40)):
+        self.site.pages[path] = lambda hit: render(self.dates(numbers))
+        return self.site.url(path)
+
+
+class PricedShop(Shop):
+    """Shows each product's price on its list."""
+
+    def publish(self):
+        super().publish()
+        for position, numbers in enumerate(self.lists):
+            cards = "".join(
+                f'<li><a class="p" href="/p/{n}">Product {n}</a> <b>${self.prices[n]}.00</b>'
+                for n in numbers
+            )
+            self.site.pages[f"/list/{position}"] = html(f"<ul>{cards}</ul>", f"List {position}")
+
+
+@pytest.fixture
+def dated(site, crawls):
+    return DatedShop(site, crawls)
+
+
+def products(*numbers):
+    return sorted(f"/p/{number}" for number in numbers)
+
+
+def changed_products(run):
+    return sorted(path for news, path in run.signals if news == "changed" and "/p/" in path)
+
+
+def test_every_format_is_followed_on_top_of_the_budget(site, dated, crawls):
+    children = [
+        dated.serve("/plain.xml", urlset, range(10)),
+        dated.serve("/packed.xml.gz", gzipped, range(10, 20)),
+    ]
+    site.pages["/index.xml"] = index((url, START) for url in [*children, site.url("/index.xml")])
+    site.pages["/robots.txt"] = f"User-agent: *\nSitemap: {site.url('/index.xml')}\n"
+    feeds = [dated.serve("/rss", rss, range(20, 30)), dated.serve("/atom", atom, range(30, 40))]
+    crawls.settings["FRESHNESS_SITEMAPS"] = ",".join([site.url("/robots.txt"), *feeds])
+    crawls.run(ShopSpider)
+    dated.reprice(3, 14, 25, 36)
+    run = crawls.run(ShopSpider, FRESHNESS_BUDGET="4/run")
+    assert run.fetched("/p/") == changed_products(run) == products(3, 14, 25, 36)
+    assert (run.stat("requests/sitemaps"), len(run.paths)) == (6, 1 + 6 + 4)
+
+
+def test_a_sitemap_adds_no_pages(site, shop, crawls):
+    site.pages["/unlinked"] = html("<p>No page links here.</p>")
+    site.pages["/sitemap.xml"] = urlset([(site.url("/unlinked"), START + DAY / 2)])
+    run = crawls.run(ShopSpider, FRESHNESS_SITEMAPS=[site.url("/sitemap.xml")])
+    assert "/sitemap.xml" in run.paths
+    assert "/unlinked" not in run.paths
+    assert len(run.items) == 20
+
+
+def test_a_sitemap_spider_needs_no_setting(site, dated, crawls):
+    parts = {f"/part{n}.xml.gz": range(10 * n, 10 * n + 10) for n in range(4)}
+    for path, numbers in parts.items():
+        dated.serve(path, gzipped, numbers)
+    site.pages["/index.xml"] = lambda hit: index(
+        (site.url(path), max(dated.edited[n] for n in numbers)) for path, numbers in parts.items()
+    )
+
+    class FromSitemap(SitemapSpider):
+        name, allowed_domains = "shop", ShopSpider.allowed_domains
+        sitemap_urls = [site.url("/index.xml")]
+        parse = ShopSpider.parse_product
+
+    crawls.run(FromSitemap)
+    dated.reprice(12, 17)
+    run = crawls.run(FromSitemap, FRESHNESS_BUDGET="6/run")
+    assert changed_products(run) == products(12, 17)
+    assert len(run.items) == 40
+
+
+def test_a_feed_spider_needs_no_setting(dated, crawls):
+    class FromFeed(XMLFeedSpider):
+        name, allowed_domains = "shop", ShopSpider.allowed_domains
+        start_urls = [dated.serve("/rss", rss)]
+        parse_product = ShopSpider.parse_product
+
+        def parse_node(self, response, node):
+            yield Request(node.xpath("link/text()").get(), self.parse_product)
+
+    crawls.run(FromFeed)
+    dated.reprice(5, 31)
+    assert crawls.run(FromFeed, FRESHNESS_BUDGET="2/run").fetched("/p/") == products(5, 31)
+
+
+@pytest.mark.parametrize("budget", [None, "8/run"])
+def test_a_price_on_a_list_leads_to_its_product_in_the_same_run(site, crawls, budget):
+    shop = PricedShop(site, products=60, lists=3)
+    crawls.run(ShopSpider)
+    shop.lists[1].insert(0, shop.lists[0].pop())
+    shop.reprice(7, 32, 57)
+    run = crawls.run(ShopSpider, FRESHNESS_BUDGET=budget)
+    assert changed_products(run) == products(7, 32, 57)
+    assert len(run.fetched("/p/")) < 40
+    assert len(run.items) == 60
+
+
+def test_a_lying_source_is_no_longer_followed_but_an_honest_one_is(site, dated, crawls):
+    """The feed calls other pages new each day, so only revisits can show that it lies."""
+
+    def lies(hit):
+        day = round((dated.now() - START) / DAY)
+        return rss((url, dated.now() - 60) for url, _ in dated.dates(range(20 + day % 4, 40, 4)))
+
+    site.pages["/rss"] = lies
+    sources = [site.url("/rss"), dated.serve("/sitemap.xml", urlset, range(20))]
+    crawls.settings |= {"FRESHNESS_SITEMAPS": sources, "FRESHNESS_BUDGET": "8/run"}
+    crawls.run(ShopSpider)
+    for day in range(3):
+        dated.reprice(day, day + 10)
+        crawls.run(ShopSpider)
+    dated.reprice(5, 6, 15, 16)
+    assert crawls.run(ShopSpider, FRESHNESS_BUDGET="4/run").fetched("/p/") == products(5, 6, 15, 16)
+
+
+def test_bad_sitemaps_are_logged_once_and_the_run_goes_on(site, dated, crawls):
+    future = [(url, START + 400 * DAY) for url, _ in dated.dates(range(20, 40))]
+    bad = {
+        "/missing": (None, "the server answered 404"),
+        "/cut": (Answer("<urlset><url><loc>/p/1</lo", headers=XML), "it is not well-formed XML"),
+        "/page": ("<html><p>Welcome.</p></html>", "it is an HTML page"),
+        "/bomb": (Answer(gzip.compress(bytes(2**20), 1) * 65), "it is larger than the limit"),
+        "/huge": (Answer(headers={"Content-Length": 2**30}), "it is larger than the limit"),
+        "/future": (urlset(future), "20 of its dates lie in the future"),
+    }
+    crawls.run(ShopSpider)
+    site.pages |= {path: answer for path, (answer, _) in bad.items()}
+    site.pages["/index.xml"] = index((site.url(path), START) for path in bad)
+    sources = [*map(site.url, ["/index.xml", *bad]), dated.serve("/good", urlset, range(20))]
+    dated.reprice(4, 9)
+    run = crawls.run(ShopSpider, FRESHNESS_SITEMAPS=sources, FRESHNESS_BUDGET="2/run")
+    for path, (_, cause) in bad.items():
+        assert run.log.count(f"Sitemap {site.url(path)}: ") == 1
+        assert f"Sitemap {site.url(path)}: {cause}" in run.log
+    assert run.stat("errors/sitemaps") == len(bad)
+    assert run.fetched("/p/") == products(4, 9)
+    assert len(run.items) == 40
+
+
+def test_an_index_leads_only_where_the_spider_may_go(site, shop, crawls):
+    with closing(Site()) as other:
+        offsite = other.url("/sitemap.xml").replace("127.0.0.1", "localhost")
+        site.pages["/index.xml"] = index([(offsite, START)])
+        run = crawls.run(ShopSpider, FRESHNESS_SITEMAPS=[site.url("/index.xml")])
+    assert not other.hits
+    assert f"Sitemap {offsite}: Scrapy refused it, by allowed_domains" in run.log
