@@ -4,6 +4,7 @@ One read-only XSLT pass does the walk, because visiting lxml's elements from Pyt
 parsing them.
 """
 
+from collections import Counter
 from collections.abc import Iterable, Iterator
 from functools import cache
 from importlib.resources import files
@@ -88,14 +89,14 @@ class Outline(Struct):
 
 def prunable(landmarks: list[Element]) -> set[str]:
     """The tags that may be left unread, given a page's `main`, `footer` and `h1` elements."""
-    found = [element.tag for element in landmarks]
+    found = Counter([element.tag for element in landmarks])
     tags = {"nav"}
     if "main" in found and "h1" in found:  # or else a header may be the content's own
         tags.add("header")
-    if found.count("footer") == 1:  # several belong to cards or comments
+    if found["footer"] == 1:  # several belong to cards or comments
         tags.add("footer")
     if "main" in found:
-        main = landmarks[found.index("main")]
+        main = next(element for element in landmarks if element.tag == "main")
         tags -= {unclosed.tag for unclosed in main.iterancestors("nav", "header", "footer")}
     return tags
 
