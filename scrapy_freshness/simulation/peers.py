@@ -70,7 +70,7 @@ def _tuned(timeline: Timeline, *rules: Rule) -> list[Point]:
     points = []
     for rule, longest in product(rules, np.geomspace(1.5, 3 * timeline.runs, _LONGEST_INTERVALS)):
         starts = (longest, 1), (longest / 3, 1), (longest / 3, longest / 4), (longest**0.5, 1)
-        points += [_adaptive(timeline, rule, *start, longest) for start in starts]
+        points += [_adaptive(timeline, rule, first, least, longest) for first, least in starts]
     return points
 
 
