@@ -10,7 +10,7 @@ from scrapy.exceptions import IgnoreRequest
 from scrapy.http import HtmlResponse, Response
 
 from scrapy_freshness import urls
-from scrapy_freshness.capture import redact
+from scrapy_freshness.capture import Secrets
 from scrapy_freshness.errors import InputError
 from scrapy_freshness.frontier import Frontier
 from scrapy_freshness.frontier.listings import listing
@@ -48,7 +48,7 @@ def of(
     try:
         cards = frontier.judge.detector.cards(scrape.document)
     except Exception:
-        logger.exception("Could not read the cards of %s.", redact(url))
+        logger.exception("Could not read the cards of a list page.")
         return None
     return partial(listing, "cards", url, now, cards.items()) if cards else None
 
@@ -56,7 +56,10 @@ def of(
 class Sitemaps:
     """The sitemaps and feeds of FRESHNESS_SITEMAPS."""
 
-    def __init__(self, engine: ExecutionEngine, frontier: Frontier, lane: Lane) -> None:
+    def __init__(
+        self, engine: ExecutionEngine, frontier: Frontier, lane: Lane, secrets: Secrets
+    ) -> None:
+        self._secrets = secrets
         self._engine, self._frontier, self._lane = engine, frontier, lane
         self._reported: set[str] = set()
 
@@ -109,7 +112,7 @@ class Sitemaps:
             self._reported.add(url)
             logger.warning(
                 "Sitemap %s: %s. Its pages are planned by their history.",
-                redact(url),
+                self._secrets.redact(url),
                 problem.rstrip("."),
             )
 
@@ -128,7 +131,7 @@ def _read_own(body: bytes, url: str, now: float) -> Listing | None:
     try:
         return _dated(read_index(body, url), url, now)
     except InputError as error:
-        logger.debug("No hints from %s: %s", redact(url), error)
+        logger.debug("No hints from one of the spider's sitemaps or feeds: %s", error)
         return None
 
 

@@ -40,12 +40,8 @@ class Pump:
         self.stopped = False
         self.claiming = False
         self._engine, self._frontier, self._lane = crawler.engine, frontier, lane
-        self._queue, self._tracker, self._downloads, self._outbox = (
-            queue,
-            tracker,
-            downloads,
-            outbox,
-        )
+        self._queue, self._tracker = queue, tracker
+        self._downloads, self._outbox = downloads, outbox
         self._concurrency = crawler.settings.getint("CONCURRENT_REQUESTS") or 16
         self._last_in_first_out = "Lifo" in str(crawler.settings["SCHEDULER_MEMORY_QUEUE"])
         self._progress = Bell()

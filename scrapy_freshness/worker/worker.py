@@ -96,10 +96,8 @@ class Worker:
         self._downloads = Downloads(engine, frontier, queue, tracker, news)
         self.scrapes = Scrapes(crawler, frontier, tracker, self._downloads, items, news, outbox)
         pump = Pump(crawler, frontier, io, queue, tracker, self._downloads, outbox)
-        sitemaps, stand_ins = (
-            Sitemaps(engine, frontier, planning),
-            StandIns(crawler, frontier, io, items),
-        )
+        sitemaps = Sitemaps(engine, frontier, planning, self._secrets)
+        stand_ins = StandIns(crawler, frontier, io, items)
         self._parts = Parts(
             crawler,
             frontier,
@@ -131,9 +129,8 @@ class Worker:
 
     def next_request(self) -> Request | None:
         # A request that awaits admission may outrank all that are queued.
-        if self._parts.outbox.top_priority > self.tracker.lowest_priority and len(
-            self._parts.queue
-        ):
+        parts = self._parts
+        if parts.outbox.top_priority > self.tracker.lowest_priority and len(parts.queue):
             return None
         request = self._downloads.next_request()
         if request is None:
