@@ -13,7 +13,7 @@ PACKAGE = Path(__file__).parents[1] / "scrapy_freshness"
 LAYERS = [
     {"__init__"},
     {"addon", "commands"},
-    {"downloadermiddlewares", "spidermiddlewares"},
+    {"downloadermiddlewares", "spidermiddlewares", "dupefilters"},
     {"scheduler"},
     {"worker", "reporting", "simulation"},
     {"capture", "project", "signals"},
