@@ -23,7 +23,7 @@ NAMESPACE = "scale"
 SAMPLE = 200  # products that are really crawled, to be copied
 BUDGET = 200
 YARDSTICK = 5000  # pages of plain Scrapy
-RUNS = ("budget", "lists", "continuous", "all")
+RUNS = ("budget", "lists", "all")
 
 
 class Bench:
@@ -74,24 +74,14 @@ class Bench:
         )
 
     def _lists(self, store: Store, location: str) -> str:
-        """Every list is fetched, so the spider yields a request for every page."""
-        cost = self._crawl(location, FRESHNESS_TARGET=0.001, FRESHNESS_MAX_INTERVAL="100d")
-        cost.expect("freshness/requests/skipped", self._site.size - 10 * BUDGET)
+        """Every list is fetched, so the spider yields a request for every page, all too soon."""
+        cost = self._crawl(location, FRESHNESS_MIN_INTERVAL="100d")
+        cost.expect("freshness/requests/skipped", self._site.size)
         each = cost.cpu / self._site.size
         return (
             f"{each * 1e3:.3f} ms a request ({each / self._page_cpu:.3f} of a fetch); "
             f"{cost.peak:.0f} MB"
         )
-
-    def _continuous(self, store: Store, location: str) -> str:
-        cost = self._crawl(
-            location,
-            FRESHNESS_MODE="continuous",
-            FRESHNESS_BUDGET="300/minute",
-            FRESHNESS_ENTRY_INTERVAL="1h",
-            CLOSESPIDER_PAGECOUNT=BUDGET,
-        )
-        return f"{len(cost.replans)} replans, the last {cost.replans[-1]:.1f} s; {cost.peak:.0f} MB"
 
     def _all(self, store: Store, location: str) -> str:
         filling.add_items(store, self._sample)

@@ -112,16 +112,18 @@ def test_a_fleet_spends_its_budget_as_the_clock_moves(shop, crawls_on_each_store
     stay_open(crawls, feed, FRESHNESS_BUDGET="10/hour", FRESHNESS_ENTRY_INTERVAL="1d")
     crew = Crew(crawls, gate).assemble(3)
     wait_for(lambda: feed.prices() == catalogue(shop) and "Idle." in crew.workers[0].log)
+    wait_for(lambda: all("Idle" in worker.log for worker in crew.workers))
     assert not repeats(crew.fetched())
     shop.reprice(*shop.prices)
+    first_crawl = len(crew.hits)
     for hour in range(1, 5):
         if hour == 3:
             stop(crew.workers[0])
             wait_for(lambda: "Idle." in crew.workers[1].log)
         crawls.advance(HOUR)
-        wait_for(lambda: len(crew.fetched(("/p/", "/list/"))) >= 22 + 10 * hour - 1)  # noqa: B023
+        wait_for(lambda: len(crew.hits) - first_crawl >= 10 * hour - 1)  # noqa: B023
     stop(*crew.workers[1:])
-    assert len(crew.fetched(("/p/", "/list/"))) <= 22 + 40
+    assert len(crew.hits) - first_crawl <= 40
     assert not repeats(feed.prices())
     assert len(feed.prices()) == 20 + len(set(crew.fetched()[20:]))
 
