@@ -7,6 +7,7 @@ is needed are as for benchmarks/cpu.py.
 """
 
 import argparse
+import sqlite3
 import tempfile
 from contextlib import closing
 from pathlib import Path
@@ -50,7 +51,9 @@ class Bench:
             filling.copy(local, shared)
 
             def on_disk() -> int:
-                return sum(path.stat().st_size for path in Path(folder).rglob("*.sqlite3"))
+                with closing(sqlite3.connect(next(Path(folder).rglob("*.sqlite3")))) as database:
+                    size = "SELECT page_count * page_size FROM pragma_page_count, pragma_page_size"
+                    return database.execute(size).fetchone()[0]
 
             stores = {
                 "SQLite": (local, folder, on_disk),

@@ -78,7 +78,8 @@ class Judge:
         return self._decide(visit, "unavailable", reason)
 
     def _note_lockout(self, visit: Visit, asks_for_login: bool) -> None:
-        if asks_for_login and visit.known and not (visit.entry or visit.page.failures):
+        # Also on a retry, since one renewal may fail. The page's back-off bounds how often.
+        if asks_for_login and visit.known and not visit.entry:
             self._crowds.locked_out = True
 
     def _compare(self, visit: Visit, reply: Reply) -> tuple[Status, str]:

@@ -175,7 +175,7 @@ def test_an_expired_login_is_renewed(site, shop, crawls, feed, refusal):
     let_time_pass(crawls, lambda: feed.latest() == catalogue(shop))
     (result,) = stop(worker)
     assert not result.stat("pages/gone")
-    assert members.sessions <= 4
+    assert members.sessions <= 6
     assert len(feed.prices()) == 40
 
 
