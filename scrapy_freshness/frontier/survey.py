@@ -31,7 +31,7 @@ class Survey:
             config.target,
             config.continuous,
         )
-        self.forecast = Forecast(policy, store.get(documents.STATE, [_MODEL])[0])
+        self.forecast = Forecast(policy, documents.load_large(store, _MODEL))
         self._store = store
         self._config = config
         self._weights = Weights(store, config)
@@ -52,8 +52,8 @@ class Survey:
         table.make_room()
 
     def save(self) -> None:
-        self.table.make_room()  # the model's state is copied a few times on its way to the store
-        self._store.put(documents.STATE, {_MODEL: self.forecast.dump()})
+        self.table.make_room()  # for the model's state, which is packed whole
+        documents.save_large(self._store, _MODEL, self.forecast.dump())
         self.table.make_room()
         self._weights.save(self.table)
         if self._heard:
