@@ -139,7 +139,8 @@ def test_limits(monkeypatch):
 
 
 @pytest.mark.parametrize(
-    "body", [b"", b'{"a": "<rss >"}', b"<products><feed/>", b"\x1f\x8bx", gzip.compress(b"a,b")]
+    "body",
+    [b"", b'{"a": "<rss >"}', b"<products><feed/>", b"\x1f\x8bx", gzip.compress(b"a,b", mtime=0)],
 )
 def test_other_bodies_are_not_taken_for_an_index(body):
     assert not looks_like_index(body)
