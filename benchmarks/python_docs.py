@@ -20,6 +20,7 @@ import uuid
 from functools import partial
 from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
+from urllib.parse import urldefrag
 
 PROJECT = Path(__file__).parents[1] / "example_project"
 START, DAY = 1_900_000_000, 86_400
@@ -46,7 +47,7 @@ class ChangeLog:
         return log
 
     def on_change(self, url):
-        self.changed.append(url)
+        self.changed.append(urldefrag(url).url)
 
     def on_close(self):
         print(json.dumps({"changed": self.changed, **self.stats.get_stats()}, default=str))
@@ -70,7 +71,12 @@ def crawl(url, day, folder, **settings):
     }
     done = subprocess.run(command, cwd=PROJECT, env=environment, stdout=subprocess.PIPE, check=True)
     with feed.open(encoding="utf-8") as lines:
-        return json.loads(done.stdout), sorted(json.loads(line)["url"] for line in lines)
+        return json.loads(done.stdout), sorted(_page(line) for line in lines)
+
+
+def _page(item):
+    """Which of a page's fragments a crawl meets first is a matter of chance."""
+    return urldefrag(json.loads(item)["url"]).url
 
 
 def edit(site, pages):
