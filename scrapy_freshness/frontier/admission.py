@@ -31,6 +31,7 @@ _FEW = 3  # requests from one step of a login
 _AUDIT_AFTER = 4  # 304s in a row, and up to as many again, so that audits are spread out
 _NO_OPTIONS = Options()
 _VARIABLE = re.compile(r"\d+|(?<==)[^&]*|(?<=[^/]/)[^/?]+(?=$|\?)")
+_LOGIN_WORD = re.compile(r"(log|sign)[-_]?[io]n|auth|account|session|sso|token", re.IGNORECASE)
 _NEEDS_BODY = Flag.OUTDATED | Flag.OWED | Flag.FORCED | Flag.GONE | Flag.NEEDS_CALLBACK
 
 
@@ -59,7 +60,7 @@ class Admission:
         self.started: set[int] = set()  # planned pages since the last round
         self._context = context
         self._hosts = hosts
-        self._entry: set[int] = set()
+        self._entry: dict[int, bool] = {}  # key -> whether every worker of a fleet fetches it
         self._heads: set[int] = set()  # claimed pages with an entry in WANTED
 
     def admit(self, links: Sequence[Link]) -> list[Visit | Decision]:
@@ -140,7 +141,10 @@ class Admission:
             # Decided again: another worker may have committed the page since the first look.
             known = page if leased.summary else None
             action = self._action(link, known)
-            needed = link.key in self._entry or link.key in self.wanted.carriers
+            by_all = self._entry.get(link.key)
+            if by_all is False and context.covered(page):
+                action = _Action.NONE
+            needed = by_all or link.key in self.wanted.carriers
             passive = needed and not link.duplicate and (held is None or context.covered(page))
             if held is None and link.source and not needed:
                 link.source.output.redo |= link.carries_data
@@ -192,19 +196,20 @@ class Admission:
         return link.origin == "idle" and page.has(Flag.UNSTORABLE)
 
     def _joins_entry(self, link: Link, page: Summary | None) -> bool:
+        by_all = True
         if link.origin == "start":
             entry = page is None or page.has(Flag.EVER_REQUESTS) or not page.has(Flag.EVER_ITEMS)
-        elif link.from_entry:
-            # A new page may turn out to be a step of a login, so revisits wait for it too.
-            entry = (
-                page.has(Flag.LOGIN) if page and page.has(Flag.SEEN) else link.brood.size <= _FEW
-            )
-            entry = entry and not (page and page.has(Flag.GONE))
-        else:
+        elif not link.from_entry or (page and page.has(Flag.GONE)):
             return False
+        elif page and page.has(Flag.SEEN):
+            entry = page.has(Flag.LOGIN)
+        else:
+            # A new page may turn out to be a step of a login, so revisits wait for it too.
+            entry = link.brood.size <= _FEW
+            by_all = link.brood.size == 1 or (entry and _sounds_like_login(link))
         most = MOST_ENTRY_PAGES if link.origin == "start" else 2 * MOST_ENTRY_PAGES
         if entry and len(self._entry) < most:
-            self._entry.add(link.key)
+            self._entry.setdefault(link.key, by_all)
         return link.key in self._entry
 
     def _differs(self, link: Link, page: Summary) -> bool:
@@ -318,6 +323,10 @@ class Admission:
         if self._heads and (done := self._heads.intersection(visit.key for visit in visits)):
             self._context.store.put(WANTED, dict.fromkeys(map(str, done)))
             self._heads -= done
+
+
+def _sounds_like_login(link: Link) -> bool:
+    return bool(_LOGIN_WORD.search(f"{link.kind} {link.details().url}"))
 
 
 def _digest(options: Options) -> int:

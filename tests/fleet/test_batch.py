@@ -46,6 +46,14 @@ def test_four_workers_share_the_first_crawl_and_the_budget(shop, fleet, gate):
     assert sum(result.stat("requests/revisited") for result in results) == 50
 
 
+def test_new_pages_that_only_might_be_a_login_are_fetched_once(shop, fleet, gate):
+    shop.lists = [shop.lists[0] + shop.lists[1], shop.lists[2] + shop.lists[3]]
+    shop.publish()
+    crew, results = shared_run(fleet, gate)
+    assert output(results) == catalogue(shop)
+    assert sorted(crew.fetched("/list/")) == ["/list/0", "/list/1"]
+
+
 def test_each_change_comes_out_once(shop, fleet, gate):
     fleet.settings |= {"FRESHNESS_EMIT": "changed", "FRESHNESS_BUDGET": "100%/run"}
     assert output(shared_run(fleet, gate)[1]) == catalogue(shop)
