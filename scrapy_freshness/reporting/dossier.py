@@ -49,6 +49,7 @@ class Hints(msgspec.Struct):
 class Estimate(msgspec.Struct):
     changes_per_day: float
     own_changes_per_day: float | None  # from its own revisits alone
+    guessed: bool  # no page has been seen to change yet
     multipliers: dict[str, float]
     stale: float  # the chance that it has changed since the last visit
     cluster: Cluster
@@ -150,6 +151,7 @@ def _estimate(snapshot: Snapshot, index: int) -> Estimate:
     return Estimate(
         changes_per_day=why.rate * DAY,
         own_changes_per_day=None if why.own_rate is None else why.own_rate * DAY,
+        guessed=not snapshot.table.histories["changes"].any(),
         multipliers=why.multipliers,
         stale=why.stale,
         cluster=Cluster(clusters.name(snapshot, pages), len(pages), why.cluster_rate * DAY),

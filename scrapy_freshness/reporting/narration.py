@@ -43,14 +43,9 @@ def narrate(page: Dossier, snapshot: Snapshot) -> str:
     rows = [("Last fetch", _last_fetch(page, now)), ("Last change", _last_change(page, now))]
     rows.append(("History", _history(page, now)))
     if estimate:
-        cluster = estimate.cluster
         rows += [
             ("Rate", _rate(estimate)),
-            (
-                "Cluster",
-                f"{cluster.name} has {words.count(cluster.pages, 'page')}; such a page changes "
-                f"{words.how_often(cluster.changes_per_day / DAY)}.",
-            ),
+            ("Cluster", _cluster(estimate)),
             ("Hints", _hints(estimate)),
             ("Up to date", _chance(estimate)),
             ("Importance", _importance(estimate)),
@@ -149,7 +144,19 @@ def _history(page: Dossier, now: float) -> str:
     )
 
 
+def _cluster(estimate: Estimate) -> str:
+    cluster = estimate.cluster
+    size = f"{cluster.name} has {words.count(cluster.pages, 'page')}"
+    pace = f"; such a page changes {words.how_often(cluster.changes_per_day / DAY)}"
+    return f"{size}{'' if estimate.guessed else pace}."
+
+
 def _rate(estimate: Estimate) -> str:
+    if estimate.guessed:
+        return (
+            "Not known: no page has been seen to change yet. Until one has, the plan guesses from "
+            f"the time between runs: {words.how_often(estimate.changes_per_day / DAY)}."
+        )
     text = f"Expected to change {words.how_often(estimate.changes_per_day / DAY)}"
     if estimate.own_changes_per_day is None:
         text += ", judging by other pages."

@@ -45,7 +45,8 @@ class Downloads:
         """Take a retry or a redirect. False if it is dropped as a duplicate."""
         redirected = _redirects(request) > _redirects(fetch.request)
         self.strip_validators(fetch, request)
-        fetch.request, fetch.downloading = request, False
+        # A middleware that retries every error may have taken the 304 for one.
+        fetch.request, fetch.downloading, fetch.not_modified = request, False, False
         seen = self._queue.seen(request)
         if redirected or seen:
             key = self._tracker.links.fingerprint(request)

@@ -104,7 +104,7 @@ class Scrapes:
             return run(result, request)
         fetch.downloading = False
         self._downloads.strip_validators(fetch, request)
-        if fetch.not_modified and fetch.visit:
+        if fetch.not_modified and fetch.visit and isinstance(result, Failure):
             self._frontier.judge.not_modified(fetch.visit)
             self._frontier.context.count("requests/not_modified")
             self._tracker.release(fetch.unit)

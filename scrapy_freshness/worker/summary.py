@@ -37,12 +37,14 @@ def summarize(stats: Mapping[str, Any], log: RunLog | None, mode: str) -> str:
         f"{count('pages/unavailable'):,} unavailable.",
     ]
     if stored := count("items/stored"):
-        lines.append(f"{stored:,} stored items stood in for pages that were not downloaded.")
+        lines.append(f"Stored items that stood in for pages not downloaded: {stored:,}.")
     if untracked := count("requests/untracked"):
         reasons = parts("requests/untracked", _UNTRACKED, "{1}: {0:,}")
-        lines.append(f"{untracked:,} requests were untracked, so always fetched ({reasons}).")
+        lines.append(f"Untracked requests, which are always fetched: {untracked:,} ({reasons}).")
     if log and log.failing:
-        lines.append(f"{log.failing:,} pages failed when last fetched and will be tried again.")
+        lines.append(
+            f"Pages that failed when last fetched and will be tried again: {log.failing:,}."
+        )
     if log and log.would_skip is not None:
         lines.append(
             f"A batch run would have saved {log.would_skip:,} of these fetches, "

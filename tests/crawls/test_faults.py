@@ -210,4 +210,4 @@ def test_a_page_that_always_fails_backs_off_and_is_reported(shop, crawls):
     runs = [crawls.run(Stumbling, errors=True, FRESHNESS_BUDGET="100/run") for _ in range(9)]
     assert [run.paths.count("/p/3") for run in runs] == [1, 1, 1, 1, 0, 1, 0, 0, 0]
     assert "/p/3 has failed 3 times in a row" in runs[2].log
-    assert "1 pages failed when last fetched" in runs[-1].log
+    assert "will be tried again: 1." in runs[-1].log

@@ -5,6 +5,7 @@ import json
 import time
 
 import pytest
+import scrapy
 from scrapy import Request
 from scrapy.downloadermiddlewares.retry import get_retry_request
 from scrapy.utils.request import fingerprint
@@ -103,6 +104,26 @@ def test_a_retry_that_the_callback_asks_for(site, shop, crawls):
 
     site.guard = every_other
     assert_works_unchanged(crawls, Insistent, lambda: shop.reprice(3))
+
+
+class RetriesEveryError:
+    def process_exception(self, request, exception):
+        return None if request.dont_filter else request.replace(dont_filter=True)
+
+
+@pytest.mark.skipif(scrapy.version_info < (2, 20), reason="needs Scrapy 2.20")
+def test_a_304_that_a_middleware_retries_hides_no_change(site, shop, crawls):
+    def changes_after_the_first_try(hit):
+        if hit.path == "/p/3" and "if-none-match" in hit.headers and shop.prices[3] == 103:
+            shop.reprice(3)
+            return Answer(status=304)
+        return None
+
+    site.etags, site.guard = True, changes_after_the_first_try
+    crawls.settings["DOWNLOADER_MIDDLEWARE_RESPONSE_EXCEPTIONS"] = True
+    crawls.settings["DOWNLOADER_MIDDLEWARES"] = {RetriesEveryError: 100}
+    crawls.run(ShopSpider)
+    assert ("changed", "/p/3") in crawls.run(ShopSpider, FRESHNESS_BUDGET="100%/run").signals
 
 
 def test_handle_httpstatus_list(site, shop, crawls):
