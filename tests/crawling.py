@@ -1,6 +1,7 @@
 """Runs real crawls and commands, each in a forked process: quick to start, and fit to be killed."""
 
 import json
+import logging
 import multiprocessing
 import os
 import pickle
@@ -106,6 +107,7 @@ class Running:
 
     def _main(self, work, folder):
         os.chdir(folder)
+        logging.root.handlers.clear()  # pytest's keep every record, and so every response
         with open(self._folder / "log", "a", buffering=1) as log:
             os.dup2(log.fileno(), 1)
             os.dup2(log.fileno(), 2)
