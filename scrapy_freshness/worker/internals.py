@@ -1,4 +1,4 @@
-"""Everything that leans on parts of Scrapy that have no public interface."""
+"""What leans on parts of Scrapy's engine and crawler that have no public interface."""
 
 import sys
 import threading
