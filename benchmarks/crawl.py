@@ -70,7 +70,7 @@ def _memory(name: str) -> float:
 
 
 def _time_replans(cost: Cost) -> None:
-    planner = import_module("scrapy_freshness.frontier.planner").Planner
+    planner = import_module("scrapy_freshness.planner.planner").Planner
 
     def timed(method):
         def run(*arguments):

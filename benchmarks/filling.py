@@ -13,10 +13,10 @@ from xxhash import xxh3_64_intdigest
 from benchmarks.catalogue import LIST_SIZE, product_path
 from benchmarks.crawl import CatalogueSpider
 from scrapy_freshness import urls
-from scrapy_freshness.capture import RequestCodec, Secrets
-from scrapy_freshness.frontier.listings import listing
-from scrapy_freshness.frontier.page import Flag, Record, Summary, pack_keys
-from scrapy_freshness.frontier.survey import HINTS
+from scrapy_freshness.serialization import RequestCodec, Secrets
+from scrapy_freshness.hints.listings import listing
+from scrapy_freshness.pages.page import Flag, Record, Summary, pack_keys
+from scrapy_freshness.planner.estimates import HINTS
 from scrapy_freshness.model import Traits, begin, observe
 from scrapy_freshness.stores.protocol import Store, Write
 from scrapy_freshness.units import DAY

@@ -20,7 +20,7 @@ from lxml import html
 from scipy import sparse
 
 from scrapy_freshness.config import Config
-from scrapy_freshness.frontier.importance.index import SearchIndex
+from scrapy_freshness.importance.index import SearchIndex
 from scrapy_freshness.simulation.driver import Driver, Page, Target
 from scrapy_freshness.units import DAY, parse_budget
 

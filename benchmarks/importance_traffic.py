@@ -15,8 +15,8 @@ from statistics import geometric_mean
 import numpy as np
 
 from scrapy_freshness.config import Config
-from scrapy_freshness.frontier.importance import imported
-from scrapy_freshness.frontier.importance.imported import ImportedWeights
+from scrapy_freshness.importance import imported
+from scrapy_freshness.importance.imported import ImportedWeights
 from scrapy_freshness.simulation.driver import Driver, Target
 from scrapy_freshness.simulation.replay import TimelineSite
 from scrapy_freshness.simulation.timeline import Timeline

@@ -14,9 +14,9 @@ from contextlib import closing
 
 import numpy as np
 
-from scrapy_freshness.frontier.importance.links import Links
-from scrapy_freshness.frontier.page import Flag, Summary
-from scrapy_freshness.frontier.table import PageTable
+from scrapy_freshness.importance.links import Links
+from scrapy_freshness.pages.page import Flag, Summary
+from scrapy_freshness.pages.table import PageTable
 from scrapy_freshness.stores import MEMORY, open_store
 from scrapy_freshness.stores.protocol import Write
 

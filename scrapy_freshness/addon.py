@@ -13,7 +13,7 @@ if TYPE_CHECKING:
     from scrapy.crawler import Crawler
     from scrapy.settings import Settings
 
-    from scrapy_freshness.worker import Worker
+    from scrapy_freshness.crawl import Worker
 
 
 class Addon:
@@ -30,7 +30,7 @@ class Addon:
         from scrapy_freshness.dupefilters import CompactDupeFilter
         from scrapy_freshness.scheduler import FreshnessScheduler, check_scheduler
         from scrapy_freshness.spidermiddlewares import FreshnessSpiderMiddleware
-        from scrapy_freshness.worker import internals, startup
+        from scrapy_freshness.crawl import internals, startup
 
         try:
             config = startup.read_config(settings)

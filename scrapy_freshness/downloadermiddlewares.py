@@ -7,8 +7,8 @@ from scrapy.crawler import Crawler
 from scrapy.exceptions import IgnoreRequest
 from scrapy.http import Response
 
-from scrapy_freshness.worker import Worker
-from scrapy_freshness.worker.fetch import VALIDATORS, Fetch
+from scrapy_freshness.crawl import Worker
+from scrapy_freshness.crawl.fetch import VALIDATORS, Fetch
 
 # A browser or an extraction API would not pass the headers on, or would send them with each asset.
 _RENDERERS = ("playwright", "splash", "zyte_api", "zyte_api_automap")

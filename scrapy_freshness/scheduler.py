@@ -13,7 +13,7 @@ from scrapy.utils.python import global_object_name
 from twisted.internet.defer import Deferred
 
 from scrapy_freshness.errors import SettingError
-from scrapy_freshness.worker import Worker, internals
+from scrapy_freshness.crawl import Worker, internals
 
 _NO_FILTER = BaseDupeFilter()
 

@@ -7,7 +7,7 @@ from scrapy.crawler import Crawler
 from scrapy.http import Response
 
 from scrapy_freshness.scheduler import check_scheduler
-from scrapy_freshness.worker import Worker
+from scrapy_freshness.crawl import Worker
 
 
 class FreshnessSpiderMiddleware:

@@ -37,7 +37,7 @@ for _table in ("DOWNLOADER_MIDDLEWARES", "SPIDER_MIDDLEWARES", "EXTENSIONS", "DO
     _entries = getattr(default_settings, f"{_table}_BASE")
     for _path in _entries.values() if _table == "DOWNLOAD_HANDLERS" else _entries:
         import_module(_path.rpartition(".")[0])
-for _module in ("scrapy.core.engine", "scrapy_freshness.worker.startup", "redis"):
+for _module in ("scrapy.core.engine", "scrapy_freshness.crawl.startup", "redis"):
     import_module(_module)
 
 

@@ -9,13 +9,13 @@ from scrapy.settings import Settings
 from scrapy.utils.request import fingerprint
 from xxhash import xxh3_64_intdigest
 
-from scrapy_freshness.capture import redact
+from scrapy_freshness.serialization import redact
 from scrapy_freshness.commands import target
 from scrapy_freshness.errors import InputError
-from scrapy_freshness.frontier.page import Flag, Indices
-from scrapy_freshness.reporting import lookup, narration, words
-from scrapy_freshness.reporting.dossier import compile_dossier
-from scrapy_freshness.reporting.snapshot import Snapshot
+from scrapy_freshness.pages.page import Flag, Indices
+from scrapy_freshness.report import lookup, narration, words
+from scrapy_freshness.report.explain import compile_dossier
+from scrapy_freshness.report.snapshot import Snapshot
 
 _MOST_PAGES = 5  # after an expired login, thousands may redirect to one URL
 

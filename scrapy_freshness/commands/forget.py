@@ -10,18 +10,18 @@ from itertools import islice
 import numpy as np
 from scrapy.settings import Settings
 
-from scrapy_freshness.capture import redact
+from scrapy_freshness.serialization import redact
 from scrapy_freshness.commands import target
 from scrapy_freshness.config import Config
 from scrapy_freshness.errors import InputError
-from scrapy_freshness.frontier import documents
+from scrapy_freshness.stores import values
 from scrapy_freshness.frontier.context import Context
-from scrapy_freshness.frontier.graph import LinkGraph
-from scrapy_freshness.frontier.page import Flag, Record, Summary
+from scrapy_freshness.pages.graph import LinkGraph
+from scrapy_freshness.pages.page import Flag, Record, Summary
 from scrapy_freshness.frontier.roots import load_roots
-from scrapy_freshness.frontier.table import PageTable
-from scrapy_freshness.reporting import lookup, words
-from scrapy_freshness.reporting.bars import bar, with_progress
+from scrapy_freshness.pages.table import PageTable
+from scrapy_freshness.report import lookup, words
+from scrapy_freshness.report.bars import bar, with_progress
 from scrapy_freshness.stores.encoding import batched
 from scrapy_freshness.stores.protocol import Leased, Store, Write
 from scrapy_freshness.terminal import printable
@@ -89,7 +89,7 @@ def _confirmed() -> bool:
 def _forget(store: Store, config: Config, keys: Collection[int]) -> None:
     """The pages that lead to them are held throughout, so that no running crawl slips between."""
     parents, bridges = _surroundings(store, config, keys)
-    editor = documents.new_id()
+    editor = values.new_id()
     try:
         held = _hold(store, editor, [*parents, *bridges], config.lease)
         writes = (_bridge(page) if page.key in bridges else _outdate(page) for page in held)

@@ -11,14 +11,14 @@ import numpy as np
 from scrapy.settings import Settings
 
 from scrapy_freshness.commands import target
-from scrapy_freshness.commands.sheets import PageWeights, Queries, read_file
-from scrapy_freshness.commands.sheets.numbers import parse_number
+from scrapy_freshness.importance.sheets import PageWeights, Queries, read_file
+from scrapy_freshness.importance.sheets.numbers import parse_number
 from scrapy_freshness.errors import InputError
-from scrapy_freshness.frontier.importance import imported
-from scrapy_freshness.frontier.importance.imported import ImportedWeights
-from scrapy_freshness.frontier.importance.index import SearchIndex
-from scrapy_freshness.frontier.table import PageTable
-from scrapy_freshness.model.importance.terms import query_terms
+from scrapy_freshness.importance import imported
+from scrapy_freshness.importance.imported import ImportedWeights
+from scrapy_freshness.importance.index import SearchIndex
+from scrapy_freshness.pages.table import PageTable
+from scrapy_freshness.importance.terms import query_terms
 from scrapy_freshness.stores.protocol import Store
 from scrapy_freshness.terminal import printable
 

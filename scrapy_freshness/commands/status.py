@@ -5,7 +5,7 @@ import argparse
 from scrapy.settings import Settings
 
 from scrapy_freshness.commands import target
-from scrapy_freshness.reporting import status, words
+from scrapy_freshness.report import status, words
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

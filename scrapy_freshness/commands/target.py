@@ -13,9 +13,9 @@ from scrapy_freshness import project
 from scrapy_freshness.commands import assignment
 from scrapy_freshness.config import Config
 from scrapy_freshness.errors import InputError
-from scrapy_freshness.frontier.runlog import last_settings
-from scrapy_freshness.reporting.bars import with_progress
-from scrapy_freshness.reporting.snapshot import Snapshot
+from scrapy_freshness.planner.runlog import last_settings
+from scrapy_freshness.report.bars import with_progress
+from scrapy_freshness.report.snapshot import Snapshot
 from scrapy_freshness.stores import NoNamespaceError, namespaces, open_store
 from scrapy_freshness.stores.protocol import Store
 

@@ -11,9 +11,9 @@ import msgspec
 from scrapy_freshness import urls
 from scrapy_freshness.frontier import backoff, documents
 from scrapy_freshness.frontier.context import Context
-from scrapy_freshness.frontier.page import Flag, Record, Summary, unpack_keys
+from scrapy_freshness.pages.page import Flag, Record, Summary, unpack_keys
 from scrapy_freshness.frontier.roots import note_idle_roots
-from scrapy_freshness.frontier.sites import Hosts
+from scrapy_freshness.frontier.hosts import Hosts
 from scrapy_freshness.frontier.visit import Decision, Link, Options, Visit
 from scrapy_freshness.model import host_id
 from scrapy_freshness.stores.protocol import Leased, Write
@@ -313,7 +313,7 @@ class Admission:
     def _read_wanted(self, keys: list[int]) -> None:
         entries = self._context.store.get(WANTED, list(map(str, keys)))
         for key, data in zip(keys, entries, strict=True):
-            if wanted := documents.decode(data, Wanted):
+            if wanted := values.decode(data, Wanted):
                 self._heads.add(key)
                 if wanted.run == self._context.run.id:
                     self.wanted.add(wanted)

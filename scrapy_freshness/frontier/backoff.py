@@ -4,7 +4,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from scrapy_freshness.config import Config
-from scrapy_freshness.frontier.page import Flag, Summary
+from scrapy_freshness.pages.page import Flag, Summary
 from scrapy_freshness.units import WEEK
 
 RETIRED = 3

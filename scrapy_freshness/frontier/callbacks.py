@@ -2,7 +2,7 @@
 
 import msgspec
 
-from scrapy_freshness.frontier import documents
+from scrapy_freshness.stores import values
 from scrapy_freshness.stores.protocol import Store
 
 _NAME = "callbacks"
@@ -19,8 +19,8 @@ class _Learned(msgspec.Struct):
 class Callbacks:
     def __init__(self, store: Store) -> None:
         self._store = store
-        self._learned = documents.load(store, _NAME, _Learned) or _Learned()
-        self._saved = documents.encode(self._learned)
+        self._learned = values.load(store, _NAME, _Learned) or _Learned()
+        self._saved = values.encode(self._learned)
 
     def lists(self, parent: str, child: str) -> bool:
         return (parent, child) in self._learned.lists
@@ -46,6 +46,6 @@ class Callbacks:
         return differ
 
     def save(self) -> None:
-        if (data := documents.encode(self._learned)) != self._saved:
-            self._store.put(documents.STATE, {_NAME: data})
+        if (data := values.encode(self._learned)) != self._saved:
+            self._store.put(values.STATE, {_NAME: data})
             self._saved = data

@@ -6,8 +6,8 @@ from collections import Counter
 from scrapy_freshness.config import Config
 from scrapy_freshness.frontier.deliveries import Deliveries
 from scrapy_freshness.frontier.fleet import Fleet, Run
-from scrapy_freshness.frontier.importance.impacts import Impacts
-from scrapy_freshness.frontier.page import Summary
+from scrapy_freshness.importance.impacts import Impacts
+from scrapy_freshness.pages.page import Summary
 from scrapy_freshness.stores.protocol import Store
 
 

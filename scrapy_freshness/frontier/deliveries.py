@@ -8,7 +8,7 @@ stays and its worker is dead, its versions are lost, and their pages are fetched
 import time
 from collections.abc import Iterable
 
-from scrapy_freshness.frontier.documents import new_id
+from scrapy_freshness.stores.values import new_id
 from scrapy_freshness.stores.protocol import Store
 
 _TABLE = "deliveries"

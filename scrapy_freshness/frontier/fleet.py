@@ -11,7 +11,7 @@ import msgspec
 
 from scrapy_freshness.config import Config
 from scrapy_freshness.errors import FreshnessError, StoreError
-from scrapy_freshness.frontier import documents
+from scrapy_freshness.stores import values
 from scrapy_freshness.stores.protocol import Roll, Store, Worker
 
 logger = logging.getLogger(__name__)
@@ -53,12 +53,12 @@ class Run(msgspec.Struct):
 
 
 def current_run(store: Store) -> Run | None:
-    return documents.load(store, _RUN, Run)
+    return values.load(store, _RUN, Run)
 
 
 class Fleet:
     def __init__(self, store: Store, config: Config, code: int) -> None:
-        self.worker = documents.new_id()
+        self.worker = values.new_id()
         self.busy, self.hungry = True, False
         self.run = Run(0, 0.0, config.mode, config.emit, code, [self.worker], self.worker)
         self.others: frozenset[int] = frozenset()
@@ -81,8 +81,8 @@ class Fleet:
         self._beat()
         if self._heart.ident is None:
             self._heart.start()
-        stored = self._store.get(documents.STATE, [_RUN])[0]
-        run, roll = documents.decode(stored, Run), self._store.roll().workers
+        stored = self._store.get(values.STATE, [_RUN])[0]
+        run, roll = values.decode(stored, Run), self._store.roll().workers
         if run and self.worker in run.workers:
             self.run = run
             self.refresh()
@@ -106,11 +106,11 @@ class Fleet:
                 run.workers, run.done = [worker.id for worker in members], []
             run.workers.append(self.worker)
         # Only the next look tells, because a swap may go through and its reply be lost.
-        self._store.swap(documents.STATE, _RUN, stored, documents.encode(run))
+        self._store.swap(values.STATE, _RUN, stored, values.encode(run))
         return self.join(prepare, resume)
 
     def _next_run(self, paused: Run | None) -> Run:
-        run = msgspec.structs.replace(self.run, id=documents.new_id(), started=self.now())
+        run = msgspec.structs.replace(self.run, id=values.new_id(), started=self.now())
         if paused and not paused.closer:
             run.id, run.started, run.done = paused.id, paused.started, paused.done
             run.workers = [*paused.workers, self.worker]
@@ -130,7 +130,7 @@ class Fleet:
 
     def _adopt_clock(self, elder: Worker) -> None:
         """The elder read its clock between the time that it was first sighted and now."""
-        if presence := documents.decode(elder.info, Presence):
+        if presence := values.decode(elder.info, Presence):
             earliest, latest = self._sightings[elder.id][1], self.now()
             skew = presence.clock - min(max(presence.clock, earliest), latest)
             if abs(skew) > _SKEW_SECONDS:
@@ -173,7 +173,7 @@ class Fleet:
     def _presences(self) -> list[tuple[float, Presence]]:
         roll = max(self._roll, self._reviewed, key=lambda roll: roll.now)
         others = (worker for worker in roll.workers if worker.id in self.others)
-        return [(w.seen, info) for w in others if (info := documents.decode(w.info, Presence))]
+        return [(w.seen, info) for w in others if (info := values.decode(w.info, Presence))]
 
     def end_planning(self) -> None:
         self._update(lambda run: setattr(run, "planned", True))
@@ -200,13 +200,13 @@ class Fleet:
             self._heart.join()
 
     def _update(self, change: Callable[[Run], None]) -> None:
-        stored = self._store.get(documents.STATE, [_RUN])[0]
+        stored = self._store.get(values.STATE, [_RUN])[0]
         while True:
             # The roll counts only if the run is the same before and after it: a worker that joins
             # or leaves in between would pass for dead.
             roll = self._store.roll()
             # After a failover the run may be missing, or another may have replaced it.
-            run = documents.decode(stored, Run) or msgspec.structs.replace(self.run)
+            run = values.decode(stored, Run) or msgspec.structs.replace(self.run)
             if self.worker not in run.workers:
                 run.workers = [*run.workers, self.worker]
             members = [worker.id for worker in roll.workers if worker.id in run.workers]
@@ -214,9 +214,9 @@ class Fleet:
                 run.planner = next(iter(members), self.worker)
             self.others = frozenset(members + self._newcomers(run, roll)) - {self.worker}
             change(run)
-            if (data := documents.encode(run)) != stored:
-                self._store.swap(documents.STATE, _RUN, stored, data)
-            if (stored := self._store.get(documents.STATE, [_RUN])[0]) == data:
+            if (data := values.encode(run)) != stored:
+                self._store.swap(values.STATE, _RUN, stored, data)
+            if (stored := self._store.get(values.STATE, [_RUN])[0]) == data:
                 self.dead = frozenset(run.workers) - {self.worker, *members, *run.done}
                 self.run, self._reviewed = run, roll
                 return
@@ -227,14 +227,14 @@ class Fleet:
         return [
             worker.id
             for worker in (strangers if self._admits(run) else ())
-            if (other := documents.decode(worker.info, Presence)) and other.terms == run.terms
+            if (other := values.decode(worker.info, Presence)) and other.terms == run.terms
         ]
 
     def _beat(self) -> None:
         presence = Presence(
             socket.gethostname(), os.getpid(), self._terms, self.now(), self.busy, self.hungry
         )
-        self._roll = self._store.beat(self.worker, documents.encode(presence), self._config.lease)
+        self._roll = self._store.beat(self.worker, values.encode(presence), self._config.lease)
 
     def _keep_alive(self) -> None:
         """In a thread of its own, so that a slow callback does not cost the worker its leases."""

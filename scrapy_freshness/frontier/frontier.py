@@ -18,13 +18,13 @@ from scrapy_freshness.frontier.context import Context
 from scrapy_freshness.frontier.crowds import Crowds
 from scrapy_freshness.frontier.edits import edit_pages
 from scrapy_freshness.frontier.judge import Judge
-from scrapy_freshness.frontier.ledger import Ledger
+from scrapy_freshness.planner.budget import BudgetAccount
 from scrapy_freshness.frontier.outcome import Outcome
-from scrapy_freshness.frontier.page import Flag, Keys, StoredItems, Summary
-from scrapy_freshness.frontier.planner import Planner, Round
+from scrapy_freshness.pages.page import Flag, Keys, StoredItems, Summary
+from scrapy_freshness.planner.planner import Planner, Round
 from scrapy_freshness.frontier.reach import LOSSES
-from scrapy_freshness.frontier.sites import Hosts
-from scrapy_freshness.frontier.survey import HINTS
+from scrapy_freshness.frontier.hosts import Hosts
+from scrapy_freshness.planner.estimates import HINTS
 from scrapy_freshness.frontier.visit import Decision, Link, Visit
 from scrapy_freshness.model import Listing
 from scrapy_freshness.stores.protocol import RECLAIMED, Store, Write
@@ -152,7 +152,7 @@ class Frontier:
 
     def hear(self, listings: Sequence[Listing]) -> None:
         """Leave hints for the planner."""
-        names = (f"{self.context.worker}:{documents.new_id()}" for _ in listings)
+        names = (f"{self.context.worker}:{values.new_id()}" for _ in listings)
         self._store.put(HINTS, dict(zip(names, map(Listing.dump, listings), strict=True)))
 
     def note_starts(self, keys: Collection[int], *, complete: bool) -> None:
@@ -186,7 +186,7 @@ class Frontier:
 
     def _note_losses(self, shapes: set[int]) -> None:
         if shapes:
-            self._store.put(LOSSES, {f"{shape}:{documents.new_id()}": b"1" for shape in shapes})
+            self._store.put(LOSSES, {f"{shape}:{values.new_id()}": b"1" for shape in shapes})
 
     def _report_failing(self, visit: Visit) -> None:
         self.context.count("pages/failing")
@@ -231,7 +231,7 @@ class Frontier:
     # The end
 
     def stored_items(self, keys: Sequence[int]) -> list[StoredItems | None]:
-        return [documents.decode(data, StoredItems) for data in self._store.read("items", keys)]
+        return [values.decode(data, StoredItems) for data in self._store.read("items", keys)]
 
     def discard_items(self, keys: Sequence[int]) -> None:
         """These pages' items cannot be restored, so the next round fetches them."""

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from scrapy_freshness.detection import Detector, Document, Selectors
 from scrapy_freshness.frontier.context import Context
 from scrapy_freshness.frontier.crowds import Crowds
-from scrapy_freshness.frontier.page import Flag, Status
+from scrapy_freshness.pages.page import Flag, Status
 from scrapy_freshness.frontier.visit import Visit
 
 logger = logging.getLogger(__name__)

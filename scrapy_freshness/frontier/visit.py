@@ -6,8 +6,8 @@ from enum import Enum, auto
 from typing import Literal, NamedTuple, Protocol
 
 from scrapy_freshness.detection import Verdict
-from scrapy_freshness.frontier.page import ROOT, Flag, Record, Status, Summary, unpack_keys
-from scrapy_freshness.frontier.sites import Host
+from scrapy_freshness.pages.page import ROOT, Flag, Record, Status, Summary, unpack_keys
+from scrapy_freshness.frontier.hosts import Host
 
 
 class Options(NamedTuple):

@@ -8,7 +8,7 @@ from scrapy_freshness.model.arrays import Addresses, Floats, Indices, Mask, find
 from scrapy_freshness.model.beliefs import Beliefs
 from scrapy_freshness.model.explanation import Source
 from scrapy_freshness.model.history import Histories
-from scrapy_freshness.model.ledger import Ledger, listed
+from scrapy_freshness.model.hint_table import HintTable, listed
 from scrapy_freshness.model.listing import Kind, Listing, by_site
 from scrapy_freshness.model.reliability import Reliability, strength
 from scrapy_freshness.model.state import Saved
@@ -24,7 +24,7 @@ class Hints:
 
     def __init__(self, kind: Kind, saved: Saved) -> None:
         self.kind = kind
-        self._ledger, self._reliability = Ledger(kind, saved), Reliability(kind, saved)
+        self._table, self._reliability = HintTable(kind, saved), Reliability(kind, saved)
         self._sites: Indices = np.zeros(0, np.int32)  # of each source, in the reliability records
         self.clear()
 
@@ -38,26 +38,26 @@ class Hints:
         return len(self._home) > 0
 
     def save(self, known: Addresses, oldest: float) -> Saved:
-        return {**self._ledger.save(known, oldest), **self._reliability.save()}
+        return {**self._table.save(known, oldest), **self._reliability.save()}
 
     def hear(self, listings: Sequence[Listing], known: Addresses, visited: Floats) -> None:
         if mine := [listing for listing in listings if listing.kind == self.kind]:
-            self._ledger.hear(by_site(mine) if self.kind == "unlinked" else mine, known, visited)
+            self._table.hear(by_site(mine) if self.kind == "unlinked" else mine, known, visited)
 
     def assess(self, beliefs: Beliefs, histories: Histories) -> None:
         """Work out what has been said of each page since its last visit."""
-        ledger = self._ledger
-        if not len(ledger.rows):
+        table = self._table
+        if not len(table.rows):
             return
         self._hear_unchanged_sources(beliefs, histories)
-        self._sites = self._reliability.index(ledger.sources["site"])
+        self._sites = self._reliability.index(table.sources["site"])
         self.clear(len(beliefs.addresses))
         for start in range(0, len(beliefs.addresses), _CHUNK):
-            places, found = find(ledger.addresses, beliefs.addresses[start : start + _CHUNK])
-            pages, rows = np.flatnonzero(found) + start, ledger.rows[places[found]]
+            places, found = find(table.addresses, beliefs.addresses[start : start + _CHUNK])
+            pages, rows = np.flatnonzero(found) + start, table.rows[places[found]]
             visited = beliefs.visited[pages]
             hinted = rows["announced"] > visited
-            until = np.minimum(ledger.sources["heard"][rows["home"]], rows["until"])
+            until = np.minimum(table.sources["heard"][rows["home"]], rows["until"])
             silence = np.maximum(until - np.maximum(rows["since"], visited), 0)
             silence *= ~hinted & (self.kind != "unlinked")
             said = listed(rows) | hinted | (silence > 0)
@@ -81,7 +81,7 @@ class Hints:
 
     def announced(self) -> Floats:
         """The share of each page's changes that come with a hint worth following."""
-        shares = self._trust()[self._sites] * self._ledger.calm() * (self.kind != "unlinked")
+        shares = self._trust()[self._sites] * self._table.calm() * (self.kind != "unlinked")
         return np.asarray(np.append(shares, 0).astype(np.float32)[self._home])
 
     def extra(self, pages: Indices | slice) -> Floats:
@@ -105,11 +105,11 @@ class Hints:
         self._reliability.learn_hints(
             sites[hinted], news[hinted], (usual + rest)[hinted], changed[hinted]
         )
-        self._ledger.confirm(addresses[hinted], changed[hinted])
+        self._table.confirm(addresses[hinted], changed[hinted])
 
     def reveals(self, beliefs: Beliefs, weights: Floats) -> tuple[Indices, Floats]:
         """The pages that give hints, and the weighted changes a second that each would tell of."""
-        sources = self._ledger.sources
+        sources = self._table.sources
         pages, known = find(beliefs.addresses, sources["address"])
         if self.kind == "unlinked" or not known.any():
             return pages[:0], np.zeros(0)
@@ -124,13 +124,13 @@ class Hints:
         # Hints are worth nothing unless they are followed, so reading ranks below following.
         following = total(weights) / np.maximum(total(beliefs.rate), 1e-30)
         caught = np.minimum(caught, _BELOW_FOLLOWING * following / unread**2)
-        return pages[known], (caught * self._trust()[self._sites] * self._ledger.calm())[known]
+        return pages[known], (caught * self._trust()[self._sites] * self._table.calm())[known]
 
     def sources(self) -> list[Source]:
-        reliability, sources = self._reliability, self._ledger.sources
+        reliability, sources = self._reliability, self._table.sources
         sites, sizes = reliability.index(sources["site"]), sources["size"] + 1e-3
         count = len(reliability.records)
-        noise = np.bincount(sites, sizes * (1 - self._ledger.calm()), count)
+        noise = np.bincount(sites, sizes * (1 - self._table.calm()), count)
         calm = 1 - noise / np.maximum(np.bincount(sites, sizes, count), 1e-3)
         columns = (
             reliability.records["site"],
@@ -154,7 +154,7 @@ class Hints:
 
     def _hear_unchanged_sources(self, beliefs: Beliefs, histories: Histories) -> None:
         """A source that was revisited and found as it was sends no listing: the last one holds."""
-        sources = self._ledger.sources
+        sources = self._table.sources
         pages, known = find(beliefs.addresses, sources["address"])
         pages = pages[known]
         visited = beliefs.visited[pages]

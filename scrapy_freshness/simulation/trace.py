@@ -14,7 +14,7 @@ from pathlib import Path
 from typing import NamedTuple, TextIO
 
 from scrapy_freshness.errors import InputError
-from scrapy_freshness.model.dates import parse_date
+from scrapy_freshness.hints.dates import parse_date
 
 MAX_LINES = 5_000_000
 MAX_LINE_LENGTH = 65_536

@@ -10,10 +10,10 @@ from typing import Literal, NamedTuple, Protocol, get_args
 
 from scrapy_freshness.errors import StoreError
 
-FORMAT = 1
+FORMAT = 2
 """The version of everything stored. A namespace of a newer format is refused on opening."""
 
-Part = Literal["summary", "record", "links", "items"]
+Part = Literal["summary", "record", "links", "response"]
 """A page's parts. The summary is small and of fixed width: plans and skips read nothing else."""
 
 PARTS: tuple[Part, ...] = get_args(Part)
@@ -55,13 +55,13 @@ class Write(NamedTuple):
     summary: bytes | None = None
     record: bytes | None = None
     links: bytes | None = None
-    items: bytes | None = None
+    response: bytes | None = None
     keep_lease: bool = False
 
     @property
     def parts(self) -> tuple[bytes | None, ...]:
         """In the order of `PARTS`."""
-        return self.summary, self.record, self.links, self.items
+        return self.summary, self.record, self.links, self.response
 
 
 class Worker(NamedTuple):

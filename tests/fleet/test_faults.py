@@ -5,7 +5,7 @@ from contextlib import closing
 
 import pytest
 
-from scrapy_freshness.frontier.page import Record
+from scrapy_freshness.pages.page import Record
 from scrapy_freshness.stores import open_store
 from scrapy_freshness.stores.protocol import Write
 from tests.crawling import ShopSpider, wait_for

@@ -4,7 +4,7 @@ import random
 
 import pytest
 
-from scrapy_freshness.commands.sheets import read_file, table
+from scrapy_freshness.importance.sheets import read_file, table
 from scrapy_freshness.errors import InputError
 
 A, B = "https://shop.example/a", "https://shop.example/b"

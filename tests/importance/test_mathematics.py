@@ -16,7 +16,7 @@ from scrapy_freshness.model.importance import (
     search_prospects,
     traffic_weights,
 )
-from scrapy_freshness.model.importance.terms import page_terms, query_terms
+from scrapy_freshness.importance.terms import page_terms, query_terms
 
 
 @pytest.mark.parametrize(("pages", "density"), [(1, 0), (2, 1), (40, 0), (60, 0.02), (200, 0.05)])

@@ -11,12 +11,12 @@ import pytest
 from scrapy_freshness.config import Config
 from scrapy_freshness.errors import SettingError
 from scrapy_freshness.frontier import Options
-from scrapy_freshness.frontier.importance import imported
-from scrapy_freshness.frontier.importance.imported import ImportedWeights
-from scrapy_freshness.frontier.importance.index import SearchIndex
-from scrapy_freshness.frontier.page import Record
-from scrapy_freshness.frontier.survey import Survey
-from scrapy_freshness.frontier.weights import FLOOR, Weights
+from scrapy_freshness.importance import imported
+from scrapy_freshness.importance.imported import ImportedWeights
+from scrapy_freshness.importance.index import SearchIndex
+from scrapy_freshness.pages.page import Record
+from scrapy_freshness.planner.estimates import Survey
+from scrapy_freshness.importance.weights import FLOOR, Weights
 from scrapy_freshness.simulation.driver import Driver, Page, Target
 from scrapy_freshness.units import DAY
 

@@ -4,7 +4,7 @@ from email.utils import format_datetime
 
 import pytest
 
-from scrapy_freshness.model.dates import parse_date
+from scrapy_freshness.hints.dates import parse_date
 
 MIDNIGHT = datetime(2024, 3, 5, tzinfo=UTC).timestamp()
 AFTERNOON = MIDNIGHT + 14.5 * 3600

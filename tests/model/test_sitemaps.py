@@ -6,7 +6,7 @@ import pytest
 
 from scrapy_freshness.errors import InputError
 from scrapy_freshness.model import sitemaps
-from scrapy_freshness.model.sitemaps import looks_like_index, read_index
+from scrapy_freshness.hints.sitemaps import looks_like_index, read_index
 
 URL = "https://shop.test/maps/sitemap.xml"
 DAY = 1709596800.0  # 2024-03-05

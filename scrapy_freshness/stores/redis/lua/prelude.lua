@@ -1,8 +1,8 @@
 -- Goes after the first line of every other script. That line, a shebang, makes the server refuse a
 -- writing script as a whole when it is full or read-only, rather than fail it halfway.
 
-local summaries, records, links, items, queue, leases, alive, log = unpack(KEYS)
-local parts = {summaries, records, links, items}
+local summaries, records, links, responses, queue, leases, alive, log = unpack(KEYS)
+local parts = {summaries, records, links, responses}
 
 local function now()
   local time = redis.call('TIME')

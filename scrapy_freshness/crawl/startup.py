@@ -1,0 +1,80 @@
+"""What is checked and opened before a crawl's first request."""
+
+import logging
+from urllib.parse import urlsplit
+
+from scrapy.core.scheduler import Scheduler
+from scrapy.crawler import Crawler
+from scrapy.settings import Settings
+from scrapy.utils.misc import load_object
+
+from scrapy_freshness import project
+from scrapy_freshness.serialization import redact
+from scrapy_freshness.config import Config
+from scrapy_freshness.errors import SettingError
+from scrapy_freshness.stores import open_store
+from scrapy_freshness.stores.protocol import Store
+from scrapy_freshness.crawl import Worker, internals
+
+logger = logging.getLogger(__name__)
+
+_DEBUGGING_COMMANDS = frozenset({"shell", "fetch", "view", "parse", "check"})
+
+
+def read_config(settings: Settings) -> Config | None:
+    """None when the add-on is to do nothing."""
+    if internals.running_command() in _DEBUGGING_COMMANDS:
+        return None
+    config = Config.from_settings(settings)
+    if config.enabled and config.continuous:
+        _check_feeds(settings)
+    return config if config.enabled else None
+
+
+def is_scrapys(scheduler: str | type) -> bool:
+    return load_object(scheduler) is Scheduler
+
+
+def create_worker(crawler: Crawler, config: Config) -> Worker:
+    arguments, name = internals.spider_arguments(crawler), crawler.spidercls.name
+    name = crawler.spider.name if crawler.spider else name
+    namespace = project.namespace(config, crawler.settings, name, arguments)
+    store = open_store(project.store_location(config), namespace)
+    try:
+        logger.info("Using namespace %s in %s", namespace, store.location)
+        for warning in store.warnings():
+            logger.warning("%s", warning)
+        if not config.namespace:
+            _note_siblings(store, namespace, project.namespace(config, crawler.settings, name, {}))
+        return Worker(crawler, config, store, arguments)
+    except BaseException:
+        store.close()
+        raise
+
+
+def _note_siblings(store: Store, namespace: str, spider: str) -> None:
+    siblings = [
+        other
+        for other in store.namespaces()
+        if other != namespace and (other == spider or other.startswith(f"{spider}/"))
+    ]
+    if siblings and not store.count():
+        logger.warning(
+            "These spider arguments are new, so this is a full crawl in a namespace of its own, "
+            "beside %s. If the arguments do not change which pages are crawled, set "
+            "FRESHNESS_NAMESPACE, or start their names with an underscore.",
+            ", ".join(siblings[:5]),
+        )
+
+
+def _check_feeds(settings: Settings) -> None:
+    for uri, options in settings.getdict("FEEDS").items():
+        scheme = urlsplit(str(uri)).scheme
+        local = len(scheme) <= 1 or scheme in ("file", "stdout")
+        batches = options.get("batch_item_count", settings.getint("FEED_EXPORT_BATCH_ITEM_COUNT"))
+        if not batches and (not local or options.get("postprocessing")):
+            raise SettingError(
+                f"The feed {redact(str(uri))} is stored only when the spider closes, and in "
+                "continuous mode it never does. Set the feed's batch_item_count, or "
+                "FEED_EXPORT_BATCH_ITEM_COUNT."
+            )

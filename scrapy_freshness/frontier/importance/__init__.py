@@ -1,1 +1,0 @@
-"""The sources of a page's weight. `frontier.weights` combines them."""

@@ -1,0 +1,103 @@
+"""Notices many known pages suddenly landing on the same page, as after an expired login.
+
+One such page has moved or is gone. Many of them are unavailable. The first cannot know which it
+is, so its commit is held back until the others have had time to show.
+"""
+
+import time
+from collections import Counter
+from dataclasses import dataclass, field
+
+from scrapy_freshness.pages.page import Flag
+from scrapy_freshness.frontier.visit import Visit
+
+_REWRITTEN = 0.7  # the size of a change that may be another page altogether
+_STREAK = 10
+_PERSISTENT = 4  # failures, after which a page is believed if the rest of its site works
+_MEMORY_SECONDS = 600.0
+
+_Place = tuple[str, int]  # ("landing", key) or ("content", digest)
+
+
+@dataclass
+class _Tally:
+    """One host's recent revisits."""
+
+    revisits: int = 0
+    ordinary: int = 0
+    places: Counter[_Place] = field(default_factory=Counter)
+    streak: Counter[_Place] = field(default_factory=Counter)
+    crowded: set[_Place] = field(default_factory=set)
+
+    def is_crowded(self, place: _Place) -> bool:
+        count = self.places[place]
+        share = count / max(self.revisits, 1)
+        return place in self.crowded or (count >= 2 and share > 0.5) or (count >= 5 and share > 0.2)
+
+
+class Crowds:
+    def __init__(self) -> None:
+        self.locked_out = False  # whether a page has fared as it would after an expired login
+        self._tallies: dict[str, _Tally] = {}
+        self._suspects: dict[Visit, tuple[_Tally, _Place]] = {}
+        self._held: dict[Visit, float] = {}
+        self._since = time.monotonic()
+
+    def watch(self, visit: Visit) -> None:
+        """Count a fetch that has its status, and overrule that if the crowd is already plain."""
+        self._suspects.pop(visit, None)  # a callback may have asked for a retry
+        if not visit.known or visit.passive or visit.status == "unavailable":
+            return
+        tally = self._tallies.setdefault(visit.host.name, _Tally())
+        tally.revisits += 1
+        place = _place(visit)
+        if place is None:
+            tally.ordinary += not visit.entry
+            tally.streak.clear()
+            return
+        tally.places[place] += 1
+        tally.streak[place] += 1
+        if tally.streak[place] >= _STREAK:
+            tally.crowded.add(place)
+        self._suspects[visit] = tally, place
+        if place in tally.crowded:
+            self._overrule(visit)
+
+    def hold(self, visit: Visit) -> bool:
+        """Keep a finished visit back, if it needs company to be judged."""
+        if visit in self._suspects:
+            self._held[visit] = time.monotonic()
+        return visit in self._suspects
+
+    def release(self, older_than: float = 0.0, *, only_plain: bool = False) -> list[Visit]:
+        """Held visits, with their final status. Plain ones are entry pages and lone rewrites."""
+        released = []
+        for visit, since in list(self._held.items()):
+            tally, place = self._suspects[visit]
+            lone = place[0] == "content" and tally.places[place] == 1 and not visit.soft
+            if time.monotonic() - since < older_than or (only_plain and not (lone or visit.entry)):
+                continue
+            if tally.is_crowded(place):
+                self._overrule(visit)
+            del self._held[visit], self._suspects[visit]
+            released.append(visit)
+        if time.monotonic() - self._since > _MEMORY_SECONDS:
+            self._tallies, self._since = {}, time.monotonic()
+        return released
+
+    def _overrule(self, visit: Visit) -> None:
+        tally, _ = self._suspects[visit]
+        if visit.page.failures < _PERSISTENT or not tally.ordinary:
+            visit.status, self.locked_out = "unavailable", True
+            visit.reason = "It is one of many pages that suddenly land on the same page."
+
+
+def _place(visit: Visit) -> _Place | None:
+    if visit.status == "gone" and visit.page.has(Flag.GONE):
+        return None
+    if visit.landing and visit.landing != visit.page.landing and visit.status != "unchanged":
+        return "landing", visit.landing
+    verdict = visit.verdict
+    if verdict and (visit.soft or (visit.status == "changed" and verdict.size >= _REWRITTEN)):
+        return "content", verdict.content
+    return None

@@ -1,0 +1,1 @@
+"""Hints of change from sitemaps, feeds and list pages: finding, reading and storing them."""

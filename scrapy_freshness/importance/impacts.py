@@ -1,0 +1,101 @@
+"""Measures what each change of a page is worth, by the query log or the user's own hook.
+
+Term counts and impacts are kept in the page's record. So they are committed with the version that
+they describe, by whichever worker fetched it, and they go when the page goes.
+"""
+
+import logging
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+from statistics import fmean
+
+from scrapy_freshness.config import Config
+from scrapy_freshness.detection import Detector, Document
+from scrapy_freshness.importance.index import SearchIndex
+from scrapy_freshness.pages.page import Record
+from scrapy_freshness.frontier.visit import Visit
+from scrapy_freshness.importance.search import TermCounts
+from scrapy_freshness.importance.expectation import KEPT_IMPACTS
+from scrapy_freshness.stores.protocol import Store
+
+logger = logging.getLogger(__name__)
+
+_MOST_IMPACT = 1e12
+_LOGGED_ERRORS = 3
+
+
+@dataclass(frozen=True, slots=True)
+class Change:
+    """What FRESHNESS_IMPACT is called with."""
+
+    url: str
+    body: bytes
+    text: str  # of the new version, without navigation, ads and other noise
+    size: float  # the share of the content that differs
+    regions: tuple[str, ...]
+    search_impact: float | None = None  # by the query log, if there is one
+
+
+class Impacts:
+    def __init__(self, store: Store, config: Config, count: Callable[[str], None]) -> None:
+        self.index = SearchIndex(store)
+        self._hook = config.impact
+        self._count = count
+        self._errors = 0
+
+    def lacks_terms(self, record: Record) -> bool:
+        """Whether the page's body is needed even if it has not changed."""
+        log = self.index.log
+        return log is not None and not log.covers(TermCounts.load(record.terms))
+
+    def read(self, visit: Visit, document: Document, detector: Detector) -> None:
+        """Take what `note` will need from a judged page, while it is still parsed."""
+        verdict, visit.content = visit.verdict, None
+        if visit.passive or verdict is None or verdict.status in ("unavailable", "gone"):
+            return
+        changed = verdict.status == "changed" and (self._hook or self.index.log)
+        if changed or self.lacks_terms(visit.record):
+            try:
+                visit.content = detector.text(document), document.body if self._hook else b""
+            except Exception:
+                self._report(f"Could not read the text of {visit.record.url}.")
+
+    def note(self, visit: Visit, *, changed: bool) -> None:
+        """The visit's version is being stored. `changed` says that it differs from the last."""
+        record, log, rankings = visit.record, self.index.log, self.index.rankings
+        old, impact = TermCounts.load(record.terms), None
+        if log is None or not visit.verdict:
+            record.terms = b""
+        if not (visit.content and visit.verdict):
+            return
+        text, body = visit.content
+        if log:
+            new = log.count(text)
+            record.terms = new.dump()
+            if changed and old and rankings:
+                impact = rankings.impact(log, visit.key, old, new)
+        if changed and self._hook:
+            size, regions = visit.verdict.size, visit.verdict.regions
+            impact = self._ask(Change(record.url, body, text, size, regions, impact))
+        if impact is not None:
+            record.impacts = (*record.impacts, impact)[-KEPT_IMPACTS:]
+            visit.page.impact = fmean(record.impacts)
+
+    def _ask(self, change: Change) -> float | None:
+        assert self._hook
+        try:
+            if (answer := self._hook(change)) is None:
+                return None
+            if not 0 <= (impact := float(answer)) < math.inf:
+                raise ValueError(f"return None or a number of 0 or more, not {answer!r}")
+        except Exception:
+            self._report(f"FRESHNESS_IMPACT failed on {change.url}, which keeps its weight.")
+            return None
+        return min(impact, _MOST_IMPACT)
+
+    def _report(self, message: str) -> None:
+        self._count("errors/impact")
+        self._errors += 1
+        if self._errors <= _LOGGED_ERRORS:
+            logger.exception("%s", message)

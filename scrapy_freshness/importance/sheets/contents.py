@@ -1,0 +1,150 @@
+"""Turns a table's rows into page weights or a query log."""
+
+import math
+import re
+from collections import defaultdict
+from dataclasses import dataclass
+from itertools import chain
+from pathlib import Path
+from typing import Literal
+
+import numpy as np
+from numpy.typing import NDArray
+
+from scrapy_freshness.importance.sheets.columns import Role, as_url
+from scrapy_freshness.importance.sheets.numbers import decimal_mark, parse_number
+from scrapy_freshness.importance.sheets.table import Row, Table, read_table
+from scrapy_freshness.errors import InputError
+from scrapy_freshness.importance.traffic import traffic_weights
+
+# What analytics tools put in place of a page or a query
+_UNKNOWN = re.compile(r"(\((not set|not provided|none|other)\))?", re.IGNORECASE)
+_TOTAL = re.compile(
+    r"((grand |sub)?totals?|sum|others|gesamt\w*|summe|[总合總][计計]):?", re.IGNORECASE
+)
+_NO_FIGURE = frozenset({"", "-", "--", "–", "—", "n/a", "na", "null"})
+
+
+@dataclass(frozen=True)
+class PageWeights:
+    """One entry for each row. A URL may be a path alone."""
+
+    kind: Literal["weights", "traffic"]
+    lines: list[int]
+    urls: list[str]
+    weights: NDArray[np.float64]
+    skipped: int  # totals and notes
+
+
+@dataclass(frozen=True)
+class Queries:
+    counts: dict[str, float]
+    rows: int
+    skipped: int
+
+
+def read_file(
+    path: Path, encoding: str = "utf-8", decimal: str | None = None
+) -> PageWeights | Queries:
+    try:
+        table = read_table(path, encoding)
+        rows, skipped = _query_rows(table) if "query" in table.columns else _page_rows(table)
+        if not rows:
+            raise InputError("it has no rows with a page or a query below its header")
+        figures = _figures(table, rows, decimal)
+        if "weight" not in figures and not any(column.any() for column in figures.values()):
+            raise InputError("every number in it is 0")
+    except InputError as error:
+        raise InputError(f"{path}: {error}") from None
+    if "query" in table.columns:
+        queries = [row.cells[table.columns["query"]] for row in rows]
+        return _queries(queries, figures["count"].tolist(), skipped)
+    lines, urls = [row.line for row in rows], [row.cells[table.columns["url"]] for row in rows]
+    if "weight" in figures:
+        return PageWeights("weights", lines, urls, figures["weight"], skipped)
+    # With positions alone, every page counts as shown equally often.
+    impressions = figures.get("impressions", np.full(len(rows), float("clicks" not in figures)))
+    zeros = np.zeros(len(rows))
+    weights = traffic_weights(
+        figures.get("clicks", zeros), impressions, figures.get("position", zeros)
+    )
+    return PageWeights("traffic", lines, urls, weights, skipped)
+
+
+def _queries(queries: list[str], counts: list[float], skipped: int) -> Queries:
+    merged: defaultdict[str, float] = defaultdict(float)
+    half, totals = sum(counts) / 2, 0
+    for query, count in zip(queries, counts, strict=True):
+        # People search for "total" too, but not just as often as for everything else together.
+        if math.isclose(count, half) and _TOTAL.fullmatch(query):
+            totals += 1
+        else:
+            merged[" ".join(query.split())] += count
+    return Queries(dict(merged), len(queries) - totals, skipped + totals)
+
+
+def _page_rows(table: Table) -> tuple[list[Row], int]:
+    """The rows about a page, and how many others there are."""
+    subject = table.columns["url"]
+    figures = [column for column in table.columns.values() if column != subject]
+    rows: list[Row] = []
+    skipped, after_gap = 0, False
+    for row in table.rows:
+        cells, name = row.cells, row.cells[subject]
+        if not any(cells) or cells[0].startswith("#"):
+            after_gap = True
+            continue
+        if url := as_url(name):
+            cells[subject] = url
+            rows.append(row)
+        elif any(char.isdigit() for column in figures for char in cells[column]):
+            if not (_UNKNOWN.fullmatch(name) or _TOTAL.fullmatch(name)):
+                raise InputError(f"line {row.line}: {name[:60]!r} is not a URL or a path")
+            skipped += 1
+        elif rows and after_gap and sum(map(bool, cells)) > 1:
+            # Google Analytics adds further tables, such as views by day.
+            return rows, skipped + 1 + sum(any(later.cells) for later in table.rows)
+        else:
+            skipped += 1
+        after_gap = False
+    return rows, skipped
+
+
+def _query_rows(table: Table) -> tuple[list[Row], int]:
+    """A query may start with # or read like a note, so only a row without a count can be one."""
+    rows: list[Row] = []
+    skipped, after_gap = 0, False
+    for row in table.rows:
+        query, count = (row.cells[table.columns[role]] for role in ("query", "count"))
+        is_note = not count and (after_gap or query.startswith("#"))
+        if is_note or _UNKNOWN.fullmatch(query):
+            skipped += any(row.cells)
+        else:
+            rows.append(row)
+        after_gap = not any(row.cells)
+    return rows, skipped
+
+
+def _figures(table: Table, rows: list[Row], decimal: str | None) -> dict[Role, NDArray[np.float64]]:
+    texts = {
+        role: [row.cells[column] for row in rows]
+        for role, column in table.columns.items()
+        if role not in ("url", "query")
+    }
+    of_file = decimal_mark(chain.from_iterable(texts.values()))
+    figures: dict[Role, NDArray[np.float64]] = {}
+    for role, cells in texts.items():
+        mark, whole = decimal or decimal_mark(cells) or of_file, role not in ("weight", "position")
+        if mark is None and not whole and table.delimiter == "," and "," not in "".join(cells):
+            mark = "."
+        figures[role] = np.zeros(len(rows))
+        for place, cell in enumerate(cells):
+            # Traffic reports leave a cell blank for none. A weight or a count must be given.
+            if role in ("weight", "count") or cell.lower() not in _NO_FIGURE:
+                try:
+                    figures[role][place] = parse_number(cell, mark, whole=whole)
+                except ValueError as error:
+                    column = table.header[table.columns[role]]
+                    where = f"line {rows[place].line}: {cell[:40]!r} under {column[:40]!r}"
+                    raise InputError(f"{where} {error}") from None
+    return figures

@@ -1,0 +1,205 @@
+"""What the sources of one kind of hint last said of each page, and what was news in it.
+
+A hint is a date or a card that has moved since it was last heard, so wrong time zones and dates
+without a time do no harm. Two lists may render one page differently, so each page is followed in
+one source at a time: its home.
+"""
+
+from collections.abc import Sequence
+
+import numpy as np
+from numpy.typing import NDArray
+
+from scrapy_freshness.model.arrays import Addresses, Floats, Indices, Mask, find
+from scrapy_freshness.model.listing import Kind, Listing
+from scrapy_freshness.model.state import Saved, restore
+
+SOURCE = np.dtype(
+    [
+        ("address", "<u8"),
+        ("site", "<u4"),
+        ("size", "<u4"),
+        ("listed", "<f8"),  # the time of its last listing
+        ("heard", "<f8"),  # the last time that this listing was known to hold
+    ]
+)
+ROW = np.dtype(
+    [
+        ("home", "<u4"),  # an index into the sources
+        ("value", "<u4"),
+        ("since", "<f8"),  # from when a change would have shown
+        ("until", "<f8"),  # and up to when: infinite while its home still lists it
+        ("announced", "<f8"),  # the time of the last hint
+        ("news", "<f2"),  # the strength of the hints since the page was visited
+        ("chatter", "<f2"),  # the share of the readings at which its value moves; NaN at first
+        ("strikes", "u1"),  # false alarms in a row
+    ]
+)
+Table = NDArray[np.void]
+
+_DATE_SLACK = 2 * 86_400  # a date without a time, in the farthest time zone, is late by less
+_CHATTER_GAIN = 0.3
+_MOST_NEWS = 3
+_CHUNK = 100_000  # entries that are handled at once, which bounds the memory
+
+
+class HintTable:
+    def __init__(self, kind: Kind, saved: Saved) -> None:
+        self.kind = kind
+        self.sources: Table = restore(saved, f"{kind} sources", np.zeros(0, SOURCE))
+        self.addresses: Addresses = restore(saved, f"{kind} pages", np.zeros(0, "<u8"))
+        self.rows: Table = restore(saved, f"{kind} rows", np.zeros(0, ROW))
+
+    def save(self, known: Addresses, oldest: float) -> Saved:
+        """Forgets the pages that are not known, and those of sources unheard since `oldest`."""
+        keep = find(known, self.addresses)[1]
+        if self.kind == "cards":
+            keep |= listed(self.rows)  # the page may be fetched later, and needs this baseline
+        keep &= (self.sources["heard"] >= oldest)[self.rows["home"]]
+        if not keep.all():
+            self.addresses, self.rows = self.addresses[keep], self.rows[keep]
+        rows, used = self.rows, np.bincount(self.rows["home"], minlength=len(self.sources)) > 0
+        if not used.all():
+            rows = rows.copy()
+            rows["home"] = (np.cumsum(used) - 1)[rows["home"]]
+        return {
+            f"{self.kind} sources": self.sources[used].view(np.uint8).data,
+            f"{self.kind} pages": self.addresses.data,
+            f"{self.kind} rows": rows.view(np.uint8).data,
+        }
+
+    def hear(self, listings: Sequence[Listing], known: Addresses, visited: Floats) -> None:
+        """Take in listings. `known` and `visited` are those of the pages, in order of address."""
+        homes, listings = self._register(listings)
+        if not listings:
+            return
+        before = self.sources["heard"].copy()
+        for field in ("listed", "heard"):
+            self.sources[field][homes] = [listing.seen for listing in listings]
+        reread = np.zeros(len(self.sources), bool)
+        reread[homes] = True
+        # Every page of these sources counts as dropped, until it is found among their entries.
+        dropped = reread[self.rows["home"]] & listed(self.rows)
+        self.rows["until"][dropped] = before[self.rows["home"][dropped]]
+        addresses, values, sources = self._entries(listings, homes)
+        self._add_rows(addresses)
+        start = 0
+        while start < len(addresses):
+            last = addresses[min(start + _CHUNK, len(addresses)) - 1]
+            part = slice(start, start := int(np.searchsorted(addresses, last, "right")))
+            pages, found = find(known, addresses[part])
+            visits = np.full(len(pages), np.inf)
+            visits[found] = visited[pages[found]]
+            self._compare(addresses[part], values[part], sources[part], visits, before)
+
+    def confirm(self, addresses: Addresses, changed: Mask) -> None:
+        """Note how the hints about these pages turned out."""
+        rows, found = find(self.addresses, addresses)
+        rows, strikes = rows[found], self.rows["strikes"]
+        strikes[rows] = np.where(changed[found], 0, np.minimum(strikes[rows], 30) + 1)
+
+    def calm(self) -> Floats:
+        """For each source, about 1, falling to 0 if its values move at every reading."""
+        homes, count = self.rows["home"], len(self.sources)
+        chatter = np.bincount(homes, np.nan_to_num(self.rows["chatter"]), count)
+        compared = np.bincount(homes, ~np.isnan(self.rows["chatter"]), count)
+        return 1 - (chatter / np.maximum(compared, 1)) ** 4
+
+    def _register(self, listings: Sequence[Listing]) -> tuple[Indices, list[Listing]]:
+        """Each source's index and latest listing, unless a later one was heard before."""
+        latest = {listing.source: listing for listing in sorted(listings, key=lambda one: one.seen)}
+        listings = list(latest.values())
+        addresses = np.array(list(latest), np.uint64)
+        new = np.zeros(len(listings), SOURCE)
+        new["address"], new["listed"], new["heard"] = addresses, -np.inf, -np.inf
+        new["site"] = [listing.site for listing in listings]
+        sources = np.concatenate([self.sources, new[~np.isin(addresses, self.sources["address"])]])
+        order = np.argsort(sources["address"])
+        homes = order[find(sources["address"][order], addresses)[0]]
+        timely = sources["listed"][homes] <= [listing.seen for listing in listings]
+        self.sources = sources
+        return homes[timely], [listings[index] for index in np.flatnonzero(timely)]
+
+    def _entries(
+        self, listings: list[Listing], homes: Indices
+    ) -> tuple[Addresses, Floats, Indices]:
+        """The address, value and source of every entry that has a value, in order of address."""
+        sizes = [len(listing.addresses) for listing in listings]
+        self.sources["size"][homes] = sizes
+        addresses = np.concatenate([np.asarray(one.addresses, np.uint64) for one in listings])
+        values = np.concatenate([listing.values for listing in listings])
+        order = np.argsort(addresses, kind="stable")
+        order = order[np.isfinite(values)[order]]
+        addresses = addresses[order]
+        values = values[order]
+        return addresses, values, np.repeat(homes.astype(np.int32), sizes)[order]
+
+    def _add_rows(self, addresses: Addresses) -> None:
+        new = np.unique(addresses[~find(self.addresses, addresses)[1]])
+        if len(new):
+            blank = np.array((0, 0, np.inf, -np.inf, -np.inf, 0, np.nan, 0), ROW)
+            places = np.searchsorted(self.addresses, new)
+            self.addresses = np.insert(self.addresses, places, new)
+            self.rows = np.insert(self.rows, places, blank)
+
+    def _compare(
+        self, addresses: Addresses, values: Floats, sources: Indices, visits: Floats, before: Floats
+    ) -> None:
+        """Update rows from entries. `before` is when each source was heard until now."""
+        places = np.searchsorted(self.addresses, addresses)
+        rows, sizes = self.rows[places], self.sources["size"].astype(np.int64)
+        digests = (values % 2**32).astype(np.uint32)
+        first = np.isinf(rows["since"])
+        same, at_home = ~first & (digests == rows["value"]), ~first & (sources == rows["home"])
+        # Away from home, a page that is still listed there moves only to a source as good.
+        settled, size, home_size = listed(rows), sizes[sources], sizes[rows["home"]]
+        usable = np.flatnonzero(~settled | (size > np.where(same, home_size / 2, home_size * 2)))
+        best = usable[np.lexsort((-size[usable], ~same[usable], ~at_home[usable], places[usable]))]
+        best = best[np.diff(places[best], prepend=-1) > 0]
+        rows, sources, values, visits = rows[best], sources[best], values[best], visits[best]
+        first, same, at_home = first[best], same[best], at_home[best]
+        seen = self.sources["listed"][sources]
+
+        # The chance that the move came after the page's last visit.
+        previous = np.minimum(before[rows["home"]], rows["until"])
+        after = np.clip((seen - visits) / np.clip(seen - previous, 1e-3, 1e12), 0, 1)
+        if self.kind == "cards":
+            baseline = first | (listed(rows) & ~same)
+            moved = ~baseline & ~same
+            after *= np.where(at_home, 1, 0.5)  # another list may only render it differently
+            rows["since"][baseline] = seen[baseline]
+        else:
+            later = (values > visits) & (~first | (values < seen + _DATE_SLACK))
+            moved = ~same & (later | (~first & (values > visits - _DATE_SLACK)))
+            after[later] = 1
+            baseline = first & ~moved
+            rows["since"] = 0
+        self._announce(rows, moved, ~baseline, after, seen, visits, sources)
+        rows["home"], rows["value"], rows["until"] = sources, digests[best], np.inf
+        self.rows[places[best]] = rows
+
+    def _announce(
+        self,
+        rows: Table,
+        moved: Mask,
+        compared: Mask,
+        after: Floats,
+        seen: Floats,
+        visits: Floats,
+        sources: Indices,
+    ) -> None:
+        # A value that moves at every reading, as "now" does, is no news.
+        chatter = rows["chatter"].astype(np.float32)
+        if self.kind == "unlinked":
+            chatter[:] = 0
+        usual = np.bincount(sources, moved) / np.maximum(np.bincount(sources, visits < seen), 1)
+        chatter = np.where(np.isnan(chatter), usual[sources].clip(0, 1), chatter)
+        hinted = moved & (visits < seen)
+        news = (np.where(rows["announced"] > visits, rows["news"], 0) + after) * (1 - chatter)
+        rows["news"][hinted] = np.minimum(news, _MOST_NEWS)[hinted]
+        rows["announced"][hinted] = seen[hinted]
+        rows["chatter"][compared] = (chatter + _CHATTER_GAIN * (moved - chatter))[compared]
+
+
+def listed(rows: Table) -> Mask:
+    return np.asarray(rows["until"] == np.inf)

@@ -1,0 +1,1 @@
+"""What is stored about each page, alone and as a table of all."""

@@ -1,0 +1,182 @@
+"""What is stored about a page: a fixed-width summary for planning, and a record for visits."""
+
+import struct
+from collections.abc import Iterable
+from typing import Final, Literal
+
+import msgspec
+import numpy as np
+from numpy.typing import NDArray
+
+from scrapy_freshness.model import HISTORY
+from scrapy_freshness.pages.reasons import FetchReason
+
+Status = Literal["new", "changed", "unchanged", "unavailable", "gone"]
+Keys = NDArray[np.uint64]
+Mask = NDArray[np.bool_]
+Indices = NDArray[np.intp]
+
+ROOT: Final = 0
+"""The parent of a page that no other page yields."""
+
+ELSEWHERE: Final = 1
+"""The landing of a redirect that Scrapy refused to follow."""
+
+
+class Flag:
+    """Bits of `Summary.flags`. Plain integers, which numpy and the hot path both need."""
+
+    # The page
+    SEEN: Final = 1 << 0  # it has a usable version, and so a history
+    FIRST: Final = 1 << 1  # that version is its first
+    CHANGED: Final = 1 << 2  # its last download found a change
+    GONE: Final = 1 << 3
+    INTERRUPTED: Final = 1 << 4  # its worker stopped before it could commit the page
+    OWED: Final = 1 << 5  # its callback, a pipeline or a feed failed on its last version
+    ERRED: Final = 1 << 6  # its callback failed on the download too
+    QUEUED: Final = 1 << 7  # `run` has left it to whichever worker is free
+    REQUESTED: Final = 1 << 8  # a user wants it downloaded
+    # Its request
+    START: Final = 1 << 9
+    IDLE: Final = 1 << 10  # the spider asks for it, or for an ancestor, when it is idle
+    FORCED: Final = 1 << 11
+    HAS_REQUEST: Final = 1 << 12  # the record holds it
+    # Its output
+    HAS_LINKS: Final = 1 << 13
+    HAS_FOLLOW_UPS: Final = 1 << 14
+    EVER_ITEMS: Final = 1 << 15
+    EVER_REQUESTS: Final = 1 << 16
+    LISTS: Final = 1 << 17  # it only lists other pages
+    LOGIN: Final = 1 << 18  # it looks like a step of a login
+
+    LEADS: Final = HAS_LINKS | LISTS  # other pages may be reached only through it
+
+
+_FIELDS: Final = {
+    "address": "Q",
+    "parent": "Q",
+    "landing": "Q",
+    "attempted": "d",
+    "series": "I",
+    "spec": "I",
+    "run": "I",
+    "worker": "I",
+    "delivery": "I",
+    "host": "I",
+    "dictionary": "I",
+    "max_interval": "f",
+    "importance": "f",
+    "impact": "f",
+    "size": "f",
+    "flags": "I",
+    "depth": "H",
+    "items": "H",
+    "failures": "B",
+    "reason": "B",
+    "obstacle": "B",
+}
+ROW: Final = np.dtype([(name, f"<{code}") for name, code in _FIELDS.items()])
+SUMMARY: Final = np.dtype([("row", ROW), ("history", HISTORY)])
+_LAYOUT: Final = struct.Struct(f"<{''.join(_FIELDS.values())}{HISTORY.itemsize}s")
+
+
+class Summary(msgspec.Struct, gc=False):
+    """One element of `SUMMARY`."""
+
+    address: int = 0
+    parent: int = ROOT
+    landing: int = 0  # the key that it redirects to
+    attempted: float = 0.0  # when it was last downloaded, or else found
+    series: int = 0  # names the paginated list that it is a page of
+    spec: int = 0  # digest of its callback, cb_kwargs and meta, where its request is stored
+    run: int = 0  # the run that last answered it, by a download or a replay
+    worker: int = 0  # and the worker that did
+    delivery: int = 0
+    host: int = 0
+    dictionary: int = 0  # the one that its response is compressed with
+    max_interval: float = 0.0  # zero for the setting's
+    importance: float = 1.0
+    impact: float = -1.0  # mean impact of its recent changes; negative while unknown
+    size: float = -1.0  # mean size of its recent changes; negative while unknown
+    flags: int = 0
+    depth: int = 0
+    items: int = 0  # how many it last yielded
+    failures: int = 0  # downloads in a row that failed, or that found it gone
+    reason: int = FetchReason.NONE  # why `run` downloaded it
+    obstacle: int = FetchReason.NOT_STORED  # why it cannot be replayed
+    history: bytes = bytes(HISTORY.itemsize)
+
+    @classmethod
+    def load(cls, data: bytes | None) -> "Summary | None":
+        if data is None or len(data) != _LAYOUT.size:
+            return None
+        return cls(*_LAYOUT.unpack(data))
+
+    def dump(self) -> bytes:
+        return _LAYOUT.pack(*msgspec.structs.astuple(self))
+
+    @property
+    def visited(self) -> float:
+        """When the site last vouched for its stored response."""
+        # A history starts with the time of its last visit. A gone page's stands still.
+        (visited,) = struct.unpack_from("<d", self.history)
+        return self.attempted if self.has(Flag.GONE) else float(visited)
+
+    def has(self, flags: int) -> bool:
+        """Whether any of `flags` is set."""
+        return bool(self.flags & flags)
+
+    def set(self, flags: int, on: object = True) -> None:
+        self.flags = self.flags | flags if on else self.flags & ~flags
+
+
+class Record(msgspec.Struct, array_like=True, omit_defaults=True):
+    """Stored as an array, so new fields go at the end, with defaults."""
+
+    url: str = ""  # without secrets
+    kind: str = ""  # names the callback
+    request: bytes = b""  # empty where no mode needs it, or it cannot be stored
+    unstorable: str = ""  # why it cannot
+    cluster: str | None = None
+    # The last usable version
+    fingerprint: bytes = b""
+    template: int = 0
+    etag: bytes = b""
+    last_modified: bytes = b""
+    downloaded: float = 0.0  # when its body was last seen
+    not_modified: int = 0  # 304s since
+    items: bytes = b""  # digests of the items that the spider's consumers hold
+    fields: dict[str, int] = {}  # digest of each field over those items
+    version: int = 0  # of the spider's code and settings that made them
+    news: Status | None = None  # what to report again if its delivery is lost
+    # For people
+    status: Status | None = None
+    reason: str = ""
+    change_reason: str = ""
+    change_size: float = 0.0
+    regions: tuple[str, ...] = ()
+    # For its weight
+    terms: bytes = b""  # how often the last version has each term of the query log
+    impacts: tuple[float, ...] = ()  # of its recent changes
+
+    @classmethod
+    def load(cls, data: bytes | None) -> "Record | None":
+        try:
+            return _RECORD.decode(data) if data else None
+        except (msgspec.DecodeError, UnicodeDecodeError):
+            return None
+
+    def dump(self) -> bytes:
+        return msgspec.msgpack.encode(self)
+
+
+_RECORD: Final = msgspec.msgpack.Decoder(Record)
+
+
+def pack_keys(keys: Iterable[int]) -> bytes:
+    ordered = sorted(keys)
+    return struct.pack(f"<{len(ordered)}Q", *ordered)
+
+
+def unpack_keys(data: bytes | None) -> tuple[int, ...]:
+    return struct.unpack_from(f"<{len(data) // 8}Q", data) if data else ()

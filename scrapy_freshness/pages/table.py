@@ -1,0 +1,154 @@
+"""Every page's summary in arrays, kept up with the store."""
+
+import logging
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from scrapy_freshness.model.arrays import find
+from scrapy_freshness.pages.page import SUMMARY, Flag, Indices, Keys, Mask, Summary
+from scrapy_freshness.stores.protocol import Store
+
+logger = logging.getLogger(__name__)
+
+_BATCH = 5000
+_DELETED = 1 << 31  # a flag that only this table uses
+_BLANK = Summary().dump()
+
+
+class PageTable:
+    """The `seen` pages that have a history come first, so that the model gets a plain slice."""
+
+    def __init__(self, store: Store) -> None:
+        self.seen = 0
+        self.sorted_keys: Keys = np.zeros(0, np.uint64)
+        self.order = np.zeros(0, np.int32)  # the index of each of the sorted keys
+        self._store = store
+        self._mark: bytes | None = None
+        self._size = 0
+        self._keys: Keys = np.zeros(0, np.uint64)
+        self._summaries = np.zeros(0, SUMMARY)
+        self._marks = np.zeros(0, np.uint8)
+
+    def __len__(self) -> int:
+        return self._size
+
+    @property
+    def keys(self) -> Keys:
+        return self._keys[: self._size]
+
+    @property
+    def rows(self) -> NDArray[np.void]:
+        return self._summaries["row"][: self._size]
+
+    @property
+    def histories(self) -> NDArray[np.void]:
+        return self._summaries["history"][: self._size]
+
+    @property
+    def marks(self) -> NDArray[np.uint8]:
+        """The reader's own note on each page. It is cleared when the page is next written."""
+        return self._marks[: self._size]
+
+    def summary(self, index: int) -> bytes:
+        return bytes(self._summaries[index].tobytes())
+
+    def has(self, flags: int) -> Mask:
+        return np.asarray(self.rows["flags"] & flags, bool)
+
+    def find(self, keys: ArrayLike) -> Indices:
+        """Each key's index, or -1."""
+        wanted = np.asarray(keys, np.uint64)
+        if not len(self.order):
+            return np.full(wanted.shape, -1, np.intp)
+        places, found = find(self.sorted_keys, wanted)
+        return np.where(found, self.order[places], np.intp(-1))
+
+    def mask(self, keys: ArrayLike) -> Mask:
+        found, mask = self.find(keys), np.zeros(self._size, bool)
+        mask[found[found >= 0]] = True
+        return mask
+
+    def spread(self, keys: Keys, values: NDArray[Any], default: float) -> NDArray[Any]:
+        """Each page's value, where `keys` has it. Sorted keys are found several times faster."""
+        found, spread = self.find(keys), np.full(self._size, default, values.dtype)
+        spread[found[found >= 0]] = values[found >= 0]
+        return spread
+
+    def refresh(self) -> None:
+        """Catch up with the store. Indices from before are void."""
+        changes = self._store.changes(self._mark) if self._mark is not None else None
+        if changes is None:
+            self._reload()
+            return
+        keys, self._mark = changes
+        keys = list(set(keys))
+        for start in range(0, len(keys), _BATCH):
+            batch = keys[start : start + _BATCH]
+            self._apply(batch, self._store.read("summary", batch))
+        if keys:
+            self._arrange()
+
+    def _reload(self) -> None:
+        self._mark = self._store.mark()
+        self._size = 0
+        self._marks[:] = 0
+        self._reserve(self._store.count())
+        for batch in self._store.scan("summary"):
+            keys = np.array([key for key, _ in batch], np.uint64)
+            self._append(keys, _decode(keys, [summary for _, summary in batch]))
+        order = np.argsort(self.keys, kind="stable")
+        repeated = order[:-1][np.diff(self.keys[order]) == 0]
+        self.rows["flags"][repeated] = _DELETED
+        self._arrange()
+
+    def _apply(self, batch: list[int], summaries: list[bytes | None]) -> None:
+        keys = np.array(batch, np.uint64)
+        rows = _decode(keys, [summary or _BLANK for summary in summaries]).copy()
+        rows["row"]["flags"][[summary is None for summary in summaries]] = _DELETED
+        found = self.find(keys)
+        known = found >= 0
+        self._summaries[found[known]], self._marks[found[known]] = rows[known], 0
+        self._append(keys[~known], rows[~known])
+
+    def _append(self, keys: Keys, rows: NDArray[np.void]) -> None:
+        start, end = self._size, self._size + len(keys)
+        self._reserve(end)
+        self._keys[start:end], self._summaries[start:end], self._size = keys, rows, end
+
+    def _reserve(self, size: int) -> None:
+        if size > len(self._keys):
+            # Spare rows cost no memory until they are written.
+            columns = self._keys, self._summaries, self._marks
+            self._keys, self._summaries, self._marks = grown = [
+                np.zeros(2 * size, column.dtype) for column in columns
+            ]
+            for old, new in zip(columns, grown, strict=True):
+                new[: self._size] = old[: self._size]
+
+    def _arrange(self) -> None:
+        kept = self._move_to_front(~self.has(_DELETED))
+        self.marks[kept:], self._size = 0, kept
+        self.seen = self._move_to_front(self.has(Flag.SEEN))
+        self.order = np.argsort(self.keys).astype(np.int32)
+        self.sorted_keys = self.keys[self.order]
+
+    def _move_to_front(self, chosen: Mask) -> int:
+        """Swaps only the rows that are out of place, so the table is never copied whole."""
+        count = int(chosen.sum())
+        holes, strays = np.flatnonzero(~chosen[:count]), count + np.flatnonzero(chosen[count:])
+        for start in range(0, len(holes), _BATCH):
+            here, there = holes[start : start + _BATCH], strays[start : start + _BATCH]
+            for column in (self._keys, self._marks, self._summaries):
+                column[here], column[there] = column[there], column[here]
+        return count
+
+
+def _decode(keys: Keys, summaries: list[bytes]) -> NDArray[np.void]:
+    for index, summary in enumerate(summaries):
+        if len(summary) != SUMMARY.itemsize:
+            # As a page that was never downloaded, it is by this run, which reports it.
+            logger.debug("The summary of %016x is corrupt.", keys[index])
+            summaries[index] = _BLANK
+    return np.frombuffer(b"".join(summaries), SUMMARY)

@@ -1,0 +1,1 @@
+"""All pages at once: which of them a run downloads."""

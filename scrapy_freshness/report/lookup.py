@@ -1,0 +1,96 @@
+"""Finds the stored pages that a user means by a URL or a pattern."""
+
+import heapq
+import re
+from collections.abc import Callable, Iterator
+from difflib import get_close_matches
+
+import msgspec
+
+from scrapy_freshness import urls
+from scrapy_freshness.serialization import redact
+from scrapy_freshness.serialization.credentials import MASK
+from scrapy_freshness.errors import InputError
+from scrapy_freshness.stores.protocol import Store
+
+_CANDIDATES = 500  # that are compared in full, which is slow
+_NEAREST = 5
+_WORD = re.compile(r"[^\W_]+")
+
+
+class _Head(msgspec.Struct, array_like=True):
+    """The first field of a `Record`, which is much quicker to read than all of them."""
+
+    url: str = ""
+
+
+def stored_urls(store: Store) -> Iterator[tuple[int, str]]:
+    """Every page's key and URL. A page may come twice."""
+    decode = msgspec.msgpack.Decoder(_Head).decode
+    for batch in store.scan("record"):
+        for key, record in batch:
+            try:
+                yield key, decode(record).url
+            except (msgspec.DecodeError, UnicodeDecodeError):
+                continue  # the next run fetches the page again, and reports it
+
+
+def addresses(url: str) -> set[int]:
+    """Those under which a URL may be stored: as it is, and without its credentials."""
+    return {urls.address(url), urls.address(redact(url))}
+
+
+def is_redacted(url: str, stored: str) -> bool:
+    """Whether `stored` is `url` less secrets that only the crawl knew, such as an argument."""
+    if MASK not in stored:
+        return False
+    return bool(re.fullmatch("[^/?&#]+".join(map(re.escape, stored.split(MASK))), url))
+
+
+def nearest(store: Store, text: str) -> list[str]:
+    """The stored URLs that are most like `text`, which may be a part of one."""
+    parts = set(_WORD.findall(text))
+
+    def likeness(url: str) -> tuple[bool, int, int]:
+        shared = len(parts.intersection(_WORD.findall(url)))
+        return text in url, shared, -abs(len(url) - len(text))
+
+    found = heapq.nlargest(_CANDIDATES, (url for _, url in stored_urls(store)), likeness)
+    candidates = list(dict.fromkeys(found))
+    holding = [url for url in candidates if text in url]
+    return holding[:_NEAREST] or get_close_matches(text, candidates, _NEAREST, cutoff=0)
+
+
+def matching(store: Store, text: str) -> tuple[dict[int, str], int]:
+    """The pages that a pattern matches, by key, and how many more it would but for being a URL.
+
+    A page's own URL means that page alone: `/p/1` is a part of `/p/10` too.
+    """
+    matches, own = _matcher(text), addresses(text) if "://" in text else set()
+    # Hashing every URL would take longer than the scan. Those with another last word are not it.
+    word = re.sub(r"[?#].*", "", text).rstrip("/").rpartition("/")[2]
+    word = word if word.isascii() and word.replace("-", "").isalnum() else ""
+    exact, found = {}, {}
+    for key, url in stored_urls(store):
+        if own and ((word in url and urls.address(url) in own) or is_redacted(text, url)):
+            exact[key] = url
+        elif matches(url):
+            found[key] = url
+    if exact:
+        return exact, len(found)
+    if not found:
+        try:
+            urls.pattern(text)
+        except ValueError as error:
+            raise InputError(str(error)) from None
+    return found, 0
+
+
+def _matcher(text: str) -> Callable[[str], object]:
+    """`?`, `+` and brackets are common in URLs, so the text also counts as it is written."""
+    literal = re.compile(".*".join(map(re.escape, text.strip("*").split("*"))))
+    try:
+        pattern = urls.pattern(text)
+    except ValueError:
+        return literal.search
+    return lambda url: literal.search(url) or pattern.search(url)
