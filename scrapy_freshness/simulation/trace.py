@@ -1,25 +1,21 @@
 """When a site's pages were created, changed and deleted, and the CSV file that records it."""
 
-import csv
-import gzip
 import math
 import re
-import zlib
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import lru_cache
-from itertools import islice
 from pathlib import Path
-from typing import NamedTuple, TextIO
+from typing import NamedTuple
 
+from scrapy_freshness.csvfile import open_csv
 from scrapy_freshness.errors import InputError
 from scrapy_freshness.hints.dates import parse_date
 
 MAX_LINES = 5_000_000
-MAX_LINE_LENGTH = 65_536
 
-_TITLE_LINES = 20  # that may stand above the header
+_MOST_MEGABYTES = 2000
 _SECONDS = re.compile(r"\d{1,11}(?:\.\d+)?", re.ASCII)
 # In the order that they take within one second. The add-on's own statuses are accepted too.
 _CREATED, _UNCHANGED, _CHANGED, _DELETED = range(4)
@@ -50,19 +46,21 @@ class Trace:
 
 def read_trace(path: Path) -> Trace:
     events: defaultdict[str, list[tuple[float, int]]] = defaultdict(list)
-    opener = gzip.open if path.suffix.lower() == ".gz" else open
-    try:
-        # A URL is only a name here, so it does no harm if its bytes are in another encoding.
-        with opener(path, "rt", encoding="utf-8-sig", errors="backslashreplace") as file:
-            for url, time, event in _rows(file):
+    # A URL is only a name here, so it does no harm if its bytes are in another encoding.
+    with open_csv(path, _MOST_MEGABYTES, errors="backslashreplace") as file:
+        if not (header := file.header(_columns)):
+            raise InputError(f"line {file.top[0][0]}: expected the header url,time,event")
+        for line, cells in file.rows(header):
+            if line > MAX_LINES:
+                raise InputError(f"it has more than {MAX_LINES:,} lines: keep a sample of pages")
+            if any(cells) and not cells[0].startswith("#"):
+                try:
+                    url, time, event = _event(*(cells[at] for at in header.columns.values()))
+                except ValueError as error:
+                    raise InputError(f"line {line}: {error}") from None
                 events[url].append((time, event))
-    except (OSError, EOFError, zlib.error) as error:
-        cause = getattr(error, "strerror", None) or error
-        raise InputError(f"{path} cannot be read: {cause}") from None
-    except InputError as error:
-        raise InputError(f"{path}: {error}") from None
-    if not events:
-        raise InputError(f"{path} has no events below its header")
+        if not events:
+            raise InputError("it has no events below its header")
     times = [time for history in events.values() for time, _ in history]
     pages = [_life(url, sorted(set(history))) for url, history in sorted(events.items())]
     return Trace(path.name, pages, min(times), max(times))
@@ -77,51 +75,10 @@ def _life(url: str, history: list[tuple[float, int]]) -> Life:
     return Life(url, created, changes, time if last == _DELETED and not replaced else math.inf)
 
 
-def _rows(file: TextIO) -> Iterator[tuple[str, float, int]]:
-    lines = _lines(file)
-    above, delimiter, header = _header(lines)
-    columns = [header.index(name) for name in ("url", "time", "event") if name in header]
-    rows = csv.reader(lines, delimiter=delimiter, skipinitialspace=True, strict=True)
-    line = above + 1
-    try:
-        for row in rows:
-            cells = [cell.strip() for cell in row]
-            if any(cells) and not cells[0].startswith("#") and _names(row) != header:
-                if len(cells) <= max(columns) or any(cells[len(header) :]):
-                    raise ValueError(
-                        f"it has {len(cells)} fields and the header has {len(header)}. "
-                        f"Put quotes around a field that holds {delimiter!r}"
-                    )
-                yield _event(*(cells[column] for column in columns))
-            line = above + rows.line_num + 1
-    except (ValueError, csv.Error) as error:
-        raise InputError(f"line {line}: {error}") from None
-
-
-def _lines(file: TextIO) -> Iterator[str]:
-    for number, line in enumerate(iter(lambda: file.readline(MAX_LINE_LENGTH + 1), ""), 1):
-        if len(line) > MAX_LINE_LENGTH:
-            raise InputError(f"line {number} is longer than {MAX_LINE_LENGTH:,} characters")
-        if number > MAX_LINES:
-            raise InputError(f"it has more than {MAX_LINES:,} lines: keep a sample of the pages")
-        yield line.rstrip(" \n") + "\n"
-
-
-def _header(lines: Iterator[str]) -> tuple[int, str, list[str]]:
-    """The header's line number, the delimiter and the columns' names."""
-    for number, line in enumerate(islice(lines, _TITLE_LINES), 1):
-        for delimiter in ",;\t|":
-            names = _names(next(csv.reader([line], delimiter=delimiter, skipinitialspace=True)))
-            if "url" in names and "time" in names:
-                return number, delimiter, names
-    raise InputError(
-        "line 1: expected the header url,time,event. A trace is a CSV file in UTF-8, "
-        "and the name of a gzipped one ends in .gz"
-    )
-
-
-def _names(row: list[str]) -> list[str]:
-    return [cell.lstrip("#\ufeff").strip().lower() for cell in row]
+def _columns(cells: list[str], below: list[str]) -> dict[str, int]:
+    names = [cell.lstrip("# ").lower() for cell in cells]
+    found = {name: names.index(name) for name in ("url", "time", "event") if name in names}
+    return found if "url" in found and "time" in found else {}
 
 
 def _event(url: str, time: str, event: str = "changed") -> tuple[str, float, int]:

@@ -4,7 +4,7 @@ import random
 
 import pytest
 
-from scrapy_freshness.importance.sheets import read_file, table
+from scrapy_freshness.importance.sheets import contents, read_file
 from scrapy_freshness.errors import InputError
 
 A, B = "https://shop.example/a", "https://shop.example/b"
@@ -127,6 +127,6 @@ def test_refusals_name_the_line_and_the_cause(read, content, message):
 
 
 def test_a_file_past_the_limit_is_refused(read, monkeypatch):
-    monkeypatch.setattr(table, "MOST_BYTES", 2**20)
+    monkeypatch.setattr(contents, "MOST_MEGABYTES", 1)
     with pytest.raises(InputError, match="larger than 1 MB"):
         read("url,weight\n" + "/a,1\n" * 2**18)

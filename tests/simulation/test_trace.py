@@ -36,6 +36,8 @@ def read(tmp_path):
         CLEAN.replace("\n", ",,\n\n"),
         "Exported changes\n\n" + CLEAN + "# the end",
         CLEAN + CLEAN,
+        CLEAN.encode("utf-16"),
+        2 * CLEAN.replace(str(MARCH), "Mar 1 2026"),
         CLEAN.replace(str(MARCH), "2026-03-01"),
         CLEAN.replace(str(MARCH), "2026-03-01T01:00:00+01:00"),
         CLEAN.replace(str(MARCH), f"{MARCH}000"),
@@ -69,9 +71,9 @@ def test_a_page_that_comes_back_has_changed_twice(read):
         ("/a,nan,changed", "line 6: 'nan' is not a time"),
         ("/a,5,moved", "line 6: 'moved' is not an event"),
         (",5,changed", "line 6: the url is empty"),
-        ("/a,5", "line 6: it has 2 fields and the header has 3"),
-        ("/a?b=1,2,5,changed", "line 6: it has 4 fields"),
-        ('"/a,5,changed\n/a,6,changed', "line 6: unexpected end of data"),
+        ("/a,5", "line 6: '' is not an event"),
+        ("/a?b=1,2,5,changed", "line 6 has more fields"),
+        ('"/a,5,changed\n/a,6,changed', "line 6 has a stray quote"),
         pytest.param("x" * 70_000, "line 6 is longer than", id="long"),
     ],
 )
@@ -83,14 +85,14 @@ def test_a_bad_row_is_named(read, row, message):
 @pytest.mark.parametrize(
     ("content", "name", "message"),
     [
-        ("", "t.csv", "expected the header url,time,event"),
+        ("", "t.csv", "it is empty"),
         ("/a,5,created\n", "t.csv", "line 1: expected the header"),
-        (CLEAN.encode("utf-16"), "t.csv", "in UTF-8"),
+        (gzip.compress(CLEAN.encode(), mtime=0), "t.csv", "an archive"),
         ("url,time,event\n", "t.csv", "no events"),
         (CLEAN, "t.csv.gz", "Not a gzipped file"),
         (gzip.compress(CLEAN.encode(), mtime=0)[:-12], "t.csv.gz", "cannot be read"),
     ],
-    ids=["empty", "headless", "utf-16", "no rows", "not gzip", "cut short"],
+    ids=["empty", "headless", "misnamed", "no rows", "not gzip", "cut short"],
 )
 def test_a_bad_file_is_explained(read, content, name, message):
     with pytest.raises(InputError, match=message):

@@ -3,15 +3,14 @@
 import re
 import unicodedata
 from collections.abc import Sequence
-from typing import Literal
 
-Role = Literal["url", "query", "weight", "clicks", "impressions", "position", "count"]
-Columns = dict[Role, int]
+from scrapy_freshness import csvfile
+from scrapy_freshness.errors import InputError
 
-PAGE_FIGURES: tuple[Role, ...] = "weight", "clicks", "impressions", "position"
+_PAGE_FIGURES = "weight", "clicks", "impressions", "position"
 
 # The best name first. Search Console writes its headers in the user's language.
-_NAMES: dict[Role, str] = {
+_NAMES = {
     "url": """url, urls, uri, address, page location, page path and screen class, page path,
         page path query string, landing page query string, path, pathname, page, pages, link, loc,
         seite, seiten, página, páginas, pagina, pagine, 网址, 网页, 網頁, 页面, 链接, ページ""",
@@ -48,10 +47,30 @@ def as_url(cell: str) -> str | None:
     return f"/{cell}" if re.fullmatch(r"[\w~%-]+/\S*", cell) else None
 
 
-def find_columns(header: Sequence[str], below: Sequence[str]) -> Columns | None:
-    """None unless `header` is that of a table of pages or of queries."""
+def find_header(file: csvfile.CsvFile) -> csvfile.Header:
+    if header := file.header(_columns):
+        return header
+    number, line = file.top[0]
+    for delimiter in reversed(csvfile.DELIMITERS):
+        # A URL and one number need no header.
+        if len(cells := csvfile.split(line, delimiter)) == 2 and _is_page(cells):
+            return csvfile.Header(0, delimiter, ["url", "weight"], {"url": 0, "weight": 1})
+    raise InputError(
+        f"line {number}: no header names the columns. Write url,weight or query,count, or "
+        "name a column of URLs and any of clicks, impressions, position and views"
+    )
+
+
+def _is_page(cells: Sequence[str]) -> bool:
+    return len(cells) > 1 and bool(as_url(cells[0])) and cells[1][:1].isdigit()
+
+
+def _columns(header: Sequence[str], below: Sequence[str]) -> dict[str, int]:
+    """Empty unless `header` is that of a table of pages or of queries."""
+    if _is_page(header):
+        return {}
     names = [_normal(cell) for cell in header]
-    columns: Columns = {}
+    columns: dict[str, int] = {}
     for role in _RANKED:
         if (column := _find(role, names)) is not None and column not in columns.values():
             columns[role] = column
@@ -59,23 +78,23 @@ def find_columns(header: Sequence[str], below: Sequence[str]) -> Columns | None:
     linked = [column for column, cell in enumerate(below[: len(names)]) if _URL.fullmatch(cell)]
     if linked and columns.get("url") not in linked and "query" not in columns:
         columns["url"] = linked[0]
-    figures = {role: columns[role] for role in PAGE_FIGURES if role in columns}
+    figures = {role: columns[role] for role in _PAGE_FIGURES if role in columns}
     if "url" in columns and figures:
-        weight: Columns = {"weight": figures["weight"]} if "weight" in figures else {}
+        weight = {"weight": figures["weight"]} if "weight" in figures else {}
         return {"url": columns["url"], **(weight or figures)}
     for role in ("count", "impressions", "clicks", "weight"):
         if "query" in columns and role in columns:
             return {"query": columns["query"], "count": columns[role]}
     if "url" in columns and "count" in columns:
         return {"url": columns["url"], "clicks": columns["count"]}
-    return None
+    return {}
 
 
 def _normal(cell: str) -> str:
     return " ".join(_ASIDE.sub(" ", unicodedata.normalize("NFKC", cell)).casefold().split())
 
 
-def _find(role: Role, names: list[str]) -> int | None:
+def _find(role: str, names: list[str]) -> int | None:
     """A name counts at the end of a longer one too: "Top pages", "Last 28 days Clicks"."""
     for wanted in _RANKED[role]:
         if names.count(wanted) > 1:

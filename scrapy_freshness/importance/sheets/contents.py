@@ -3,6 +3,7 @@
 import math
 import re
 from collections import defaultdict
+from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import chain
 from pathlib import Path
@@ -11,11 +12,13 @@ from typing import Literal
 import numpy as np
 from numpy.typing import NDArray
 
-from scrapy_freshness.importance.sheets.columns import Role, as_url
-from scrapy_freshness.importance.sheets.numbers import decimal_mark, parse_number
-from scrapy_freshness.importance.sheets.table import Row, Table, read_table
+from scrapy_freshness.csvfile import Header, Row, open_csv
 from scrapy_freshness.errors import InputError
+from scrapy_freshness.importance.sheets.columns import as_url, find_header
+from scrapy_freshness.importance.sheets.numbers import decimal_mark, parse_number
 from scrapy_freshness.importance.traffic import traffic_weights
+
+MOST_MEGABYTES = 100
 
 # What analytics tools put in place of a page or a query
 _UNKNOWN = re.compile(r"(\((not set|not provided|none|other)\))?", re.IGNORECASE)
@@ -46,20 +49,19 @@ class Queries:
 def read_file(
     path: Path, encoding: str = "utf-8", decimal: str | None = None
 ) -> PageWeights | Queries:
-    try:
-        table = read_table(path, encoding)
-        rows, skipped = _query_rows(table) if "query" in table.columns else _page_rows(table)
+    with open_csv(path, MOST_MEGABYTES, encoding) as file:
+        header = find_header(file)
+        pick = _query_rows if "query" in header.columns else _page_rows
+        rows, skipped = pick(header, file.rows(header))
         if not rows:
             raise InputError("it has no rows with a page or a query below its header")
-        figures = _figures(table, rows, decimal)
+        figures = _figures(header, rows, decimal)
         if "weight" not in figures and not any(column.any() for column in figures.values()):
             raise InputError("every number in it is 0")
-    except InputError as error:
-        raise InputError(f"{path}: {error}") from None
-    if "query" in table.columns:
-        queries = [row.cells[table.columns["query"]] for row in rows]
+    if "query" in header.columns:
+        queries = [row.cells[header.columns["query"]] for row in rows]
         return _queries(queries, figures["count"].tolist(), skipped)
-    lines, urls = [row.line for row in rows], [row.cells[table.columns["url"]] for row in rows]
+    lines, urls = [row.line for row in rows], [row.cells[header.columns["url"]] for row in rows]
     if "weight" in figures:
         return PageWeights("weights", lines, urls, figures["weight"], skipped)
     # With positions alone, every page counts as shown equally often.
@@ -83,13 +85,13 @@ def _queries(queries: list[str], counts: list[float], skipped: int) -> Queries:
     return Queries(dict(merged), len(queries) - totals, skipped + totals)
 
 
-def _page_rows(table: Table) -> tuple[list[Row], int]:
+def _page_rows(header: Header, table: Iterator[Row]) -> tuple[list[Row], int]:
     """The rows about a page, and how many others there are."""
-    subject = table.columns["url"]
-    figures = [column for column in table.columns.values() if column != subject]
+    subject = header.columns["url"]
+    figures = [column for column in header.columns.values() if column != subject]
     rows: list[Row] = []
     skipped, after_gap = 0, False
-    for row in table.rows:
+    for row in table:
         cells, name = row.cells, row.cells[subject]
         if not any(cells) or cells[0].startswith("#"):
             after_gap = True
@@ -103,19 +105,19 @@ def _page_rows(table: Table) -> tuple[list[Row], int]:
             skipped += 1
         elif rows and after_gap and sum(map(bool, cells)) > 1:
             # Google Analytics adds further tables, such as views by day.
-            return rows, skipped + 1 + sum(any(later.cells) for later in table.rows)
+            return rows, skipped + 1 + sum(any(later.cells) for later in table)
         else:
             skipped += 1
         after_gap = False
     return rows, skipped
 
 
-def _query_rows(table: Table) -> tuple[list[Row], int]:
+def _query_rows(header: Header, table: Iterator[Row]) -> tuple[list[Row], int]:
     """A query may start with # or read like a note, so only a row without a count can be one."""
     rows: list[Row] = []
     skipped, after_gap = 0, False
-    for row in table.rows:
-        query, count = (row.cells[table.columns[role]] for role in ("query", "count"))
+    for row in table:
+        query, count = (row.cells[header.columns[role]] for role in ("query", "count"))
         is_note = not count and (after_gap or query.startswith("#"))
         if is_note or _UNKNOWN.fullmatch(query):
             skipped += any(row.cells)
@@ -125,17 +127,19 @@ def _query_rows(table: Table) -> tuple[list[Row], int]:
     return rows, skipped
 
 
-def _figures(table: Table, rows: list[Row], decimal: str | None) -> dict[Role, NDArray[np.float64]]:
+def _figures(
+    header: Header, rows: list[Row], decimal: str | None
+) -> dict[str, NDArray[np.float64]]:
     texts = {
         role: [row.cells[column] for row in rows]
-        for role, column in table.columns.items()
+        for role, column in header.columns.items()
         if role not in ("url", "query")
     }
     of_file = decimal_mark(chain.from_iterable(texts.values()))
-    figures: dict[Role, NDArray[np.float64]] = {}
+    figures: dict[str, NDArray[np.float64]] = {}
     for role, cells in texts.items():
         mark, whole = decimal or decimal_mark(cells) or of_file, role not in ("weight", "position")
-        if mark is None and not whole and table.delimiter == "," and "," not in "".join(cells):
+        if mark is None and not whole and header.delimiter == "," and "," not in "".join(cells):
             mark = "."
         figures[role] = np.zeros(len(rows))
         for place, cell in enumerate(cells):
@@ -144,7 +148,7 @@ def _figures(table: Table, rows: list[Row], decimal: str | None) -> dict[Role, N
                 try:
                     figures[role][place] = parse_number(cell, mark, whole=whole)
                 except ValueError as error:
-                    column = table.header[table.columns[role]]
+                    column = header.cells[header.columns[role]]
                     where = f"line {rows[place].line}: {cell[:40]!r} under {column[:40]!r}"
                     raise InputError(f"{where} {error}") from None
     return figures

@@ -1,0 +1,138 @@
+"""Finds the table in a CSV file as people save it: its delimiter, its header and its rows."""
+
+import csv
+import gzip
+import io
+import zlib
+from collections.abc import Callable, Iterator
+from contextlib import closing, contextmanager, suppress
+from itertools import chain
+from pathlib import Path
+from typing import NamedTuple
+
+from w3lib.encoding import read_bom
+
+from scrapy_freshness.errors import InputError
+
+DELIMITERS = ",;\t|"
+
+_LONGEST_LINE = 65_536
+_TITLE_LINES = 50  # that may stand above the header
+_PACKED = b"PK\x03\x04", b"\xd0\xcf\x11\xe0", b"\x1f\x8b"  # zip and xlsx, xls, gzip
+_BLANKS = " \t\r\n\xa0\u2007\u200b\u200e\u200f\u202f\u3000\ufeff\x1a"
+
+
+class Row(NamedTuple):
+    line: int
+    cells: list[str]  # at least as many as the header has
+
+
+class Header(NamedTuple):
+    line: int  # 0 if the file has none
+    delimiter: str
+    cells: list[str]
+    columns: dict[str, int]  # by what they hold; the first is what a row is about
+
+
+class CsvFile:
+    def __init__(self, lines: Iterator[str]) -> None:
+        self.top: list[tuple[int, str]] = []
+        """The first lines that are not blank, with their numbers."""
+        self._read: list[str] = []
+        self._rest = lines
+        for number, line in enumerate(lines, 1):
+            self._read.append(line)
+            if line.strip():
+                self.top.append((number, line))
+            if len(self.top) == _TITLE_LINES:
+                break
+        if not self.top:
+            raise InputError("it is empty")
+
+    def header(self, columns: Callable[[list[str], list[str]], dict[str, int]]) -> Header | None:
+        """`columns` gets a line's cells and those below, and finds none unless it is a header."""
+        header = None
+        for place, (number, line) in enumerate(self.top):
+            delimiter = max(DELIMITERS, key=lambda delimiter: len(split(line, delimiter)))
+            cells, later = split(line, delimiter), self.top[place + 1 :]
+            below = next(filter(any, (split(text, delimiter) for _, text in later)), [])
+            try:
+                found = columns(cells, below)
+            except ValueError as error:
+                raise InputError(f"line {number}: {error}") from None
+            if found and not (header and header.cells == cells):
+                header = Header(number, delimiter, cells, found)
+                # A title such as "Top pages, by clicks" reads like a header, but is above no numbers.
+                if any(cell[:1].isdigit() for cell in below):
+                    break
+        return header
+
+    def rows(self, header: Header) -> Iterator[Row]:
+        """Those below the header, empty ones too, less its repeats."""
+        above, delimiter, names, columns = header
+        lines = chain(self._read[above:], self._rest)
+        reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=True, strict=True)
+        width = max(column for column, name in enumerate(names, 1) if name)
+        subject, line = next(iter(columns.values())), above + 1
+        try:
+            for row in reader:
+                cells = [cell.strip(_BLANKS) for cell in row] + [""] * (len(names) - len(row))
+                # Comments hold anything, and Google Analytics labels totals past the last column.
+                if any(cells[width:]) and cells[subject] and not cells[0].startswith("#"):
+                    raise InputError(
+                        f"line {line} has more fields than the header's {width}. "
+                        f"Put quotes around a field that holds {delimiter!r}"
+                    )
+                if cells[:width] != names[:width]:
+                    yield Row(line, cells)
+                line = above + reader.line_num + 1
+        except csv.Error as error:
+            raise InputError(f"line {line} has a stray quote ({error})") from None
+
+
+@contextmanager
+def open_csv(
+    path: Path, most_megabytes: int, encoding: str = "utf-8", errors: str = "strict"
+) -> Iterator[CsvFile]:
+    """A name that ends in .gz is unpacked. Any `InputError` within gets the file's name."""
+    try:
+        with (gzip.open if path.suffix.lower() == ".gz" else open)(path, "rb") as file:
+            buffer = io.BufferedReader(file)
+            if (start := buffer.peek(4)).startswith(_PACKED):
+                raise InputError("it is a workbook or an archive: unpack it, or save it as CSV")
+            try:
+                text = io.TextIOWrapper(buffer, read_bom(start)[0] or encoding, errors)
+            except LookupError:
+                raise InputError(f"--encoding {encoding} is not a known text encoding") from None
+            with closing(text):
+                yield CsvFile(_lines(text, most_megabytes))
+    except (OSError, EOFError, zlib.error) as error:
+        cause = getattr(error, "strerror", None) or error
+        raise InputError(f"{path} cannot be read: {cause}") from None
+    except InputError as error:
+        raise InputError(f"{path}: {error}") from None
+
+
+def split(line: str, delimiter: str) -> list[str]:
+    with suppress(csv.Error):
+        cells = csv.reader([line], delimiter=delimiter, skipinitialspace=True)
+        return [cell.strip(_BLANKS) for cell in next(cells)]
+    return []
+
+
+def _lines(text: io.TextIOWrapper, most_megabytes: int) -> Iterator[str]:
+    number = size = 0
+    try:
+        while line := text.readline(_LONGEST_LINE + 1):
+            number, size = number + 1, size + len(line)
+            if len(line) > _LONGEST_LINE:
+                raise InputError(f"line {number} is longer than {_LONGEST_LINE:,} characters")
+            if size > most_megabytes << 20:
+                raise InputError(f"it is larger than {most_megabytes:,} MB: keep fewer rows")
+            yield line.strip(" \n\ufeff") + "\n"
+    except UnicodeDecodeError as error:
+        number += error.object.count(b"\n", 0, error.start) + 1
+        raise InputError(
+            f"line {number} is not in {error.encoding}. Save the file as CSV UTF-8, "
+            "or name its encoding, as in --encoding cp1252 or --encoding gb18030"
+        ) from None
