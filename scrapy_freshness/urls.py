@@ -6,7 +6,7 @@ from w3lib.url import safe_url_string
 from xxhash import xxh3_64_intdigest
 
 _PLAIN = re.compile(r"https?://([a-z0-9.-]+(?::\d+)?)(/[\w./~-]*)?", re.ASCII)
-_PARTS = re.compile(r"(?:[^:/?#]+://)?(?:[^/?#]*@)?([^/?#]*)([^?#]*)\??([^#]*)")
+_PARTS = re.compile(r"(?:(?:[^:/?#]+:)?//)?(?:[^/?#]*@)?([^/?#]*)([^?#]*)\??([^#]*)")
 _ESCAPE = re.compile(r"%[0-9a-fA-F]{2}")
 _SHELL_STAR = re.compile(r"(?<![.)\]\\])(?<!\\[a-zA-Z])\*")
 _DEFAULT_PORT = re.compile(r":(?:80|443)$")
@@ -21,7 +21,7 @@ def address(url: str) -> int:
             url = safe_url_string(url.strip())
         except ValueError:
             url = url.encode(errors="replace").decode()
-        site, path, query = _split(_ESCAPE.sub(lambda escape: escape[0].upper(), url))
+        site, path, query = split(_ESCAPE.sub(lambda escape: escape[0].upper(), url))
         query = "&".join(sorted(query.split("&")))
     site = _DEFAULT_PORT.sub("", site.lower())
     return xxh3_64_intdigest(f"{site}{path or '/'}?{query}".encode())
@@ -29,7 +29,7 @@ def address(url: str) -> int:
 
 def host(url: str) -> str:
     """The host and port of a URL, without credentials."""
-    return _DEFAULT_PORT.sub("", _split(url)[0].lower())
+    return _DEFAULT_PORT.sub("", split(url)[0].lower())
 
 
 def pattern(text: str) -> re.Pattern[str]:
@@ -44,7 +44,8 @@ def pattern(text: str) -> re.Pattern[str]:
         raise ValueError(f"{text!r} is not a valid URL pattern: {error}") from None
 
 
-def _split(url: str) -> tuple[str, str, str]:
+def split(url: str) -> tuple[str, str, str]:
+    """The host, path and query, as written. Any text will do, and any part may be missing."""
     parts = _PARTS.match(url)
     assert parts  # every group may be empty
     return parts[1], parts[2], parts[3]

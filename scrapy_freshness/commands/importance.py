@@ -11,14 +11,14 @@ import numpy as np
 from scrapy.settings import Settings
 
 from scrapy_freshness.commands import target
-from scrapy_freshness.importance.sheets import PageWeights, Queries, read_file
-from scrapy_freshness.importance.sheets.numbers import parse_number
 from scrapy_freshness.errors import InputError
 from scrapy_freshness.importance import imported
 from scrapy_freshness.importance.imported import ImportedWeights
 from scrapy_freshness.importance.index import SearchIndex
-from scrapy_freshness.pages.table import PageTable
+from scrapy_freshness.importance.sheets import PageWeights, Queries, read_file
+from scrapy_freshness.importance.sheets.numbers import parse_number
 from scrapy_freshness.importance.terms import query_terms
+from scrapy_freshness.pages.table import PageTable
 from scrapy_freshness.stores.protocol import Store
 from scrapy_freshness.terminal import printable
 
@@ -77,7 +77,7 @@ def _read(options: argparse.Namespace) -> PageWeights | Queries:
         if not any(count and query_terms(query) for query, count in contents.counts.items()):
             raise InputError(f"{options.file}: no query with a count above 0 holds a word")
     elif options.host:
-        site = imported.site(options.host) or imported.site(f"//{options.host}")
+        site = imported.site(options.host)
         urls = [url if imported.site(url) else f"//{site}{url}" for url in contents.urls]
         return replace(contents, urls=urls)
     return contents

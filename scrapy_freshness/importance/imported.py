@@ -9,11 +9,11 @@ from numpy.typing import NDArray
 
 from scrapy_freshness import urls
 from scrapy_freshness.importance.shared import Shared
+from scrapy_freshness.model.arrays import find
 from scrapy_freshness.pages.page import Keys, Record
 from scrapy_freshness.stores.protocol import Store
 
 _BATCH = 2000
-_PARTS = re.compile(r"(?:(?:https?:)?//(?:www\.)?([^/?#]*))?([^?#]*)\??([^#]*)", re.IGNORECASE)
 _CAMPAIGN = re.compile(r"(?:^|&)(?:utm_\w+|gclid|fbclid|msclkid|srsltid)=[^&]*")
 _ANY_HOST = "any.invalid"
 
@@ -46,9 +46,8 @@ class ImportedWeights:
         """A row with the page's host overrules one with only its path."""
         weights = np.full(len(page_urls), self.others, np.float32)
         for names in (map(path_name, page_urls), map(name, page_urls)):
-            wanted = np.fromiter(names, np.uint64)
-            places = np.minimum(np.searchsorted(self.names, wanted), len(self.names) - 1)
-            weights = np.where(self.names[places] == wanted, self.weights[places], weights)
+            places, found = find(self.names, np.fromiter(names, np.uint64))
+            weights = np.where(found, self.weights[places], weights)
         return weights
 
 
@@ -57,16 +56,15 @@ def name(url: str) -> int:
 
     Traffic is reported for the URL that users land on, which often differs by those.
     """
-    site, path, query = _split(url)
-    return _address(site or _ANY_HOST, path, query)
+    return _address(site(url) or _ANY_HOST, *urls.split(url)[1:])
 
 
 def path_name(url: str) -> int:
-    return _address(_ANY_HOST, *_split(url)[1:])
+    return _address(_ANY_HOST, *urls.split(url)[1:])
 
 
 def site(url: str) -> str:
-    return _split(url)[0].lower()
+    return urls.split(url)[0].lower().removeprefix("www.")
 
 
 def read_urls(store: Store, keys: Keys) -> Iterator[list[str]]:
@@ -74,12 +72,6 @@ def read_urls(store: Store, keys: Keys) -> Iterator[list[str]]:
     for start in range(0, len(keys), _BATCH):
         records = map(Record.load, store.read("record", keys[start : start + _BATCH].tolist()))
         yield [record.url if record else "" for record in records]
-
-
-def _split(url: str) -> tuple[str, str, str]:
-    parts = _PARTS.match(url)
-    assert parts  # every group may be empty
-    return parts[1] or "", parts[2], parts[3]
 
 
 def _address(site: str, path: str, query: str) -> int:

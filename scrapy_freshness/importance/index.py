@@ -7,11 +7,10 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
+from scrapy_freshness.importance.search import Batch, QueryLog, Rankings, TermCounts
 from scrapy_freshness.importance.shared import Shared
 from scrapy_freshness.pages.page import Flag, Keys, Record
 from scrapy_freshness.pages.table import PageTable
-from scrapy_freshness.importance.search import QueryLog, Rankings, TermCounts
-from scrapy_freshness.importance.search import Batch
 from scrapy_freshness.stores.protocol import Store
 
 _BATCH = 1000

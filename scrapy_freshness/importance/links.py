@@ -5,11 +5,11 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from scrapy_freshness.pages.graph import LinkGraph, chunks
+from scrapy_freshness.importance.pagerank import pagerank
 from scrapy_freshness.importance.shared import Shared
+from scrapy_freshness.pages.graph import LinkGraph, chunks
 from scrapy_freshness.pages.page import Flag, Keys
 from scrapy_freshness.pages.table import PageTable
-from scrapy_freshness.importance.pagerank import pagerank
 from scrapy_freshness.stores.protocol import Store
 
 _DRIFT = 0.01  # the share of the linking pages that may be fetched before the links are read again

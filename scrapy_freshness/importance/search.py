@@ -15,6 +15,7 @@ from numpy.typing import NDArray
 
 from scrapy_freshness.importance.terms import page_terms, query_terms
 from scrapy_freshness.importance.traffic import RESULTS, attention
+from scrapy_freshness.model.arrays import find
 
 MOST_QUERIES = 10_000
 
@@ -68,7 +69,7 @@ class QueryLog:
         terms, places = np.unique(used, return_inverse=True)
         since = np.full(len(terms), edition, np.uint32)
         if earlier:
-            before, known = earlier.find(terms)
+            before, known = find(earlier.terms, terms)
             since[known] = earlier.since[before[known]]
         starts = np.cumsum([0, *map(len, kept)], dtype=np.int32)
         shares = np.fromiter(kept.values(), float) / merged.total()
@@ -77,7 +78,7 @@ class QueryLog:
     def count(self, text: str) -> TermCounts:
         found, length = page_terms(text)
         terms = np.fromiter(found, np.uint32, len(found))
-        _, logged = self.find(terms)
+        _, logged = find(self.terms, terms)
         counts = np.empty(int(logged.sum()), _COUNT)
         counts["term"] = terms[logged]
         counts["count"] = np.fromiter(found.values(), int, len(found))[logged].clip(max=0xFFFF)
@@ -86,11 +87,6 @@ class QueryLog:
     def covers(self, page: TermCounts | None) -> bool:
         """Whether every term of the log was looked for in the page."""
         return page is not None and page.edition >= int(self.since.max())
-
-    def find(self, terms: NDArray[np.uint32]) -> tuple[NDArray[np.intp], NDArray[np.bool_]]:
-        """Each term's index, and whether the log has it."""
-        places = np.minimum(np.searchsorted(self.terms, terms), len(self.terms) - 1)
-        return places, self.terms[places] == terms
 
 
 Batch = tuple[Sequence[int], Sequence[TermCounts]]
@@ -118,7 +114,7 @@ class Rankings:
         holders, size, words = np.zeros(len(log.terms)), 0, 0
         for _, versions in batches():
             for version in versions:
-                places, logged = log.find(version.counts["term"])
+                places, logged = find(log.terms, version.counts["term"])
                 holders[places[logged]] += 1
                 size, words = size + 1, words + version.length
         idf = np.log1p((size - holders + 0.5) / (holders + 0.5)).astype(np.float32)
@@ -155,7 +151,7 @@ class Rankings:
 
     def _bm25(self, log: QueryLog, page: TermCounts) -> NDArray[np.float32]:
         """What each term of the log adds to the page's score."""
-        places, logged = log.find(page.counts["term"])
+        places, logged = find(log.terms, page.counts["term"])
         places, counts = places[logged], page.counts["count"][logged].astype(np.float32)
         saturation = _K1 * (1 - _B + _B * page.length / self.mean_length)
         weights = np.zeros(len(log.terms), np.float32)

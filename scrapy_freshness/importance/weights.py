@@ -5,12 +5,12 @@ from numpy.typing import NDArray
 
 from scrapy_freshness.config import Config
 from scrapy_freshness.importance.by_url import ByUrl
+from scrapy_freshness.importance.expectation import expected_impacts, search_prospects
 from scrapy_freshness.importance.index import SearchIndex
 from scrapy_freshness.importance.links import Links
+from scrapy_freshness.model import Forecast
 from scrapy_freshness.pages.page import Flag, Mask
 from scrapy_freshness.pages.table import PageTable
-from scrapy_freshness.model import Forecast
-from scrapy_freshness.importance.expectation import expected_impacts, search_prospects
 from scrapy_freshness.stores.protocol import Store
 
 FLOOR = 0.01

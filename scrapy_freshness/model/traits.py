@@ -11,7 +11,6 @@ from scrapy_freshness import urls
 GROUPS = ("kind", "section", "branch", "folder", "stem", "variant", "twin")
 KIND, SECTION, BRANCH, FOLDER, STEM, VARIANT, TWIN = range(len(GROUPS))
 
-_PATH_AND_QUERY = re.compile(r"(?:[^:/?#]+://[^/?#]*)?([^?#]*)\??([^#]*)")
 _DIGITS = re.compile(r"\d+")
 _FIRST_WORD = re.compile(r"[^-_.]*")
 
@@ -33,9 +32,7 @@ def host_id(host: str) -> int:
 def locate(traits: Traits) -> tuple[int, list[int]]:
     """A page's host id, and the id of its group for each of GROUPS."""
     host = urls.host(traits.url)
-    parts = _PATH_AND_QUERY.match(traits.url)
-    assert parts  # every group may be empty
-    path, query = parts.groups()
+    _, path, query = urls.split(traits.url)
     *folders, name = path.strip("/").split("/")
     if folders and name.startswith("index."):
         name = folders.pop()
