@@ -1,4 +1,4 @@
-"""`scrapy freshness explain`: what is known of a page, and why it is fetched or not."""
+"""`scrapy freshness explain`: what is known of a page, and why it is downloaded or not."""
 
 import argparse
 from contextlib import suppress
@@ -9,13 +9,12 @@ from scrapy.settings import Settings
 from scrapy.utils.request import fingerprint
 from xxhash import xxh3_64_intdigest
 
-from scrapy_freshness.serialization import redact
 from scrapy_freshness.commands import target
 from scrapy_freshness.errors import InputError
 from scrapy_freshness.pages.page import Flag, Indices
-from scrapy_freshness.report import lookup, narration, words
-from scrapy_freshness.report.explain import compile_dossier
+from scrapy_freshness.report import explain, explain_text, lookup, words
 from scrapy_freshness.report.snapshot import Snapshot
+from scrapy_freshness.serialization import redact
 
 _MOST_PAGES = 5  # after an expired login, thousands may redirect to one URL
 
@@ -32,17 +31,15 @@ def run(options: argparse.Namespace, settings: Settings) -> None:
     url = options.url.strip()
     with target.inspected(options, settings) as snapshot:
         found, redirected = _find(snapshot, url)
-        pages = [compile_dossier(snapshot, index) for index in found[:_MOST_PAGES].tolist()]
-        for page in pages:
-            page.why = narration.why(page, snapshot)
-            if redirected:
-                page.redirects_to = redact(url)
+        pages = [explain.gather(snapshot, index) for index in found[:_MOST_PAGES].tolist()]
+        for page in pages if redirected else ():
+            page.redirects_to = redact(url)
         if options.json:
             print(words.as_json({"url": redact(url), "matches": len(found), "pages": pages}))
             return
         if redirected or len(found) > 1:
             print(words.paragraph(_preface(len(found), redirected=redirected)), end="\n\n")
-        print("\n\n\n".join(narration.narrate(page, snapshot) for page in pages))
+        print("\n\n\n".join(explain_text.describe(page, snapshot) for page in pages))
 
 
 def _find(snapshot: Snapshot, url: str) -> tuple[Indices, bool]:
@@ -80,8 +77,8 @@ def _preface(pages: int, *, redirected: bool) -> str:
 
 def _unknown(snapshot: Snapshot, url: str) -> str:
     text = (
-        f"{url} is not a page of {snapshot.namespace}. No fetched page has led to it, or it was "
-        "dropped as unlinked, or its request is untracked or completes another page's item."
+        f"{url} is not a page of {snapshot.namespace}. The store has no untracked requests, no "
+        "follow-ups, and no pages that the spider has long ceased to ask for."
     )
     nearest = lookup.nearest(snapshot.store, url)
     return "\n  ".join([f"{text} Nearest:", *nearest]) if nearest else text

@@ -7,7 +7,7 @@ from scrapy.settings import Settings
 
 from scrapy_freshness.commands import target
 from scrapy_freshness.errors import InputError
-from scrapy_freshness.report.html import render
+from scrapy_freshness.report.page import render
 from scrapy_freshness.terminal import printable
 
 

@@ -13,6 +13,7 @@ from scrapy_freshness import project
 from scrapy_freshness.commands import assignment
 from scrapy_freshness.config import Config
 from scrapy_freshness.errors import InputError
+from scrapy_freshness.pages.migration import migrate
 from scrapy_freshness.planner.runlog import last_settings
 from scrapy_freshness.report.bars import with_progress
 from scrapy_freshness.report.snapshot import Snapshot
@@ -21,7 +22,7 @@ from scrapy_freshness.stores.protocol import Store
 
 
 @dataclass(frozen=True)
-class Target:
+class Opened:
     store: Store
     config: Config
     namespace: str
@@ -46,7 +47,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 @contextmanager
 def opened(
     options: argparse.Namespace, settings: Settings, *, create: bool = False
-) -> Iterator[Target]:
+) -> Iterator[Opened]:
     if options.spider:
         settings = _with_spider_settings(settings, options.spider, must_exist=create)
     config = Config.from_settings(settings)
@@ -60,7 +61,8 @@ def opened(
     except NoNamespaceError as error:
         raise InputError(_not_found(name, error.known)) from None
     with closing(store):
-        yield Target(store, config, name, settings)
+        migrate(store)
+        yield Opened(store, config, name, settings)
 
 
 @contextmanager

@@ -1,18 +1,19 @@
-"""All that is known of one page, as data."""
-
-import math
+"""All that is known of one page, and the reason why the last run downloaded it or did not."""
 
 import msgspec
 import numpy as np
 
-from scrapy_freshness.frontier import backoff
-from scrapy_freshness.pages.page import ELSEWHERE, ROOT, Flag, Record, Status, Summary
-from scrapy_freshness.frontier.reach import load_orphans
+from scrapy_freshness.config import Config
 from scrapy_freshness.importance.weights import Weights
-from scrapy_freshness.model import Source, describe
-from scrapy_freshness.report import clusters
+from scrapy_freshness.model import describe
+from scrapy_freshness.pages.page import ROOT, Flag, Record, Status, Summary
+from scrapy_freshness.pages.reasons import FetchReason
+from scrapy_freshness.planner import backoff
+from scrapy_freshness.planner.budget import BudgetAccount
+from scrapy_freshness.planner.runlog import last_settings
+from scrapy_freshness.report import words
 from scrapy_freshness.report.snapshot import Snapshot
-from scrapy_freshness.units import DAY
+from scrapy_freshness.units import DAY, format_duration
 
 
 class Revisit(msgspec.Struct):
@@ -20,15 +21,15 @@ class Revisit(msgspec.Struct):
     changed: bool
 
 
-class History(msgspec.Struct):
+class PageHistory(msgspec.Struct):
     first_seen: float
-    visited: float  # the last fetch that gave a usable answer
+    visited: float  # the last download that gave a usable answer
     visits: int
     changes: int
     recent: list[Revisit]
 
 
-class Change(msgspec.Struct):
+class LastChange(msgspec.Struct):
     time: float  # when it was found
     reason: str
     regions: tuple[str, ...]
@@ -40,7 +41,7 @@ class Cluster(msgspec.Struct):
     changes_per_day: float
 
 
-class Hints(msgspec.Struct):
+class LastHint(msgspec.Struct):
     source: str
     says: str | None  # since the last visit
     reliability: float
@@ -53,98 +54,164 @@ class Estimate(msgspec.Struct):
     multipliers: dict[str, float]
     stale: float  # the chance that it has changed since the last visit
     cluster: Cluster
-    hints: Hints | None
+    hints: LastHint | None
     importance: float  # 1 on average
     importance_factors: dict[str, float]
 
 
-class Unlinked(msgspec.Struct):
+class LostLinks(msgspec.Struct):
     since: float
-    confirmed: bool  # every page that its link might have moved to has been fetched since
     left_plan: bool
 
 
-class Dossier(msgspec.Struct):
+class PageFacts(msgspec.Struct):
+    """Reasons are slugs of `FetchReason`."""
+
     url: str
+    why: str
     callback: str
     is_start: bool
     parent: str | None
     redirects_to: str | None  # empty when the target is no page of its own
-    unstorable: str | None  # what keeps its request from being stored
-    through_parent: bool
-    status: Status | None  # of the last fetch
+    unstorable: str | None  # what keeps its request from being stored, where a mode needs that
+    obstacle: str | None  # why it cannot be replayed
+    status: Status | None  # of the last download
     reason: str
     attempted: float | None
+    vouched: float | None
     fetched_in_last_run: bool
+    fetch_reason: str | None  # why it was
     failures: int
     gone: bool
     retired: bool
     rests_until: float | None
-    unlinked: Unlinked | None
-    history: History | None
-    last_change: Change | None
+    unlinked: LostLinks | None
+    history: PageHistory | None
+    last_change: LastChange | None
     estimate: Estimate | None
-    due: str | None  # why a run that started now would fetch it
-    outdated: bool
+    due: str | None  # why a run that started now would download it
+    every_run: bool
     max_interval: float
     next_visit: float | None
-    why: str = ""  # it was fetched in the last run, or was not
 
 
-def compile_dossier(snapshot: Snapshot, index: int) -> Dossier:
-    table, standing, (record,) = snapshot.table, snapshot.standing, snapshot.records([index])
-    page = Summary.load(table.summary(index))
+def gather(snapshot: Snapshot, index: int) -> PageFacts:
+    (record,), page = snapshot.records([index]), Summary.load(snapshot.table.summary(index))
     assert page
-    past = describe(page.history) if page.has(Flag.SEEN) else None
+    history = change = None
+    if page.has(Flag.SEEN):
+        past = describe(page.history)
+        recent = [Revisit(*revisit) for revisit in past.recent]
+        history = PageHistory(past.first_seen, past.visited, past.visits, past.changes, recent)
+        change = last_change(past.changed_at, record) if past.changed_at else None
     counted, gone = bool(snapshot.counted[index]), page.has(Flag.GONE)
-    rests_until = float(snapshot.survey.rests_until()[index])
-    return Dossier(
+    answered = bool(snapshot.run and page.run == snapshot.run.id) and not page.has(Flag.QUEUED)
+    rests_until = float(snapshot.estimates.rests_until(snapshot.now)[index])
+    facts = PageFacts(
         url=record.url,
+        why="",
         callback=record.kind,
         is_start=page.has(Flag.START),
         parent=None if page.parent == ROOT else _url_of(snapshot, page.parent) or None,
-        redirects_to=_landing(snapshot, page),
-        unstorable=(record.unstorable or "refused") if page.has(Flag.UNSTORABLE) else None,
-        through_parent=bool(standing.needs_parent[index]),
+        redirects_to=_url_of(snapshot, page.landing) if page.landing else None,
+        unstorable=record.unstorable or None,
+        obstacle=_slug(page.obstacle),
         status=record.status,
         reason=record.reason,
         attempted=page.attempted if record.status else None,
-        fetched_in_last_run=bool(snapshot.run and page.run == snapshot.run.id),
+        vouched=page.visited if history or gone else None,
+        fetched_in_last_run=answered and bool(page.reason),
+        fetch_reason=_slug(page.reason) if answered else None,
         failures=page.failures,
         gone=gone,
         retired=gone and page.failures >= backoff.RETIRED,
-        rests_until=rests_until if snapshot.now < rests_until < math.inf else None,
-        unlinked=_unlinked(snapshot, index),
-        history=History(
-            past.first_seen,
-            past.visited,
-            past.visits,
-            past.changes,
-            [Revisit(*revisit) for revisit in past.recent],
-        )
-        if past
-        else None,
-        last_change=last_change(past.changed_at, record) if past and past.changed_at else None,
+        rests_until=rests_until if snapshot.now < rests_until else None,
+        unlinked=_lost_links(snapshot, index),
+        history=history,
+        last_change=change,
         estimate=_estimate(snapshot, index) if counted else None,
-        due=next((name for name, pages in snapshot.reasons.items() if pages[index]), None),
-        outdated=bool(standing.outdated[index]),
+        due=_slug(snapshot.reasons[index]),
+        every_run=bool(snapshot.every_run[index]),
         max_interval=page.max_interval or snapshot.config.max_interval,
         next_visit=float(snapshot.next_visits[index]) if counted and not page.failures else None,
     )
+    facts.why = _why(snapshot, index, facts, answered=answered)
+    return facts
 
 
-def last_change(time: float, record: Record) -> Change:
+def cause(slug: str) -> str:
+    return FetchReason[slug.upper()].cause
+
+
+def last_change(time: float, record: Record) -> LastChange:
     """A change without a verdict is one of the page's whereabouts."""
     if record.status == "gone":
-        return Change(time, f"It is gone. {record.reason}", ())
+        return LastChange(time, f"It is gone. {record.reason}", ())
     if record.status == "changed" and not record.reason.endswith(record.change_reason or "\0"):
-        return Change(time, record.reason, ())
-    return Change(time, record.change_reason or "It moved, or came back.", record.regions)
+        return LastChange(time, record.reason, ())
+    return LastChange(time, record.change_reason or "It moved, or came back.", record.regions)
+
+
+def _why(snapshot: Snapshot, index: int, page: PageFacts, *, answered: bool) -> str:
+    eligibility, queued = snapshot.eligibility, snapshot.table.has(Flag.QUEUED)[index]
+    if snapshot.config.continuous:
+        if page.due and not page.every_run:
+            return f"Due now, because {cause(page.due)}."
+        if page.every_run and page.due:
+            return f"Downloaded whenever the spider asks for it, because {cause(page.due)}."
+        if queued and snapshot.workers:
+            return f"Due now, because {FetchReason(snapshot.table.rows['reason'][index]).cause}."
+        return f"Not due now, because {_why_spared(snapshot, index, page, snapshot.config)}."
+    run = "current run" if snapshot.workers else "last run"
+    if page.fetch_reason:
+        return f"Downloaded in the {run}, because {cause(page.fetch_reason)}."
+    # The reason lies in the settings of that run, whatever they are now.
+    then = Config.from_settings(last_settings(snapshot.store))
+    if answered and not page.obstacle:
+        return f"Replayed in the {run}, because {_why_spared(snapshot, index, page, then)}."
+    if not (answered or snapshot.last_log):
+        reason = "its turn has not come" if snapshot.workers else "that run was cut short"
+    elif answered or eligibility.optional[index] or not eligibility.in_plan[index]:
+        reason = _why_spared(snapshot, index, page, then)
+    else:
+        reason = "the spider did not ask for it"
+    return f"Not downloaded in the {run}, because {reason}."
+
+
+def _why_spared(snapshot: Snapshot, index: int, page: PageFacts, config: Config) -> str:
+    """In the order in which the planner rules pages out."""
+    run, row = snapshot.run, snapshot.table.rows[index]
+    began = run.started if run and not config.continuous else snapshot.now
+    if not snapshot.eligibility.in_plan[index]:
+        return "the spider no longer asks for it"
+    if snapshot.estimates.rests_until(snapshot.now)[index] > began:
+        return (
+            "it is gone" if page.gone else f"it rests after {words.count(page.failures, 'failure')}"
+        )
+    if page.attempted and abs(began - page.attempted) < config.min_interval:
+        least = format_duration(config.min_interval)
+        return f"its last download was within FRESHNESS_MIN_INTERVAL ({least})"
+    account = BudgetAccount(snapshot.store, config)
+    hosts, pages = np.unique(snapshot.table.rows["host"][snapshot.counted], return_counts=True)
+    account.advance(
+        account.account.run, began, dict(zip(hosts.tolist(), pages.tolist(), strict=True))
+    )
+    if account.available != 0 and (account.host_caps() or {}).get(row["host"]) == 0:
+        return f"its host's budget of {config.host_budget} went to downloads that were worth more"
+    if config.budget and account.available and row["series"]:
+        return f"the budget of {config.budget} had no room for the whole of its paginated list"
+    if config.budget:
+        return f"the budget of {config.budget} went to downloads that were worth more"
+    return f"{words.share(config.target)} of the pages could be kept up to date without it"
+
+
+def _slug(reason: int) -> str | None:
+    return FetchReason(reason).slug if reason else None
 
 
 def _estimate(snapshot: Snapshot, index: int) -> Estimate:
     why = snapshot.forecast.why(index)
-    pages = clusters.members(snapshot, why.cluster)
+    name, pages = snapshot.cluster(why.cluster)
     factors = Weights(snapshot.store, snapshot.config).factors(
         snapshot.table, snapshot.forecast, index
     )
@@ -154,30 +221,20 @@ def _estimate(snapshot: Snapshot, index: int) -> Estimate:
         guessed=not snapshot.table.histories["changes"].any(),
         multipliers=why.multipliers,
         stale=why.stale,
-        cluster=Cluster(clusters.name(snapshot, pages), len(pages), why.cluster_rate * DAY),
-        hints=_hints(why.hint, why.source),
+        cluster=Cluster(name, len(pages), why.cluster_rate * DAY),
+        hints=LastHint(why.source.kind, why.hint, why.source.reliability) if why.source else None,
         importance=float(snapshot.weights[index]),
         importance_factors=dict(factors),
     )
 
 
-def _hints(says: str | None, source: Source | None) -> Hints | None:
-    return Hints(source.kind, says, source.reliability) if source else None
-
-
-def _unlinked(snapshot: Snapshot, index: int) -> Unlinked | None:
-    orphans = load_orphans(snapshot.store)
-    for orphan in orphans[orphans["key"] == snapshot.table.keys[index]]:
-        return Unlinked(float(orphan["since"]), bool(orphan["confirmed"]), bool(orphan["left"]))
+def _lost_links(snapshot: Snapshot, index: int) -> LostLinks | None:
+    rows = snapshot.planner.unlinked.rows
+    for since in rows["since"][rows["key"] == snapshot.table.keys[index]].tolist():
+        return LostLinks(since, not snapshot.eligibility.in_plan[index])
     return None
 
 
-def _landing(snapshot: Snapshot, page: Summary) -> str | None:
-    if not page.landing:
-        return None
-    return "" if page.landing == ELSEWHERE else _url_of(snapshot, page.landing)
-
-
 def _url_of(snapshot: Snapshot, key: int) -> str:
-    found = snapshot.table.find(np.array([key], np.uint64))
+    found = snapshot.table.find([key])
     return snapshot.records(found)[0].url if found[0] >= 0 else ""

@@ -8,9 +8,9 @@ from difflib import get_close_matches
 import msgspec
 
 from scrapy_freshness import urls
+from scrapy_freshness.errors import InputError
 from scrapy_freshness.serialization import redact
 from scrapy_freshness.serialization.credentials import MASK
-from scrapy_freshness.errors import InputError
 from scrapy_freshness.stores.protocol import Store
 
 _CANDIDATES = 500  # that are compared in full, which is slow

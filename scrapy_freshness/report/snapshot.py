@@ -1,33 +1,32 @@
 """One namespace at one moment, as the planner of a run that started now would see it."""
 
-import time
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import cached_property
 from itertools import pairwise
+from os.path import commonprefix
 
 import numpy as np
 from numpy.typing import NDArray
 
 from scrapy_freshness.config import Config
-from scrapy_freshness.stores import values
 from scrapy_freshness.frontier.context import Context
-from scrapy_freshness.frontier.fleet import Presence, current_run
-from scrapy_freshness.pages.page import Flag, Indices, Mask, Record
+from scrapy_freshness.frontier.fleet import Heartbeat, current_run
+from scrapy_freshness.pages.page import Indices, Mask, Record
+from scrapy_freshness.pages.reasons import FetchReason
 from scrapy_freshness.planner.planner import Planner
-from scrapy_freshness.planner.runlog import RunLog, entry_chain, run_logs
+from scrapy_freshness.planner.runlog import RunLog, run_logs
 from scrapy_freshness.report.bars import waiting
+from scrapy_freshness.stores import values
 from scrapy_freshness.stores.protocol import Store
-
-EVERY_RUN = ("entry", "forced", "unstored", "list")
-"""The reasons to fetch a page that hold whatever the time."""
 
 _RECENT_RUNS = 15
 _TELLING = 0.2  # the reliability from which a source of hints counts
+_NAMING_PAGES = 30  # whose URLs name a cluster
 
 
 class Snapshot:
-    """It rehearses a run without joining one, so it writes nothing. Arrays follow `table`."""
+    """It plans a run without joining one, so it writes nothing. Arrays follow `table`."""
 
     def __init__(
         self, store: Store, config: Config, namespace: str, inherited: Sequence[str] = ()
@@ -35,69 +34,36 @@ class Snapshot:
         """`inherited` names the settings that were taken from the last run."""
         self.store, self.namespace, self.inherited = store, namespace, inherited
         self.run, self.logs, roll = current_run(store), run_logs(store), store.roll()
-        # Entries without a presence are editors, such as `forget`.
+        # Entries without a heartbeat are editors, such as `forget`.
         self.workers = [
-            (presence, roll.now - worker.seen)
+            (heartbeat, roll.now - worker.seen)
             for worker in roll.workers
-            if worker.info and (presence := values.decode(worker.info, Presence))
+            if worker.info and (heartbeat := values.decode(worker.info, Heartbeat))
         ]
-        self.now = config.clock()
+        # The last run may have had another clock, or another machine's.
+        ended = self.last_log.time if self.last_log else 0
+        self.now = max(config.clock(), self.run.started if self.run else 0, ended)
         mode = "batch" if config.mode == "full" else config.mode
         self.config = replace(config, mode=mode, clock=lambda: self.now)
-        context = Context(store, self.config, self.run.code if self.run else 0, depth_limited=False)
-        goes_on = self.run and self.workers and config.continuous
-        context.run.id = self.run.id if self.run and goes_on else values.new_id()
-        self.next_run = context.run.id
+        context = Context(store, self.config)
+        goes_on = self.workers and config.continuous
+        self.next_run = context.run.id = self.run.id if self.run and goes_on else values.new_id()
         self.planner = Planner(context)
-        self.survey, self.reach = self.planner.survey, self.planner.reach
-        self.table, self.forecast = self.survey.table, self.survey.forecast
-        self._rehearse()
-
-    def _rehearse(self) -> None:
-        table = self.table
-        table.refresh()
-        # The crawl may have had another clock, or another machine's.
-        self.now = max(self.now, float(table.rows["attempted"].max(initial=0)))
-        with waiting("Planning", len(table)):
-            if self.config.budget:
-                table.picked[entry_chain(table)] = time.monotonic()  # it comes on top
-            self.picked = table.mask(sorted(self.planner.rehearse()))
-            self.standing = self.planner.standing()
-            self.counted = self.standing.counted
+        self.estimates, self.table = self.planner.estimates, self.planner.table
+        self.forecast = self.estimates.forecast
+        self.table.refresh()
+        with waiting("Planning", len(self.table)):
+            self.eligibility, self.reasons = self.planner.dry_run()
+            self.counted = self.eligibility.counted
             self.stale = self.forecast.stale()
-            self.weights = self.survey.weights(self.counted)
+            self.weights = self.estimates.weights(self.counted)
 
     @cached_property
-    def reasons(self) -> dict[str, Mask]:
-        """The pages that a run would fetch now, each under the first reason that holds for it."""
-        table, standing, picked = self.table, self.standing, self.picked
-        overdue = np.zeros(len(table), bool)
-        waited = self.now - table.histories["visited"][: table.seen]
-        overdue[: table.seen] = waited >= self.survey.max_intervals()
-        lists = table.has(Flag.LISTS) & self.counted & standing.usable & (not self.config.budget)
-        reasons = {
-            "entry": entry_chain(table) & ~self.reach.left & ~self.reach.orphaned,
-            "forced": table.has(Flag.FORCED) & standing.on_top,
-            "unstored": standing.on_top,
-            "list": lists,
-            "new": standing.new,
-            "undelivered": standing.owed,
-            "interrupted": picked & standing.due,
-            "outdated": picked & standing.outdated,
-            "retry": picked & standing.retries,
-            "moved_link": picked & standing.awaited,
-            "overdue": picked & overdue,
-            "planned": picked,
-        }
-        free = np.ones(len(table), bool)
-        for name, pages in reasons.items():
-            reasons[name] = pages & free
-            free &= ~pages
-        return reasons
-
-    @property
     def every_run(self) -> Mask:
-        return np.asarray(np.any([self.reasons[name] for name in EVERY_RUN], axis=0))
+        """The pages that a run downloads whatever the time."""
+        always = [r for r in FetchReason if r.role in ("entry", "forced", "unstored")]
+        lists = (self.eligibility.due == FetchReason.LIST) & (self.reasons != FetchReason.NONE)
+        return np.asarray(np.isin(self.reasons, always) | lists)
 
     @property
     def has_hints(self) -> bool:
@@ -146,8 +112,16 @@ class Snapshot:
         # A continuous worker follows the target itself, but a batch run reaches it only at its end.
         by_target = self.config.continuous and not self.config.budget
         pace = None if by_target else self.pace
-        return self.forecast.next_visits(self.weights, self.survey.max_intervals(), pace)
+        return self.forecast.next_visits(self.weights, self.estimates.max_intervals(), pace)
 
     def records(self, indices: Indices | Sequence[int]) -> list[Record]:
         stored = self.store.read("record", self.table.keys[np.asarray(indices, np.intp)].tolist())
         return [Record.load(data) or Record() for data in stored]
+
+    def cluster(self, cluster: int) -> tuple[str, Indices]:
+        """Its name and its pages. The name is the user's, or else what their URLs share."""
+        among = self.counted[: self.table.seen]
+        pages = np.flatnonzero((self.forecast.clusters() == cluster) & among)
+        records = self.records(pages[:_NAMING_PAGES])
+        urls = list({record.url for record in records})
+        return records[0].cluster or commonprefix(urls) + "*" * (len(urls) > 1), pages

@@ -1,27 +1,20 @@
 """The state of a namespace in a few figures."""
 
-import msgspec
+from collections import Counter
+from collections.abc import Mapping
 
+import msgspec
+import numpy as np
+
+from scrapy_freshness import urls
+from scrapy_freshness.pages.page import Flag, Mask
+from scrapy_freshness.pages.reasons import FetchReason
 from scrapy_freshness.planner.budget import BudgetAccount
-from scrapy_freshness.pages.page import Flag
 from scrapy_freshness.planner.runlog import RunLog, count_pages
 from scrapy_freshness.report import words
-from scrapy_freshness.report.snapshot import EVERY_RUN, Snapshot
+from scrapy_freshness.report.snapshot import Snapshot
 
-_REASONS = {
-    "entry": "in the entry chain",
-    "forced": "forced",
-    "unstored": "with items that are not stored",
-    "list": "listing others",
-    "new": "new",
-    "undelivered": "with output that was not delivered",
-    "interrupted": "cut short or linked anew",
-    "outdated": "with outdated output",
-    "retry": "to try again",
-    "moved_link": "that may hold a moved link",
-    "overdue": "past the longest interval",
-    "planned": "picked by the plan",
-}
+_MOST_SOURCES = 10
 
 
 class BudgetUse(msgspec.Struct):
@@ -38,6 +31,17 @@ class WorkerStatus(msgspec.Struct):
     heartbeat_seconds_ago: float
 
 
+class HintStatus(msgspec.Struct):
+    kind: str
+    host: str
+    reliability: float
+    checks: int  # the revisits that it rests on
+
+    @property
+    def name(self) -> str:
+        return words.HINT_SOURCES[self.kind]
+
+
 class Status(msgspec.Struct):
     namespace: str
     store: str
@@ -48,16 +52,18 @@ class Status(msgspec.Struct):
     failing: int
     gone: int
     unlinked: int
-    due: int  # what a run that started now would fetch, less `every_run`
+    due: int  # what a run that started now would download, less `every_run`
     due_awaits_hints: bool  # the run's hints will rule out many of them
     every_run: int
     reasons: dict[str, int]  # both of these, by reason
+    every_run_reasons: dict[str, int]
     queued: int
     expected_freshness: float | None
     target: float
     needed_for_target: int | None  # with a budget: the revisits that the target would take
     budget: BudgetUse | None
     host_budget: str | None
+    hints: list[HintStatus]
     last_run: RunLog | None
     interrupted: bool  # a run has started since, and has not ended in order
     workers: list[WorkerStatus]
@@ -66,63 +72,98 @@ class Status(msgspec.Struct):
 
 def measure(snapshot: Snapshot) -> Status:
     table, config, counted = snapshot.table, snapshot.config, snapshot.counted
-    gone, left = table.has(Flag.GONE), snapshot.reach.left
-    sizes = {name: int(pages.sum()) for name, pages in snapshot.reasons.items()}
-    every_run = sum(sizes[name] for name in EVERY_RUN)
-    needed = len(snapshot.planner.toward_target(snapshot.standing)) if config.budget else None
+    eligibility, every_run = snapshot.eligibility, snapshot.every_run
+    gone, wanted = table.has(Flag.GONE), snapshot.reasons != FetchReason.NONE
+    alive = eligibility.in_plan & ~gone & (table.rows["obstacle"] != FetchReason.REFUSED)
+    guessed = bool((snapshot.reasons == FetchReason.PLANNED).any())
     return Status(
         namespace=snapshot.namespace,
         store=snapshot.store.location,
         time=snapshot.now,
         mode=config.mode,
         pages=count_pages(table, counted),
-        unfetched=int((~table.has(Flag.SEEN) & ~gone & ~left).sum()),
-        failing=int(((table.rows["failures"] > 0) & ~gone & ~left).sum()),
+        unfetched=int((alive & ~table.has(Flag.SEEN)).sum()),
+        failing=int((alive & (table.rows["failures"] > 0)).sum()),
         gone=int(gone.sum()),
-        unlinked=int((snapshot.reach.orphaned & ~gone).sum()),
-        due=sum(sizes.values()) - every_run,
-        due_awaits_hints=bool(sizes["planned"] and not config.budget and snapshot.has_hints),
-        every_run=every_run,
-        reasons={name: size for name, size in sizes.items() if size},
+        unlinked=int((~eligibility.linked & ~gone).sum()),
+        due=int((wanted & ~every_run).sum()),
+        due_awaits_hints=guessed and not config.budget and snapshot.has_hints,
+        every_run=int(every_run.sum()),
+        reasons=_count_reasons(snapshot, wanted),
+        every_run_reasons=_count_reasons(snapshot, every_run),
         queued=snapshot.store.queued()[0],
-        expected_freshness=snapshot.survey.freshness(counted) if counted.any() else None,
+        expected_freshness=snapshot.estimates.freshness(counted) if counted.any() else None,
         target=config.target,
-        needed_for_target=needed,
+        needed_for_target=_needed_for_target(snapshot) if config.budget else None,
         budget=_budget_use(snapshot),
         host_budget=str(config.host_budget) if config.host_budget else None,
+        hints=_hints(snapshot),
         last_run=snapshot.logs[-1] if snapshot.logs else None,
         interrupted=bool(snapshot.run and not snapshot.workers and not snapshot.last_log),
         workers=[
-            WorkerStatus(presence.machine, presence.pid, presence.busy, round(silence, 1))
-            for presence, silence in snapshot.workers
+            WorkerStatus(beat.machine, beat.pid, beat.busy, round(silence, 1))
+            for beat, silence in snapshot.workers
         ],
         settings_from_last_run=list(snapshot.inherited),
     )
 
 
+def ranked(reasons: Mapping[str, int]) -> list[tuple[FetchReason, int]]:
+    """Counts by slug as counts by reason, the largest first."""
+    counts = Counter({r: reasons[r.slug] for r in FetchReason if reasons.get(r.slug)})
+    return counts.most_common()
+
+
+def _count_reasons(snapshot: Snapshot, pages: Mask) -> dict[str, int]:
+    counts = np.bincount(snapshot.reasons[pages], minlength=max(FetchReason) + 1)
+    return {reason.slug: int(counts[reason]) for reason in FetchReason if counts[reason]}
+
+
+def _needed_for_target(snapshot: Snapshot) -> int:
+    may, longest = (
+        snapshot.eligibility.may[: snapshot.table.seen],
+        snapshot.estimates.max_intervals(),
+    )
+    return len(snapshot.forecast.choose(may, snapshot.weights, longest, count=None, overdue=0))
+
+
+def _hints(snapshot: Snapshot) -> list[HintStatus]:
+    sources = [one for one in snapshot.forecast.sources() if one.checks or one.kind != "unlinked"]
+    found = []
+    for source in sorted(sources, key=lambda one: -one.checks)[:_MOST_SOURCES]:
+        pages = np.flatnonzero(snapshot.table.rows["host"] == source.site)[:1]
+        host = "".join(urls.host(record.url) for record in snapshot.records(pages))
+        found.append(HintStatus(source.kind, host, source.reliability, source.checks))
+    return found
+
+
 def _budget_use(snapshot: Snapshot) -> BudgetUse | None:
     if not snapshot.config.budget:
         return None
-    ledger = BudgetAccount(snapshot.store, snapshot.config)
-    spent = ledger.account.spent if snapshot.run and ledger.account.run == snapshot.run.id else 0
-    ledger.advance(snapshot.next_run, snapshot.now, {0: int(snapshot.counted.sum())})
-    return BudgetUse(str(snapshot.config.budget), ledger.allowance, spent, ledger.available or 0)
+    budget = BudgetAccount(snapshot.store, snapshot.config)
+    spent = budget.account.spent if snapshot.run and budget.account.run == snapshot.run.id else 0
+    budget.advance(snapshot.next_run, snapshot.now, {0: int(snapshot.counted.sum())})
+    return BudgetUse(str(snapshot.config.budget), budget.allowance, spent, budget.available or 0)
 
 
 def describe(status: Status) -> str:
     inherited = ", ".join(status.settings_from_last_run)
     hourly = status.last_run and status.last_run.mode == "continuous"
     fewer = "; fewer once hints have told which pages changed" * status.due_awaits_hints
+    due = Counter(status.reasons) - Counter(status.every_run_reasons)
     rows = [
         ("Pages", _pages(status)),
         ("Up to date", _freshness(status)),
-        ("Due now", _by_reason(status, status.due, every_run=False) + fewer),
+        ("Due now", _by_reason(due) + fewer),
         (
             "Always" if status.mode == "continuous" else "Every run",
-            _by_reason(status, status.every_run, every_run=True),
+            _by_reason(status.every_run_reasons),
         ),
         ("Budget", _budget(status)),
         ("Last hour" if hourly else "Last run", _last_run(status)),
+        *(("", line) for line in _spending(status.last_run)),
+        ("Hints", _hint(status.hints[0]) if status.hints else "none found"),
+        *(("", _hint(source)) for source in status.hints[1:]),
         ("Workers", _workers(status)),
         *(("", _worker(worker)) for worker in status.workers),
         ("Settings", inherited and f"as in the last run: {inherited}"),
@@ -132,7 +173,7 @@ def describe(status: Status) -> str:
 
 def _pages(status: Status) -> str:
     others = {
-        "not yet fetched": status.unfetched,
+        "not yet downloaded": status.unfetched,
         "failing": status.failing,
         "gone": status.gone,
         "no longer linked": status.unlinked,
@@ -153,15 +194,24 @@ def _freshness(status: Status) -> str:
     return text
 
 
-def _by_reason(status: Status, total: int, *, every_run: bool) -> str:
-    parts = ", ".join(
-        f"{number:,} {_REASONS[name]}"
-        for name, number in status.reasons.items()
-        if (name in EVERY_RUN) == every_run
+def _by_reason(reasons: Mapping[str, int]) -> str:
+    parts = [f"{pages:,} {reason.label}" for reason, pages in ranked(reasons)]
+    return (
+        f"{sum(reasons.values()):,} ({', '.join(parts)})"
+        if len(parts) > 1
+        else "".join(parts) or "0"
     )
-    if not total:
-        return "0"
-    return parts if parts.startswith(f"{total:,} ") else f"{total:,} ({parts})"
+
+
+def _spending(log: RunLog | None) -> list[str]:
+    reasons = ranked(log.reasons if log else {})
+    total = sum(pages for _, pages in reasons)
+    return [f"{pages / total:>4.0%}  {pages:,} {reason.label}" for reason, pages in reasons]
+
+
+def _hint(source: HintStatus) -> str:
+    rating = f"{source.reliability:.0%} reliable over {words.count(source.checks, 'check')}"
+    return f"{source.name} of {source.host}: {rating if source.checks else 'not checked yet'}"
 
 
 def _budget(status: Status) -> str:
@@ -176,8 +226,8 @@ def _last_run(status: Status) -> str:
     if not (log := status.last_run):
         return "cut short" if status.interrupted else "none has ended yet"
     text = (
-        f"ended {words.ago(log.time, status.time)}: fetched {log.fetched:,} "
-        f"({log.new:,} new, {log.changed:,} changed), skipped {log.skipped:,}"
+        f"ended {words.ago(log.time, status.time)}: downloaded {log.fetched:,} "
+        f"({log.new:,} new, {log.changed:,} changed), saved {log.skipped:,}"
     )
     return f"was cut short; the one before {text}" if status.interrupted else text
 

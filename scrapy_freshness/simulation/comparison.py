@@ -41,7 +41,7 @@ class Curve:
 
 
 @dataclass(frozen=True)
-class Comparison:
+class Results:
     timeline: Timeline
     target: float
     budgets: dict[float, Point]  # the add-on's, by the share of the pages that a run may revisit
@@ -68,7 +68,7 @@ def compare(
     target: float,
     sitemap: Sitemap | None = None,
     progress: Callable[[], object] = lambda: None,
-) -> Comparison:
+) -> Results:
     """`progress` is called after each run of the add-on."""
 
     def ours(share: float | None) -> Point:
@@ -79,7 +79,7 @@ def compare(
     budgets = {share: ours(share) for share in shares}
     curves = {OURS: _refined([*ends, *budgets.values()], target, ours)}
     curves |= {name: Curve(ends + points) for name, points in peers.sweeps(timeline, shares)}
-    return Comparison(timeline, target, budgets, ours(None), ends[1], curves)
+    return Results(timeline, target, budgets, ours(None), ends[1], curves)
 
 
 def _refined(points: list[Point], target: float, ours: Callable[[float], Point]) -> Curve:

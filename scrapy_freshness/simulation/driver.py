@@ -16,8 +16,8 @@ from xxhash import xxh3_64_intdigest
 from scrapy_freshness.config import Config
 from scrapy_freshness.detection import Document
 from scrapy_freshness.frontier import Details, Frontier, Link, Options, Reply, Visit
-from scrapy_freshness.hints.listings import listing
 from scrapy_freshness.frontier.visit import Brood
+from scrapy_freshness.hints.listings import listing
 from scrapy_freshness.model import Listing
 from scrapy_freshness.stores import MEMORY, open_store
 

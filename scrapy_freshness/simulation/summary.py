@@ -5,12 +5,12 @@ from collections.abc import Iterator
 from datetime import UTC, datetime
 from typing import Any
 
-from scrapy_freshness.simulation.comparison import OURS, Comparison
+from scrapy_freshness.simulation.comparison import OURS, Results
 from scrapy_freshness.terminal import printable
 from scrapy_freshness.units import format_duration
 
 
-def as_data(comparison: Comparison) -> dict[str, Any]:
+def as_data(comparison: Results) -> dict[str, Any]:
     timeline = comparison.timeline
     return {
         "trace": timeline.name,
@@ -34,11 +34,11 @@ def as_data(comparison: Comparison) -> dict[str, Any]:
     }
 
 
-def as_text(comparison: Comparison) -> str:
+def as_text(comparison: Results) -> str:
     return "\n".join([*_heading(comparison), "", *_table(comparison), "", *_advice(comparison)])
 
 
-def _heading(comparison: Comparison) -> Iterator[str]:
+def _heading(comparison: Results) -> Iterator[str]:
     timeline = comparison.timeline
     sample = f", of which {len(timeline):,} are simulated" if timeline.sampled else ""
     yield f"{printable(timeline.name)}: {timeline.site_pages:,} pages{sample}"
@@ -49,7 +49,7 @@ def _heading(comparison: Comparison) -> Iterator[str]:
     )
 
 
-def _table(comparison: Comparison) -> Iterator[str]:
+def _table(comparison: Results) -> Iterator[str]:
     budgets = [f"{share * 100:g}%" for share in comparison.budgets]
     rows = [["Revisits a run", *budgets, f"Needed for {comparison.target:g}"]]
     for name, curve in comparison.curves.items():
@@ -61,7 +61,7 @@ def _table(comparison: Comparison) -> Iterator[str]:
         yield "  ".join([name.ljust(widths[0]), *map(str.rjust, cells, widths[1:])])
 
 
-def _advice(comparison: Comparison) -> Iterator[str]:
+def _advice(comparison: Results) -> Iterator[str]:
     unbudgeted, target = comparison.unbudgeted, comparison.target
     yield "Proportional and Oracle are told each page's true rate, which no crawler knows."
     yield f"A full recrawl in every run gives {comparison.full.freshness:.4f}."
@@ -82,6 +82,6 @@ def _advice(comparison: Comparison) -> Iterator[str]:
         )
 
 
-def _budget_needed(comparison: Comparison) -> str | None:
+def _budget_needed(comparison: Results) -> str | None:
     share = comparison.curves[OURS].revisits(comparison.target)
     return None if share is None else f"{min(math.ceil(share * 1000) / 10, 100):g}%/run"

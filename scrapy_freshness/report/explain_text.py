@@ -1,0 +1,180 @@
+"""What `explain` knows of a page, in plain words."""
+
+import math
+
+from scrapy_freshness.report import words
+from scrapy_freshness.report.explain import Estimate, PageFacts, cause
+from scrapy_freshness.report.snapshot import Snapshot
+from scrapy_freshness.units import DAY, format_duration
+
+_UNSTORABLE = {
+    "callback": "its callback or errback is not a method of the spider",
+    "credentials": "it holds credentials",
+    "body": "it has a body",
+    "class": "its class cannot be rebuilt",
+    "rule": "no rule of the spider gives its callback",
+    "meta": "its meta holds an object that cannot be stored",
+    "cb_kwargs": "its cb_kwargs hold an object that cannot be stored",
+}
+_NOTABLE = 1.25  # the least multiplier that is worth a mention
+_OF_ALL_PAGES = "whole crawl"  # an effect that says nothing about this one
+
+
+def describe(page: PageFacts, snapshot: Snapshot) -> str:
+    now, estimate = snapshot.now, page.estimate
+    rows = [
+        ("Last download", _last_download(page, now)),
+        ("Stored copy", _stored_copy(page, now)),
+        ("Last change", _last_change(page, now)),
+        ("History", _history(page, now)),
+    ]
+    if estimate:
+        rows += [
+            ("Rate", _rate(estimate)),
+            ("Cluster", _cluster(estimate)),
+            ("Hints", _hints(estimate)),
+            ("Up to date", _chance(estimate)),
+            ("Importance", _importance(estimate)),
+        ]
+    rows += [("Request", _request(page)), ("Links", _links(page, snapshot))]
+    rows.append(("Next visit", _next_visit(page, snapshot)))
+    return "\n\n".join([words.paragraph(page.url), words.paragraph(page.why), words.columns(rows)])
+
+
+def _last_download(page: PageFacts, now: float) -> str:
+    if page.attempted is None:
+        return "None yet."
+    text = f"Counted as {page.status}, {_when(page.attempted, now)}. {page.reason}"
+    return f"{text} That makes {page.failures} in a row." if page.failures > 1 else text
+
+
+def _stored_copy(page: PageFacts, now: float) -> str:
+    vouched = f"The site last vouched for it {_when(page.vouched, now)}. " if page.vouched else ""
+    return vouched + (f"It cannot be replayed: {cause(page.obstacle)}." if page.obstacle else "")
+
+
+def _last_change(page: PageFacts, now: float) -> str:
+    if not (change := page.last_change):
+        return ""
+    where = f" Where: {', '.join(change.regions)}." if change.regions else ""
+    return f"Found {_when(change.time, now)}. {change.reason}{where}"
+
+
+def _history(page: PageFacts, now: float) -> str:
+    if not (history := page.history):
+        return ""
+    first = f"First seen {words.ago(history.first_seen, now)}"
+    if history.visits == 1:
+        return f"{first}, and not revisited since."
+    recent = ", ".join("changed" if visit.changed else "same" for visit in history.recent)
+    mixed = len({visit.changed for visit in history.recent}) > 1
+    return (
+        f"{first}. {history.changes:,} of {words.count(history.visits - 1, 'revisit')} found a "
+        f"change.{f' The latest, oldest first: {recent}.' if mixed else ''}"
+    )
+
+
+def _cluster(estimate: Estimate) -> str:
+    cluster = estimate.cluster
+    size = f"{cluster.name} has {words.count(cluster.pages, 'page')}"
+    pace = f"; such a page changes {words.how_often(cluster.changes_per_day / DAY)}"
+    return f"{size}{'' if estimate.guessed else pace}."
+
+
+def _rate(estimate: Estimate) -> str:
+    if estimate.guessed:
+        return (
+            "Not known: no page has been seen to change yet. Until one has, the plan guesses from "
+            f"the time between runs: {words.how_often(estimate.changes_per_day / DAY)}."
+        )
+    text = f"Expected to change {words.how_often(estimate.changes_per_day / DAY)}"
+    if estimate.own_changes_per_day is None:
+        text += ", judging by other pages."
+    elif estimate.own_changes_per_day:
+        own = words.how_often(estimate.own_changes_per_day / DAY)
+        text += f"; by its own revisits alone, {own}."
+    else:
+        text += ", judging by other pages and by its unchanged visits."
+    return text
+
+
+def _chance(estimate: Estimate) -> str:
+    text = f"The chance is {words.share(1 - estimate.stale)}."
+    notable = [
+        f"{name} x{factor:.2g}"
+        for name, factor in estimate.multipliers.items()
+        if name != _OF_ALL_PAGES and factor > 0 and abs(math.log(factor)) >= math.log(_NOTABLE)
+    ]
+    return (
+        f"{text} Learned effects on the changes expected: {', '.join(notable)}."
+        if notable
+        else text
+    )
+
+
+def _hints(estimate: Estimate) -> str:
+    if not (hints := estimate.hints):
+        return ""
+    said = {"changed": "a change", "unchanged": "no change"}.get(hints.says or "", "no word")
+    return (
+        f"From the site's {words.HINT_SOURCES[hints.source]}: {said} since the last visit. "
+        f"That source is rated {hints.reliability:.0%} reliable."
+    )
+
+
+def _importance(estimate: Estimate) -> str:
+    if not estimate.importance_factors:
+        return "The same as every page's."
+    factors = ", ".join(f"{name} x{f:.3g}" for name, f in estimate.importance_factors.items())
+    return f"{estimate.importance:.3g} times the mean: {factors}."
+
+
+def _request(page: PageFacts) -> str:
+    source = f"Yielded by {page.parent}" if page.parent else "Made by the spider"
+    text = f"{'A start request' if page.is_start else source}, for the callback {page.callback}."
+    if page.redirects_to is not None:
+        text += f" It redirects to {page.redirects_to or 'another URL'}."
+    if page.unstorable:
+        why = _UNSTORABLE.get(page.unstorable, f"its {page.unstorable} cannot")
+        text += f" It is not stored, because {why}, so the spider has to ask for it."
+    return text
+
+
+def _links(page: PageFacts, snapshot: Snapshot) -> str:
+    if not (unlinked := page.unlinked):
+        return ""
+    text = f"The spider has not asked for it since {words.moment(unlinked.since)}"
+    if unlinked.left_plan:
+        return f"{text}, so it has left the plan."
+    kept = snapshot.config.keep_unlinked - (snapshot.now - unlinked.since)
+    span = "for ever" if kept == math.inf else f"for {format_duration(kept)} more"
+    return f"{text}. FRESHNESS_KEEP_UNLINKED keeps it {span}."
+
+
+def _next_visit(page: PageFacts, snapshot: Snapshot) -> str:
+    now, continuous = snapshot.now, snapshot.config.continuous
+    if page.due and page.every_run:
+        often = f"Every {format_duration(snapshot.config.entry_interval)}"
+        return f"{often if continuous else 'In every run'}, because {cause(page.due)}."
+    if page.due:
+        text = f"{'Now' if continuous else 'In the next run'}, because {cause(page.due)}."
+        hinted = page.due == "planned" and page.estimate and page.estimate.hints
+        return f"{text} A new hint that it is unchanged would put that off." if hinted else text
+    if page.unlinked and page.unlinked.left_plan:
+        return "None, until the spider asks for it again."
+    if page.rests_until:
+        wait = format_duration(page.rests_until - now)
+        return f"Not before {words.moment(page.rests_until)}, in {wait}: it is backing off."
+    if page.next_visit is None:
+        return "As soon as the budget allows."
+    latest = f"It goes first once {format_duration(page.max_interval)} have passed without one."
+    if snapshot.pace is None and not continuous:
+        return f"When a visit is worth enough; a second run will tell how soon. {latest}"
+    if page.next_visit - now <= (snapshot.run_gap or 0):
+        return f"Soon, as its chance of a change grows. {latest}"
+    wait = format_duration(page.next_visit - now)
+    return f"In about {wait} ({words.moment(page.next_visit)}), unless news comes first. {latest}"
+
+
+def _when(time: float, now: float) -> str:
+    return f"{words.ago(time, now)} ({words.moment(time)})"

@@ -1,0 +1,78 @@
+"""The report: one HTML page with inline SVG and CSS, no script and no network."""
+
+import heapq
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from scrapy_freshness.detection import Site
+from scrapy_freshness.frontier.hosts import SITES
+from scrapy_freshness.pages.page import Flag, Mask, Record
+from scrapy_freshness.report import figures, status
+from scrapy_freshness.report.budgets import Budgets
+from scrapy_freshness.report.explain import last_change
+from scrapy_freshness.report.markup import fill
+from scrapy_freshness.report.snapshot import Snapshot
+from scrapy_freshness.serialization.credentials import MASK
+
+_MOST_ROWS = 10
+
+
+def render(snapshot: Snapshot) -> str:
+    budgets, groups = Budgets(snapshot), figures.grouped(snapshot.logs)
+    bins, history = snapshot.forecast.calibration(), snapshot.table.histories
+    stale, weights, found = snapshot.stale, snapshot.weights, history["visited"] - history["quiet"]
+    stalest = _highest(snapshot, stale * weights, snapshot.counted[: len(stale)] & (stale > 0))
+    changed = _highest(snapshot, found, snapshot.table.has(Flag.SEEN) & (history["changes"] > 0))
+    noise = (
+        (region.count, host, region.region, region.reason)
+        for host, data in snapshot.store.entries(SITES)
+        for region in Site.load(data).noise()
+    )
+    measured = status.measure(snapshot)
+    return fill(
+        "report.html",
+        snapshot=snapshot,
+        status=measured,
+        mask=MASK,
+        saved=figures.saved_share(snapshot.logs),
+        runs_a_bar=len(groups[0]) if groups else 0,
+        requests=figures.requests(groups),
+        freshness=figures.freshness(groups, snapshot.config),
+        calibration=figures.calibration(bins),
+        tested=np.sum([(n, p * n, o * n) for p, o, n in bins] or [(0, 0, 0)], axis=0),
+        visits=figures.visits(budgets),
+        dots=figures.DOTS,
+        budgets=budgets,
+        reasons=status.ranked(measured.last_run.reasons if measured.last_run else {}),
+        clusters=list(_clusters(snapshot)),
+        stalest=[(r.url, history["visited"][n], weights[n], stale[n]) for n, r in stalest],
+        changes=[(record.url, last_change(float(found[n]), record)) for n, record in changed],
+        noise=heapq.nlargest(2 * _MOST_ROWS, noise),
+    )
+
+
+def _clusters(snapshot: Snapshot) -> Iterator[dict[str, Any]]:
+    counted, history = np.flatnonzero(snapshot.counted), snapshot.table.histories
+    ids, sizes = np.unique(snapshot.forecast.clusters()[counted], return_counts=True)
+    for cluster in ids[np.argsort(-sizes, kind="stable")[:_MOST_ROWS]].tolist():
+        name, pages = snapshot.cluster(cluster)
+        yield {
+            "name": name.split("://")[-1],
+            "callback": snapshot.records(pages[:1])[0].kind,
+            "pages": len(pages),
+            "rate": float(snapshot.forecast.rates()[pages].mean()),
+            "revisits": int(history["visits"][pages].sum()) - len(pages),
+            "changes": int(history["changes"][pages].sum()),
+            "fresh": 1 - float(snapshot.stale[pages].mean()),
+        }
+
+
+def _highest(
+    snapshot: Snapshot, values: NDArray[np.floating], among: Mask
+) -> list[tuple[int, Record]]:
+    pages = np.flatnonzero(among)
+    pages = pages[np.argsort(-values[pages], kind="stable")[:_MOST_ROWS]]
+    return list(zip(pages.tolist(), snapshot.records(pages), strict=True))
