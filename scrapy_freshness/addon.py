@@ -1,4 +1,4 @@
-"""The add-on: checks the settings, opens the store and installs the three components.
+"""The add-on: checks the settings and installs its components.
 
 Every `scrapy` command imports this module, so the rest of the package loads only for a crawl.
 """
@@ -13,49 +13,70 @@ if TYPE_CHECKING:
     from scrapy.crawler import Crawler
     from scrapy.settings import Settings
 
-    from scrapy_freshness.crawl import Worker
+    from scrapy_freshness.config import Config
+    from scrapy_freshness.crawl.worker import Worker
+
+_SCRAPYS_STATS = "scrapy.downloadermiddlewares.stats.DownloaderStats"
 
 
 class Addon:
     def __init__(self, crawler: Crawler) -> None:
         self._crawler = crawler
+        self.config: Config | None = None
+        self.arguments: dict[str, object] = {}
+        """The spider's."""
         self.worker: Worker | None = None
+        """The scheduler puts it here for the middlewares, when the spider opens."""
 
     @classmethod
     def from_crawler(cls, crawler: Crawler) -> Self:
         return cls(crawler)
 
     def update_settings(self, settings: Settings) -> None:
-        from scrapy_freshness.downloadermiddlewares import FreshnessDownloaderMiddleware
+        from scrapy.downloadermiddlewares.stats import DownloaderStats
+
+        from scrapy_freshness import downloadermiddlewares as downloader
+        from scrapy_freshness.crawl import compat, startup
         from scrapy_freshness.dupefilters import CompactDupeFilter
         from scrapy_freshness.scheduler import FreshnessScheduler, check_scheduler
         from scrapy_freshness.spidermiddlewares import FreshnessSpiderMiddleware
-        from scrapy_freshness.crawl import internals, startup
 
         try:
-            config = startup.read_config(settings)
-            if config is None:
+            self.config = startup.read_config(settings)
+            if self.config is None:
                 return
             if startup.is_scrapys(settings["SCHEDULER"]):
                 priority = settings.getpriority("SCHEDULER") or "addon"
                 settings.set("SCHEDULER", FreshnessScheduler, priority)
             check_scheduler(self._crawler)
-            self.worker = startup.create_worker(self._crawler, config)
         except FreshnessError:
-            internals.exit_with_failure(self._crawler)
+            compat.exit_with_failure(self._crawler)
             raise
+        self.arguments = compat.spider_arguments(self._crawler)
         if settings.getpriority("DUPEFILTER_CLASS") == 0:
             settings.set("DUPEFILTER_CLASS", CompactDupeFilter, "addon")
-        # Behind retries, redirects and decompression, so that it sees final responses.
-        settings.setdefault_in_component_priority_dict(
-            "DOWNLOADER_MIDDLEWARES", FreshnessDownloaderMiddleware, 540
-        )
+        add, name = settings.setdefault_in_component_priority_dict, "DOWNLOADER_MIDDLEWARES"
+        first, last = _outermost(settings, name)
+        add(name, downloader.EarlyReplayMiddleware, first)
+        add(name, downloader.FreshnessDownloaderMiddleware, last)
+        if _SCRAPYS_STATS not in settings.getdict(name) and DownloaderStats not in settings.getdict(
+            name
+        ):
+            settings[name][_SCRAPYS_STATS] = None
+            add(
+                name,
+                downloader.TrafficStats,
+                settings.getdict(f"{name}_BASE").get(_SCRAPYS_STATS, 850),
+            )
         # Next to the engine, so that it sees the output as the other middlewares leave it.
-        others = settings.getdict("SPIDER_MIDDLEWARES").values()
-        first = min([1, *(priority for priority in others if priority is not None)]) - 1
-        settings.setdefault_in_component_priority_dict(
-            "SPIDER_MIDDLEWARES", FreshnessSpiderMiddleware, first
-        )
+        first, _ = _outermost(settings, "SPIDER_MIDDLEWARES")
+        add("SPIDER_MIDDLEWARES", FreshnessSpiderMiddleware, first)
 
     def __repr__(self) -> str:
         return "scrapy_freshness.Addon"
+
+
+def _outermost(settings: Settings, name: str) -> tuple[int, int]:
+    """Priorities before and after all others, and those that later add-ons usually take."""
+    taken = [priority for priority in settings.getwithbase(name).values() if priority is not None]
+    return min([0, *taken]) - 1, max([10_000, *taken]) + 1

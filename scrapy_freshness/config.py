@@ -184,6 +184,8 @@ class Config:
         "batch", _one_of("batch", "continuous", "full")
     )
     emit: Literal["all", "changed"] = _setting("all", _one_of("all", "changed"))
+    replay: Literal["all", "lists"] = _setting("all", _one_of("all", "lists"))
+    watch: Literal["output", "page"] = _setting("output", _one_of("output", "page"))
     budget: Budget | None = _setting(None, parse_budget)
     host_budget: Budget | None = _setting(None, parse_budget)
     target: float = _setting(0.99, _target)
@@ -196,6 +198,7 @@ class Config:
     content_selectors: Mapping[str, tuple[str, ...]] = _setting({}, _selectors)
     ignore_selectors: Mapping[str, tuple[str, ...]] = _setting({}, _selectors)
     sitemaps: tuple[str, ...] = _setting((), _web_urls)
+    find_hints: bool = _setting(True, _switch)
     url_weights: Mapping[str, float] = _setting({}, _url_weights)
     pagerank: bool = _setting(False, _switch)
     depth_weight: float = _setting(0.0, _exponent)
@@ -212,9 +215,13 @@ class Config:
         return self.mode == "continuous"
 
     @property
-    def stands_in(self) -> bool:
-        """Whether items are stored, to stand in for the pages that a run does not download."""
-        return self.emit == "all" and not self.continuous
+    def has_budget(self) -> bool:
+        return bool(self.budget or self.host_budget)
+
+    @property
+    def stores_requests(self) -> bool:
+        """Whether a page may have to be requested when no callback has asked for it."""
+        return self.continuous or self.emit == "changed" or self.keep_unlinked > 0
 
     @classmethod
     def from_settings(cls, settings: Mapping[Any, Any]) -> "Config":
@@ -239,6 +246,11 @@ class Config:
         if self.min_interval > self.max_interval:
             raise SettingError(
                 f"{PREFIX}MIN_INTERVAL is longer than {PREFIX}MAX_INTERVAL: change one of them."
+            )
+        if self.replay == "lists" and self.emit == "all":
+            raise SettingError(
+                f'{PREFIX}REPLAY is "lists", which keeps no responses to make the whole output '
+                f'of: set {PREFIX}EMIT = "changed", or remove it.'
             )
         for name, budget in (("BUDGET", self.budget), ("HOST_BUDGET", self.host_budget)):
             if self.continuous and budget and budget.period is None:

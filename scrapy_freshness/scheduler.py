@@ -1,4 +1,4 @@
-"""Scrapy's own scheduler, behind a gate: a request for a page waits for the frontier's word."""
+"""Scrapy's own scheduler, behind a gate: a request for a known page waits for the plan's word."""
 
 import copy
 from typing import Self
@@ -10,22 +10,23 @@ from scrapy.dupefilters import BaseDupeFilter
 from scrapy.utils.defer import deferred_from_coro
 from scrapy.utils.misc import build_from_crawler, load_object
 from scrapy.utils.python import global_object_name
-from twisted.internet.defer import Deferred
+from twisted.internet.defer import Deferred, succeed
 
+from scrapy_freshness.crawl import compat, startup
+from scrapy_freshness.crawl.run import Run
+from scrapy_freshness.crawl.worker import Worker
 from scrapy_freshness.errors import SettingError
-from scrapy_freshness.crawl import Worker, internals
 
 _NO_FILTER = BaseDupeFilter()
 
 
 class FreshnessScheduler(Scheduler):
     supports_skip_dupefilter_once = True
-    _worker: Worker
+    _worker: Worker | None = None
 
     @classmethod
     def from_crawler(cls, crawler: Crawler) -> Self:
         scheduler = super().from_crawler(crawler)
-        scheduler._worker = Worker.of(crawler)
         if scheduler.dqdir:
             # What an earlier run has seen says nothing about what this one needs.
             scheduler.df.close("replaced")
@@ -33,22 +34,28 @@ class FreshnessScheduler(Scheduler):
         return scheduler
 
     def open(self, spider: Spider) -> Deferred[None] | None:
+        assert self.crawler
         opened = super().open(spider)
-        self._worker.open(self)
+        self._worker = startup.open_worker(self.crawler, self)
         return opened
 
     def close(self, reason: str) -> Deferred[None]:
-        closed = deferred_from_coro(self._worker.close(reason))
+        closed = deferred_from_coro(self._worker.close(reason)) if self._worker else succeed(None)
         return closed.addBoth(self._close_queues, reason)
 
     def has_pending_requests(self) -> bool:
-        return super().has_pending_requests() or self._worker.has_work()
+        return super().has_pending_requests() or self._run.has_work
 
     def enqueue_request(self, request: Request) -> bool:
-        return self._worker.tracker.offer(request)
+        return self._run.requests.offer(request)
 
     def next_request(self) -> Request | None:
-        return self._worker.next_request()
+        return self._run.requests.next_request()
+
+    @property
+    def _run(self) -> Run:
+        assert self._worker
+        return self._worker.run
 
     # What the worker asks of Scrapy's queues and duplicate filter
 
@@ -93,7 +100,7 @@ def check_scheduler(crawler: Crawler) -> None:
     scheduler = load_object(crawler.settings["SCHEDULER"])
     # Scrapy's metaclass makes issubclass() true for anything with a scheduler's three methods.
     if FreshnessScheduler not in scheduler.__mro__:
-        internals.exit_with_failure(crawler)
+        compat.exit_with_failure(crawler)
         raise SettingError(
             f"SCHEDULER is set to {global_object_name(scheduler)}, but scrapy-freshness needs its "
             "own. Remove the setting, or derive that class from "

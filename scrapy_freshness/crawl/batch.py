@@ -1,123 +1,256 @@
-"""The course of a run that ends: entry chain, rounds of revisits, then the stored items."""
+"""The course of a run that ends: whenever nothing else moves, the held pages get a round."""
 
-from collections.abc import Callable
+import logging
+from collections.abc import Sequence
+from typing import Any
 
+import msgspec
+import numpy as np
 from scrapy import signals
-from scrapy.utils.asyncio import call_later
+from scrapy.exceptions import DontCloseSpider
 
-from scrapy_freshness.planner.runlog import RunLog
-from scrapy_freshness.crawl import internals
-from scrapy_freshness.crawl.course import Parts
+from scrapy_freshness.crawl import compat
+from scrapy_freshness.crawl.fetch import Source
+from scrapy_freshness.crawl.loop import TICK_SECONDS
+from scrapy_freshness.crawl.run import Run
+from scrapy_freshness.frontier.visit import Visit
+from scrapy_freshness.pages.page import Flag, Keys
+from scrapy_freshness.pages.reasons import FetchReason
+from scrapy_freshness.planner.rounds import Rounds
+from scrapy_freshness.planner.runlog import log_run
+from scrapy_freshness.stores import values
 
-_POLL_SECONDS = 0.1
+logger = logging.getLogger(__name__)
+
+_ENDING = "ending"
+_LIMITS = ("CLOSESPIDER_ITEMCOUNT", "CLOSESPIDER_PAGECOUNT", "CLOSESPIDER_PAGECOUNT_NO_ITEM")
 
 
-class Batch:
-    def __init__(self, parts: Parts) -> None:
-        assert parts.crawler.engine
-        self.log: RunLog | None = None
-        self.sealed: list[int] = []  # a batch run has one delivery, confirmed at its end
-        self.faults_handled = 0
-        self._parts, self._frontier, self._pump = parts, parts.frontier, parts.pump
-        self._engine, self._fleet = parts.crawler.engine, parts.frontier.fleet
-        self._resting = self._idle_signalled = self._spider_done = False
-        self._entered = self._hints_read = False
-        parts.crawler.signals.connect(self._on_spider_idle, signals.spider_idle)
+class _Ending(msgspec.Struct):
+    """How the last run ended."""
 
+    early: bool = False
+    closed: int = 0  # its id, if the spider or one of its limits closed it
+
+
+class Batch(Run):
+    _rounds: Rounds
+
+    def __init__(self, *arguments: Any) -> None:
+        super().__init__(*arguments)
+        self._is_resting = self._has_idled = self._has_unlinked = self._is_reading_hints = False
+        self._dry_run: Keys | None = None
+        self.crawler.signals.connect(self._on_spider_idle, signals.spider_idle)
+
+    @property
     def has_work(self) -> bool:
-        """The engine asks again right after `spider_idle`, unless a handler objects to closing.
+        return not self.is_finished
 
-        That is the moment at which the spider is known to have no further phase.
-        """
-        if self._pump.busy or not self._resting:
+    @property
+    def is_finished(self) -> bool:
+        return self._is_resting and not self._has_pages
+
+    @property
+    def _has_pages(self) -> bool:
+        return bool(self.requests.open.total() or self.queues.held or self.attempts.unsettled)
+
+    def unconfirmed(self) -> tuple[list[int], bool]:
+        return [], not self.feeds.faults  # a batch run has one delivery, confirmed at its end
+
+    async def begin(self) -> None:
+        settings, call = self.crawler.settings, self.client.call
+        last = await call(values.load, self.context.store, _ENDING, _Ending) or _Ending()
+        self._rounds = Rounds(self.context, self.planner, self.frontier.leases, last.closed)
+        is_limited = any(map(settings.getint, _LIMITS))
+        self.requests.keeps_order = (
+            last.early or is_limited or settings.getint("CONCURRENT_REQUESTS") == 1
+        )
+        if self.config.mode == "full" and self.fleet.leads:
+            _, reasons = await call(self.planner.dry_run)
+            self._dry_run = self.planner.table.keys[reasons != FetchReason.NONE]
+        await super().begin()
+
+    async def admit(self, visits: Sequence[Visit]) -> None:
+        undecided = [visit for visit in visits if visit.reason is None]
+        if undecided and not self.requests.entry.failure:
+            await self._read_hints()
+            keys = np.array([visit.key for visit in undecided], np.uint64)
+            decisions = await self.client.call(self._rounds.decide_now, keys)
+            for visit in undecided:
+                visit.reason = decisions[visit.key]
+        await self.client.call(self._admit, visits)
+
+    def _admit(self, visits: Sequence[Visit]) -> None:
+        self.frontier.admit(visits)
+        self._rounds.charge(visits)
+
+    def _commit(self, visits: Sequence[Visit]) -> None:
+        super()._commit(visits)
+        self._rounds.news += sum(visit.download is not None for visit in visits)
+
+    async def steer(self) -> None:
+        queues, fleet = self.queues, self.fleet
+        while True:
+            await self.changed.until(lambda: self.is_drained or queues.is_pressed)
+            if len(pressing := queues.pressing()):
+                await self._decide_now(pressing)
+            elif await self._advance():
+                fleet.busy = True
+            elif await self._is_last_at_work():
+                await self._rest()
+            compat.wake(self.engine)
+
+    async def _decide_now(self, keys: Keys) -> None:
+        if self.requests.entry.failure:
+            self.requests.decide(dict.fromkeys(keys.tolist(), FetchReason.NONE))
+            return
+        await self._read_hints()
+        self.requests.decide(await self.client.call(self._rounds.decide_now, keys))
+
+    async def _advance(self) -> bool:
+        """Nothing is under way here. Set something in motion, if there is anything."""
+        queues, fleet, entry = self.queues, self.fleet, self.requests.entry
+        if self.attempts.settle_suspects(only_plain=True):
             return True
-        if self._idle_signalled and not self._spider_done:
-            self._spider_done, self._resting = True, False
-            self._pump.notify()
+        await self.client.call(fleet.refresh)
+        if fleet.leads and not fleet.missing <= self.recovered and entry.ended:
+            await self._go_back_for_missing_pages()
             return True
+        if entry.failure:
+            held = queues.held_keys()
+            await self._decide_now(held)
+            return (
+                bool(len(held)) or self.attempts.settle_suspects() or await self._queue_leftovers()
+            )
+        await self._read_hints()
+        if self.sharing.has_shared and not await self._are_others_idle():
+            return False  # the next round is to learn from the pages that they have taken
+        self.sharing.has_shared = False
+        if not queues.held and self.attempts.settle_suspects():
+            return True
+        keeps = self.config.keep_unlinked and fleet.leads and self.config.mode != "full"
+        if not queues.held:
+            await self._unlink()
+        if (queues.held or keeps) and await self._next_round():
+            return True
+        return not queues.held and await self._queue_leftovers()
+
+    async def _next_round(self) -> bool:
+        held, call = self.queues.held_keys(), self.client.call
+        decisions = await call(self._rounds.next_round, held, complete=False)
+        if decisions is None and await self._are_others_idle() and self.is_drained:
+            if not self.requests.entry.ended:  # `start()` waits for input, perhaps for good
+                decisions = await call(self._rounds.decide_now, held) or None
+            else:
+                decisions = await call(self._rounds.next_round, held, complete=True)
+        if decisions is not None:
+            self.requests.decide(decisions)
+            if self.config.keep_unlinked:
+                self.sharing.expects_pages = self.sharing.has_shared = True
+        return decisions is not None
+
+    async def _are_others_idle(self) -> bool:
+        """Waits for their next heartbeats, unless this worker gets something to do."""
+        fleet = self.fleet
+        if fleet.others:
+            since, fleet.busy = fleet.time, False
+            await self.changed.until(
+                lambda: not self.is_drained or fleet.others_idle(since), 5 * TICK_SECONDS
+            )
+            return self.is_drained and fleet.others_idle(since)
+        return True
+
+    async def _unlink(self) -> None:
+        """Pages that are kept, or owed, can go out once it is plain that nobody asks for them."""
+        is_needed = self.config.stores_requests and self.requests.entry.complete
+        if is_needed and self.fleet.leads and not (self.fleet.others or self._has_unlinked):
+            spare = 0 if self._has_idled else Flag.IDLE
+            await self.client.call(self.planner.unlink, self.requests.asked.keys(), spare=spare)
+            await self.refresh_index()
+            self._has_unlinked = True
+
+    async def _queue_leftovers(self) -> bool:
+        if not self._has_unlinked:
+            return False
+        queued = await self.client.call(self._rounds.queue_leftovers)
+        self.sharing.expects_pages |= queued
+        return queued
+
+    async def _go_back_for_missing_pages(self) -> None:
+        """A worker has died or left with requests that only its pages' callbacks can make again."""
+        logger.info("A worker has gone early, so this one goes through the run's links again.")
+        await self._decide_now(self.queues.held_keys())
+        await self.changed.until(lambda: not self.requests.open.total() or self.queues.is_pressed)
+        if not (self.queues.held or self.requests.open.total()):
+            self.attempts.settle_suspects()
+            self.recovered, self._has_unlinked = self.fleet.missing, False
+            await self.start_again(Source(retraces=True))
+
+    async def _is_last_at_work(self) -> bool:
+        """Whether this worker may close. A leader stays until the others have left."""
+        fleet, call = self.fleet, self.client.call
+        fleet.holding = bool(self.queues.held) or self.sharing.has_shared
+        if fleet.leads and not fleet.others:
+            is_last = not self.queues.held and await call(fleet.close_run)
+            return is_last and fleet.missing <= self.recovered and not await self._finds_queued()
+        is_idle = await self._are_others_idle()
+        if not fleet.leads and is_idle and not (fleet.holding or fleet.others_holding):
+            return not await self._finds_queued()
+        await self.changed.until(lambda: not self.is_drained, TICK_SECONDS)
         return False
 
-    async def run(self) -> None:
-        parts, pump = self._parts, self._pump
-        await pump.until(lambda: parts.tracker.entry.answered)
-        ended = parts.tracker.entry.ended
-        self._entered = await parts.close_entry()
-        while not self._spider_done:
-            await self._revisit()
-            await self._rest(until=lambda: self._spider_done or pump.busy)
-        if self._entered and not ended:
-            await parts.close_entry()
-        while self._fleet.leads and not await parts.io(self._fleet.close_run):
-            await self._revisit()
-        if self._fleet.run.closer == self._fleet.worker:
-            await self._conclude()
-        await self._rest(until=lambda: True)
+    async def _finds_queued(self) -> bool:
+        if not self.sharing.may_claim or len(self.fleet.run.workers) == 1:
+            return False
+        self.sharing.expects_pages = bool((await self.client.call(self.context.store.queued))[0])
+        return self.sharing.expects_pages
 
-    async def finish(self) -> None:
-        """Keep what the model has learned, also in a run that was cut short."""
-        if self.log is None and self._hints_read and self._fleet.leads:
-            await self._parts.planning(self._frontier.planner.save)
-
-    async def _revisit(self) -> None:
-        """Work until this worker's part of the run is done."""
-        parts, pump, fleet = self._parts, self._pump, self._fleet
-        planned_for = None
-        while True:
-            await pump.until(lambda: pump.drained)
-            await parts.io(fleet.refresh)
-            # Workers that die or leave may leave pages that only a new round can bring back.
-            if fleet.leads and planned_for != (fleet.dead, bool(fleet.others)):
-                planned_for = fleet.dead, bool(fleet.others)
-                await self._plan()
-                await parts.io(fleet.end_planning)
-                continue
-            if parts.outbox.settle(only_plain=not fleet.run.planned):
-                continue
-            if not fleet.others or (not fleet.leads and fleet.run.planned and fleet.others_idle()):
-                if not pump.claiming or not (await parts.io(self._frontier.queued))[0]:
-                    return
-                pump.expect_work()
-            await pump.until(lambda: False, _POLL_SECONDS)
-
-    async def _plan(self) -> None:
-        parts, pump, frontier = self._parts, self._pump, self._frontier
-        if not self._entered:
-            return
-        if not self._hints_read:
-            self._hints_read = True
-            await parts.sitemaps.read()
-        while True:
-            parts.outbox.settle(only_plain=True)
-            await parts.await_fleet()
-            if not self._fleet.leads:
-                frontier.stop_planning()
-                return
-            alone = len(self._fleet.run.workers) == 1
-            started = await parts.io(frontier.take_started, forget_wanted=alone)
-            parked = frozenset(parts.tracker.parked)
-            planned = await parts.planning(
-                lambda: frontier.planner.next_round(parked, started if alone else None)  # noqa: B023
-            )
-            if planned is None:
-                return
-            await parts.start_round(planned)
-            await pump.until(lambda: pump.drained)
-
-    async def _conclude(self) -> None:
-        parts, frontier = self._parts, self._frontier
-        keys = await parts.planning(frontier.conclude, links_known=self._entered)
-        if frontier.context.config.stands_in and (unusable := await parts.stand_ins.put_out(keys)):
-            await parts.io(frontier.discard_items, unusable)
-            await self._revisit()
-        await self._pump.until(lambda: True)
-        self.log = await parts.planning(frontier.log_run)
-
-    async def _rest(self, until: Callable[[], object]) -> None:
-        self._resting = True
-        internals.wake(self._engine)
-        await self._pump.until(until)
-        self._resting = self._spider_done and self._resting
+    async def _rest(self) -> None:
+        """Let the spider be idle. It may then start another phase."""
+        self._is_resting, self.sharing.may_claim, may_claim = True, False, self.sharing.may_claim
+        compat.wake(self.engine)
+        await self.changed.until(lambda: self._has_pages or not self._is_resting)
+        self._is_resting = self._has_unlinked = False
+        self.sharing.may_claim = may_claim
 
     def _on_spider_idle(self) -> None:
-        self._idle_signalled = True
-        call_later(0, setattr, self, "_idle_signalled", False)
+        """Pages of an earlier run's idle phase were spared. Now they are asked for, or kept."""
+        has_idled, self._has_idled = self._has_idled, True
+        if self.config.keep_unlinked and not has_idled and self.requests.index.has_idle_pages:
+            self._is_resting = False
+            self.changed.notify()
+            raise DontCloseSpider
+
+    async def _read_hints(self) -> None:
+        """Once, before the first plan. The leader reads them for all."""
+        fleet = self.fleet
+        while not (fleet.run.hinted or self.config.mode == "full"):
+            if fleet.leads and not self._is_reading_hints:
+                self._is_reading_hints = True
+                await self.sitemaps.read()
+                await self.client.call(fleet.note_hints_read)
+            else:
+                await self.changed.sleep(TICK_SECONDS)
+                await self.client.call(fleet.refresh)
+
+    async def finish(self, reason: str) -> None:
+        finished = self.is_finished and reason != "shutdown"
+        await self.client.call(self._conclude, reason, finished=finished)
+
+    def _conclude(self, reason: str, *, finished: bool) -> None:
+        context, planner, fleet = self.context, self.planner, self.fleet
+        asked = self.requests.asked.keys()
+        fleet.refresh()
+        is_closed = not finished and reason != "shutdown"
+        values.save(context.store, _ENDING, _Ending(not finished, context.run.id * is_closed))
+        if fleet.others or not fleet.leads:
+            planner.report_asked(asked)
+        elif reason == "shutdown":
+            planner.save()
+        else:
+            if finished and self.requests.entry.complete and fleet.missing <= self.recovered:
+                planner.unlink(asked)
+                planner.save_unlinked()
+            self.log = log_run(context, planner, dry_run=self._dry_run)
+            if fleet.run.closer == fleet.worker:
+                self.frontier.archive.drop_unused(planner.table.rows["dictionary"])

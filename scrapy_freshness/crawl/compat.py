@@ -4,8 +4,9 @@ import sys
 import threading
 import weakref
 from collections.abc import Awaitable, Callable, Iterator
+from functools import partial
 from types import FrameType
-from typing import Any
+from typing import Any, cast
 
 import scrapy
 from scrapy import Request
@@ -13,9 +14,10 @@ from scrapy.commands import ScrapyCommand
 from scrapy.core.engine import ExecutionEngine
 from scrapy.crawler import Crawler
 from scrapy.http import Response
-from twisted.internet.defer import Deferred
 
-Scrape = Callable[[Any, Request], Deferred[Any]]
+from scrapy_freshness.errors import FreshnessError
+
+Handle = Callable[[Any, Request], Any]
 
 
 def wake(engine: ExecutionEngine) -> None:
@@ -28,15 +30,18 @@ def is_closing(engine: ExecutionEngine) -> bool:
     return engine._slot is None or engine._slot.closing is not None
 
 
-def in_progress(engine: ExecutionEngine, request: Request) -> bool:
-    return engine._slot is not None and request in engine._slot.inprogress
+def wrap_downloads(engine: ExecutionEngine, wrapper: Callable[[Handle, Any, Request], Any]) -> None:
+    """`wrapper` gets what came of each scheduled request: a response, a failure or a request.
+
+    No signal tells of a failure, of a redirect that is dropped, or that all of a response's items
+    are through.
+    """
+    handle, patched = engine._handle_downloader_output, cast("Any", engine)
+    patched._handle_downloader_output = partial(wrapper, handle)
 
 
-def wrap_scrapes(engine: ExecutionEngine, wrapper: Callable[[Scrape, Any, Request], Any]) -> None:
-    """No signal tells that a download has failed, or that all of a response's items are through."""
-    scraper: Any = engine.scraper
-    scrape = scraper.enqueue_scrape
-    scraper.enqueue_scrape = lambda result, request: wrapper(scrape, result, request)
+def replace_meta(request: Request, meta: dict[str, Any]) -> None:
+    request._meta = meta
 
 
 def wrap_outputs(engine: ExecutionEngine, wrapper: Callable[[Any, Any], Any]) -> None:
@@ -69,8 +74,8 @@ def untie_selector(response: Response) -> None:
 def excuse_from_size_limit(engine: ExecutionEngine, response: Response) -> None:
     """From Scrapy 2.20, downloads pause while the responses in memory are too large.
 
-    A skipped request that cannot be stored is kept for the plan until the run ends, and with it
-    the response that its callback or its meta may hold. That must not stall the crawl.
+    A request that is held back keeps alive the response that its callback or its meta may hold.
+    That must not stall the crawl.
     """
     manager: Any = engine.downloader.middleware
 
@@ -100,6 +105,25 @@ def spider_arguments(crawler: Crawler) -> dict[str, Any]:
             positional = {str(index): value for index, value in enumerate(names["args"])}
             return {**positional, **names["kwargs"]}
     return {}
+
+
+def check_engine(engine: ExecutionEngine) -> None:
+    """Without one of these the crawl would hang, or lose items in silence."""
+    needed = [
+        (engine, "_handle_downloader_output"),
+        (engine._slot, "nextcall"),
+        (engine._slot, "closing"),
+        (engine.scraper, "handle_spider_output_async"),
+        (engine.scraper, "close_spider_async"),
+        (engine.scraper, "start_itemproc_async"),
+        (Request("data:,"), "_meta"),
+    ]
+    for owner, name in needed:
+        if not hasattr(owner, name):
+            raise FreshnessError(
+                f"Scrapy {scrapy.__version__} has no {type(owner).__name__}.{name}, which "
+                "scrapy-freshness needs: upgrade scrapy-freshness, or go back to an earlier Scrapy."
+            )
 
 
 def exit_with_failure(crawler: Crawler) -> None:

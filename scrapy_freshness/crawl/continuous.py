@@ -1,177 +1,194 @@
-"""The course of a worker that stays open: it plans, logs in again and confirms as it goes."""
+"""The course of a worker that stays open: one pass, then it plans and logs in again as it goes."""
 
 import logging
 import math
 import time
 from datetime import UTC, datetime
+from typing import Any
 
-from scrapy import Request
-from scrapy.extensions.feedexport import FeedSlot
-from scrapy.utils.defer import deferred_from_coro
-
-from scrapy_freshness.planner.runlog import RunLog
+from scrapy_freshness.crawl.confirmations import Confirmations
+from scrapy_freshness.crawl.fetch import Source
+from scrapy_freshness.crawl.run import Run
+from scrapy_freshness.planner.pacing import Pacing
+from scrapy_freshness.planner.runlog import log_run
+from scrapy_freshness.stores import values
 from scrapy_freshness.units import HOUR, MINUTE, format_duration
-from scrapy_freshness.crawl.course import Parts
-from scrapy_freshness.crawl.entry import Entry
 
 logger = logging.getLogger(__name__)
 
 _TURN_SECONDS = 0.25
-_CONFIRM_SECONDS = 2.0
-_SLOWING = 1.2
-_CROWD_SECONDS = 30.0  # for which a page that may be one of many waits for the others
-_PLANNING_SHARE = 0.1  # of the time, at most
+_UPKEEP_SHARE = 0.1  # of the time, at most, for planning and again for passes
+_SAVE_SECONDS = 60.0
+_LINKS_LOST = "links lost"
+_ENTRIES_A_PASS = 6  # at least, when only lost links call for one
 
 
-class Continuous:
-    def __init__(self, parts: Parts) -> None:
-        assert parts.crawler.engine
-        self.log: RunLog | None = None
-        self._parts, self._frontier, self._pump = parts, parts.frontier, parts.pump
-        self._engine, self._fleet = parts.crawler.engine, parts.frontier.fleet
-        self._config, self._now = parts.frontier.context.config, parts.frontier.context.now
-        self._unconfirmed: dict[int, set[FeedSlot]] = {}
-        self.faults_handled = 0
-        self._leading = self._entry_open = self._hints_due = True
-        self._entry_began = self._logged = self._planned = self._now()
-        self._tick = min(max(self._config.min_interval / 10, _TURN_SECONDS), 10.0)
+class Continuous(Run):
+    def __init__(self, *arguments: Any) -> None:
+        super().__init__(*arguments)
+        self._now = self.context.now
+        self._pacing = Pacing(self.context, self.planner, self.frontier.leases)
+        self._confirmations = Confirmations(self.crawler, self.context, self.client, self.feeds)
+        self._tick = min(max(self.config.min_interval / 10, _TURN_SECONDS), 10.0)
+        self._is_leading = self._hints_due = True
+        # By the add-on's clock
+        self._entry_began = self._passed = self._logged = self._planned = self._now()
+        # By the machine's
+        self._pass_began: float | None = time.monotonic()
+        self._next_pass = self._ticked = self._idle_logged = self._saved = -math.inf
         self._cost = 0.0
-        self._ticked = self._confirmed = self._idle_logged = -math.inf
 
     @property
-    def sealed(self) -> list[int]:
-        return list(self._unconfirmed)
-
     def has_work(self) -> bool:
         return True
 
-    async def run(self) -> None:
+    @property
+    def is_finished(self) -> bool:
+        return not self.requests.open[False]
+
+    def unconfirmed(self) -> tuple[list[int], bool]:
+        return self._confirmations.sealed, not self._confirmations.has_failed
+
+    async def steer(self) -> None:
         while True:
-            await self._keep_entry()
-            self._parts.outbox.settle(only_plain=True)
-            self._parts.outbox.settle(min(_CROWD_SECONDS, self._config.entry_interval))
+            self.attempts.settle_suspects(only_plain=True)
+            self.fleet.busy = not self.is_drained
+            await self._end_pass()
+            await self._repeat_entry()
             if self._is_time_to_plan():
                 await self._plan()
-            await self._confirm()
-            await self._pump.until(lambda: False, _TURN_SECONDS)
+            await self._confirmations.confirm(self.output.emitted)
+            await self.changed.sleep(_TURN_SECONDS)
 
-    async def finish(self) -> None:
-        await self._fail_deliveries_after_fault()
-        if self._leading and self._ticked > -math.inf:
-            self.log = await self._parts.planning(self._frontier.log_run, self._logged)
+    async def finish(self, reason: str) -> None:
+        await self._confirmations.fail_after_fault()
+        if self._is_leading and self._ticked > -math.inf:
+            self.log = await self.client.call(log_run, self.context, self.planner, self._logged)
 
-    async def _keep_entry(self) -> None:
-        parts, entry = self._parts, self._parts.tracker.entry
-        if self._entry_open:
-            if entry.answered:
-                self._entry_open, self._hints_due = False, True
-                await parts.close_entry()
+    async def _end_pass(self) -> None:
+        """A pass that one worker has made alone shows which pages the spider still asks for."""
+        entry = self.requests.entry
+        if (
+            self._pass_began is None
+            or self.requests.open[False]
+            or entry.finished
+            or not entry.settled
+        ):
+            return
+        took, self._pass_began = time.monotonic() - self._pass_began, None
+        self._next_pass, self._passed = time.monotonic() + took / _UPKEEP_SHARE, self._now()
+        is_whole = entry.source.retraces or len(self.fleet.run.workers) == 1
+        if self.fleet.leads and is_whole and entry.complete:
+            await self.client.call(self._unlink, retraced=entry.source.retraces)
+        else:
+            self.frontier.committer.links_lost |= self.fleet.leads
+        await self.refresh_index()
+
+    def _unlink(self, *, retraced: bool) -> None:
+        asked, table = self.requests.asked.keys(), self.planner.table
+        # A spider that remembers what it has seen asks for little the second time.
+        if not retraced or 2 * len(asked) >= len(table) - len(self.planner.unlinked.rows):
+            self.planner.unlink(asked)
+            self.planner.save_unlinked()
+        if not self.fleet.others:
+            table.refresh()
+            self.frontier.archive.drop_unused(table.rows["dictionary"])
+
+    async def _repeat_entry(self) -> None:
+        entry, outages = self.requests.entry, self.frontier.judge.outages
+        if entry.open or entry.finished or not entry.settled:
             return
         # Pages that land on a login form, like a failed login, call for an early repeat.
-        troubled = entry.failure or self._frontier.crowds.locked_out
-        interval = min(self._config.entry_interval, MINUTE if troubled else math.inf)
-        if entry.open or abs(self._now() - self._entry_began) < interval:
+        is_troubled = bool(entry.failure or outages.locked_out)
+        interval = min(self.config.entry_interval, MINUTE if is_troubled else math.inf)
+        may_pass = self.fleet.leads and self._pass_began is None
+        is_short_handed = may_pass and not self.fleet.missing <= self.recovered
+        if abs(self._now() - self._entry_began) < interval and not (
+            is_short_handed and entry.ended
+        ):
             return
         self._entry_began, self._hints_due = self._now(), True
-        parts.queue.forget_seen()
-        if entry.ended:  # else `start()` is still waiting for input
-            self._entry_open, self._frontier.crowds.locked_out = True, False
-            parts.tracker.parked.clear()
-            parts.tracker.entry = Entry(parts.outbox.bell.ring)
-            deferred_from_coro(self._start_again())
+        if not entry.ended:  # `start()` is still waiting for input
+            self.queues.scrapy.forget_seen()
+            await self.refresh_index()
+            return
+        outages.locked_out = False
+        is_wanted = await self.client.call(self._is_pass_wanted, may_pass=may_pass)
+        # Requests that are kept in memory may hold the credentials of the last login.
+        is_urgent = is_short_handed or (is_troubled and bool(self.requests.parked))
+        if may_pass and (is_urgent or (is_wanted and time.monotonic() >= self._next_pass)):
+            self._pass_began, self.recovered = time.monotonic(), self.fleet.missing
+            self.client.later(self.context.store.put, values.STATE, {_LINKS_LOST: None})
+            await self.start_again(Source(retraces=True))
+        else:
+            await self.start_again(Source(steady=True))
 
-    async def _start_again(self) -> None:
-        scraper = self._engine.scraper
-        try:
-            start = await scraper.spidermw.process_start()
-            assert start is not None
-            async for output in start:
-                await self._pump.until(lambda: not self._parts.outbox.full)
-                if isinstance(output, Request):
-                    self._engine.crawl(output)
-                else:
-                    await scraper.start_itemproc_async(output, response=None)
-        except Exception:
-            if not self._pump.stopped:
-                logger.exception("Error while reading the start requests again")
+    def _is_pass_wanted(self, *, may_pass: bool) -> bool:
+        store, committer = self.context.store, self.frontier.committer
+        if committer.links_lost:
+            committer.links_lost = False
+            values.save(store, _LINKS_LOST, True)
+        if not may_pass:
+            return False
+        waited = abs(self._now() - self._passed) >= _ENTRIES_A_PASS * self.config.entry_interval
+        has_lost_links = waited and values.load(store, _LINKS_LOST, bool)
+        return bool(self._pacing.out_of_reach or has_lost_links)
 
     def _is_time_to_plan(self) -> bool:
         waited = time.monotonic() - self._ticked
         due = waited >= self._tick or abs(self._now() - self._planned) >= self._tick
-        # A planner whose own login fails still plans for the others.
-        wanted = self._pump.claiming or (self._fleet.others and not self._entry_open)
-        return bool(wanted) and due and waited * _PLANNING_SHARE >= self._cost
+        # A leader whose own login fails still plans for the others.
+        wanted = self.sharing.may_claim or (self.fleet.others and self.requests.entry.settled)
+        return bool(wanted) and due and waited * _UPKEEP_SHARE >= self._cost
 
     async def _plan(self) -> None:
-        parts, frontier = self._parts, self._frontier
-        await parts.io(self._fleet.refresh)
-        await parts.io(frontier.take_started, forget_wanted=False)
-        _, earliest = await parts.io(frontier.queued)
-        if self._fleet.leads and not self._leading:
+        call, store = self.client.call, self.context.store
+        await call(self.fleet.refresh)
+        _, earliest = await call(store.queued)
+        if self.fleet.leads and not self._is_leading:
             self._idle_logged = -math.inf
-        self._leading, self._planned = self._fleet.leads, self._now()
-        ahead = 2 * max(self._tick, self._cost / _PLANNING_SHARE)
-        if not self._leading:
-            frontier.stop_planning()
+            await call(self.planner.reload)
+        self._is_leading, self._planned = self.fleet.leads, self._now()
+        ahead = 2 * max(self._tick, self._cost / _UPKEEP_SHARE)
+        if not self._is_leading:
+            self.context.gauges = {}
         elif earliest is None or earliest > self._now() - ahead:  # else the fleet is behind
-            if self._hints_due:
-                self._hints_due = False
-                await parts.sitemaps.read()
-            parked, began = frozenset(parts.tracker.parked), time.monotonic()
-            planned = await parts.planning(lambda: frontier.planner.tick(parked, ahead))
-            self._cost = time.monotonic() - began
-            if planned:
-                await parts.start_round(planned)
-                _, earliest = await parts.io(frontier.queued)
-            if abs(self._now() - self._logged) >= HOUR:
-                self.log = await parts.planning(frontier.log_run, self._logged)
-                self._logged = self._now()
+            await self._queue_revisits(ahead)
+            _, earliest = await call(store.queued)
         self._ticked = time.monotonic()
-        idle = not self._pump.busy and (earliest is None or earliest > self._now() + 1)
-        if idle and self._ticked - self._idle_logged >= max(MINUTE, ahead):
+        is_idle = self.is_drained and (earliest is None or earliest > self._now() + 1)
+        if is_idle and self._ticked - self._idle_logged >= max(MINUTE, ahead):
             self._idle_logged = self._ticked
             await self._log_idle(earliest)
 
+    async def _queue_revisits(self, ahead: float) -> None:
+        call, parked = self.client.call, self.requests.parked
+        if self._hints_due:
+            self._hints_due = False
+            await self.sitemaps.read()
+        began = time.monotonic()
+        picks = await call(self._pacing.tick, self.requests.asked.keys(), set(parked), ahead)
+        self._cost = time.monotonic() - began
+        for key, reason in picks.items():
+            if not self.sharing.send(key, parked[key].copy(), reason):
+                del parked[key]
+                self.client.later(self.frontier.leases.give_back, [key])
+        if abs(self._now() - self._logged) >= HOUR:
+            self.log = await call(log_run, self.context, self.planner, self._logged)
+            self._logged, self._saved = self._now(), time.monotonic()
+        elif time.monotonic() - self._saved > _SAVE_SECONDS:
+            self._saved = time.monotonic()
+            await call(self.planner.save)
+
     async def _log_idle(self, due: float | None) -> None:
-        if due is None and not self._leading:
+        if due is None and not self._is_leading:
             logger.info("Idle until the planning worker queues the next revisit.")
             return
         if due is None:
-            due = await self._parts.planning(self._frontier.planner.next_visit)
+            due = await self.client.call(self._pacing.next_visit)
         if math.isfinite(due):
             moment = datetime.fromtimestamp(due, UTC).isoformat(" ", "seconds")
             wait = format_duration(max(0.0, due - self._now()))
             logger.info("Idle. The next revisit is due in %s, at %s.", wait, moment)
         else:
             logger.info("Idle. No revisit is due, because no page is known yet.")
-
-    async def _confirm(self) -> None:
-        parts, deliveries = self._parts, self._frontier.deliveries
-        # A feed's batch may take hours to fill, and every worker reads the open deliveries often.
-        pause = _CONFIRM_SECONDS * _SLOWING ** len(self._unconfirmed)
-        some_stored = any(map(parts.feeds.stored, self._unconfirmed.values()))
-        failed = parts.feeds.faults != self.faults_handled
-        if time.monotonic() - self._confirmed < pause and not (some_stored or failed):
-            return
-        self._confirmed = time.monotonic()
-        # Sealed first: every item of a sealed delivery has been written when the feeds are flushed.
-        if (sealed := await parts.io(deliveries.seal)) is not None:
-            self._unconfirmed[sealed] = parts.feeds.checkpoint()
-        await self._fail_deliveries_after_fault()
-        stored = [name for name, slots in self._unconfirmed.items() if parts.feeds.stored(slots)]
-        if stored and parts.feeds.faults == self.faults_handled:
-            await parts.io(deliveries.close, stored, delivered=True)
-            self._unconfirmed = {n: s for n, s in self._unconfirmed.items() if n not in stored}
-
-    async def _fail_deliveries_after_fault(self) -> None:
-        parts, deliveries = self._parts, self._frontier.deliveries
-        if parts.feeds.faults == self.faults_handled:
-            return
-        self.faults_handled = parts.feeds.faults
-        # Pages that had ended before the fault are committed first, so that they fail with it.
-        parts.outbox.settle()
-        visits, parts.outbox.visits = parts.outbox.visits, []
-        await parts.io(self._frontier.commit, visits)
-        failed = [*self._unconfirmed, *filter(None, [await parts.io(deliveries.seal)])]
-        self._unconfirmed = {}
-        await parts.io(deliveries.close, failed, delivered=False)

@@ -1,30 +1,40 @@
-"""Follows one pass through the entry chain: its start pages, and whether it was answered."""
+"""One pass through the entry chain: which pages belong to it, and whether it was answered."""
 
+import re
 import time
 from collections.abc import AsyncIterator, Callable
+from dataclasses import replace
 from typing import Any
 
 from scrapy import Request
 
-from scrapy_freshness.frontier import backoff
+from scrapy_freshness.crawl.fetch import Attempt, Fetch, Source
 from scrapy_freshness.pages.page import Flag
-from scrapy_freshness.crawl.fetch import Unit
+from scrapy_freshness.planner import backoff
+from scrapy_freshness.planner.eligibility import MOST_ENTRY_PAGES, starts_entry
+from scrapy_freshness.planner.index import KnownPage
 
-_SILENCE_SECONDS = 5.0  # after which a `start()` that waits for input no longer holds revisits up
+_SILENCE_SECONDS = 5.0  # after which a `start()` that waits for input no longer holds the run up
+_FEW = 3  # requests from one step of a login
+_LOGIN_WORD = re.compile(r"(log|sign)[-_]?[io]n|auth|account|session|sso|token", re.IGNORECASE)
 
 
 class Entry:
-    def __init__(self, on_end: Callable[[], None]) -> None:
+    def __init__(self, source: Source, on_end: Callable[[], None]) -> None:
+        self.source = replace(source, origin=Flag.START, entry=True)
         self.request: Request | None = None  # the start request that is being scheduled
-        self.keys: set[int] = set()
-        self.open = 0  # its units, and its start links that await admission
+        self.open = 0  # its visits that are under way
+        self.finished: list[Attempt] = []
+        """They are committed together: a later step may show that an earlier one gave a token."""
         self.ended = False
+        self.settled = False  # whether it has been answered, and that was acted on
+        self.failure: str | None = None
         self._on_end = on_end
+        self._size = self._answered_starts = 0
         self._last_output: float | None = None
         self._whole = True
         self._login_failure: str | None = None
         self._start_failure: str | None = None
-        self._answered_starts = 0
 
     async def watch(self, start: AsyncIterator[Any]) -> AsyncIterator[Any]:
         self._last_output, exhausted = time.monotonic(), False
@@ -47,40 +57,65 @@ class Entry:
 
     @property
     def complete(self) -> bool:
-        """Whether `keys` holds every start page, so that any other has been removed."""
+        """Whether the spider has had every start page, so that it has asked for all it wants."""
         return self.ended and self._whole and not self.failure
 
-    @property
-    def failure(self) -> str | None:
+    def consider(self, fetch: Fetch, known: KnownPage | None) -> None:
+        """Take a page into the chain, if it belongs there."""
+        source, flags = fetch.source, known.flags if known else 0
+        shared, most = True, 2 * MOST_ENTRY_PAGES
+        if source.origin == Flag.START:
+            belongs, most = bool(starts_entry(flags)), MOST_ENTRY_PAGES
+        elif flags & (Flag.SEEN | Flag.GONE):
+            belongs = flags & (Flag.LOGIN | Flag.GONE) == Flag.LOGIN
+        else:
+            # A new page may turn out to be a step of a login.
+            belongs = source.requests <= _FEW
+            shared = source.requests == 1 or bool(
+                _LOGIN_WORD.search(fetch.kind + fetch.request.url)
+            )
+        if belongs and self._size < most:
+            self._size += 1
+            fetch.entry, fetch.shared = True, shared
+
+    def finish(self, attempt: Attempt) -> None:
+        self.open -= 1
+        self.finished.append(attempt)
+        visit, output, download = attempt.visit, attempt.visit.output, attempt.visit.download
+        if attempt.earlier or attempt.unused is not None:
+            return  # a replay says nothing about the site
+        page, is_start = visit.page, attempt.fetch.source.origin == Flag.START
+        led_on, problem = bool(output.links or output.items), output.incomplete or output.error
+        if download and download.status in ("unavailable", "gone") and not output.follow_ups:
+            problem = download.reason
+        led_before = not visit.key or page.has(Flag.HAS_LINKS) or page.items
+        if attempt.logs_in and not led_on and led_before:
+            problem = output.incomplete = problem or "The login led nowhere."
+        if not visit.key and (problem or not led_on):
+            self._whole = False
+        retired = page.has(Flag.GONE) and page.failures >= backoff.RETIRED
+        leads_to_others = not visit.key or (page.has(Flag.EVER_REQUESTS) and not retired)
+        if not problem or led_on:
+            self._answered_starts += is_start and (led_on or leads_to_others)
+        elif attempt.logs_in or page.has(Flag.LOGIN):
+            self._login_failure = f"{visit.url}: {problem}"
+        elif is_start and leads_to_others:
+            self._start_failure = f"{visit.url}: {problem}"
+
+    def find_failure(self) -> str | None:
         """One start page of several may fail. A login may not."""
         return self._login_failure or (None if self._answered_starts else self._start_failure)
 
-    def finish(self, unit: Unit) -> None:
-        self.open -= 1
-        visit, output = unit.visit, unit.output
-        where = visit.record.url if visit else "a start request"
-        led_on = bool(output.links or output.items)
-        problem = output.incomplete or output.error
-        if visit and visit.status in ("unavailable", "gone") and not output.followers:
-            problem = visit.reason
-        led_before = visit is None or visit.page.has(Flag.HAS_LINKS | Flag.HAS_ITEMS)
-        if unit.logs_in and not led_on and led_before:
-            # Otherwise the pages behind the login would count as unlinked.
-            problem = output.incomplete = problem or "The login led nowhere."
-        if visit is None and (problem or not led_on):
-            self._whole = False
-        if not problem or led_on:
-            self._answered_starts += unit.origin == "start" and (led_on or _is_gateway(unit))
-        elif unit.logs_in or (visit and visit.page.has(Flag.LOGIN)):
-            self._login_failure = f"{where}: {problem}"
-        elif unit.origin == "start" and _is_gateway(unit):
-            self._start_failure = f"{where}: {problem}"
 
-
-def _is_gateway(unit: Unit) -> bool:
-    """Whether other pages have been reached through it."""
-    if unit.visit is None:
+def is_login_step(attempt: Attempt) -> bool:
+    """Whether a page that was just downloaded looks like one."""
+    visit, output, source = attempt.visit, attempt.visit.output, attempt.fetch.source
+    if not source.entry or source.origin == Flag.START:
+        return visit.page.has(Flag.LOGIN) and not output.items
+    verdict = visit.download.verdict if visit.download else None
+    form = bool(verdict and verdict.login_form)
+    if form and output.posts:
         return True
-    page = unit.visit.page
-    retired = page.has(Flag.GONE) and page.failures >= backoff.RETIRED
-    return page.has(Flag.EVER_REQUESTS) and not retired
+    if output.items or visit.page.has(Flag.EVER_ITEMS) or source.requests > 1:
+        return False
+    return form or attempt.sets_cookie or output.posts > 0 or len(output.links) == 1

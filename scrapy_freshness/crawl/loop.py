@@ -1,77 +1,70 @@
-"""Waiting and threads that work under asyncio and under any Twisted reactor."""
+"""Waiting that works under asyncio and under any Twisted reactor."""
 
-import asyncio
+import math
+import time
 from collections.abc import Awaitable, Callable, Iterable
-from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import suppress
-from typing import Any, ParamSpec, TypeVar
+from typing import TypeVar
 
-from scrapy.utils.asyncio import call_later, is_asyncio_available
+from scrapy.utils.asyncio import call_later
 from scrapy.utils.defer import deferred_from_coro, maybe_deferred_to_future
 from twisted.internet.defer import Deferred, DeferredList
 
-P = ParamSpec("P")
 T = TypeVar("T")
 
-
-class Lane:
-    """A thread that runs blocking calls one at a time, in order."""
-
-    def __init__(self, name: str) -> None:
-        self._thread = ThreadPoolExecutor(1, name)
-
-    async def __call__(self, function: Callable[P, T], *args: P.args, **kwargs: P.kwargs) -> T:
-        future = self._thread.submit(function, *args, **kwargs)
-        if is_asyncio_available():
-            return await asyncio.wrap_future(future)
-        from twisted.internet import reactor
-
-        done: Deferred[Future[T]] = Deferred()
-        threads: Any = reactor
-        future.add_done_callback(lambda _: threads.callFromThread(done.callback, future))
-        return (await done).result()
-
-    def close(self) -> None:
-        self._thread.shutdown(wait=False, cancel_futures=True)
+TICK_SECONDS = 0.1
 
 
-class Bell:
-    """Wakes the coroutines that wait for it, on the loop's next turn."""
+class StoppedError(Exception):
+    """The spider is closing."""
+
+
+class Condition:
+    """Lets coroutines wait for a state of the crawl. Whoever changes that calls `notify`."""
 
     def __init__(self) -> None:
-        self._waiting: list[Deferred[None]] = []
-        self._rung = False
+        self.stopped = False
+        self._waiting: set[Deferred[None]] = set()
+        self._notified = False
 
-    def ring(self) -> None:
-        if self._waiting and not self._rung:
-            self._rung = True
+    def notify(self) -> None:
+        if self._waiting and not self._notified:
+            self._notified = True
             call_later(0, self._wake)
 
-    async def wait(self, timeout: float) -> None:
-        woken: Deferred[None] = Deferred()
-        self._waiting.append(woken)
-        timer = call_later(timeout, _fire, woken)
-        try:
-            await maybe_deferred_to_future(woken)
-        finally:
-            if not woken.called or woken not in self._waiting:
+    def stop(self) -> None:
+        self.stopped = True
+        self.notify()
+
+    async def until(self, holds: Callable[[], object], timeout: float = math.inf) -> None:
+        """Raises StoppedError once the spider closes."""
+        deadline = time.monotonic() + timeout
+        while not self.stopped:
+            if holds() or (left := deadline - time.monotonic()) <= 0:
+                return
+            woken: Deferred[None] = Deferred()
+            self._waiting.add(woken)
+            timer = call_later(min(TICK_SECONDS, left), _fire, woken)
+            try:
+                await maybe_deferred_to_future(woken)
+            finally:
+                self._waiting.discard(woken)
                 timer.cancel()
-            with suppress(ValueError):
-                self._waiting.remove(woken)
+        raise StoppedError
+
+    async def sleep(self, seconds: float) -> None:
+        await self.until(lambda: False, seconds)
 
     def _wake(self) -> None:
-        waiting, self._waiting, self._rung = self._waiting, [], False
+        waiting, self._waiting, self._notified = self._waiting, set(), False
         for woken in waiting:
             _fire(woken)
 
 
-async def sleep(seconds: float) -> None:
-    await Bell().wait(seconds)
-
-
-def _fire(deferred: Deferred[None]) -> None:
-    if not deferred.called:
-        deferred.callback(None)
+async def next_turn() -> None:
+    """Let the event loop do its other work."""
+    woken: Deferred[None] = Deferred()
+    call_later(0, _fire, woken)
+    await maybe_deferred_to_future(woken)
 
 
 async def gather(work: Callable[[T], Awaitable[None]], jobs: Iterable[T], at_once: int) -> None:
@@ -88,3 +81,8 @@ async def gather(work: Callable[[T], Awaitable[None]], jobs: Iterable[T], at_onc
     ):
         if not succeeded:
             result.raiseException()  # type: ignore[attr-defined]
+
+
+def _fire(deferred: Deferred[None]) -> None:
+    if not deferred.called:
+        deferred.callback(None)

@@ -8,9 +8,10 @@ from typing import TYPE_CHECKING, get_args
 
 from scrapy.crawler import Crawler
 
+from scrapy_freshness.crawl.stats import ROLES, stat
 from scrapy_freshness.errors import SettingError
-from scrapy_freshness.frontier import Frontier, Status
-from scrapy_freshness.crawl.summary import ROLES
+from scrapy_freshness.frontier.context import Context
+from scrapy_freshness.pages.page import Status
 
 if TYPE_CHECKING:
     from prometheus_client import Metric
@@ -30,7 +31,7 @@ _COUNTERS = {
         {status: f"pages/{status}" for status in get_args(Status)},
     ),
     "items": (
-        "Stored items that stood in for a page, and items dropped as unchanged.",
+        "Items from stored responses, and items dropped as unchanged.",
         "kind",
         {kind: f"items/{kind}" for kind in ("stored", "unchanged")},
     ),
@@ -52,7 +53,7 @@ _GAUGES = {
 class Metrics:
     """With a registry of its own, so that crawlers in one process do not meet."""
 
-    def __init__(self, crawler: Crawler, frontier: Frontier) -> None:
+    def __init__(self, crawler: Crawler, context: Context) -> None:
         try:
             from prometheus_client import CollectorRegistry, start_http_server
         except ImportError:
@@ -61,7 +62,7 @@ class Metrics:
                 "run pip install 'scrapy-freshness[metrics]'."
             ) from None
         assert crawler.spider
-        self._crawler, self._context, self._spider = crawler, frontier.context, crawler.spider.name
+        self._crawler, self._context, self._spider = crawler, context, crawler.spider.name
         host, port = self._context.config.metrics_host, self._context.config.metrics_port or 0
         registry = CollectorRegistry()
         registry.register(self)
@@ -81,12 +82,11 @@ class Metrics:
 
         for name, (text, label, stats) in _COUNTERS.items():
             counter = CounterMetricFamily(f"freshness_{name}", text, labels=["spider", label])
-            for value, stat in stats.items():
-                counter.add_metric([self._spider, value], self._stat(stat))
+            for value, source in stats.items():
+                counter.add_metric([self._spider, value], stat(self._crawler, source))
             yield counter
         values = self._context.gauges | {
-            # It falls when the plan picks a page after all, so it is no counter.
-            "skipped_requests": max(0, self._stat("requests/skipped")),
+            "skipped_requests": stat(self._crawler, "requests/skipped"),
             "workers": len(self._context.fleet.others) + 1,
         }
         for name, level in values.items():
@@ -97,10 +97,3 @@ class Metrics:
     def close(self) -> None:
         self._server.shutdown()
         self._server.server_close()
-
-    def _stat(self, name: str) -> int:
-        try:
-            stats = self._crawler.stats
-        except RuntimeError:  # Scrapy makes them a moment after the add-ons
-            return 0
-        return int(stats.get_value(f"freshness/{name}", 0)) if stats else 0

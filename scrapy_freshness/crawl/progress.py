@@ -3,47 +3,41 @@
 import logging
 import time
 
+from scrapy_freshness.crawl.run import Run
+from scrapy_freshness.crawl.stats import ROLES, stat
 from scrapy_freshness.units import format_duration
-from scrapy_freshness.crawl.course import Parts
-from scrapy_freshness.crawl.summary import ROLES
 
 logger = logging.getLogger("scrapy_freshness")
 
 
-class Progress:
-    def __init__(self, parts: Parts) -> None:
-        assert parts.crawler.stats
-        self._parts, self._stats = parts, parts.crawler.stats
-        self._context = parts.frontier.context
+async def log_progress(run: Run) -> None:
+    interval = run.crawler.settings.getfloat("LOGSTATS_INTERVAL")
+    before, since = 0, time.monotonic()
+    while interval > 0 and logger.isEnabledFor(logging.INFO):
+        await run.changed.sleep(interval)
+        in_store, _ = await run.client.call(run.context.store.queued)
+        fetched, now = (
+            sum(stat(run.crawler, f"requests/{role}") for role in ROLES),
+            time.monotonic(),
+        )
+        line = _line(run, fetched, in_store + len(run.queues), (fetched - before) / (now - since))
+        logger.info("%s", line, extra={"spider": run.crawler.spider})
+        before, since = fetched, now
 
-    async def run(self) -> None:
-        parts = self._parts
-        interval = parts.crawler.settings.getfloat("LOGSTATS_INTERVAL")
-        before, since = 0, time.monotonic()
-        while interval > 0 and logger.isEnabledFor(logging.INFO):
-            await parts.pump.until(lambda: False, interval)
-            in_store, _ = await parts.io(parts.frontier.queued)
-            fetched, now = sum(self._count(f"requests/{role}") for role in ROLES), time.monotonic()
-            line = self._line(
-                fetched, in_store + len(parts.queue), (fetched - before) / (now - since)
-            )
-            logger.info("%s", line, extra={"spider": parts.crawler.spider})
-            before, since = fetched, now
 
-    def _line(self, fetched: int, queued: int, per_second: float) -> str:
-        context, gauges = self._context, self._context.gauges
-        new, changed = self._count("pages/new"), self._count("pages/changed")
-        clauses = [f"Fetched {fetched:,} pages ({new:,} new, {changed:,} changed)"]
-        left = None if context.config.continuous else gauges.get("budget_left")
-        clauses.append(f"{queued:,} queued")
-        if left is not None:
-            clauses.append(f"{left:,.0f} more in the budget")
-            # Only a budget tells how much is to come, and only a lone worker knows the pace.
-            if per_second and not context.fleet.others:
-                clauses[-1] += f" (about {format_duration((queued + left) / per_second)} to go)"
-        if "expected_freshness" in gauges:
-            clauses.append(f"{gauges['expected_freshness']:.1%} up to date")
-        return ", ".join(clauses)
-
-    def _count(self, name: str) -> int:
-        return int(self._stats.get_value(f"freshness/{name}", 0))
+def _line(run: Run, fetched: int, queued: int, per_second: float) -> str:
+    gauges = run.context.gauges
+    new, changed, skipped = (
+        stat(run.crawler, name) for name in ("pages/new", "pages/changed", "requests/skipped")
+    )
+    clauses = [f"Fetched {fetched:,} pages ({new:,} new, {changed:,} changed)"]
+    clauses += [f"{skipped:,} answered from the store"] * bool(skipped)
+    clauses.append(f"{queued:,} queued")
+    if not run.config.continuous and (left := gauges.get("budget_left")) is not None:
+        clauses.append(f"{left:,.0f} more in the budget")
+        # Only a budget tells how much is to come, and only a lone worker knows the pace.
+        if per_second and not run.fleet.others:
+            clauses[-1] += f" (about {format_duration((queued + left) / per_second)} to go)"
+    if "expected_freshness" in gauges:
+        clauses.append(f"{gauges['expected_freshness']:.1%} up to date")
+    return ", ".join(clauses)

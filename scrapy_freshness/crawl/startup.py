@@ -9,12 +9,15 @@ from scrapy.settings import Settings
 from scrapy.utils.misc import load_object
 
 from scrapy_freshness import project
-from scrapy_freshness.serialization import redact
 from scrapy_freshness.config import Config
-from scrapy_freshness.errors import SettingError
+from scrapy_freshness.crawl import compat
+from scrapy_freshness.crawl.queues import ScrapyQueue
+from scrapy_freshness.crawl.worker import Worker, addon_of
+from scrapy_freshness.errors import FreshnessError, SettingError
+from scrapy_freshness.pages.migration import migrate
+from scrapy_freshness.serialization import redact
 from scrapy_freshness.stores import open_store
 from scrapy_freshness.stores.protocol import Store
-from scrapy_freshness.crawl import Worker, internals
 
 logger = logging.getLogger(__name__)
 
@@ -23,7 +26,7 @@ _DEBUGGING_COMMANDS = frozenset({"shell", "fetch", "view", "parse", "check"})
 
 def read_config(settings: Settings) -> Config | None:
     """None when the add-on is to do nothing."""
-    if internals.running_command() in _DEBUGGING_COMMANDS:
+    if compat.running_command() in _DEBUGGING_COMMANDS:
         return None
     config = Config.from_settings(settings)
     if config.enabled and config.continuous:
@@ -35,18 +38,34 @@ def is_scrapys(scheduler: str | type) -> bool:
     return load_object(scheduler) is Scheduler
 
 
-def create_worker(crawler: Crawler, config: Config) -> Worker:
-    arguments, name = internals.spider_arguments(crawler), crawler.spidercls.name
-    name = crawler.spider.name if crawler.spider else name
+def open_worker(crawler: Crawler, queue: ScrapyQueue) -> Worker:
+    """Call when the spider opens: its name may be set by then, and its folder restored."""
+    addon = addon_of(crawler)
+    try:
+        worker = addon.worker = _create_worker(crawler, addon.config, addon.arguments, queue)
+    except FreshnessError:
+        compat.exit_with_failure(crawler)
+        raise
+    return worker
+
+
+def _create_worker(
+    crawler: Crawler, config: Config, arguments: dict[str, object], queue: ScrapyQueue
+) -> Worker:
+    assert crawler.engine
+    assert crawler.spider
+    compat.check_engine(crawler.engine)
+    name = crawler.spider.name
     namespace = project.namespace(config, crawler.settings, name, arguments)
     store = open_store(project.store_location(config), namespace)
     try:
+        migrate(store)
         logger.info("Using namespace %s in %s", namespace, store.location)
         for warning in store.warnings():
             logger.warning("%s", warning)
         if not config.namespace:
             _note_siblings(store, namespace, project.namespace(config, crawler.settings, name, {}))
-        return Worker(crawler, config, store, arguments)
+        return Worker(crawler, config, store, arguments, queue)
     except BaseException:
         store.close()
         raise

@@ -1,46 +1,67 @@
-"""The one summary at the end of a run."""
+"""The last stats of a run, and its one summary."""
 
+import logging
 from collections.abc import Mapping
-from typing import Any
+from functools import partial
 
-from scrapy_freshness.planner.runlog import RunLog
+from scrapy_freshness.crawl.run import Run
+from scrapy_freshness.crawl.stats import ROLES, stat
+from scrapy_freshness.pages.reasons import FetchReason
 
-# Why a page is fetched: the stats `freshness/requests/<role>`
-ROLES = {
-    "new": "new",
-    "revisited": "revisited",
-    "entry": "in the entry chain",
-    "forced": "forced",
-    "unstored": "because their items are not stored",
-}
+logger = logging.getLogger("scrapy_freshness")
+
 _UNTRACKED = {
     "method": "not GET",
-    "dont_filter": "dont_filter set in a callback",
+    "dont_filter": "repeats of a URL",
     "opted_out": "freshness_track=False",
     "direct": "robots.txt or media",
 }
 
 
-def summarize(stats: Mapping[str, Any], log: RunLog | None, mode: str) -> str:
-    def count(name: str) -> int:
-        return int(stats.get(f"freshness/{name}", 0))
+def sum_up(run: Run) -> None:
+    run.publish_stats()
+    stats, log = run.crawler.stats, run.log
+    assert stats
+    if log:
+        stats.set_value("freshness/expected_freshness", round(log.fresh_after, 4))
+    if log and log.would_skip is not None:
+        stats.set_value("freshness/batch/saved", log.would_skip)
+        stats.set_value("freshness/batch/missed", log.would_miss)
+    logger.info("%s", _summary(run))
+    restless = [
+        name for name in run.frontier.callbacks.restless() if name not in run.config.ignore_fields
+    ]
+    if restless and run.config.emit == "changed":
+        logger.warning(
+            "These fields differ whenever a callback runs, so every item counts as changed: %s. "
+            "To leave them out of comparisons, name them in FRESHNESS_IGNORE_FIELDS.",
+            ", ".join(restless),
+        )
 
-    def parts(prefix: str, names: Mapping[str, str], form: str) -> str:
+
+def _summary(run: Run) -> str:
+    count, log = partial(stat, run.crawler), run.log
+
+    def parts(prefix: str, names: Mapping[str, str], form: str = "{:,} {}") -> str:
         counts = ((count(f"{prefix}/{name}"), words) for name, words in names.items())
         return ", ".join(form.format(number, words) for number, words in counts if number)
 
+    labels = {reason.slug: reason.label for reason in FetchReason}
     fetched = sum(count(f"requests/{role}") for role in ROLES)
-    roles = f" ({parts('requests', ROLES, '{:,} {}')})" if fetched else ""
+    roles = f" ({parts('requests', ROLES)})" if fetched else ""
+    verb = "skipped" if run.config.emit == "changed" else "replayed"
     lines = [
-        f"Fetched {fetched:,} pages{roles} and skipped {count('requests/skipped'):,}.",
+        f"Fetched {fetched:,} pages{roles} and {verb} {count('requests/skipped'):,}.",
         f"{count('pages/changed'):,} changed, {count('pages/gone'):,} gone, "
         f"{count('pages/unavailable'):,} unavailable.",
     ]
-    if stored := count("items/stored"):
-        lines.append(f"Stored items that stood in for pages not downloaded: {stored:,}.")
+    if revisits := parts("requests/revisited", labels):
+        lines.append(f"Revisits: {revisits}.")
+    if unstored := parts("requests/unstored", labels):
+        lines.append(f"Pages that could not be replayed: {unstored}.")
     if untracked := count("requests/untracked"):
         reasons = parts("requests/untracked", _UNTRACKED, "{1}: {0:,}")
-        lines.append(f"Untracked requests, which are always fetched: {untracked:,} ({reasons}).")
+        lines.append(f"Untracked requests: {untracked:,} ({reasons}).")
     if log and log.failing:
         lines.append(
             f"Pages that failed when last fetched and will be tried again: {log.failing:,}."
@@ -52,8 +73,8 @@ def summarize(stats: Mapping[str, Any], log: RunLog | None, mode: str) -> str:
         )
     elif log and log.pages:
         lines.append(f"About {log.fresh_after:.1%} of {log.pages:,} pages are up to date.")
-    if mode != "full":
+    if run.config.mode != "full":
         lines.append("To fetch everything, run with -s FRESHNESS_MODE=full.")
     if count("requests/skipped"):
-        lines.append("`scrapy freshness explain SPIDER URL` says why a page was skipped.")
+        lines.append("`scrapy freshness explain SPIDER URL` says why a page was not fetched.")
     return "\n".join(lines)

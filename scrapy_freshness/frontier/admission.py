@@ -1,333 +1,189 @@
-"""Decides what becomes of each request for a page, and turns leases into visits."""
+"""Starts visits: leases each page, and loads what its download or replay needs."""
 
 import logging
-import re
-import zlib
 from collections.abc import Sequence
-from enum import Enum, auto
-
-import msgspec
 
 from scrapy_freshness import urls
-from scrapy_freshness.frontier import backoff, documents
 from scrapy_freshness.frontier.context import Context
-from scrapy_freshness.pages.page import Flag, Record, Summary, unpack_keys
-from scrapy_freshness.frontier.roots import note_idle_roots
 from scrapy_freshness.frontier.hosts import Hosts
-from scrapy_freshness.frontier.visit import Decision, Link, Options, Visit
+from scrapy_freshness.frontier.leases import Leases
+from scrapy_freshness.frontier.visit import Link, Visit
+from scrapy_freshness.importance.impacts import Impacts
 from scrapy_freshness.model import host_id
+from scrapy_freshness.pages.page import Flag, Record, Summary
+from scrapy_freshness.pages.reasons import FetchReason
+from scrapy_freshness.pages.responses import ResponseArchive
 from scrapy_freshness.stores.protocol import Leased, Write
 
 logger = logging.getLogger(__name__)
 
-WANTED = "wanted"
-"""The table that tells whoever claims a page which others to fetch through it."""
-
-UNSEEN = -0.5
-"""In continuous mode, the due time of a page that is queued for its first version."""
-
-MOST_ENTRY_PAGES = 100
-_FEW = 3  # requests from one step of a login
 _AUDIT_AFTER = 4  # 304s in a row, and up to as many again, so that audits are spread out
-_NO_OPTIONS = Options()
-_VARIABLE = re.compile(r"\d+|(?<==)[^&]*|(?<=[^/]/)[^/?]+(?=$|\?)")
-_LOGIN_WORD = re.compile(r"(log|sign)[-_]?[io]n|auth|account|session|sso|token", re.IGNORECASE)
-_NEEDS_BODY = Flag.OUTDATED | Flag.OWED | Flag.FORCED | Flag.GONE | Flag.NEEDS_CALLBACK
-
-
-class Wanted(msgspec.Struct):
-    """Picks of the plan that can only be fetched once a parent has yielded their request."""
-
-    run: int = 0
-    pages: set[int] = set()
-    carriers: set[int] = set()  # the parents, which are fetched even a second time in a run
-
-    def add(self, other: "Wanted") -> None:
-        self.pages |= other.pages
-        self.carriers |= other.carriers
-
-
-class _Action(Enum):
-    NONE = auto()
-    AMEND = auto()  # store the request as it is yielded now
-    FETCH = auto()
+_EVERY_TIME = (FetchReason.ENTRY, FetchReason.FORCED, FetchReason.REPEATED)
 
 
 class Admission:
-    def __init__(self, context: Context, hosts: Hosts) -> None:
-        self.open: dict[int, Visit] = {}
-        self.wanted = Wanted()
-        self.started: set[int] = set()  # planned pages since the last round
-        self._context = context
-        self._hosts = hosts
-        self._entry: dict[int, bool] = {}  # key -> whether every worker of a fleet fetches it
-        self._heads: set[int] = set()  # claimed pages with an entry in WANTED
+    def __init__(
+        self,
+        context: Context,
+        leases: Leases,
+        hosts: Hosts,
+        archive: ResponseArchive,
+        impacts: Impacts,
+    ) -> None:
+        self.open: set[int] = set()  # the keys of visits that are not yet committed
+        self._context, self._store, self._config = context, context.store, context.config
+        self._leases, self._hosts, self._archive, self._impacts = leases, hosts, archive, impacts
 
-    def admit(self, links: Sequence[Link]) -> list[Visit | Decision]:
-        context, store = self._context, self._context.store
-        note_idle_roots(context, [link.key for link in links if link.origin == "idle"])
-        decisions: list[Visit | Decision] = []
-        acting: dict[int, int] = {}  # key -> position
-        repeats = []
-        summaries = store.read("summary", [link.key for link in links])
-        for position, (link, data) in enumerate(zip(links, summaries, strict=True)):
-            page = Summary.load(data)
-            if page is None and link.may_follow:
-                decisions.append(Decision.FOLLOW)
-                continue
-            decisions.append(self._skip(link, page))
-            if visit := self.open.get(link.key):
-                if self._differs(link, visit.page):
-                    visit.amendment = link
-            elif link.key in acting:
-                repeats.append(position)
-            elif self._action(link, page) is not _Action.NONE:
-                acting[link.key] = position
-        if acting:
-            acted = self._act([links[position] for position in acting.values()])
-            for position, decision in zip(acting.values(), acted, strict=True):
-                decisions[position] = decision
-        if repeats:
-            again = self.admit([links[position] for position in repeats])
-            for position, decision in zip(repeats, again, strict=True):
-                decisions[position] = decision
-        return decisions
+    def admit(self, visits: Sequence[Visit]) -> None:
+        """Each visit has its reason. Afterwards it is skipped, or ready to go out."""
+        going = self._lease(visits)
+        hosts = self._hosts.load(urls.host(visit.url) for visit in going)
+        responses = self._store.read("response", [visit.key for visit in going])
+        for visit, data in zip(going, responses, strict=True):
+            visit.host = hosts[urls.host(visit.url)]
+            self._load_response(visit, data)
+            visit.conditional = self._may_validate(visit)
 
-    def claim(self, limit: int) -> list[Visit]:
-        """Take pages from the shared queue."""
-        context, store = self._context, self._context.store
-        until = context.now() if context.config.continuous else float("inf")
-        claimed = [
-            leased
-            for leased in store.claim(context.worker, limit, until)
-            if leased.key not in self.open
-        ]
-        if not claimed:
-            return []
-        self._read_wanted([leased.key for leased in claimed])
-        context.deliveries.refresh()
-        fetches, releases = [], []
-        for leased in claimed:
-            page, record = self._load(leased)
-            repeat = context.covered(page) or (leased.due == UNSEEN and page.has(Flag.SEEN))
-            if leased.summary is None or (repeat and leased.key not in self.wanted.carriers):
-                releases.append(Write(leased.key))
-            else:
-                fetches.append((leased, page, record, repeat))
-        if releases:
-            store.commit(context.worker, releases)
-        hosts = self._hosts.load(urls.host(record.url) for _, _, record, _ in fetches)
-        visits = []
-        for leased, page, record, repeat in fetches:
-            visit = Visit(
-                leased.key, page, record, hosts[urls.host(record.url)], leased.links or b""
-            )
-            visit.planned, visit.passive = True, repeat
-            visits.append(self._begin(visit))
-        return visits
+    def hand_over(self, visits: Sequence[Visit]) -> None:
+        """Leave visits that have not begun to whichever worker is free."""
+        writes = []
+        for visit in self._lease(visits):
+            self.open.discard(visit.key)
+            self._leases.mark_queued(visit.page, visit.reason or FetchReason.NONE)
+            visit.page.series = visit.series or visit.page.series
+            writes.append(Write(visit.key, visit.page.dump(), visit.record.dump()))
+        self._leases.release(writes)
+        self._store.push(dict.fromkeys((write.key for write in writes), 0.0))
 
-    def restart_entry(self) -> None:
-        self._entry.clear()
-
-    def _act(self, links: list[Link]) -> list[Visit | Decision]:
+    def _lease(self, visits: Sequence[Visit]) -> list[Visit]:
+        """Returns the visits that go ahead."""
         context = self._context
-        leases = context.store.lease(context.worker, [link.key for link in links])
-        context.deliveries.refresh()
-        decisions: list[Visit | Decision] = []
-        writes, fetches = [], []
-        for link, held in zip(links, leases, strict=True):
-            leased = held or Leased(link.key, None, None, None)
-            page, record = self._load(leased)
-            # Decided again: another worker may have committed the page since the first look.
-            known = page if leased.summary else None
-            action = self._action(link, known)
-            by_all = self._entry.get(link.key)
-            if by_all is False and context.covered(page):
-                action = _Action.NONE
-            needed = by_all or link.key in self.wanted.carriers
-            passive = needed and not link.duplicate and (held is None or context.covered(page))
-            if held is None and link.source and not needed:
-                link.source.output.redo |= link.carries_data
-            if held is None and not passive:
-                decisions.append(Decision.SKIP)
+        if context.config.continuous or len(context.run.workers) > 1:
+            context.deliveries.refresh()
+        # A lease takes its page off the queue, so pages that only wait there are left alone.
+        wanted = self._unanswered(visits) if context.config.continuous else visits
+        keys = [visit.key for visit in wanted if visit.key not in self.open]
+        leases = dict(zip(keys, self._leases.take(keys), strict=True))
+        writes, others = [], []
+        for visit in visits:
+            if (leased := leases.pop(visit.key, None)) is None:
+                others.append(visit)
                 continue
-            fetch = passive or action is _Action.FETCH
-            if known is None or self._differs(link, page) or (fetch and page.spec != link.spec):
-                self.adopt(link, page, record)
-                summary, data = page.dump(), record.dump()
-                writes.append(Write(link.key, summary, data, keep_lease=fetch and not passive))
-            elif not fetch or passive:
-                writes.append(Write(link.key))
-            if known is None and held and link.source:
-                link.source.output.new_links += 1
-            decisions.append(self._skip(link, page))
-            if fetch:
-                fetches.append((len(decisions) - 1, link, leased, page, record, passive))
-        if writes:
-            context.store.commit(context.worker, writes)
-        hosts = self._hosts.load(urls.host(record.url) for *_, record, _ in fetches)
-        for position, link, leased, page, record, passive in fetches:
-            visit = Visit(link.key, page, record, hosts[urls.host(record.url)], leased.links or b"")
-            visit.entry, visit.passive = link.key in self._entry, passive
-            visit.planned = link.key in self.wanted.pages
-            visit.brood = link.brood if link.from_entry else None
-            decisions[position] = self._begin(visit)
-        return decisions
+            self._load(visit, leased)
+            if not self._is_due(visit, visit.page):
+                others.append(visit)
+                writes.append(Write(visit.key))
+                continue
+            self._begin(visit)
+            if visit.skipped:
+                visit.page.run, visit.page.worker = context.run.id, context.worker
+                writes.append(Write(visit.key, visit.page.dump(), visit.record.dump()))
+        self._leases.release(writes)
+        self._stand_by(others)
+        return [visit for visit in visits if not visit.skipped]
 
-    def _action(self, link: Link, page: Summary | None) -> _Action:
-        if link.key in self.wanted.pages and (
-            page is None or link.key in self.wanted.carriers or not self._context.covered(page)
-        ):
-            return _Action.FETCH
-        if not link.duplicate:
-            if self._joins_entry(link, page) or page is None:
-                return _Action.FETCH
-            if self._always_fetched(link, page) and not self._context.covered(page):
-                return _Action.FETCH
-        return _Action.AMEND if page and self._differs(link, page) else _Action.NONE
+    def _unanswered(self, visits: Sequence[Visit]) -> list[Visit]:
+        summaries = self._store.read("summary", [visit.key for visit in visits])
+        pages = (Summary.load(data) or Summary() for data in summaries)
+        return [v for v, page in zip(visits, pages, strict=True) if self._is_due(v, page)]
 
-    def _always_fetched(self, link: Link, page: Summary) -> bool:
-        config = self._context.config
-        if link.options.force or config.mode == "full":
+    def _is_due(self, visit: Visit, page: Summary) -> bool:
+        if not self._leases.is_answered(page):
             return True
-        if not page.has(Flag.SEEN | Flag.GONE):
-            return not backoff.rests(page, self._context.now(), config)
-        # The plan cannot ask for a request that no page yields, so this is its only chance.
-        return link.origin == "idle" and page.has(Flag.UNSTORABLE)
-
-    def _joins_entry(self, link: Link, page: Summary | None) -> bool:
-        by_all = True
-        if link.origin == "start":
-            entry = page is None or page.has(Flag.EVER_REQUESTS) or not page.has(Flag.EVER_ITEMS)
-        elif not link.from_entry or (page and page.has(Flag.GONE)):
+        if not self._config.continuous:
             return False
-        elif page and page.has(Flag.SEEN):
-            entry = page.has(Flag.LOGIN)
-        else:
-            # A new page may turn out to be a step of a login, so revisits wait for it too.
-            entry = link.brood.size <= _FEW
-            by_all = link.brood.size == 1 or (entry and _sounds_like_login(link))
-        most = MOST_ENTRY_PAGES if link.origin == "start" else 2 * MOST_ENTRY_PAGES
-        if entry and len(self._entry) < most:
-            self._entry.setdefault(link.key, by_all)
-        return link.key in self._entry
-
-    def _differs(self, link: Link, page: Summary) -> bool:
-        """Whether the stored request should give way to this one."""
-        if page.request_code != self._context.code or self._returns(link, page):
-            return True
+        link = visit.link
         # Several pages may yield a request, each with its own cb_kwargs. One of them decides.
-        if link.parent != page.parent:
-            return self._context.depth_limited and link.depth < page.depth
-        return (
-            link.spec != page.spec
-            or _digest(link.options) != page.options
-            or (self._context.depth_limited and link.depth != page.depth)
-        )
-
-    def _returns(self, link: Link, page: Summary) -> bool:
-        """Whether a link to a gone page gives cause to look again."""
-        if not page.has(Flag.GONE) or page.has(Flag.DUE) or self._context.covered(page):
-            return False
-        if (
-            link.source
-            and link.source.known
-            and link.key not in unpack_keys(link.source.stored_links)
-        ):
+        passes_other_data = link and link.parent == page.parent and link.spec != page.spec
+        if link is None or visit.reason in _EVERY_TIME:
             return True
-        return backoff.retirement_over(page, self._context.now(), self._context.config)
+        return bool(passes_other_data) and not page.has(Flag.QUEUED)
 
-    def adopt(self, link: Link, page: Summary, record: Record) -> None:
-        """Make `link` the page's stored request."""
-        context, options = self._context, link.options
-        record.url, record.request, record.unstorable = link.details()
-        record.kind, record.cluster = link.kind, options.cluster
-        deeper = context.depth_limited and link.depth != page.depth
-        if page.has(Flag.SEEN) and (link.spec != page.spec or deeper):
-            page.set(Flag.OUTDATED)
-        if self._returns(link, page):
-            page.set(Flag.DUE)
-        page.set(Flag.START, link.origin == "start")
-        page.set(Flag.UNSTORABLE, not record.request)
-        page.set(Flag.CARRIES_DATA, link.carries_data)
-        page.set(Flag.FORCED, options.force)
-        page.address, page.host = urls.address(record.url), host_id(urls.host(record.url))
-        page.shape = zlib.crc32(f"{link.kind} {_VARIABLE.sub('', record.url)}".encode())
-        page.parent, page.depth = link.parent, min(max(link.depth, 0), 0xFFFF)
-        page.spec, page.options, page.request_code = link.spec, _digest(options), context.code
-        page.importance, page.max_interval = options.importance, options.max_interval
-        page.attempted = page.attempted or context.now()
-
-    def _skip(self, link: Link, page: Summary | None) -> Decision:
-        if page is None or not page.has(Flag.UNSTORABLE):
-            return Decision.SKIP
-        if link.source:
-            link.source.output.needs_callback = True
-        return Decision.PARK if not link.duplicate or link.parent == page.parent else Decision.SKIP
-
-    def _load(self, leased: Leased) -> tuple[Summary, Record]:
-        page, record = Summary.load(leased.summary), Record.load(leased.record)
-        if leased.summary and not (page and record):
-            logger.warning("The stored record %016x is corrupt. Its page is refetched.", leased.key)
-            self._context.count("store/corrupt_records")
-            if page:
-                page.request_code = 0
-                page.set(Flag.OUTDATED)
-            elif record:
-                page = Summary(
-                    address=urls.address(record.url), host=host_id(urls.host(record.url))
-                )
-        return page or Summary(), record or Record()
-
-    def _begin(self, visit: Visit) -> Visit:
-        deliveries, page = self._context.deliveries, visit.page
+    def _begin(self, visit: Visit) -> None:
+        page, deliveries = visit.page, self._context.deliveries
+        if page.has(Flag.QUEUED) and page.run == self._context.run.id:
+            visit.reason = visit.reason or FetchReason(page.reason)
+        page.set(Flag.QUEUED, False)
+        page.reason = FetchReason.NONE
         visit.undelivered = page.delivery in deliveries.lost
         visit.unconfirmed = page.delivery in deliveries.pending
-        visit.conditional = self._may_validate(visit)
-        self.open[visit.key] = visit
-        if visit.planned:
-            self.started.add(visit.key)
-        self.wanted.pages.discard(visit.key)
-        self.wanted.carriers.discard(visit.key)
-        return visit
+        if visit.link:
+            self._adopt(visit.link, page, visit.record)
+        visit.skipped = bool(visit.optional and page.obstacle and not (visit.reason or visit.news))
+        if not visit.skipped:
+            self.open.add(visit.key)
+
+    def _stand_by(self, visits: list[Visit]) -> None:
+        """Another visit answers these pages. This worker may still need their cookies or links."""
+        for visit in visits:
+            visit.skipped = True
+        needed = [visit for visit in visits if visit.shared or visit.retraces]
+        for visit, stored in zip(needed, self._read([v.key for v in needed]), strict=True):
+            self._load(visit, stored)
+            visit.passive = visit.shared or visit.page.has(Flag.LEADS)
+            visit.skipped = not visit.passive
+            if not visit.shared:
+                visit.reason = FetchReason.NONE
+
+    def _read(self, keys: list[int]) -> list[Leased]:
+        if not keys:
+            return []
+        summaries, records = self._store.read("summary", keys), self._store.read("record", keys)
+        return [Leased(*parts, None) for parts in zip(keys, summaries, records, strict=True)]
+
+    def _load(self, visit: Visit, leased: Leased) -> None:
+        page, record = Summary.load(leased.summary), Record.load(leased.record)
+        if leased.summary and not (page and record):
+            self._report_damage(visit, "record")
+        visit.page, visit.record = page or Summary(), record or Record()
+        visit.stored_record, visit.stored_links = leased.record or b"", leased.links or b""
+
+    def _load_response(self, visit: Visit, data: bytes | None) -> None:
+        page = visit.page
+        visit.stored = (self._archive.unpack(data) if data else None) or []
+        if not (visit.stored or page.obstacle):
+            self._report_damage(visit, "response")
+            page.obstacle = FetchReason.DAMAGED
+        if not visit.reason and page.obstacle:
+            known = page.has(Flag.SEEN | Flag.GONE)
+            visit.reason = FetchReason(page.obstacle) if known else FetchReason.NEW
+
+    def _report_damage(self, visit: Visit, part: str) -> None:
+        logger.warning("The stored %s %016x is corrupt. Its page is downloaded.", part, visit.key)
+        self._context.count("store/corrupt_records")
+        visit.reason = visit.reason or FetchReason.DAMAGED
+
+    def _adopt(self, link: Link, page: Summary, record: Record) -> None:
+        options = link.options
+        if record.url != link.url or not page.address:
+            page.address, page.host = urls.address(link.url), host_id(urls.host(link.url))
+        record.url, record.kind, record.cluster = link.url, link.kind, options.cluster
+        # One that is not renewed would be out of date when a later mode needs it.
+        record.request, record.unstorable = link.request or b"", link.unstorable
+        page.set(Flag.START | Flag.IDLE, False)
+        page.set(link.origin)
+        page.set(Flag.HAS_REQUEST, record.request)
+        page.set(Flag.FORCED, options.force)
+        page.parent, page.depth, page.spec = link.parent, min(max(link.depth, 0), 0xFFFF), link.spec
+        page.importance, page.max_interval = options.importance, options.max_interval
+        page.attempted = page.attempted or self._context.now()
 
     def _may_validate(self, visit: Visit) -> bool:
-        context, page, record = self._context, visit.page, visit.record
-        config = context.config
-        if not (record.etag or record.last_modified) or not visit.host.trust.holds:
+        config, page, record = self._config, visit.page, visit.record
+        assert visit.host
+        if not (visit.reason and (record.etag or record.last_modified) and visit.host.trust.holds):
             return False
-        if visit.entry or visit.undelivered or visit.key in self.wanted.carriers:
+        if visit.entry or visit.passive or config.mode == "full":
             return False
-        if config.mode == "full" or page.has(_NEEDS_BODY) or page.code != context.code:
+        if page.has(Flag.FORCED | Flag.GONE | Flag.HAS_FOLLOW_UPS | Flag.ERRED | Flag.REQUESTED):
             return False
-        if context.impacts.lacks_terms(record):
+        # A 304 gives the stored response. A page that may be skipped needs none.
+        if page.obstacle and not (visit.optional and not visit.news and not visit.undelivered):
             return False
-        stands_in = page.has(Flag.ITEMS_STORED) and config.stands_in
-        if config.emit == "all" and page.has(Flag.HAS_ITEMS) and not stands_in:
+        if self._impacts.lacks_terms(record):
             return False
         # Now and then a "not modified" is put to the test.
-        overdue = context.now() - record.downloaded > (page.max_interval or config.max_interval)
+        waited = abs(self._context.now() - record.downloaded)
+        overdue = waited > (page.max_interval or config.max_interval)
         audited = record.not_modified >= _AUDIT_AFTER + visit.key % _AUDIT_AFTER
         return not (audited or (overdue and record.not_modified))
-
-    def _read_wanted(self, keys: list[int]) -> None:
-        entries = self._context.store.get(WANTED, list(map(str, keys)))
-        for key, data in zip(keys, entries, strict=True):
-            if wanted := values.decode(data, Wanted):
-                self._heads.add(key)
-                if wanted.run == self._context.run.id:
-                    self.wanted.add(wanted)
-
-    def clear_wanted(self, visits: Sequence[Visit]) -> None:
-        """These pages have yielded their requests. Until now another worker might have had to."""
-        if self._heads and (done := self._heads.intersection(visit.key for visit in visits)):
-            self._context.store.put(WANTED, dict.fromkeys(map(str, done)))
-            self._heads -= done
-
-
-def _sounds_like_login(link: Link) -> bool:
-    return bool(_LOGIN_WORD.search(f"{link.kind} {link.details().url}"))
-
-
-def _digest(options: Options) -> int:
-    return 0 if options == _NO_OPTIONS else zlib.crc32(repr(tuple(options)).encode())

@@ -1,235 +1,276 @@
-"""Turns a finished visit into the page's next stored state."""
+"""Ends visits: turns each into its page's next state, and stores that."""
 
-import zlib
+import logging
+from collections.abc import Sequence
+from email.utils import mktime_tz, parsedate_tz
 
-from xxhash import xxh3_64_intdigest
-
-from scrapy_freshness.stores import values
-from scrapy_freshness.frontier.callbacks import Callbacks
+from scrapy_freshness import urls
+from scrapy_freshness.frontier.callbacks import HANDED, Callbacks, Fields, digest_fields
 from scrapy_freshness.frontier.context import Context
-from scrapy_freshness.pages.page import Flag, StoredItems, pack_keys, unpack_keys
-from scrapy_freshness.frontier.visit import Item, Visit
+from scrapy_freshness.frontier.leases import Leases
+from scrapy_freshness.frontier.visit import Download, Visit
+from scrapy_freshness.importance.impacts import Impacts
 from scrapy_freshness.model import Traits, begin, observe
-from scrapy_freshness.hints.dates import parse_date
+from scrapy_freshness.pages.page import Flag, Summary, pack_keys, unpack_keys
+from scrapy_freshness.pages.reasons import FetchReason
+from scrapy_freshness.pages.responses import ResponseArchive
 from scrapy_freshness.stores.protocol import Write
 
+logger = logging.getLogger(__name__)
+
 _SIZE_MEMORY = 0.3  # the weight of the latest change in a page's mean size
-_MOST_FIELDS = 64
 _REPORTED_FAILURES = 3
+_NAMED_PAGES = 10
 
 
-class Outcome:
-    """Updates `visit.page` and `visit.record` in place."""
+class Committer:
+    def __init__(
+        self,
+        context: Context,
+        leases: Leases,
+        archive: ResponseArchive,
+        callbacks: Callbacks,
+        impacts: Impacts,
+        version: int,
+    ) -> None:
+        """`version` differs between runs whose code or settings do."""
+        self.links_lost = False  # whether a page has lost a link, since this was last cleared
+        self._context, self._config, self._leases = context, context.config, leases
+        self._archive, self._callbacks, self._impacts = archive, callbacks, impacts
+        self._version = version
+        self._named = 0
 
-    def __init__(self, visit: Visit, context: Context, callbacks: Callbacks) -> None:
-        self._visit, self._context, self._callbacks = visit, context, callbacks
-        self._page, self._record, self._output = visit.page, visit.record, visit.output
-        self._links: bytes | None = None
-        self._items: bytes | None = None
-        self.lost_links = False
-        self.delivers = False
-        self._conclude()
+    def commit(self, visits: Sequence[Visit]) -> None:
+        deliveries = self._context.deliveries
+        attempts = {visit.key: visit.page.attempted for visit in visits}
+        writes = list(map(self._conclude, visits))
+        delivers = any(visit.page.delivery == deliveries.current for visit in visits)
+        if delivers:
+            deliveries.open()
+        accepted = self._leases.release(writes)
+        if refused := [write for write, done in zip(writes, accepted, strict=True) if not done]:
+            self._commit_without_lease(refused, attempts)
+        if delivers:
+            deliveries.open()  # an outage may have come in between
 
-    def write(self) -> Write:
-        page, record = self._page.dump(), self._record.dump()
-        return Write(self._visit.key, page, record, self._links, self._items)
+    def _commit_without_lease(self, writes: list[Write], attempts: dict[int, float]) -> None:
+        """A failover or a long pause has cost the leases. What nobody has visited since is kept."""
+        self._context.count("store/lost_leases", len(writes))
+        kept = []
+        for write, held in zip(writes, self._leases.take([w.key for w in writes]), strict=True):
+            page = Summary.load(held.summary) if held else None
+            untouched = page is None or page.attempted == attempts[write.key]
+            kept.append(write if untouched else Write(write.key))
+        self._leases.release(kept)
 
-    @property
-    def keeps_failing(self) -> bool:
-        return self._page.failures >= _REPORTED_FAILURES and not self._page.has(Flag.GONE)
-
-    def _conclude(self) -> None:
-        visit, page, record, output = self._visit, self._page, self._record, self._output
-        answered = True
-        page.set(Flag.DUE | Flag.CHANGED, False)
-        if visit.not_modified:
-            answered = False
-            record.not_modified += 1
-            page.failures = 0
-            self._observe(changed=False)
-        elif visit.status == "unavailable" or output.incomplete:
-            answered = bool(output.items)
-            self._unavailable()
-        elif output.error:
-            self._failed()
-        elif visit.status == "gone":
-            self._gone()
+    def _conclude(self, visit: Visit) -> Write:
+        context, page, record, download = self._context, visit.page, visit.record, visit.download
+        fields, news, was_gone = digest_fields(visit.output), visit.news, page.has(Flag.GONE)
+        links = self._note_links(visit)
+        if download is None:
+            self._note_replay(visit, fields)
         else:
-            self._usable()
-        if output.items:
-            page.set(Flag.EVER_ITEMS)
-        if output.links or output.followers:
-            page.set(Flag.EVER_REQUESTS)
-        if self.delivers:
-            page.delivery, record.news = self._context.deliveries.current, visit.status
-        page.attempted, page.run = visit.time, self._context.run.id
-        page.worker = self._context.worker if answered else 0
-        record.status, record.reason = (
-            visit.status,
-            output.error or output.incomplete or visit.reason,
+            self._note_download(visit, download, fields)
+            is_old = download.status == ("gone" if was_gone else "unchanged")
+            news = news if is_old or visit.failed else download.status
+        if visit.reached_spider:
+            self._note_output(visit, fields)
+        if news or visit.undelivered or (self._config.emit == "changed" and visit.output.emitted):
+            page.delivery, record.news = context.deliveries.current, news
+        page.run, page.worker = context.run.id, context.worker
+        page.reason = (visit.reason or FetchReason.NONE) if download else FetchReason.NONE
+        if visit.series is not None:
+            page.series = visit.series
+        response = self._pack_response(visit)
+        data = record.dump()
+        return Write(
+            visit.key, page.dump(), None if data == visit.stored_record else data, links, response
         )
 
-    def _usable(self) -> None:
-        visit, page, record, output = self._visit, self._page, self._record, self._output
-        verdict, first = visit.verdict, not visit.known
-        fields = _field_digests(output.items)
+    def _note_replay(self, visit: Visit, fields: Fields) -> None:
+        record, output = visit.record, visit.output
+        if record.version == self._version and not (output.error or output.incomplete):
+            self._callbacks.note_replay(record.kind, record.fields, fields)
+        if not output.error:
+            visit.page.set(Flag.ERRED, False)
+
+    def _note_download(self, visit: Visit, download: Download, fields: Fields) -> None:
+        page, record, output = visit.page, visit.record, visit.output
+        page.set(Flag.INTERRUPTED | Flag.REQUESTED | Flag.CHANGED, False)
+        page.set(Flag.ERRED, output.error and not visit.failed)
+        if visit.failed:
+            page.failures = min(page.failures + 1, 255)
+            self._report_failing(visit)
+        elif download.not_modified:
+            record.not_modified, page.failures = record.not_modified + 1, 0
+            self._observe(visit, download, changed=False)
+            self._note_replay(visit, fields if visit.stored else {})
+        elif download.status == "gone":
+            if visit.known and not page.has(Flag.GONE):
+                self._observe(visit, download, changed=True)
+            page.failures = min(page.failures + 1, 255) if page.has(Flag.GONE) else 1
+            page.landing = download.landing
+            page.set(Flag.GONE)
+            page.set(Flag.FIRST, False)
+        else:
+            self._take_version(visit, download, fields)
+        page.attempted, record.status = download.time, download.status
+        record.reason = output.error or output.refused or output.incomplete or download.reason
+        self._context.count(f"pages/{download.status}")
+
+    def _take_version(self, visit: Visit, download: Download, fields: Fields) -> None:
+        page, record, verdict = visit.page, visit.record, download.verdict
         # The status may only repeat news that was not delivered. The rate learns what was seen.
-        seen = verdict.status == "changed" if verdict else visit.status == "changed"
-        items_differ = not seen and not first and self._items_differ(fields)
+        looks_changed = (verdict or download).status == "changed"
+        changed = page.has(Flag.GONE) or self._has_changed(visit, fields, looks_changed)
         if verdict:
             record.fingerprint, record.template = verdict.fingerprint, verdict.template
-        elif visit.landing != page.landing or not visit.landing:
+        elif download.landing != page.landing or not download.landing:
             record.fingerprint = b""
-        if seen and verdict:
+        if verdict and looks_changed:
             record.change_reason, record.regions = verdict.reason, verdict.regions
             record.change_size = verdict.size
             mean = verdict.size if page.size < 0 else page.size
             page.size = mean + _SIZE_MEMORY * (verdict.size - mean)
-        elif items_differ:
-            record.change_reason, record.regions = "The spider's items differed.", ()
-        self._context.impacts.note(visit, changed=seen)
-        self._observe(changed=seen or items_differ or page.has(Flag.GONE))
-        record.etag, record.last_modified = visit.etag, visit.last_modified
-        record.downloaded, record.not_modified, record.fields = visit.time, 0, fields
-        page.landing, page.failures = visit.landing, 0
+        elif changed and not page.has(Flag.GONE):
+            record.change_reason, record.regions = "The spider's output differed.", ()
+        self._impacts.note(visit.key, page, record, verdict, download.content)
+        self._observe(visit, download, changed=changed)
+        record.etag, record.last_modified = download.etag, download.last_modified
+        record.downloaded, record.not_modified = download.time, 0
+        page.landing, page.failures = download.landing, 0
         page.set(Flag.GONE, False)
-        page.set(Flag.FIRST, visit.status == "new")
-        only_lists = not output.items and (output.links or page.has(Flag.LISTS))
-        page.set(
-            Flag.LISTS, (only_lists and visit.landing not in output.links) or output.lists_untracked
-        )
-        page.set(Flag.LOGIN, self._is_login_step())
-        page.set(Flag.NEEDS_CALLBACK, output.needs_callback or output.followers)
-        self._keep_output(news=visit.status != "unchanged" or items_differ)
+        page.set(Flag.FIRST, download.status == "new")
+        if visit.is_login_step is not None:
+            page.set(Flag.LOGIN, visit.is_login_step)
 
-    def _gone(self) -> None:
-        visit, page = self._visit, self._page
-        news = not page.has(Flag.GONE)
-        if news and visit.known:
-            self._observe(changed=True)
-        page.failures = 1 if news else min(page.failures + 1, 255)
-        page.set(Flag.GONE)
-        page.set(Flag.FIRST, False)
-        if visit.soft:
-            # What the spider made of another page is not this page's output.
-            self._output.items, self._output.links = [], set()
-        self._keep_output(news=news and visit.known)
+    def _has_changed(self, visit: Visit, fields: Fields, looks_changed: bool) -> bool:
+        """Whether the schedule is to count a change: one that the spider would notice."""
+        record, output, download = visit.record, visit.output, visit.download
+        if not (visit.known and download and download.verdict) or output.error:
+            return visit.known and looks_changed
+        if download.verdict.identical and (not output.follow_ups or _same_bodies(visit)):
+            self._note_replay(visit, fields)
+            return False
+        # The detector does not see a page's follow-ups.
+        suspected = looks_changed or output.follow_ups > 0
+        if record.version != self._version and not looks_changed:
+            return False  # new code or settings may be all that differs
+        old = record.fields
+        if record.version != self._version and (old.keys() - {HANDED}) and output.items:
+            # A field that new code has added or removed says nothing about the page.
+            shared = old.keys() & fields.keys()
+            old, fields = ({name: each[name] for name in shared} for each in (old, fields))
+        differs = self._callbacks.differ(record.kind, old, fields, suspected=suspected)
+        if self._config.watch == "page":
+            return looks_changed or bool(differs)
+        # A product's links to others come and go. Those of a list are its content.
+        lost = len(output.items) != 1 and not output.links.issuperset(_links_before(visit))
+        if differs or output.new_links or lost:
+            return True
+        return looks_changed and differs is None and not output.links
 
-    def _unavailable(self) -> None:
-        visit, page, output = self._visit, self._page, self._output
-        self._note_failure()
-        if visit.refused:
-            self._store_items([])
-            self._store_links(set())
-        elif not visit.known:
-            page.set(Flag.HAS_ITEMS, output.items)
-            page.set(Flag.ITEMS_STORED, False)
-
-    def _failed(self) -> None:
-        """The version is not taken, so the next fetch finds the same change again."""
-        self._note_failure()
-        self._store_items(self._output.items)
-        self._record.etag = self._record.last_modified = b""
-
-    def _note_failure(self) -> None:
-        visit, page, output = self._visit, self._page, self._output
-        page.failures = min(page.failures + 1, 255)
-        if visit.status == "changed" or (output.error and output.emitted and self._only_changes):
-            page.set(Flag.OWED)
-        if output.emitted:
-            # Consumers now hold something else than the last version.
-            self._record.items = b""
-        self._store_links(output.links.union(unpack_keys(visit.stored_links)))
-
-    def _keep_output(self, *, news: bool) -> None:
-        visit, page, output = self._visit, self._page, self._output
-        self._record.items = pack_keys({item.digest for item in output.items})
-        self.delivers = news or visit.undelivered or (self._only_changes and output.emitted > 0)
-        # Items were dropped for a delivery that this one would hide, should that one fail.
-        hides = visit.unconfirmed and page.delivery != self._context.deliveries.current
-        owed = self.delivers and hides and output.emitted < len(output.items)
-        if owed:
-            self._record.items = b""
-        page.set(Flag.OWED, owed)
-        page.set(Flag.OUTDATED, output.redo)
-        page.code = page.request_code = self._context.code
-        self._store_items(output.items)
-        self._store_links(output.links)
-
-    @property
-    def _only_changes(self) -> bool:
-        return self._context.config.emit == "changed"
-
-    def _store_items(self, items: list[Item]) -> None:
-        page, record = self._page, self._record
-        data = [item.data for item in items if item.data is not None]
-        storable = bool(items) and len(data) == len(items)
-        blob = values.encode(StoredItems(record.url, data)) if storable else b""
-        digest = xxh3_64_intdigest(blob) if blob else 0
-        if digest != record.stored or page.has(Flag.ITEMS_STORED) != storable:
-            self._items, record.stored = blob, digest
-        page.set(Flag.HAS_ITEMS, items)
-        page.set(Flag.ITEMS_STORED, storable)
-
-    def _store_links(self, links: set[int]) -> None:
-        stored, packed = self._visit.stored_links, pack_keys(links)
-        self._page.set(Flag.HAS_LINKS, links)
-        if packed != stored:
-            self._links = packed
-            self.lost_links = not links.issuperset(unpack_keys(stored))
-
-    def _observe(self, *, changed: bool) -> None:
-        visit, page, record = self._visit, self._page, self._record
+    def _observe(self, visit: Visit, download: Download, *, changed: bool) -> None:
+        page, record = visit.page, visit.record
         traits = Traits(record.url, record.kind, page.depth, record.template, record.cluster)
-        modified = (
-            parse_date(visit.last_modified.decode("latin-1")) if visit.last_modified else None
-        )
+        modified = _http_date(download.last_modified)
         if not visit.known:
-            page.history = begin(traits, visit.time, modified)
+            page.history = begin(traits, download.time, modified)
             page.set(Flag.SEEN)
-        elif changed or not visit.cached:
-            new_links = self._output.new_links
+        elif changed or not download.cached:
             page.history = observe(
                 page.history,
                 traits,
-                visit.time,
+                download.time,
                 changed=changed,
                 modified=modified,
-                new_links=new_links,
+                new_links=visit.output.new_links,
             )
         page.set(Flag.CHANGED, changed)
 
-    def _items_differ(self, fields: dict[str, int]) -> bool:
-        visit, page, record = self._visit, self._page, self._record
-        if (
-            not visit.verdict
-            or page.has(Flag.OUTDATED | Flag.GONE)
-            or page.code != self._context.code
-        ):
-            return False
-        differ = self._callbacks.differ(record.kind, record.fields, fields)
-        # Other items from the very same bytes say nothing about the page.
-        return differ and (self._output.followers > 0 or not visit.verdict.identical)
+    def _note_output(self, visit: Visit, fields: Fields) -> None:
+        """What the spider's consumers now hold of the page, and what kind of page it is."""
+        page, record, output = visit.page, visit.record, visit.output
+        if output.items:
+            page.set(Flag.EVER_ITEMS)
+        if output.links or output.follow_ups:
+            page.set(Flag.EVER_REQUESTS)
+        spoiled = bool(output.error or output.refused)
+        if spoiled or output.incomplete or (visit.failed and visit.obstacle):
+            page.set(Flag.OWED, spoiled or visit.news)
+            if output.emitted or visit.undelivered:
+                record.items = b""
+            return
+        if visit.failed:  # the last good response was replayed, if there was one
+            page.set(Flag.OWED, visit.news and not output)
+            if not output:
+                return
+        else:
+            # Items were dropped for a delivery that this one would hide, should that one fail.
+            hides = visit.unconfirmed and 0 < output.emitted.total() < len(output.items)
+            page.set(Flag.OWED, hides)
+            if hides:
+                record.items = b""
+                return
+        if output or not page.landing or page.has(Flag.GONE):  # else another request has its items
+            record.items = pack_keys({item.digest for item in output.items})
+            record.fields, record.version = fields, self._version
+        page.items = min(len(output.items), 0xFFFF)
+        only_lists = not output.items and (output.links or page.has(Flag.LISTS))
+        page.set(Flag.LISTS, only_lists and page.landing not in output.links)
+        page.set(Flag.HAS_FOLLOW_UPS, output.follow_ups)
 
-    def _is_login_step(self) -> bool:
-        visit, output = self._visit, self._output
-        if visit.brood is None:
-            return self._page.has(Flag.LOGIN) and not output.items
-        form = bool(visit.verdict and visit.verdict.login_form)
-        if form and output.posts:
-            return True
-        if output.items or self._page.has(Flag.EVER_ITEMS) or visit.brood.size > 1:
-            return False
-        return form or visit.sets_cookie or output.posts > 0 or len(output.links) == 1
+    def _note_links(self, visit: Visit) -> bytes | None:
+        """The links to store, if they differ."""
+        output = visit.output
+        if not visit.reached_spider:
+            return None
+        links = output.links
+        if visit.failed or output.error:
+            links = links.union(_links_before(visit))
+        visit.page.set(Flag.HAS_LINKS, links)
+        if (packed := pack_keys(links)) == visit.stored_links:
+            return None
+        self.links_lost |= not links.issuperset(_links_before(visit))
+        return packed
+
+    def _pack_response(self, visit: Visit) -> bytes | None:
+        page = visit.page
+        if visit.obstacle is not None:
+            page.obstacle = visit.obstacle
+        if visit.exchanges is None:
+            return None
+        if not visit.exchanges:
+            page.dictionary = 0
+            return b""
+        template = f"{urls.host(visit.record.url)} {visit.record.kind}"
+        data, page.dictionary = self._archive.pack(visit.exchanges, template)
+        return data
+
+    def _report_failing(self, visit: Visit) -> None:
+        assert visit.download
+        if visit.page.failures >= _REPORTED_FAILURES and visit.obstacle != FetchReason.REFUSED:
+            self._context.count("pages/failing")
+            self._named += 1
+            if self._named <= _NAMED_PAGES:
+                reason = visit.output.incomplete or visit.download.reason
+                logger.warning(
+                    "%s has failed %d times in a row. %s", visit.url, visit.page.failures, reason
+                )
 
 
-def _field_digests(items: list[Item]) -> dict[str, int]:
-    """One digest for each field, whatever the order of the items."""
-    digests: dict[str, int] = {}
-    for item in items:
-        for name, digest in item.fields.items():
-            # Items whose keys are data would otherwise make the record as large as the page.
-            if len(item.fields) > _MOST_FIELDS:
-                name, digest = "", digest ^ zlib.crc32(name.encode(errors="replace"))
-            digests[name] = (digests.get(name, 0) + digest) & 0xFFFFFFFF
-    return digests
+def _links_before(visit: Visit) -> tuple[int, ...]:
+    return unpack_keys(visit.stored_links)
+
+
+def _same_bodies(visit: Visit) -> bool:
+    old, new = ([each.body for each in kept] for kept in (visit.stored, visit.exchanges or []))
+    return bool(new) and sorted(old) == sorted(new)
+
+
+def _http_date(header: bytes) -> float | None:
+    try:
+        parts = parsedate_tz(header.decode("latin-1"))
+        return float(mktime_tz(parts)) if parts else None
+    except (ValueError, OverflowError):
+        return None

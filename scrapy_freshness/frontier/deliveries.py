@@ -2,14 +2,14 @@
 
 A version is stored as soon as its items have passed the pipelines, tagged with the worker's open
 delivery. Confirming a delivery removes its one entry, however many versions it has. While the entry
-stays and its worker is dead, its versions are lost, and their pages are fetched and put out again.
+stays and its worker is dead, its versions are lost, and their pages are replayed and put out again.
 """
 
 import time
 from collections.abc import Iterable
 
-from scrapy_freshness.stores.values import new_id
 from scrapy_freshness.stores.protocol import Store
+from scrapy_freshness.stores.values import new_id
 
 _TABLE = "deliveries"
 _FAILED = b"failed"
@@ -24,15 +24,16 @@ class Deliveries:
         self.current = new_id()
         self.lost: frozenset[int] = frozenset()
         self.pending: frozenset[int] = frozenset()
+        """Those of other workers. This worker's own are confirmed in order, or fail together."""
 
     def refresh(self) -> None:
         # Entries first: a worker that has one was on the roll before it wrote it.
         entries = {int(name): owner for name, owner in self._store.entries(_TABLE)}
-        alive = {b"%d" % self._worker}
+        alive = {own := b"%d" % self._worker}
         if not alive.issuperset(entries.values()):
             alive |= {b"%d" % worker.id for worker in self._store.roll().workers}
         self.lost = frozenset(name for name, owner in entries.items() if owner not in alive)
-        self.pending = frozenset(entries) - self.lost
+        self.pending = frozenset(name for name in entries if entries[name] != own) - self.lost
 
     def open(self) -> None:
         """Call before a commit under `current`. A failover may have lost an earlier entry."""

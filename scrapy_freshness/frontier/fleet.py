@@ -1,4 +1,4 @@
-"""A worker's place among the others: its heartbeat, the run that they share, and who plans it."""
+"""A worker's place among the others: its heartbeat, the run that they share, and who leads it."""
 
 import logging
 import os
@@ -21,7 +21,7 @@ _BEAT_SECONDS = 0.25
 _SKEW_SECONDS = 30.0
 
 
-class Presence(msgspec.Struct):
+class Heartbeat(msgspec.Struct):
     """What a worker tells the others with each heartbeat."""
 
     machine: str
@@ -30,6 +30,7 @@ class Presence(msgspec.Struct):
     clock: float
     busy: bool
     hungry: bool  # it has room for pages, and has found none in the queue
+    holding: bool = False  # it may yet have pages to share
 
 
 class Run(msgspec.Struct):
@@ -39,17 +40,18 @@ class Run(msgspec.Struct):
     started: float
     mode: str
     emit: str
-    code: int
     workers: list[int]
     planner: int
     done: list[int] = []  # those that left with their items delivered
-    planned: bool = False  # no more revisits will be queued
-    closer: int = 0  # its last worker, once that is putting out the stored items
+    early: list[int] = []  # those of them that left requests unanswered
+    version: int = 0  # of the spider's code
+    hinted: bool = False  # its sitemaps and feeds have been read
+    closer: int = 0  # its last worker, once no more may join
 
     @property
     def terms(self) -> tuple[str, str, int]:
         """What workers must agree on. With two versions of a spider, each would undo the other."""
-        return self.mode, self.emit, self.code
+        return self.mode, self.emit, self.version
 
 
 def current_run(store: Store) -> Run | None:
@@ -57,10 +59,11 @@ def current_run(store: Store) -> Run | None:
 
 
 class Fleet:
-    def __init__(self, store: Store, config: Config, code: int) -> None:
+    def __init__(self, store: Store, config: Config, version: int) -> None:
         self.worker = values.new_id()
-        self.busy, self.hungry = True, False
-        self.run = Run(0, 0.0, config.mode, config.emit, code, [self.worker], self.worker)
+        self.busy, self.hungry, self.holding = True, False, True
+        self.run = Run(0, 0.0, config.mode, config.emit, [self.worker], self.worker)
+        self.run.version = version
         self.others: frozenset[int] = frozenset()
         """The run's other living workers, and those that are about to join it."""
         self.dead: frozenset[int] = frozenset()
@@ -103,7 +106,7 @@ class Fleet:
                 return "another job of this spider to end"
             self._adopt_clock(living[0])
             if self._config.continuous:  # the run never ends, so it forgets those who have left
-                run.workers, run.done = [worker.id for worker in members], []
+                run.workers, run.done, run.early = [worker.id for worker in members], [], []
             run.workers.append(self.worker)
         # Only the next look tells, because a swap may go through and its reply be lost.
         self._store.swap(values.STATE, _RUN, stored, values.encode(run))
@@ -130,9 +133,9 @@ class Fleet:
 
     def _adopt_clock(self, elder: Worker) -> None:
         """The elder read its clock between the time that it was first sighted and now."""
-        if presence := values.decode(elder.info, Presence):
+        if heartbeat := values.decode(elder.info, Heartbeat):
             earliest, latest = self._sightings[elder.id][1], self.now()
-            skew = presence.clock - min(max(presence.clock, earliest), latest)
+            skew = heartbeat.clock - min(max(heartbeat.clock, earliest), latest)
             if abs(skew) > _SKEW_SECONDS:
                 logger.warning(
                     "This worker's clock is %.0f seconds %s the fleet's, which it uses instead.",
@@ -164,19 +167,28 @@ class Fleet:
 
     def others_idle(self, since: float = 0.0) -> bool:
         """Whether every other worker has said so, after `since` by the store's clock."""
-        return all(seen >= since and not other.busy for seen, other in self._presences())
+        return all(seen >= since and not other.busy for seen, other in self._heartbeats())
+
+    @property
+    def others_holding(self) -> bool:
+        return any(other.holding for _, other in self._heartbeats())
+
+    @property
+    def missing(self) -> frozenset[int]:
+        """The workers that have gone with requests that the run has yet to answer."""
+        return self.dead.union(self.run.early)
 
     @property
     def others_hungry(self) -> bool:
-        return any(other.hungry for _, other in self._presences())
+        return any(other.hungry for _, other in self._heartbeats())
 
-    def _presences(self) -> list[tuple[float, Presence]]:
+    def _heartbeats(self) -> list[tuple[float, Heartbeat]]:
         roll = max(self._roll, self._reviewed, key=lambda roll: roll.now)
         others = (worker for worker in roll.workers if worker.id in self.others)
-        return [(w.seen, info) for w in others if (info := values.decode(w.info, Presence))]
+        return [(w.seen, info) for w in others if (info := values.decode(w.info, Heartbeat))]
 
-    def end_planning(self) -> None:
-        self._update(lambda run: setattr(run, "planned", True))
+    def note_hints_read(self) -> None:
+        self._update(lambda run: setattr(run, "hinted", True))
 
     def close_run(self) -> bool:
         """Let no more workers in. False while another is still at work."""
@@ -188,9 +200,14 @@ class Fleet:
         self._update(close)
         return bool(self.run.closer)
 
-    def leave(self, *, delivered: bool) -> None:
+    def leave(self, *, delivered: bool, finished: bool) -> None:
+        def leave(run: Run) -> None:
+            run.done = sorted({*run.done, self.worker})
+            if not finished:
+                run.early, run.closer = sorted({*run.early, self.worker}), 0
+
         if delivered and self.run.id:
-            self._update(lambda run: setattr(run, "done", sorted({*run.done, self.worker})))
+            self._update(leave)
         self.stop()
         self._store.leave(self.worker)
 
@@ -205,7 +222,12 @@ class Fleet:
             # The roll counts only if the run is the same before and after it: a worker that joins
             # or leaves in between would pass for dead.
             roll = self._store.roll()
-            # After a failover the run may be missing, or another may have replaced it.
+            if stored is None:
+                raise StoreError(
+                    f"the store at {self._store.location} has lost this run and, it seems, its "
+                    "pages: restore a backup, or let the next run start afresh"
+                )
+            # After a failover another run may have replaced it.
             run = values.decode(stored, Run) or msgspec.structs.replace(self.run)
             if self.worker not in run.workers:
                 run.workers = [*run.workers, self.worker]
@@ -227,14 +249,20 @@ class Fleet:
         return [
             worker.id
             for worker in (strangers if self._admits(run) else ())
-            if (other := values.decode(worker.info, Presence)) and other.terms == run.terms
+            if (other := values.decode(worker.info, Heartbeat)) and other.terms == run.terms
         ]
 
     def _beat(self) -> None:
-        presence = Presence(
-            socket.gethostname(), os.getpid(), self._terms, self.now(), self.busy, self.hungry
+        heartbeat = Heartbeat(
+            socket.gethostname(),
+            os.getpid(),
+            self._terms,
+            self.now(),
+            self.busy,
+            self.hungry,
+            self.holding,
         )
-        self._roll = self._store.beat(self.worker, values.encode(presence), self._config.lease)
+        self._roll = self._store.beat(self.worker, values.encode(heartbeat), self._config.lease)
 
     def _keep_alive(self) -> None:
         """In a thread of its own, so that a slow callback does not cost the worker its leases."""

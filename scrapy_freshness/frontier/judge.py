@@ -1,20 +1,23 @@
-"""Gives each fetch its status. Touches no store, so it runs where the parsed page is."""
+"""Gives each download its status. Touches no store, so it runs where the parsed page is."""
 
 import logging
 import re
 from dataclasses import dataclass
+from urllib.parse import parse_qsl, urlsplit
 
+from scrapy_freshness import urls
 from scrapy_freshness.detection import Detector, Document, Selectors
 from scrapy_freshness.frontier.context import Context
-from scrapy_freshness.frontier.crowds import Crowds
+from scrapy_freshness.frontier.outages import OutageDetector
+from scrapy_freshness.frontier.visit import Download, Visit
+from scrapy_freshness.importance.impacts import Impacts
 from scrapy_freshness.pages.page import Flag, Status
-from scrapy_freshness.frontier.visit import Visit
 
 logger = logging.getLogger(__name__)
 
-_HOME = re.compile(
-    r"[^/]*//[^/]*(/[a-z]{2}([-_][a-z]{2})?)?(/|/(index|home)(\.\w+)?/?)?(\?.*)?", re.I
-)
+_HOME_PATH = re.compile(r"/?|/(index|home|default)(\.\w+)?/?", re.IGNORECASE)
+_LANGUAGE = re.compile(r"/[a-z]{2}([-_][a-z]{2})?(?=/)", re.IGNORECASE)
+_ABOUT_THE_VISIT = re.compile(r"utm_\w+|ref\w*|from|source|redirect\w*|error\w*|lang\w*|locale")
 _NOT_FOUND = frozenset({404, 410})
 
 
@@ -31,80 +34,91 @@ class Reply:
 
 
 class Judge:
-    def __init__(self, context: Context, crowds: Crowds) -> None:
+    def __init__(self, context: Context, impacts: Impacts) -> None:
         config = context.config
         self.detector = Detector(Selectors(config.content_selectors, config.ignore_selectors))
-        self._context = context
-        self._crowds = crowds
+        self.outages = OutageDetector()
+        self._context, self._impacts = context, impacts
 
     def response(self, visit: Visit, reply: Reply) -> Status:
-        visit.landing, visit.cached = reply.landing, reply.cached
-        visit.etag, visit.last_modified = reply.etag, reply.last_modified
+        download = self._start(visit, "unavailable", f"The server answered {reply.code}.")
+        download.landing, download.cached = reply.landing, reply.cached
+        download.etag, download.last_modified = reply.etag, reply.last_modified
         if reply.code >= 400 and reply.code not in _NOT_FOUND:
             self._note_lockout(visit, reply.code == 401)
-            return self.failure(visit, f"The server answered {reply.code}.")
+            return self._settle(visit, download)
+        if reply.code in _NOT_FOUND:
+            download.status = "gone"
         try:
-            with visit.host.lock:
-                status, reason = self._compare(visit, reply)
+            self._compare(visit, download, reply)
         except Exception:
-            logger.exception("Could not judge %s, so it counts as changed.", visit.record.url)
+            logger.exception("Could not judge %s, so it counts as changed.", visit.url)
             self._context.count("errors/detection")
-            status, reason = "changed" if visit.known else "new", "It could not be judged."
-            if reply.code in _NOT_FOUND:
-                status = "gone"
-        self._context.impacts.read(visit, reply.document, self.detector)
-        form = bool(visit.verdict and visit.verdict.login_form)
-        self._note_lockout(visit, form and status == "unavailable")
-        if status != "unavailable" and self._sent_home(visit, reply.document.url):
-            visit.soft = True
-            status, reason = "gone", "It redirects to the home page."
-        return self._decide(visit, status, reason)
+            if download.status != "gone":
+                download.status = "changed" if visit.known else "new"
+                download.reason = "It could not be judged."
+        if (verdict := download.verdict) and not visit.passive:
+            download.content = self._impacts.read(
+                visit.record, verdict, reply.document, self.detector
+            )
+            self._note_lockout(visit, verdict.login_form and download.status == "unavailable")
+        if download.status != "unavailable":
+            self._check_home(visit, download, reply.document.url)
+        return self._settle(visit, download)
 
     def not_modified(self, visit: Visit) -> Status:
-        visit.not_modified, visit.landing = True, visit.page.landing
-        return self._decide(visit, "unchanged", "The server answered 304 Not Modified.")
+        download = self._start(visit, "unchanged", "The server answered 304 Not Modified.")
+        download.not_modified, download.landing = True, visit.page.landing
+        return self._settle(visit, download)
 
     def filtered(self, visit: Visit, landing: int, url: str) -> Status:
         """The page redirects to one that Scrapy will not fetch, or not again."""
-        visit.landing = landing
-        if self._sent_home(visit, url):
-            visit.soft = True
-            return self._decide(visit, "gone", "It redirects to the home page.")
         status: Status = "changed" if landing != visit.page.landing else "unchanged"
         reason = "It redirects to a page that is fetched by another request, or not at all."
-        return self._decide(visit, status if visit.known else "new", reason)
+        download = self._start(visit, status if visit.known else "new", reason)
+        download.landing = landing
+        self._check_home(visit, download, url)
+        return self._settle(visit, download)
 
     def failure(self, visit: Visit, reason: str) -> Status:
-        return self._decide(visit, "unavailable", reason)
+        return self._settle(visit, self._start(visit, "unavailable", reason))
+
+    def _start(self, visit: Visit, status: Status, reason: str) -> Download:
+        visit.download = Download(self._context.now(), status, reason)
+        return visit.download
 
     def _note_lockout(self, visit: Visit, asks_for_login: bool) -> None:
         # Also on a retry, since one renewal may fail. The page's back-off bounds how often.
         if asks_for_login and visit.known and not visit.entry:
-            self._crowds.locked_out = True
+            self.outages.locked_out = True
 
-    def _compare(self, visit: Visit, reply: Reply) -> tuple[Status, str]:
-        site, record = visit.host.site, visit.record
-        if reply.code in _NOT_FOUND:
-            self.detector.learn_not_found(reply.document, site)
-            return "gone", f"The server answered {reply.code}."
-        verdict = visit.verdict = self.detector.judge(
-            reply.document, record.fingerprint or None, site
-        )
-        if verdict.status == "gone":
-            visit.soft = True
-        elif verdict.status == "new" and visit.known:
-            same = visit.landing and visit.landing == visit.page.landing
-            return "unchanged" if same else "changed", "It has no earlier version to compare with."
-        elif verdict.status != "unavailable" and not reply.cached:
-            self._audit(visit, changed=verdict.status == "changed" and not verdict.identical)
-        return verdict.status, verdict.reason
+    def _compare(self, visit: Visit, download: Download, reply: Reply) -> None:
+        assert visit.host
+        with visit.host.lock:
+            if reply.code in _NOT_FOUND:
+                self.detector.learn_not_found(reply.document, visit.host.site)
+                return
+            verdict = download.verdict = self.detector.judge(
+                reply.document, visit.record.fingerprint or None, visit.host.site
+            )
+            download.status, download.reason = verdict.status, verdict.reason
+            download.soft = verdict.status == "gone"
+            if verdict.status == "new" and visit.known:
+                same = download.landing and download.landing == visit.page.landing
+                download.status = "unchanged" if same else "changed"
+                download.reason = "It has no earlier version to compare with."
+            elif verdict.status == "changed" and not (verdict.identical or reply.cached):
+                self._audit(visit, download)
 
-    def _audit(self, visit: Visit, *, changed: bool) -> None:
-        host, record, trust = visit.host, visit.record, visit.host.trust
-        if not (trust.holds and changed and (record.etag or record.last_modified)):
+    def _audit(self, visit: Visit, download: Download) -> None:
+        """The page has changed: did its validators say so?"""
+        host, record = visit.host, visit.record
+        assert host
+        trust = host.trust
+        if not (trust.holds and (record.etag or record.last_modified)):
             return
-        same_date = not record.etag and visit.last_modified == record.last_modified
-        if same_date or (record.etag and visit.etag == record.etag):
+        same_date = not record.etag and download.last_modified == record.last_modified
+        if same_date or (record.etag and download.etag == record.etag):
             trust.lied = True
         elif trust.admits_changes:
             return
@@ -114,35 +128,37 @@ class Judge:
             trust.surprises += 1
         host.trust_dirty = True
         if not trust.holds:
-            logger.warning(
-                "%s calls changed pages unmodified, so it is no longer asked.", host.name
-            )
+            logger.warning("%s calls changed pages unmodified, so it is not asked.", host.name)
             self._context.count("validators/distrusted_hosts")
 
-    def _sent_home(self, visit: Visit, url: str) -> bool:
+    def _check_home(self, visit: Visit, download: Download, url: str) -> None:
+        """Many sites send the address of a deleted page to their home page."""
         page = visit.page
-        moved = visit.landing and visit.landing != page.landing
-        return bool(
-            visit.known
-            and moved
-            and not (visit.entry and not page.has(Flag.EVER_ITEMS))  # a login ends there
-            and (home := _HOME.fullmatch(url))
-            and not re.search(r"[?&](p|id|page|page_id)=", home[6] or "")
-            and not _HOME.fullmatch(visit.record.url)
-            and url.split("/", 3)[3:] != visit.record.url.split("/", 3)[3:]
-        )
+        moved = download.landing and (download.landing != page.landing or page.has(Flag.GONE))
+        ends_login = visit.entry and not page.has(Flag.EVER_ITEMS)
+        if visit.known and moved and not ends_login and _is_home_of(url, visit.url):
+            download.status, download.reason = "gone", "It redirects to the home page."
+            download.soft = True
 
-    def _decide(self, visit: Visit, status: Status, reason: str) -> Status:
-        if status == "unchanged" and visit.page.has(Flag.GONE):
-            status, reason = "changed", "It is back."
-        elif status == "new" and visit.page.has(Flag.GONE) and visit.known:
-            status = "changed"
-        visit.time, visit.status, visit.reason = self._context.now(), status, reason
-        self._crowds.watch(visit)
+    def _settle(self, visit: Visit, download: Download) -> Status:
+        if visit.page.has(Flag.GONE) and download.status == "unchanged":
+            download.status, download.reason = "changed", "It is back."
+        self.outages.watch(visit, download)
         # News that may have reached nobody is news again.
-        if visit.undelivered and visit.status in ("changed", "unchanged"):
-            news = visit.record.news
-            if news == "new" or (news == "changed" and visit.status == "unchanged"):
-                visit.status = news
-                visit.reason = "Its last version may not have been delivered."
-        return visit.status
+        news, status = visit.news, download.status
+        if (news == "new" and status in ("changed", "unchanged")) or (
+            news == "changed" and status == "unchanged"
+        ):
+            download.status, download.reason = news, "Its last version may not have been delivered."
+        return download.status
+
+
+def _is_home_of(url: str, page: str) -> bool:
+    """Whether `url` is the root of its site, or of the language that `page` lies under."""
+    target, source = urlsplit(url), urlsplit(page)
+    if any(not _ABOUT_THE_VISIT.fullmatch(name) for name, _ in parse_qsl(target.query)):
+        return False
+    language = match[0] if (match := _LANGUAGE.match(source.path)) else ""
+    is_root = _HOME_PATH.fullmatch(target.path.removeprefix(language))
+    was_root = _HOME_PATH.fullmatch(source.path.removeprefix(language)) and not source.query
+    return bool(is_root and not was_root) and urls.address(url) != urls.address(page)

@@ -1,13 +1,14 @@
-"""What passes between a crawl and the frontier: links go in, and visits go out and come back."""
+"""A visit: one answer to a page and its follow-ups, from the lease to the commit."""
 
-from collections.abc import Callable
+from collections import Counter
 from dataclasses import dataclass, field
-from enum import Enum, auto
-from typing import Literal, NamedTuple, Protocol
+from typing import NamedTuple, Protocol
 
 from scrapy_freshness.detection import Verdict
-from scrapy_freshness.pages.page import ROOT, Flag, Record, Status, Summary, unpack_keys
 from scrapy_freshness.frontier.hosts import Host
+from scrapy_freshness.pages.page import ROOT, Flag, Record, Status, Summary
+from scrapy_freshness.pages.reasons import FetchReason
+from scrapy_freshness.pages.responses import Exchange
 
 
 class Options(NamedTuple):
@@ -19,119 +20,118 @@ class Options(NamedTuple):
     max_interval: float = 0.0
 
 
-class Details(NamedTuple):
-    """The parts of a link that cost too much to work out for every skipped request."""
+class Link(NamedTuple):
+    """How the spider asked for a page."""
 
     url: str  # without secrets
-    request: bytes = b""
+    kind: str  # names the callback
+    parent: int = ROOT
+    depth: int = 0
+    origin: int = 0  # Flag.START or Flag.IDLE
+    options: Options = Options()
+    request: bytes | None = None  # None where no mode needs it, and empty if it cannot be stored
     unstorable: str = ""
+    spec: int = 0
 
 
 class Item(Protocol):
     @property
     def digest(self) -> int: ...
+
     @property
     def fields(self) -> dict[str, int]: ...
-    @property
-    def data(self) -> bytes | None: ...
-
-
-@dataclass(slots=True)
-class Brood:
-    """Counts the requests that one response yields."""
-
-    size: int = 0
-
-
-@dataclass(slots=True, eq=False)
-class Link:
-    """A request for a page, as the spider yielded it."""
-
-    key: int
-    kind: str
-    spec: int
-    details: Callable[[], Details]
-    source: "Visit | None" = None
-    origin: Literal["start", "page", "idle"] = "page"
-    depth: int = 0
-    carries_data: bool = False
-    options: Options = field(default_factory=Options)
-    brood: Brood = field(default_factory=Brood)
-    from_entry: bool = False  # the entry chain yielded it
-    duplicate: bool = False  # the duplicate filter has seen its request
-    may_follow: bool = False  # it may be a follow-up that completes its source's item
 
     @property
-    def parent(self) -> int:
-        return self.source.key if self.source else ROOT
-
-
-class Decision(Enum):
-    """What becomes of a link that is not to be fetched as a page now."""
-
-    SKIP = auto()
-    PARK = auto()  # skip it, but keep the request: it is the only way to fetch the page
-    FOLLOW = auto()  # fetch it as a part of its source
+    def data(self) -> bytes: ...
 
 
 @dataclass(slots=True)
 class Output:
-    """What a page's callback and those of its follow-up requests yielded."""
+    """What a page's callback and those of its follow-ups yielded."""
 
     items: list[Item] = field(default_factory=list)
+    emitted: Counter[int] = field(default_factory=Counter)  # digests of those that went on
     links: set[int] = field(default_factory=set)
     new_links: int = 0
-    emitted: int = 0  # items that went on to the pipelines
-    followers: int = 0
+    handed: int = 0  # digest of the data that its requests pass on
+    follow_ups: int = 0
     posts: int = 0
-    lists_untracked: bool = False  # it lists pages that only its own fetch brings along
-    needs_callback: bool = False
-    redo: bool = False  # another worker held a page whose request it should have updated
-    error: str = ""  # a callback, pipeline or feed failed
-    incomplete: str = ""  # a follow-up request failed
+    error: str = ""  # a callback failed
+    refused: str = ""  # a pipeline or a feed did not take an item
+    incomplete: str = ""  # a follow-up failed
+
+    def __bool__(self) -> bool:
+        return bool(self.items or self.links or self.follow_ups)
+
+
+@dataclass(slots=True, eq=False)
+class Download:
+    """What the site said of a page."""
+
+    time: float
+    status: Status
+    reason: str
+    verdict: Verdict | None = None
+    landing: int = 0  # the key that it redirects to
+    etag: bytes = b""
+    last_modified: bytes = b""
+    not_modified: bool = False
+    cached: bool = False
+    soft: bool = False  # gone, although the site did not say so
+    content: tuple[str, bytes] | None = None  # its text and body, where its impact needs them
 
 
 @dataclass(slots=True, eq=False)
 class Visit:
-    """One fetch of a page with its follow-up requests, from the lease to the commit."""
-
     key: int
-    page: Summary
-    record: Record
-    host: Host
-    stored_links: bytes = b""
-    brood: Brood | None = None  # its parent's requests, when it was reached from the entry chain
+    link: Link | None  # None for a page that is requested as it was stored
+    reason: FetchReason | None  # None leaves it to the plan
     entry: bool = False
-    planned: bool = False  # the plan picked it
-    passive: bool = False  # fetched only for its cookies and requests: nothing is kept or put out
+    shared: bool = False  # every worker of a fleet needs what it sets or leads to
+    retraces: bool = False  # it is needed for its links, even if the run has answered it
+    optional: bool = False  # without a download or a stored response, it is skipped
+
+    # What admission found
+    page: Summary = field(default_factory=Summary)
+    record: Record = field(default_factory=Record)
+    host: Host | None = None
+    stored_record: bytes = b""
+    stored_links: bytes = b""
+    stored: list[Exchange] = field(default_factory=list)
+    skipped: bool = False
+    passive: bool = False  # another visit answers it, so nothing is kept or put out
     conditional: bool = False  # validators may be sent
     undelivered: bool = False  # its last version may have reached no feed
-    unconfirmed: bool = False  # its last version is still on its way to one
-    amendment: Link | None = None  # its request was yielded differently while it was under way
-    # What the fetch found
-    time: float = 0.0
-    status: Status | None = None
-    reason: str = ""
-    verdict: Verdict | None = None
-    content: tuple[str, bytes] | None = None  # its text and body, where its impact needs them
-    landing: int = 0
-    not_modified: bool = False
-    cached: bool = False
-    refused: bool = False  # its request will go on being refused, so its output no longer counts
-    soft: bool = False  # gone, although the site did not say so
-    sets_cookie: bool = False
-    etag: bytes = b""
-    last_modified: bytes = b""
+    unconfirmed: bool = False  # that version is on its way to another worker's feed
+
+    # What came of it
+    download: Download | None = None
     output: Output = field(default_factory=Output)
-    _delivered: frozenset[int] | None = None
+    exchanges: list[Exchange] | None = None  # to store in place of `stored`
+    obstacle: FetchReason | None = None  # to a replay, from now on
+    series: int | None = None
+    is_login_step: bool | None = None
 
     @property
     def known(self) -> bool:
         return self.page.has(Flag.SEEN)
 
-    def already_delivered(self, item: Item) -> bool:
-        """Whether the page's last delivered version had an equal item."""
-        if self._delivered is None:
-            doubtful = self.undelivered or (self.unconfirmed and self.status != "unchanged")
-            self._delivered = frozenset(() if doubtful else unpack_keys(self.record.items))
-        return item.digest in self._delivered
+    @property
+    def url(self) -> str:
+        return self.link.url if self.link else self.record.url
+
+    @property
+    def news(self) -> Status | None:
+        """What was reported of its last version, if that may have reached nobody."""
+        return self.record.news if self.undelivered or self.page.has(Flag.OWED) else None
+
+    @property
+    def reached_spider(self) -> bool:
+        """A 304 calls no callback if there is no stored response to give it."""
+        return bool(self.stored) or not (self.download and self.download.not_modified)
+
+    @property
+    def failed(self) -> bool:
+        """Whether it was downloaded, and gave no usable version."""
+        download = self.download
+        return bool(download and (download.status == "unavailable" or self.output.incomplete))

@@ -11,10 +11,9 @@ from dataclasses import dataclass
 from statistics import fmean
 
 from scrapy_freshness.config import Config
-from scrapy_freshness.detection import Detector, Document
+from scrapy_freshness.detection import Detector, Document, Verdict
 from scrapy_freshness.importance.index import SearchIndex
-from scrapy_freshness.pages.page import Record
-from scrapy_freshness.frontier.visit import Visit
+from scrapy_freshness.pages.page import Record, Summary
 from scrapy_freshness.importance.search import TermCounts
 from scrapy_freshness.importance.expectation import KEPT_IMPACTS
 from scrapy_freshness.stores.protocol import Store
@@ -49,38 +48,45 @@ class Impacts:
         log = self.index.log
         return log is not None and not log.covers(TermCounts.load(record.terms))
 
-    def read(self, visit: Visit, document: Document, detector: Detector) -> None:
-        """Take what `note` will need from a judged page, while it is still parsed."""
-        verdict, visit.content = visit.verdict, None
-        if visit.passive or verdict is None or verdict.status in ("unavailable", "gone"):
-            return
+    def read(
+        self, record: Record, verdict: Verdict, document: Document, detector: Detector
+    ) -> tuple[str, bytes] | None:
+        """The text and body that `note` will need of a judged page, while it is still parsed."""
         changed = verdict.status == "changed" and (self._hook or self.index.log)
-        if changed or self.lacks_terms(visit.record):
+        if verdict.status not in ("unavailable", "gone") and (changed or self.lacks_terms(record)):
             try:
-                visit.content = detector.text(document), document.body if self._hook else b""
+                return detector.text(document), document.body if self._hook else b""
             except Exception:
-                self._report(f"Could not read the text of {visit.record.url}.")
+                self._report(f"Could not read the text of {record.url}.")
+        return None
 
-    def note(self, visit: Visit, *, changed: bool) -> None:
-        """The visit's version is being stored. `changed` says that it differs from the last."""
-        record, log, rankings = visit.record, self.index.log, self.index.rankings
+    def note(
+        self,
+        key: int,
+        page: Summary,
+        record: Record,
+        verdict: Verdict | None,
+        content: tuple[str, bytes] | None,
+    ) -> None:
+        """A downloaded version is being stored."""
+        log, rankings = self.index.log, self.index.rankings
         old, impact = TermCounts.load(record.terms), None
-        if log is None or not visit.verdict:
+        if log is None or not verdict:
             record.terms = b""
-        if not (visit.content and visit.verdict):
+        if not (content and verdict):
             return
-        text, body = visit.content
+        (text, body), changed = content, verdict.status == "changed"
         if log:
             new = log.count(text)
             record.terms = new.dump()
             if changed and old and rankings:
-                impact = rankings.impact(log, visit.key, old, new)
+                impact = rankings.impact(log, key, old, new)
         if changed and self._hook:
-            size, regions = visit.verdict.size, visit.verdict.regions
+            size, regions = verdict.size, verdict.regions
             impact = self._ask(Change(record.url, body, text, size, regions, impact))
         if impact is not None:
             record.impacts = (*record.impacts, impact)[-KEPT_IMPACTS:]
-            visit.page.impact = fmean(record.impacts)
+            page.impact = fmean(record.impacts)
 
     def _ask(self, change: Change) -> float | None:
         assert self._hook

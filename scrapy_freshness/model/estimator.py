@@ -6,7 +6,7 @@ from typing import get_args
 import numpy as np
 
 from scrapy_freshness.model import state
-from scrapy_freshness.model.arrays import Addresses, Floats, Indices, chance, find
+from scrapy_freshness.model.arrays import Addresses, Floats, Indices, Mask, chance, find
 from scrapy_freshness.model.beliefs import Beliefs
 from scrapy_freshness.model.calibration import Calibration
 from scrapy_freshness.model.effects import TOPICS
@@ -70,6 +70,10 @@ class Estimator:
         """The changes expected since these pages' last visits."""
         factor, extra = self._hinted(pages)
         return self.beliefs.changes[pages] * factor + extra
+
+    def hinted(self) -> Mask:
+        factor, extra = self._hinted(slice(None))
+        return np.asarray(extra > self.beliefs.changes * factor)
 
     def unannounced(self) -> Floats:
         """The share of each page's rate at which its copy ages, given that hints stay silent."""

@@ -1,6 +1,5 @@
 """Which pages are out of date, and which to revisit first."""
 
-import math
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -20,7 +19,6 @@ from scrapy_freshness.model.state import pack, unpack
 from scrapy_freshness.model.worth import Goal, Outlook, visit_worth
 
 ROUNDS = 5
-TARGET_ROUNDS = (0.15, 0.25, 0.3, 0.2, 0.1)  # a small last round leaves little to be surprised by
 CURIOSITY = 0.7  # the extra worth of a visit that is the first test of a page's rate
 _SMALLEST_ROUND = 8
 _FIRST_SAMPLE = 200  # pages that are enough to correct a run's first estimate of what it needs
@@ -33,8 +31,6 @@ class Forecast:
         saved = unpack(state)
         self.policy = policy
         self._estimator, self._pace = Estimator(policy, saved), Pace(saved)
-        self._round: int | None = None  # the latest of this run
-        self._overdue_left = 0  # of this run's half of the budget
 
     def dump(self) -> bytes:
         return pack({**self._estimator.save(), **self._pace.save()})
@@ -45,16 +41,22 @@ class Forecast:
         """Take in all pages' histories, in any order, and the listings that are new."""
         self._estimator.update(addresses, histories, listings, now)
 
-    def rounds(self, count: int | None) -> list[float]:
-        """The shares in which a run spends `count` revisits, each round a sample for the next."""
+    def begin_run(self, pages: int, budget: int | None) -> int:
+        """Call after the first update. Returns how many overdue pages may go ahead of the rest."""
+        self._pace.start(self._estimator.beliefs.now, pages)
+        return pages if budget is None else self._pace.half(budget)
+
+    def spend(self, revisits: int) -> None:
+        self._pace.spent += revisits
+
+    def round_size(self, revisits: int, *, first: bool) -> int:
+        """A run makes its revisits in rounds, each a sample for the next."""
         pages = len(self._estimator.beliefs.order)
-        if self.policy.continuous or pages < 2 * _SMALLEST_ROUND:
-            return [1.0]
-        if count is None:
-            return list(TARGET_ROUNDS)
+        if pages < 2 * _SMALLEST_ROUND:
+            return revisits
         # Even a small budget has a second round, to act on what its list pages show.
-        rounds = min(max(count // _SMALLEST_ROUND, 2), ROUNDS) if 1 < count < pages else 1
-        return [1 / rounds] * rounds
+        size = -(-revisits // min(max(revisits // _SMALLEST_ROUND, 2), ROUNDS))
+        return min(size, _FIRST_SAMPLE) if first else size
 
     def choose(
         self,
@@ -63,43 +65,39 @@ class Forecast:
         max_intervals: Floats,
         *,
         count: int | None,
-        budget: int | None,
-        round: int,
-        host_caps: Mapping[int, int] | None,
-        host_cap: int | None,
+        overdue: int,
+        sampling: bool = False,
+        host_caps: Mapping[int, int] | None = None,
     ) -> NDArray[np.intp]:
-        """The pages of one round, most valuable first: `count`, or its part of the target's."""
+        """The pages to revisit, most valuable first: `count`, or all that the target calls for.
+
+        Up to `overdue` pages that are past their longest interval come first. With `sampling`,
+        the first picks are spread over the clusters.
+        """
         beliefs = self._estimator.beliefs
-        budget = count if budget is None else budget
-        # A run may skip its first round, or repeat its last.
-        if self.policy.continuous or self._round is None or round < self._round:
-            self._pace.start(beliefs.now, int(np.count_nonzero(weights)))
-            self._overdue_left = self._pace.half(budget or 0)
-        self._round = round
         if not len(beliefs.order):
             return np.zeros(0, np.intp)
         eligible, outlook = eligible[beliefs.order], self._outlook(weights)
-        caps = selection.Caps(beliefs.host, host_caps or {}, host_cap)
+        caps = selection.Caps(beliefs.host, host_caps or {}, None if host_caps is None else 0)
         goal: Goal = "target" if count is None else self.policy.objective
-        ranked = self._rank(
-            eligible, outlook, goal, sampling=round == 0 and len(self.rounds(budget)) > 1
-        )
+        ranked = self._rank(eligible, outlook, goal, sampling=sampling)
         late = selection.overdue(eligible, outlook.waited, max_intervals[beliefs.order])
-        if count is None or budget is None:
+        if count is None:
             late = caps.allow(late)
         else:
-            late = caps.allow(late, 0.5)[: min(self._overdue_left, count)]
-            self._overdue_left -= len(late)
+            late = caps.allow(late, 0.5)[: max(min(overdue, count), 0)]
             # Pages that tell of others go early, so that this run can still act on their hints.
-            affordable = caps.allow(ranked)[: max(budget - int(self._pace.spent), 0)]
+            affordable = caps.allow(ranked)[:count]
             ranked = selection.ahead(affordable[outlook.reveals[affordable] > 0], ranked)
         floors = selection.ahead(late, self._starving(eligible, outlook))
         ranked = caps.allow(selection.ahead(floors, ranked))
         if count is None:
-            count = max(self._toward_target(ranked, outlook, round), len(caps.allow(floors)))
-        chosen = ranked[: max(count, 0)]
-        self._pace.spent += len(chosen)
-        return np.asarray(beliefs.order[chosen], np.intp)
+            count = max(self._toward_target(ranked, outlook), len(caps.allow(floors)))
+        return np.asarray(beliefs.order[ranked[: max(count, 0)]], np.intp)
+
+    def hinted(self) -> Mask:
+        """The pages whose chance of a change is mostly owed to a hint."""
+        return self._aligned(self._estimator.hinted())
 
     @property
     def run_gap(self) -> float | None:
@@ -190,17 +188,13 @@ class Forecast:
         unbounded = beliefs.unbounded & (outlook.changes > beliefs.changes / 2)
         return np.asarray(unbounded | (rates >= 1 / cycle) | (rates > np.quantile(rates, 0.99)))
 
-    def _toward_target(self, ranked: Indices, outlook: Outlook, round: int) -> int:
+    def _toward_target(self, ranked: Indices, outlook: Outlook) -> int:
         count = selection.needed(
             ranked, chance(outlook.changes), outlook.weights, self.policy.target
         )
         if self._estimator.beliefs.visits.max() == 1:
             count = max(count, _SMALLEST_ROUND)  # the rates are a guess until some are tested
-        shares = self.rounds(None)[round:]
-        if len(shares) <= 1:
-            return count
-        count = math.ceil(count * shares[0] / sum(shares))
-        return count if round else min(count, _FIRST_SAMPLE)
+        return count
 
     def _aligned(self, column: NDArray[Any]) -> NDArray[Any]:
         result = np.empty_like(column)

@@ -7,8 +7,8 @@ import numpy as np
 from scrapy_freshness.model.arrays import Addresses, Floats, Indices, Mask, find
 from scrapy_freshness.model.beliefs import Beliefs
 from scrapy_freshness.model.explanation import Source
-from scrapy_freshness.model.history import Histories
 from scrapy_freshness.model.hint_table import HintTable, listed
+from scrapy_freshness.model.history import Histories
 from scrapy_freshness.model.listing import Kind, Listing, by_site
 from scrapy_freshness.model.reliability import Reliability, strength
 from scrapy_freshness.model.state import Saved

@@ -32,6 +32,8 @@ class Listing:
         kind, source, site, seen, addresses, values = msgspec.msgpack.decode(
             data, type=tuple[Kind, int, int, float, bytes, bytes]
         )
+        if len(addresses) != len(values):
+            raise ValueError("a listing has one value for each address")
         return cls(
             kind, source, site, seen, np.frombuffer(addresses, "<u8"), np.frombuffer(values, "<f8")
         )

@@ -22,6 +22,7 @@ class PageTable:
 
     def __init__(self, store: Store) -> None:
         self.seen = 0
+        self.refreshes = 0
         self.sorted_keys: Keys = np.zeros(0, np.uint64)
         self.order = np.zeros(0, np.int32)  # the index of each of the sorted keys
         self._store = store
@@ -78,6 +79,7 @@ class PageTable:
 
     def refresh(self) -> None:
         """Catch up with the store. Indices from before are void."""
+        self.refreshes += 1
         changes = self._store.changes(self._mark) if self._mark is not None else None
         if changes is None:
             self._reload()
@@ -120,12 +122,9 @@ class PageTable:
     def _reserve(self, size: int) -> None:
         if size > len(self._keys):
             # Spare rows cost no memory until they are written.
-            columns = self._keys, self._summaries, self._marks
-            self._keys, self._summaries, self._marks = grown = [
-                np.zeros(2 * size, column.dtype) for column in columns
-            ]
-            for old, new in zip(columns, grown, strict=True):
-                new[: self._size] = old[: self._size]
+            self._keys = _grown(self.keys, 2 * size)
+            self._summaries = _grown(self._summaries[: self._size], 2 * size)
+            self._marks = _grown(self.marks, 2 * size)
 
     def _arrange(self) -> None:
         kept = self._move_to_front(~self.has(_DELETED))
@@ -143,6 +142,12 @@ class PageTable:
             for column in (self._keys, self._marks, self._summaries):
                 column[here], column[there] = column[there], column[here]
         return count
+
+
+def _grown(column: NDArray[Any], capacity: int) -> NDArray[Any]:
+    grown = np.zeros(capacity, column.dtype)
+    grown[: len(column)] = column
+    return grown
 
 
 def _decode(keys: Keys, summaries: list[bytes]) -> NDArray[np.void]:

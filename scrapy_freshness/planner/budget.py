@@ -1,4 +1,4 @@
-"""What the budgets allow. Only the planning worker writes the ledger, so it holds for a fleet.
+"""What the budgets allow. The account is written by compare-and-swap, so it holds for a fleet.
 
 A revisit is a debt. A budget by run forgives the debt with each run, and a budget by time pays it
 off at a steady rate, so that no pause between runs saves up more than one period's allowance.
@@ -38,9 +38,9 @@ class BudgetAccount:
         self._ahead = self._elapsed = 0.0
         self._advanced: float | None = None
         self._last_host: int | None = None
-        self._load()
+        self.reload()
 
-    def _load(self) -> None:
+    def reload(self) -> None:
         self._stored = self._store.get(values.STATE, [_NAME])[0]
         self.account = values.decode(self._stored, Account) or Account()
 
@@ -50,6 +50,8 @@ class BudgetAccount:
         """Pay off what `now` allows. In continuous mode, the next `ahead` seconds may be spent."""
         account, budget, cap = self.account, self._config.budget, self._config.host_budget
         fresh = run != account.run
+        if not (fresh or self._config.continuous):
+            now = account.time  # a run has what had been earned when it began
         elapsed = max(0.0, now - account.time)
         if self._config.continuous and self._advanced is not None:
             # Time without a plan, as in an outage, is not made up for with a burst.
@@ -75,7 +77,7 @@ class BudgetAccount:
             elapsed = 0.0
             self.forfeit()
         self._ahead, self._elapsed, self._advanced = ahead, elapsed, time.monotonic()
-        account.run, account.time = run, now if fresh else max(now, account.time)
+        account.run, account.time = run, now
 
     @property
     def per_second(self) -> float:
@@ -99,6 +101,12 @@ class BudgetAccount:
             return False
         capped = self._config.host_budget
         return not capped or all(self._host_available(h) >= hosts.count(h) for h in set(hosts))
+
+    def could_afford(self, hosts: list[int]) -> bool:
+        """Whether a whole allowance would have room for them."""
+        capped = self._config.host_budget
+        fits = (hosts.count(host) <= self._host_allowance(host) for host in set(hosts))
+        return len(hosts) <= self.allowance and (not capped or all(fits))
 
     def charge(self, host: int | None, count: int = 1) -> None:
         """A negative count is a refund."""
@@ -124,12 +132,12 @@ class BudgetAccount:
             self.account.debt = max(self.account.debt, self.allowance - 1)
 
     def save(self) -> bool:
-        """False if another planner has written since. Its account then replaces this one."""
+        """False if another worker has written since. Its account then replaces this one."""
         data = values.encode(self.account)
         if self._store.swap(values.STATE, _NAME, self._stored, data):
             self._stored = data
         else:
-            self._load()  # the swap may have gone through before its reply was lost
+            self.reload()  # the swap may have gone through before its reply was lost
         return self._stored == data
 
     def _host_allowance(self, host: int) -> float:

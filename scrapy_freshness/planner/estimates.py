@@ -1,64 +1,60 @@
 """All pages with the model's view of them. The planner acts on it, and the commands show it."""
 
 from collections.abc import Sequence
+from functools import cached_property
 
 import numpy as np
 from numpy.typing import NDArray
 
 from scrapy_freshness.config import Config
-from scrapy_freshness.frontier import backoff, documents
-from scrapy_freshness.pages.page import Flag, Mask
-from scrapy_freshness.pages.table import PageTable
+from scrapy_freshness.hints.listings import HintInbox
 from scrapy_freshness.importance.weights import Weights
 from scrapy_freshness.model import Forecast, Listing, Policy
+from scrapy_freshness.pages.page import Flag, Mask
+from scrapy_freshness.pages.table import PageTable
+from scrapy_freshness.planner import backoff
+from scrapy_freshness.stores import values
 from scrapy_freshness.stores.protocol import Store
-
-HINTS = "hints"
-"""The table in which workers leave listings for the planner."""
 
 _MODEL = "model"
 
 
-class Survey:
+class PageEstimates:
     """The model's arrays cover the table's first `table.seen` pages."""
 
-    def __init__(self, store: Store, config: Config, code: int = 0) -> None:
-        self.table = PageTable(store, code)
-        policy = Policy(
+    def __init__(self, store: Store, config: Config) -> None:
+        self.table = PageTable(store)
+        self._policy = Policy(
             config.objective,
             config.min_interval,
             config.max_interval,
             config.target,
             config.continuous,
         )
-        self.forecast = Forecast(policy, values.load_large(store, _MODEL))
         self._store = store
         self._config = config
         self._weights = Weights(store, config)
-        self._heard: set[str] = set()
+        self._inbox = HintInbox(store)
+
+    @cached_property
+    def forecast(self) -> Forecast:
+        return Forecast(self._policy, values.load_large(self._store, _MODEL))
+
+    def reload(self) -> None:
+        vars(self).pop("forecast", None)
+        self._inbox = HintInbox(self._store)
 
     def learn(self, now: float, extra: Sequence[Listing] = ()) -> None:
         """Bring the model up to the table, and to the hints that have come in."""
-        unheard = {n: data for n, data in self._store.entries(HINTS) if n not in self._heard}
-        self._heard |= unheard.keys()
-        listings = [*map(Listing.load, unheard.values()), *extra]
-        del unheard
-        listings.sort(key=lambda listing: listing.seen)
+        listings = sorted([*self._inbox.take(), *extra], key=lambda listing: listing.seen)
         table = self.table
         addresses = table.rows["address"][: table.seen].copy()
-        table.make_room()
         self.forecast.update(addresses, table.histories[: table.seen], listings, now)
-        del listings
-        table.make_room()
 
     def save(self) -> None:
-        self.table.make_room()  # for the model's state, which is packed whole
         values.save_large(self._store, _MODEL, self.forecast.dump())
-        self.table.make_room()
         self._weights.save(self.table)
-        if self._heard:
-            self._store.put(HINTS, dict.fromkeys(self._heard))
-            self._heard = set()
+        self._inbox.clear()
 
     def weights(self, counted: Mask) -> NDArray[np.float32]:
         """Each page's weight: zero unless it is `counted`, and 1 on average over those."""
@@ -73,11 +69,16 @@ class Survey:
         own = self.table.rows["max_interval"][: self.table.seen]
         return np.where(own > 0, own, np.float32(self._config.max_interval))
 
-    def rests_until(self) -> NDArray[np.float64]:
+    def overdue(self, now: float) -> Mask:
+        """Of the seen pages."""
+        waited = now - self.table.histories["visited"][: self.table.seen]
+        return np.asarray(waited >= self.max_intervals())
+
+    def rests_until(self, now: float) -> NDArray[np.float64]:
         """When each failing or gone page may be tried again; minus infinity for the others."""
         table = self.table
         until = np.full(len(table), -np.inf)
-        failing = np.flatnonzero(table.rows["failures"])
+        failing = np.flatnonzero((table.rows["failures"] > 0) & (table.rows["attempted"] <= now))
         rows = table.rows[failing]
         pause = backoff.pause(rows["failures"], rows["flags"] & Flag.GONE != 0, self._config)
         until[failing] = np.where(pause > 0, rows["attempted"] + pause, -np.inf)

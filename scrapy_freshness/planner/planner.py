@@ -1,277 +1,135 @@
-"""Picks the revisits, in rounds, so that each round learns from what the last one found."""
-
-import itertools
-import logging
-import math
-import time
-from collections.abc import Collection
-from dataclasses import dataclass, field
+"""What every way of planning needs: the table, the model, the budget and the unlinked pages."""
 
 import numpy as np
 
-from scrapy_freshness.stores import values
-from scrapy_freshness.frontier.admission import WANTED, Wanted
 from scrapy_freshness.frontier.context import Context
-from scrapy_freshness.planner.budget import BudgetAccount
-from scrapy_freshness.pages.page import Flag, Indices
-from scrapy_freshness.frontier.reach import Reach
-from scrapy_freshness.frontier.selection import Selection
-from scrapy_freshness.frontier.standing import Standing
-from scrapy_freshness.planner.estimates import Survey
 from scrapy_freshness.model import Listing
+from scrapy_freshness.pages.page import Flag, Keys, Mask
+from scrapy_freshness.pages.reasons import FetchReason
+from scrapy_freshness.pages.unlinked import Unlinked
+from scrapy_freshness.planner.budget import BudgetAccount
+from scrapy_freshness.planner.eligibility import Eligibility, Reasons, entry_chain
+from scrapy_freshness.planner.estimates import PageEstimates
+from scrapy_freshness.planner.index import PageIndex
+from scrapy_freshness.planner.plan import UNWANTED, Plan, retry_allowance
+from scrapy_freshness.stores import values
 
-logger = logging.getLogger(__name__)
-
-_CHORES = 0.25  # of a budget, for retries and again for the lists that may hold a moved link
-_LIST_CHECKS = 50, 0.1  # without a budget: so many such lists a run, or that share of the pages
-_TOP_UPS = 20
-_SAVE_SECONDS = 60.0
-
-
-@dataclass
-class Round:
-    """What the planning worker itself has to know. The rest of a round is in the store's queue."""
-
-    local: list[int] = field(default_factory=list)
-    wanted: Wanted = field(default_factory=Wanted)
+_ASKED = "asked"
+"""The table in which a worker that leaves a run puts the keys that its spider asked for."""
 
 
 class Planner:
     def __init__(self, context: Context) -> None:
-        self.survey = Survey(context.store, context.config, context.code)
-        self.reach = Reach(context, self.survey.table)
-        self.ledger = Ledger(context.store, context.config)
+        self.estimates = PageEstimates(context.store, context.config)
+        self.table = self.estimates.table
+        self.unlinked = Unlinked(context.store, context.config.keep_unlinked)
+        self.account = BudgetAccount(context.store, context.config)
         self.fresh_before: float | None = None
+        """The expected share of pages that were up to date when planning began."""
         self._context = context
-        self._opened = False
-        self._shares: list[float] | None = None
-        self._round = 0
-        self._total: int | None = None
-        self._chores = {"retries": 0.0, "awaited": 0.0}
-        self._charged: dict[int, int] = {}
         self._hints: list[Listing] = []
-        self._followed = self._saved = -math.inf
-        self._warned = False
 
-    def next_round(self, parked: Collection[int], started: Collection[int] | None) -> Round | None:
-        """Queue a batch run's next round. None when there is no more to fetch.
+    def reload(self) -> None:
+        """Read again what another worker may have saved."""
+        self.estimates.reload()
+        self.unlinked.reload()
 
-        `started` are the last round's pages that went out, where this worker alone can tell.
-        """
-        if started is not None:
-            for key in self._charged.keys() - started:
-                self.ledger.charge(self._charged[key], -1)
-        standing = self._look(follow_links=self._shares is None)
-        if not self._opened:
-            self._open_ledger(standing)
-            self._opened = True
-        selection = self._select(standing, parked)
-        self._add_duties(selection, standing)
-        if not selection and self._context.config.mode != "full":
-            self.learn()
-            self._gauge(standing)
-            while not selection and self._add_model_round(selection, standing):
-                pass
-        return self._publish(selection)
-
-    def tick(self, parked: Collection[int], ahead: float) -> Round | None:
-        """Queue what falls due in continuous mode within `ahead` seconds."""
-        context = self._context
-        follow_links = abs(context.now() - self._followed) >= context.config.entry_interval
-        if follow_links:
-            # The entry chain has yielded its requests again, so those without a parent get a turn.
-            self.survey.table.picked[self.survey.table.has(Flag.UNSTORABLE)] = 0
-        standing = self._look(follow_links=follow_links, final=True)
-        self._open_ledger(standing, ahead)
-        selection = self._select(standing, parked)
-        self._add_duties(selection, standing)
-        count = self.ledger.available
-        if count != 0 and standing.eligible.any():
-            self.learn()
-            self._gauge(standing)
-            selection.add(self._choose(standing, count, count, 0), "budget")
-        if self.ledger.available and not selection.too_dear and not standing.needs_parent.any():
-            self.ledger.forfeit()
-        if time.monotonic() - self._saved > _SAVE_SECONDS:
-            self.save()
-        return self._publish(selection)
-
-    def rehearse(self) -> set[int]:
-        """The pages that a batch run would revisit now, were it to learn nothing on the way."""
-        self.survey.table.refresh()
-        standing = self.standing()
-        standing.on_top[:] = standing.needs_parent[:] = False
-        self._open_ledger(standing)
-        selection = self._select(standing, ())
-        self.learn()
-        budgeted, picks = self.ledger.available is not None, np.zeros(0, np.intp)
-        if not budgeted:
-            # In one round, because no fetch would show a second what the first has gained.
-            self.fresh_before = self.survey.freshness(standing.counted)
-            picks = self.toward_target(standing)
-        if self._context.config.host_budget:
-            selection.add(picks, "budget")  # page by page, which is slow, only for the caps' sake
-        self._add_duties(selection, standing)
-        while budgeted and self._add_model_round(selection, standing):
-            pass
-        self.survey.table.picked[:] = 0
-        self.ledger = Ledger(self._context.store, self._context.config)
-        self._shares = None
-        return {*selection.queue, *self.survey.table.keys[picks].tolist()}
-
-    def toward_target(self, standing: Standing) -> Indices:
-        """All the revisits that the target calls for. Call after `learn`."""
-        return self._choose(standing, None, None, len(self.survey.forecast.rounds(None)) - 1)
-
-    def standing(self) -> Standing:
+    def look(self, asked: Keys | None = None) -> Eligibility:
+        """Catch up with the store. Indices from before are void."""
         self._context.deliveries.refresh()
-        return Standing(self._context, self.survey, self.reach)
+        self.table.refresh()
+        return self._eligibility(self.table.mask([] if asked is None else asked))
 
-    def learn(self) -> None:
-        hints, self._hints = self._hints, []
-        self.survey.learn(self._context.now(), hints)
+    def index(self) -> PageIndex:
+        """Whoever looks a page up has been asked for it, so every page counts as linked."""
+        kept = self.look().kept
+        eligibility = self._eligibility(np.ones(len(self.table), bool))
+        eligibility.kept = kept
+        return PageIndex(self.table, eligibility, budgeted=self._context.config.has_budget)
 
-    def save(self) -> None:
-        """Keep what the model has learned, and forget the lost deliveries that are made good."""
-        deliveries, table = self._context.deliveries, self.survey.table
-        deliveries.refresh()
-        table.refresh()
-        self.learn()
-        self.survey.save()
-        made_good = [name for name in deliveries.lost if not (table.rows["delivery"] == name).any()]
-        deliveries.close(made_good, delivered=True)
-        self._saved = time.monotonic()
+    def learn(self, eligibility: Eligibility) -> None:
+        """Bring the model up to the last `look`."""
+        context, hints, self._hints = self._context, self._hints, []
+        self.estimates.learn(context.now(), hints)
+        freshness = self.estimates.freshness(eligibility.counted)
+        if self.fresh_before is None:
+            self.fresh_before = freshness
+        pages = int(eligibility.counted.sum())
+        context.gauges = context.gauges | {"pages": pages, "expected_freshness": freshness}
 
-    def next_visit(self) -> float:
-        """When the next revisit is expected."""
-        standing, survey = self.standing(), self.survey
-        self.learn()
-        visits = survey.forecast.next_visits(
-            survey.weights(standing.counted), survey.max_intervals(), self.ledger.per_second or None
+    def open_account(self, eligibility: Eligibility, ahead: float = 0.0) -> None:
+        """Read the budget's account, and add what has been earned."""
+        context, table = self._context, self.table
+        found_now = eligibility.downloaded & table.has(Flag.FIRST) & (not context.config.continuous)
+        hosts = table.rows["host"][eligibility.counted & ~found_now]
+        names, counts = np.unique(hosts, return_counts=True)
+        self.account.reload()
+        pages = dict(zip(names.tolist(), counts.tolist(), strict=True))
+        self.account.advance(context.run.id, context.now(), pages, ahead)
+
+    def refund(self, revisits: int) -> None:
+        """The last run was charged for so many that it did not make."""
+        if revisits:
+            self.account.reload()
+            self.account.charge(None, -min(revisits, self.account.account.spent))
+            self.account.save()
+
+    def dry_run(self) -> tuple[Eligibility, Reasons]:
+        """Why a batch run that began now would download each page. Writes nothing."""
+        eligibility = self.look()
+        self.learn(eligibility)
+        self.open_account(eligibility)
+        reasons = eligibility.must.copy()
+        reasons[entry_chain(self.table) & eligibility.linked] = FetchReason.ENTRY
+        reasons[~eligibility.in_plan] = FetchReason.NONE
+        open_pages, available = eligibility.in_plan & (reasons == 0), self.account.available
+        plan = Plan(self.estimates, self.account, open_pages)
+        plan.add_duties(eligibility, retry_allowance(available))
+        overdue = len(self.table) if available is None else available // 2
+        plan.add_picks(
+            eligibility, open_pages, self._context.now(), overdue=overdue, sampling=False
         )
-        return float(visits[standing.counted[: len(visits)]].min(initial=math.inf))
+        plan.join_series(open_pages, np.zeros(len(self.table), bool))
+        self.account.reload()
+        return eligibility, np.where(plan.ranks != UNWANTED, plan.reasons, reasons).astype(np.uint8)
 
-    def _gauge(self, standing: Standing) -> None:
-        """Call after `learn`."""
-        self._context.gauges = {
-            "pages": int(standing.counted.sum()),
-            "expected_freshness": self.survey.freshness(standing.counted),
-        }
+    def report_asked(self, asked: Keys) -> None:
+        """Tell the run's last worker what this one's spider has asked for."""
+        context = self._context
+        values.save(context.store, str(context.worker), (context.run.id, asked.tobytes()), _ASKED)
 
-    def _look(self, *, follow_links: bool, final: bool = False) -> Standing:
-        table = self.survey.table
-        if follow_links:
-            self._followed = self._context.now()
-            self._hint_at(self.reach.update(final=final))
+    def unlink(self, asked: Keys, *, spare: int = 0) -> None:
+        """The spider has asked for all that it will, but for the pages with a flag of `spare`."""
+        context, table = self._context, self.table
         table.refresh()
-        return self.standing()
-
-    def _hint_at(self, orphans: Indices) -> None:
-        """A page that has lost its links may well be gone."""
-        rows = self.survey.table.rows[orphans]
+        linked, before = table.mask(asked), self.unlinked.mask(table)
+        for _, (run, keys) in values.load_all(context.store, _ASKED, tuple[int, bytes]):
+            if run == context.run.id:
+                linked |= table.mask(np.frombuffer(keys, np.uint64, len(keys) // 8))
+        linked |= table.has(spare) & ~before
+        began = context.now() if context.config.continuous else context.run.started
+        self.unlinked.replace(table.keys[~linked], began)
+        # A page that has lost its links may well be gone.
+        rows = table.rows[~linked & ~before]
         for host in np.unique(rows["host"]).tolist():
             addresses = rows["address"][rows["host"] == host]
-            values = np.zeros(len(addresses))
-            self._hints.append(Listing("unlinked", 0, host, self._context.now(), addresses, values))
+            nothing = np.zeros(len(addresses))
+            self._hints.append(Listing("unlinked", 0, host, context.now(), addresses, nothing))
 
-    def _open_ledger(self, standing: Standing, ahead: float = 0.0) -> None:
-        context, table = self._context, self.survey.table
-        known = standing.counted & ~(standing.fetched & table.has(Flag.FIRST))
-        hosts, counts = np.unique(table.rows["host"][known], return_counts=True)
-        pages = dict(zip(hosts.tolist(), counts.tolist(), strict=True))
-        self.ledger.advance(context.run.id, context.now(), pages, ahead)
-        available = self.ledger.available
-        if available is None:
-            checks = max(_LIST_CHECKS[0], _LIST_CHECKS[1] * len(table))
-            self._chores = {"retries": math.inf, "awaited": checks}
-        elif context.config.continuous:
-            earned = _CHORES * available
-            self._chores = {name: min(left, 1) + earned for name, left in self._chores.items()}
-        else:
-            self._chores = dict.fromkeys(self._chores, max(1, _CHORES * available))
+    def save(self) -> Eligibility:
+        """Keep what the model has learned, and forget the lost deliveries that are made good."""
+        deliveries, eligibility = self._context.deliveries, self.look()
+        self.learn(eligibility)
+        self.estimates.save()
+        owed = set(np.unique(self.table.rows["delivery"][eligibility.lost]).tolist())
+        deliveries.close(deliveries.lost - owed, delivered=True)
+        return eligibility
 
-    def _select(self, standing: Standing, parked: Collection[int]) -> Selection:
-        return Selection(self._context, self.survey.table, standing, self.ledger, parked)
+    def save_unlinked(self) -> None:
+        context, store = self._context, self._context.store
+        context.count("pages/unlinked", self.unlinked.expire(context.now()))
+        if reported := [name for name, _ in store.entries(_ASKED)]:
+            store.put(_ASKED, dict.fromkeys(reported))
 
-    def _add_duties(self, selection: Selection, standing: Standing) -> None:
-        """What goes ahead of the model's picks."""
-        ordered = standing.oldest_first
-        selection.add(ordered(standing.new | standing.on_top), "free")
-        selection.add(ordered(standing.owed), "owed")
-        selection.add(ordered(standing.due), "budget")
-        selection.add(ordered(standing.outdated), "budget")
-        if not self._context.config.budget:
-            selection.add(ordered(standing.lists), "budget")
-        for name, pages in (("retries", standing.retries), ("awaited", standing.awaited)):
-            most = math.floor(min(self._chores[name], len(pages)))
-            self._chores[name] -= selection.add(ordered(pages), "budget", most)
-
-    def _add_model_round(self, selection: Selection, standing: Standing) -> bool:
-        """False once the run's rounds are over."""
-        available = self.ledger.available
-        if self._shares is None:
-            self._total, self._round = available, 0
-            self.fresh_before = self.survey.freshness(standing.counted)
-            self._shares = list(itertools.accumulate(self.survey.forecast.rounds(available)))
-        last = len(self._shares) - 1
-        if available == 0 or self._round > last + (_TOP_UPS if available else 0):
-            return False
-        count = available
-        if available and self._total and self._round < last:
-            count = round(self._shares[self._round] * self._total) - (self._total - available)
-        picks = self._choose(standing, count, self._total, min(self._round, last))
-        self._round += 1
-        selection.add(picks, "budget", count or math.inf)
-        if self._round > last and not len(picks):
-            # Nothing else is left to spend the budget on.
-            selection.add(standing.oldest_first(standing.retries | standing.awaited), "budget")
-            return False
-        return True
-
-    def _choose(
-        self, standing: Standing, count: int | None, total: int | None, round: int
-    ) -> Indices:
-        survey, table = self.survey, self.survey.table
-        eligible = standing.eligible & ((table.picked == 0) | self._context.config.continuous)
-        if (count is not None and count <= 0) or not eligible.any():
-            return np.zeros(0, np.intp)
-        caps = self.ledger.host_caps()
-        weights, max_intervals = survey.weights(standing.counted), survey.max_intervals()
-        table.make_room()
-        return survey.forecast.choose(
-            eligible[: table.seen],
-            weights,
-            max_intervals,
-            count=count,
-            budget=total,
-            round=round,
-            host_caps=caps,
-            host_cap=None if caps is None else 0,
-        )
-
-    def _publish(self, selection: Selection) -> Round | None:
-        context = self._context
-        self.reach.doubtful |= selection.stuck > 0
-        if selection.too_dear and not self._warned:
-            self._warned = True
-            logger.warning(
-                "%d pages can be fetched only through more parents than FRESHNESS_BUDGET allows. "
-                "Raise it, or they stay as they are.",
-                selection.too_dear,
-            )
-        self._charged = selection.charged
-        if (available := self.ledger.available) is not None and context.config.mode != "full":
-            context.gauges = context.gauges | {"budget_left": available}
-        # The ledger first: a crash in between then wastes budget instead of exceeding it.
-        if context.config.mode != "full" and not self.ledger.save():
-            self._charged = {}
-            return None
-        if not selection:
-            return None
-        own = Wanted()
-        for key in selection.local:
-            own.add(selection.wanted.pop(key))
-        if chains := {str(key): values.encode(w) for key, w in selection.wanted.items()}:
-            context.store.put(WANTED, chains)
-        context.store.push(selection.queue)
-        return Round(selection.local, own)
+    def _eligibility(self, asked: Mask) -> Eligibility:
+        return Eligibility(self._context, self.estimates, self.unlinked, asked)

@@ -8,12 +8,12 @@ import msgspec
 import numpy as np
 
 from scrapy_freshness.config import PREFIX, Config
-from scrapy_freshness.stores import values
-from scrapy_freshness.frontier.admission import MOST_ENTRY_PAGES
 from scrapy_freshness.frontier.context import Context
-from scrapy_freshness.pages.page import Flag, Mask
-from scrapy_freshness.planner.planner import Planner
+from scrapy_freshness.pages.page import Flag, Keys, Mask
+from scrapy_freshness.pages.reasons import FetchReason
 from scrapy_freshness.pages.table import PageTable
+from scrapy_freshness.planner.planner import Planner
+from scrapy_freshness.stores import values
 from scrapy_freshness.stores.protocol import Store
 
 _RUNS = "runs"
@@ -21,6 +21,7 @@ _KEPT_RUNS = 2000
 _SETTINGS = "settings"
 _PLANNING_FIELDS = (
     "emit",
+    "replay",
     "budget",
     "host_budget",
     "target",
@@ -53,6 +54,7 @@ class RunLog(msgspec.Struct):
     would_skip: int | None = None  # in full mode: what a batch run would have saved,
     would_miss: int | None = None  # and the changes that it would have left for later
     totals: tuple[int, int] = (0, 0)  # the visits and the changes in all pages' histories
+    reasons: dict[str, int] = {}  # the fetched pages, by the slug of their FetchReason
 
 
 class _Settings(msgspec.Struct):
@@ -73,35 +75,32 @@ def count_pages(table: PageTable, pages: Mask) -> int:
     return int(pages.sum()) - len(np.unique(addresses[twins]))
 
 
-def entry_chain(table: PageTable) -> Mask:
-    """The pages that every run begins with. Which of too many they are shows in their visits."""
-    leads_on = table.has(Flag.EVER_REQUESTS) | ~table.has(Flag.EVER_ITEMS)
-    starts = np.flatnonzero(table.has(Flag.START) & leads_on)
-    entry = table.has(Flag.LOGIN)
-    most_visited = np.argsort(table.histories["visits"][starts])[-MOST_ENTRY_PAGES:]
-    entry[starts[most_visited]] = True
-    return entry
-
-
-def log_run(context: Context, planner: Planner, since: float, rehearsal: set[int] | None) -> RunLog:
-    """Call after `Planner.save`."""
-    table, config, standing = planner.survey.table, context.config, planner.standing()
-    fetched = standing.fetched
+def log_run(
+    context: Context, planner: Planner, since: float = 0.0, dry_run: Keys | None = None
+) -> RunLog:
+    """Save the planner's state, and log the run. `dry_run` is what a batch run would download."""
+    table, config, eligibility = planner.table, context.config, planner.save()
+    fetched, counted = eligibility.downloaded, eligibility.counted
     if config.continuous:
-        fetched = (table.rows["attempted"] >= since) & (table.rows["run"] != 0)
+        fetched = fetched & (table.rows["attempted"] >= since)
+    reasons, counts = np.unique(table.rows["reason"][fetched], return_counts=True)
     first, changed = fetched & table.has(Flag.FIRST), fetched & table.has(Flag.CHANGED)
+    failing = (table.rows["failures"] > 0) & ~table.has(Flag.GONE) & eligibility.in_plan
     log = RunLog(
         time=context.now(),
         mode=config.mode,
         budget=str(config.budget) if config.budget else None,
-        pages=count_pages(table, standing.counted),
+        pages=count_pages(table, counted),
         fetched=int(fetched.sum()),
-        skipped=int((standing.counted & ~fetched).sum()),
+        skipped=int((counted & ~fetched).sum()),
         new=int(first.sum()),
         changed=int(changed.sum()),
-        failing=int(((table.rows["failures"] > 0) & ~table.has(Flag.GONE)).sum()),
+        failing=int((failing & (table.rows["obstacle"] != FetchReason.REFUSED)).sum()),
         fresh_before=planner.fresh_before,
-        fresh_after=planner.survey.freshness(standing.counted),
+        fresh_after=planner.estimates.freshness(counted),
+        reasons={
+            FetchReason(r).slug: int(n) for r, n in zip(reasons.tolist(), counts, strict=True)
+        },
     )
     history = table.histories
     log.totals = int(history["visits"].sum()), int(history["changes"].sum())
@@ -112,9 +111,8 @@ def log_run(context: Context, planner: Planner, since: float, rehearsal: set[int
         visits, changes = last.totals if last else (0, 0)
         log.fetched = max(log.fetched, log.totals[0] - visits)
         log.changed = max(log.changed, log.totals[1] - changes)
-    if rehearsal is not None:
-        revisited = fetched & table.has(Flag.SEEN) & ~first & ~entry_chain(table)
-        skipped = revisited & ~table.mask(list(rehearsal))
+    if dry_run is not None:
+        skipped = fetched & (table.rows["reason"] == FetchReason.FULL) & ~table.mask(dry_run)
         log.would_skip, log.would_miss = int(skipped.sum()), int((skipped & changed).sum())
     _keep(context.store, log, number + 1)
     return log
@@ -129,8 +127,8 @@ def _keep(store: Store, log: RunLog, number: int) -> None:
 def note_settings(store: Store, config: Config) -> None:
     """Settings given with `-s` reach the crawl alone, but the commands describe its plan."""
     default = Config(emit="changed" if config.continuous else "all")
-    values = {name: getattr(config, name) for name in _PLANNING_FIELDS}
-    given = {name: _text(v) for name, v in values.items() if v != getattr(default, name)}
+    chosen = {name: getattr(config, name) for name in _PLANNING_FIELDS}
+    given = {name: _text(v) for name, v in chosen.items() if v != getattr(default, name)}
     if not config.continuous:
         given.pop("entry_interval", None)
     values.save(store, _SETTINGS, _Settings(given, config.continuous, bool(config.impact)))

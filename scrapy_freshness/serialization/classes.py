@@ -1,6 +1,5 @@
 """Names for classes, and the way back from a name to a class that is already loaded."""
 
-import gc
 import sys
 from collections import OrderedDict
 from dataclasses import dataclass
@@ -65,7 +64,6 @@ class Classes:
 
     def __init__(self) -> None:
         self._layouts: dict[type, Layout] = {}
-        self._unlisted: dict[str, type | None] = {}
 
     def layout(self, cls: type) -> Layout:
         if layout := self._layouts.get(cls):
@@ -92,7 +90,7 @@ class Classes:
     def find(self, name: str) -> type:
         if cls := self._look_up(name):
             return cls
-        raise UnstorableError("class", f"{name} is not the name of exactly one loaded class")
+        raise UnstorableError("class", f"{name} is not the name of a loaded class")
 
     def _look_up(self, name: str) -> type | None:
         module, _, path = name.partition(":")
@@ -100,32 +98,11 @@ class Classes:
         for part in path.split("."):
             # Not getattr: a module's __getattr__ may import.
             found = getattr(found, "__dict__", {}).get(part)
-        if isinstance(found, type):
-            return found
-        if name not in self._unlisted:
-            if len(_loaded_as(name)) > 1:
-                gc.collect()  # a decorator that adds slots leaves the class it replaced behind
-            candidates = _loaded_as(name)
-            self._unlisted[name] = candidates[0] if len(candidates) == 1 else None
-        return self._unlisted[name]
+        return found if isinstance(found, type) else None
 
 
 def class_name(cls: type) -> str:
     return f"{cls.__module__}:{cls.__qualname__}"
-
-
-def _loaded_as(name: str) -> list[type]:
-    """The live classes of this name, wherever they were defined."""
-    last = name.partition(":")[2].rpartition(".")[2]
-    seen: dict[int, type] = {}
-    waiting: list[type] = [object]
-    while waiting:
-        subclasses: list[type] = type.__subclasses__(waiting.pop())
-        for cls in subclasses:
-            if id(cls) not in seen:
-                seen[id(cls)] = cls
-                waiting.append(cls)
-    return [cls for cls in seen.values() if cls.__name__ == last and class_name(cls) == name]
 
 
 def _tag(cls: type) -> Tag:

@@ -28,18 +28,29 @@ _MAX_OBJECT_DEPTH = 2
 class Flattener:
     """Flattens values, and notes what was lost on the way. A cycle raises RecursionError."""
 
-    __slots__ = ("_classes", "_ignored", "_object_depth", "complete", "omitted", "restorable")
+    __slots__ = (
+        "_classes",
+        "_ignored",
+        "_is_scrape_time",
+        "_object_depth",
+        "complete",
+        "restorable",
+    )
 
-    def __init__(self, classes: Classes, ignored: frozenset[str] = frozenset()) -> None:
+    def __init__(
+        self,
+        classes: Classes,
+        ignored: frozenset[str] = frozenset(),
+        is_scrape_time: Callable[[Any, Any], bool] | None = None,
+    ) -> None:
         self._classes = classes
         self._ignored = ignored
+        self._is_scrape_time = is_scrape_time
         self._object_depth = 0
         self.complete = True
         """Equal trees mean equal values."""
         self.restorable = True
         """The tree gives back the same value."""
-        self.omitted = False
-        """An ignored field was met and left out."""
 
     def flatten(self, value: Any) -> Tree:
         cls = type(value)
@@ -76,9 +87,9 @@ class Flattener:
     def _mapping(self, pairs: Iterable[tuple[Any, Any]]) -> dict[str, Tree]:
         tree = {}
         for key, value in pairs:
-            if key in self._ignored:
-                self.omitted = True
-            elif type(key) is str and key > "\2" and (key.isascii() or _is_utf8(key)):
+            if key in self._ignored or (self._is_scrape_time and self._is_scrape_time(key, value)):
+                continue
+            if type(key) is str and key > "\2" and (key.isascii() or _is_utf8(key)):
                 tree[key] = self.flatten(value)
             elif type(key) is bytes:
                 tree[BYTES_KEY + key.decode("latin-1")] = self.flatten(value)

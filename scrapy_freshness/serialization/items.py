@@ -1,70 +1,52 @@
-"""Items as digests, to compare them, and as bytes, to stand in for a page that is skipped."""
+"""Items as digests, to compare them."""
 
 import random
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from xxhash import xxh3_64_intdigest, xxh32_intdigest
 
 from scrapy_freshness.serialization.classes import Classes
-from scrapy_freshness.serialization.errors import UnstorableError
 from scrapy_freshness.serialization.flatten import Flattener
-from scrapy_freshness.serialization.rebuild import rebuild
-from scrapy_freshness.serialization.secrets import Secrets
-from scrapy_freshness.serialization.tree import Tag, Tree, pack, pack_sorted, unpack
+from scrapy_freshness.serialization.tree import Tag, Tree, pack_sorted
 
 # Not the shared generator, which a spider may seed.
 _random_bits = random.SystemRandom().getrandbits
 
 
 class Captured(NamedTuple):
-    """An item at the moment when the spider yielded it."""
+    """An item at the moment when the spider yielded it, less the fields that are ignored."""
 
     digest: int
     """64 bits, equal only for equal items. Random when the item cannot be read in full."""
     fields: dict[str, int]
     """A 32-bit digest of each top-level field."""
-    data: bytes | None
-    """What `ItemCodec.restore` takes, if the item is to be kept and can be."""
+    data: bytes
+    """Its values, packed."""
 
 
-class ItemCodec:
-    """Turns items into data and back."""
-
-    def __init__(self, secrets: Secrets, ignore_fields: frozenset[str], *, keep: bool) -> None:
-        self._secrets = secrets
-        self._ignored = frozenset(ignore_fields)
-        self._keep = keep
+class ItemReader:
+    def __init__(
+        self,
+        ignore_fields: frozenset[str],
+        is_scrape_time: Callable[[Any, Any], bool] | None = None,
+    ) -> None:
+        self._ignored, self._is_scrape_time = ignore_fields, is_scrape_time
         self._classes = Classes()
 
     def capture(self, item: Any) -> Captured:
         """Read an item, before the pipelines alter it. Never raises."""
         try:
-            flattener = Flattener(self._classes, self._ignored)
-            tree = flattener.flatten(item)
-            digest = (
-                xxh3_64_intdigest(pack_sorted(tree)) if flattener.complete else _random_bits(64)
-            )
+            flattener = Flattener(self._classes, self._ignored, self._is_scrape_time)
+            data = pack_sorted(tree := flattener.flatten(item))
             fields = {
                 name: xxh32_intdigest(pack_sorted(value))
                 for name, value in self._fields(item, tree).items()
             }
-            if self._keep and flattener.omitted:
-                flattener = Flattener(self._classes)
-                tree = flattener.flatten(item)
-            keep = self._keep and flattener.restorable and not self._secrets.appear_in(tree)
-            return Captured(digest, fields, pack(tree) if keep else None)
+            digest = xxh3_64_intdigest(data) if flattener.complete else _random_bits(64)
+            return Captured(digest, fields, data)
         except Exception:  # a cycle, or whatever the item's own classes raise
-            return Captured(_random_bits(64), {}, None)
-
-    def restore(self, data: bytes) -> Any:
-        """A new item of the same class, with values of the same types."""
-        try:
-            return rebuild(unpack(data), self._classes)
-        except UnstorableError:
-            raise
-        except Exception as error:
-            message = f"the stored item does not fit its class ({type(error).__name__})"
-            raise UnstorableError("data", message) from None
+            return Captured(_random_bits(64), {}, b"")
 
     def _fields(self, item: Any, tree: Tree) -> dict[str, Tree]:
         match tree:

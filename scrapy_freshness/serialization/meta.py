@@ -10,7 +10,7 @@ class Role(Enum):
     TRANSPORT = auto()
     """Says how to fetch, or where the link was: stored, but not compared."""
     CONTROL = auto()
-    """Can alter what the callback receives: stored and compared."""
+    """Can alter what the downloader answers: stored and compared."""
     DATA = auto()
     """The spider's own: stored, compared and passed on to the callback."""
 
@@ -20,7 +20,8 @@ _BOOKKEEPING = frozenset(
         *("_auth_proxy", "_scheme_proxy", "_dont_cache", "_depth", "_ban", "_rotating_proxy"),
         *("_splash_processed", "cache_timestamp", "cached_response", "download_latency"),
         *("redirect_reasons", "redirect_times", "redirect_ttl", "redirect_urls"),
-        *("retry_times", "proxy_retry_times", "is_start_request", "freshness_status"),
+        *("retry_times", "proxy_retry_times", "is_start_request"),
+        *("freshness_status", "freshness_fetched", "_download_slot_stamp"),
         *("_auth_origin", "_httpcache_downloading", "_delay_deadline", "delayed"),
         *("skip_dupefilter_once", "playwright_security_details", "playwright_suggested_filename"),
     }
@@ -33,16 +34,12 @@ _TRANSPORT = frozenset(
         *("dont_cache", "dont_obey_robotstxt", "dont_retry", "max_retry_times", "priority_adjust"),
         *("give_up_log_level", "referrer_policy", "verbatim_url", "playwright_page"),
         *("http_user", "http_pass", "http_auth_domain", "ftp_user", "ftp_password", "ftp_passive"),
-        *("delay", "download_handler", "proxy_headers", "rule_name"),
+        *("delay", "proxy_headers", "rule_name", "dont_redirect", "redirect_http_codes"),
+        *("handle_httpstatus_list", "handle_httpstatus_all"),
         *("deltafetch_key", "deltafetch_enabled", "crawl_once", "crawl_once_key", "dont_proxy"),
     }
 )
-_CONTROL = frozenset(
-    {
-        *("handle_httpstatus_list", "handle_httpstatus_all", "dont_redirect"),
-        *("dont_merge_cookies", "ftp_local_filename", "redirect_http_codes"),
-    }
-)
+_CONTROL = frozenset({"dont_merge_cookies", "ftp_local_filename", "download_handler"})
 _PLUGINS = ("playwright", "zyte_api", "zyte_smartproxy", "splash", "impersonate", "pyppeteer")
 
 

@@ -1,6 +1,8 @@
-"""Requests as digests, to see when a page's output is out of date, and as bytes, to revisit it."""
+"""Requests as digests, to see what they pass on, and as bytes, to make them again."""
 
-from typing import Any, NamedTuple
+import re
+from collections.abc import Callable
+from typing import Any
 
 import msgspec
 from scrapy import Request, Spider
@@ -17,18 +19,7 @@ from scrapy_freshness.serialization.rules import Rules, Signature
 from scrapy_freshness.serialization.secrets import Secrets
 from scrapy_freshness.serialization.tree import Tree, pack, pack_sorted
 
-_COMPARED = (Role.DATA, Role.CONTROL)
-
-
-class Description(NamedTuple):
-    """What a request asks the spider to do with its page."""
-
-    kind: str
-    """A readable name of the callback."""
-    spec: int
-    """A 32-bit digest of everything in the request that shapes the page's output."""
-    carries_data: bool
-    """Whether the request passes data on to its callback."""
+_INCIDENTAL_HEADER = re.compile(rb"(?i)user-agent|^sec-|request|trace|encoding|proxy|length")
 
 
 class _Frozen(msgspec.Struct, omit_defaults=True):
@@ -55,35 +46,54 @@ _DEFAULTS = {"method": "GET", "encoding": "utf-8", "priority": 0, "dont_filter":
 class RequestCodec:
     """Turns one spider's requests into data and back."""
 
-    def __init__(self, spider: Spider, secrets: Secrets, ignore_fields: frozenset[str]) -> None:
+    def __init__(
+        self,
+        spider: Spider,
+        secrets: Secrets,
+        ignore_fields: frozenset[str],
+        is_scrape_time: Callable[[Any, Any], bool] | None = None,
+    ) -> None:
         self._secrets = secrets
         self._ignored = frozenset(ignore_fields)
         self._classes = Classes()
         self._callbacks = Callbacks(spider)
         self._rules = Rules(spider, self._callbacks, self._digest)
-        self._plain: dict[tuple[object, ...], Description] = {}
+        self._is_scrape_time = is_scrape_time
         secrets.pin(_configuration(spider))
 
-    def describe(self, request: Request) -> Description:
-        """Describe a request, and learn its secrets. Never raises."""
-        self._secrets.learn_from_transport(request)
-        meta = {}
-        for key, value in request.meta.items():
-            if role(key) in _COMPARED:
-                if key not in self._ignored and not (key == "rule" and self._rules.exist):
-                    meta[key] = value
-            elif key in ("proxy", "http_pass", "ftp_password"):
-                self._secrets.mask(value, key)
-        rule = self._rules.signature(request)
-        if meta or request.cb_kwargs:
-            return self._describe(request, rule, meta)
-        callback, errback, name = request.callback, request.errback, self._callbacks.own_name
-        if (callback and not name(callback)) or (errback and not name(errback)):
-            return self._describe(request, rule, meta)
-        plain = (callback, errback, rule)
-        if plain not in self._plain:
-            self._plain[plain] = self._describe(request, rule, meta)
-        return self._plain[plain]
+    def kind(self, request: Request) -> str:
+        """A readable name of the request's callback."""
+        name = self._callbacks.own_name(request.callback)
+        name = name or self._callbacks.identify(request.callback).name
+        rule = self._rules.signature(request) if name == "_callback" else None
+        return rule.kind if rule else name
+
+    def passed_data(self, request: Request) -> int:
+        """A digest of the data that the request passes on to its callback. Zero if it has none."""
+        meta = {key: value for key, value in request.meta.items() if role(key) is Role.DATA}
+        if self._rules.exist:
+            meta.pop("rule", None)
+        callback, bound = request.callback, None
+        if callback and not self._callbacks.own_name(callback):
+            bound = self._callbacks.identify(callback).bound
+        data = [request.cb_kwargs, meta, bound]
+        if not any(each and each.keys() - self._ignored for each in data):
+            return 0
+        return self._digest(data) or 1
+
+    def variant(self, request: Request) -> int:
+        """A digest of what the request tells the site, or a browser, beside its URL and body."""
+        headers = {
+            name: values
+            for name in request.headers
+            if name != b"Referer" and not _INCIDENTAL_HEADER.search(name)
+            for values in [request.headers.getlist(name)]
+            if not any(self._secrets.is_secret_header(name, value) for value in values)
+        }
+        meta = {key: value for key, value in request.meta.items() if role(key) is Role.CONTROL}
+        if not (headers or meta or request.cookies):
+            return 0
+        return self._digest([headers, meta, self._secrets.plain_cookies(request)])
 
     def freeze(self, request: Request) -> bytes:
         """The request as the spider yielded it, before the downloader adds headers and cookies."""
@@ -161,21 +171,6 @@ class RequestCodec:
             **rebuild(frozen.options, self._classes),
         )
 
-    def _describe(
-        self, request: Request, rule: Signature | None, meta: dict[str, Any]
-    ) -> Description:
-        callback = self._callbacks.identify(request.callback)
-        errback = self._callbacks.identify(request.errback) if request.errback else ()
-        arguments = {
-            key: each for key, each in request.cb_kwargs.items() if key not in self._ignored
-        }
-        own_keys = (key for key in meta if role(key) is Role.DATA)
-        return Description(
-            kind=rule.kind if rule and callback.name == "_callback" else callback.name,
-            spec=self._digest([*callback, *errback, rule and rule.digest, arguments, meta]),
-            carries_data=bool(arguments or callback.bound or any(True for _ in own_keys)),
-        )
-
     def _digest(self, values: list[Any]) -> int:
         return xxh32_intdigest(
             b",".join([self._comparable(each) if each else b"" for each in values])
@@ -183,10 +178,10 @@ class RequestCodec:
 
     def _comparable(self, value: Any) -> bytes:
         try:
-            tree = Flattener(self._classes, self._ignored).flatten(value)
+            tree = Flattener(self._classes, self._ignored, self._is_scrape_time).flatten(value)
             # Twice when the first pass learns a value that an earlier key holds too.
-            masked = self._secrets.mask(tree)
-            return pack_sorted(masked if masked == tree else self._secrets.mask(tree))
+            masked = self._secrets.mask(tree, sent=False)
+            return pack_sorted(masked if masked == tree else self._secrets.mask(tree, sent=False))
         except Exception:  # a cycle, or whatever the value's own class raises
             if isinstance(value, dict) and len(value) > 1:
                 return b"".join(sorted(self._comparable({key: value[key]}) for key in value))
@@ -210,7 +205,7 @@ class RequestCodec:
             tree = flattener.flatten(values)
         except Exception:  # a cycle, or whatever a value's own class raises
             raise UnstorableError(reason, f"a value in {reason} cannot be read") from None
-        if self._secrets.mask(tree) != tree:
+        if self._secrets.mask(tree, sent=False) != tree:
             raise UnstorableError("credentials", f"{reason} holds credentials")
         if not flattener.restorable:
             raise UnstorableError(reason, f"{reason} holds an object that cannot be stored")

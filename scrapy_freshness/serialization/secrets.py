@@ -1,12 +1,12 @@
 """The crawl's own credentials: found in its arguments and requests, then recognised anywhere."""
 
+import html
 import json
 import re
 import threading
 from base64 import b64decode
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
-from itertools import chain
 from typing import Any
 from urllib.parse import parse_qsl, quote, quote_plus, unquote
 
@@ -31,6 +31,10 @@ _MIN_VALUE_CHARS = 4
 # A shorter value turns up inside other words by chance, so it counts only as a whole word.
 _MIN_SUBSTRING_CHARS = 8
 
+_STAND_IN = "5ec2e7"  # repeated in place of a token, which it resembles to the spider's patterns
+_STAND_INS = re.compile(r"(?:5ec2e7)+(?:5(?:e(?:c(?:2e?)?)?)?)?")
+_WORD = re.compile(r"[A-Z]?[a-z]{1,14}|[A-Z]{1,14}")
+_PASSED_ON = (b"Cookie", b"Referer")
 _MULTIPART_FIELD = re.compile(r'; name="([^"]+)"\r\n\r\n([^\r]*)')
 _HARMLESS_HEADER = re.compile(r"(?!x-)|.*(?:request|trace|correlation|version|build)", re.I)
 
@@ -41,24 +45,33 @@ class Secrets:
     def __init__(self, spider_arguments: Mapping[str, Any]) -> None:
         self._spellings: dict[str, dict[str, set[str]]] = {}
         self._overflowed: frozenset[str] = frozenset()
-        self._pinned: set[str] = set()
-        self._known: list[str] | None = None
+        self._pinned: dict[str, str] = {}
+        self._words: set[str] = set()
+        self._known: dict[str, str] | None = None
         self._lock = threading.Lock()
         self.pin(spider_arguments)
 
     def pin(self, configuration: Mapping[str, Any]) -> None:
-        """Remember for good the credentials among arguments, attributes or settings."""
+        """Remember for good the credentials among arguments, attributes or settings.
+
+        One that is a plain word is in pages by chance, unless the site is sent it.
+        """
         for name, value in configuration.items():
             with suppress(RecursionError):
                 self.mask({name: _parse_json(value) if isinstance(value, str) else value})
-            self._pinned.update(self._values())
+            for spelling, value in self._values().items():
+                if _WORD.fullmatch(value):
+                    self._words.add(value)
+                else:
+                    self._pinned[spelling] = value
+            self._spellings, self._known = {}, None
 
     def learn(self, request: Request) -> None:
         """Remember the credentials in a request's URL, headers, cookies, body and meta."""
         self.learn_from_transport(request)
         with suppress(RecursionError):
-            self.mask(request.meta)
-            self.mask(request.cb_kwargs)
+            self.mask(request.meta, sent=False)
+            self.mask(request.cb_kwargs, sent=False)
 
     def learn_from_transport(self, request: Request) -> None:
         """Remember the credentials in what a request sends."""
@@ -70,7 +83,7 @@ class Secrets:
         if request.cookies:
             self._remember_all("cookies", request.cookies)
         if 0 < len(request.body) <= _MAX_BODY_BYTES:
-            self._learn_from_body(request.body.decode(errors="replace"))
+            self.learn_from_body(request.body.decode(errors="replace"))
 
     def is_secret_header(self, name: bytes, value: bytes) -> bool:
         """Whether a header holds a credential, which is then remembered."""
@@ -82,12 +95,68 @@ class Secrets:
 
     def redact(self, url: str) -> str:
         """A URL, or any text, with its secret parts replaced by `***`."""
-        return self._hide_known(redact(url, self._remember))
+        text = self._hide_known(redact(url, self._remember))
+        for word in self._words:
+            if f"={word}" in text:
+                text = re.sub(rf"={word}(?![^&;#])", f"={MASK}", text)
+        return text
 
-    def mask(self, tree: Tree, name: str = "") -> Tree:
-        """Nested data with its secrets replaced by `***`. They are remembered."""
+    def sent_by(self, request: Request) -> set[str]:
+        """Learn the credentials that a request sends. Returns those outside its cookies."""
+        self.learn_from_transport(request)
+        if not self._values():
+            return set()
+        headers = request.headers
+        sent = (b"".join(headers.getlist(name)) for name in headers if name not in _PASSED_ON)
+        return self.found_in(b"\n".join([request.url.encode(), request.body, *sent]))
+
+    def plain_cookies(self, request: Request) -> list[tuple[str, str]]:
+        """Those that the spider has set on a request, such as a language, less credentials."""
+        cookies = _cookies(request.cookies)
+        return sorted(pair for pair in cookies if not (is_credential(*pair) or is_opaque(pair[1])))
+
+    def __bool__(self) -> bool:
+        return bool(self._values())
+
+    def spellings_of(self, values: set[str]) -> list[bytes]:
+        return [spelling.encode() for spelling, value in self._values().items() if value in values]
+
+    def found_in(self, data: bytes) -> set[str]:
+        """The remembered credentials that `data` holds, in any spelling."""
+        return {
+            value
+            for spelling, value in self._values().items()
+            if (raw := spelling.encode()) in data
+            and (len(raw) >= _MIN_SUBSTRING_CHARS or _whole_word(raw).search(data))
+        }
+
+    def disguise(self, data: bytes) -> bytes:
+        """`data` with a stand-in of the same length for each remembered credential."""
+        for spelling in self._values():
+            if (raw := spelling.encode()) in data:
+                stand_in = (_STAND_IN * len(raw))[: max(len(raw), len(_STAND_IN))].encode()
+                is_long = len(raw) >= _MIN_SUBSTRING_CHARS
+                data = (
+                    data.replace(raw, stand_in) if is_long else _whole_word(raw).sub(stand_in, data)
+                )
+        return data
+
+    def may_remain_in(self, data: bytes) -> bool:
+        """Whether it has a URL with a kind of credential of which there were too many to keep."""
+        return any(f"{mark}{name}=".encode() in data for name in self._overflowed for mark in "?&;")
+
+    def comparable(self, text: str) -> str:
+        """The same for a text with its credentials and for one with their stand-ins."""
+        return _STAND_INS.sub(MASK, self.redact(text))
+
+    def mask(self, tree: Tree, name: str = "", *, sent: bool = True) -> Tree:
+        """Nested data with its secrets replaced by `***`. They are remembered.
+
+        Data that is not `sent` may have a product's own identifier under a name such as `key`.
+        """
         if name and suspicion(name) and _names_secret(name, tree):
-            self._remember_all(name, tree)
+            if sent or suspicion(name) is not Suspicion.POSSIBLE:
+                self._remember_all(name, tree)
             return MASK
         if isinstance(tree, str):
             return self.redact(tree)
@@ -98,29 +167,17 @@ class Secrets:
             label = tree.get("name") if "value" in tree else None
             return {
                 self._hide_known(key) if isinstance(key, str) else key: self.mask(
-                    value, str(label if label and key == "value" else key)
+                    value, str(label if label and key == "value" else key), sent=sent
                 )
                 for key, value in tree.items()
             }
         if isinstance(tree, list | tuple):
             if len(tree) == 3 and tree[0] is Tag.TUPLE and isinstance(tree[1], str):
-                return [tree[0], self.mask(tree[1]), self.mask(tree[2], tree[1])]
-            return [self.mask(value) for value in tree]
+                return [tree[0], self.mask(tree[1]), self.mask(tree[2], tree[1], sent=sent)]
+            return [self.mask(value, sent=sent) for value in tree]
         return tree
 
-    def appear_in(self, tree: Tree) -> bool:
-        """Whether scraped data holds one of the crawl's own credentials.
-
-        Names and shapes prove nothing here: a page about tokens is full of them.
-        """
-        if not self._values():
-            return False
-        text = "\n".join(texts(tree))
-        return self._hide_known(text) != text or any(
-            f"{mark}{name}=" in text for name in self._overflowed for mark in "?&;"
-        )
-
-    def _learn_from_body(self, body: str) -> None:
+    def learn_from_body(self, body: str) -> None:
         parsed = _parse_json(body)
         if parsed is not body:
             with suppress(RecursionError):
@@ -150,7 +207,7 @@ class Secrets:
                     self._remember("basic password", password or user)
 
     def _remember(self, name: str, value: str) -> None:
-        if _MIN_VALUE_CHARS <= len(value) <= _MAX_VALUE_CHARS:
+        if _MIN_VALUE_CHARS <= len(value) <= _MAX_VALUE_CHARS and _STAND_IN not in value:
             with self._lock:
                 self._keep(name, value)
 
@@ -160,7 +217,9 @@ class Secrets:
             values[value] = values.pop(value)
             return
         plain = unquote(value).encode(errors="replace")
-        values[value] = {value, plain.decode(), quote(plain), quote(plain, ""), quote_plus(plain)}
+        text = plain.decode()
+        values[value] = {text, quote(plain), quote(plain, ""), quote_plus(plain), html.escape(text)}
+        values[value] |= {value.encode(errors="replace").decode(), text.replace("/", r"\/")}
         self._known = None
         if len(values) > _MAX_VALUES_PER_NAME:
             del values[next(iter(values))]
@@ -170,14 +229,18 @@ class Secrets:
         if len(self._spellings) > _MAX_NAMES:
             del self._spellings[next(iter(self._spellings))]
 
-    def _values(self) -> list[str]:
-        """Every spelling of every remembered value, longest first."""
+    def _values(self) -> dict[str, str]:
+        """Every spelling of every remembered value, longest first, with that value."""
         known = self._known
         if known is None:
             with self._lock:
-                recent = (each for values in self._spellings.values() for each in values.values())
-                spellings = self._pinned.union(chain.from_iterable(recent))
-                known = self._known = sorted(spellings, key=len, reverse=True)
+                found = self._pinned | {
+                    spelling: value
+                    for values in self._spellings.values()
+                    for value, spellings in values.items()
+                    for spelling in spellings
+                }
+                known = self._known = dict(sorted(found.items(), key=lambda pair: -len(pair[0])))
         return known
 
     def _hide_known(self, text: str) -> str:
@@ -188,6 +251,19 @@ class Secrets:
                 else:
                     text = re.sub(rf"(?<![^\W_]){re.escape(value)}(?![^\W_])", MASK, text)
         return text
+
+
+def has_stand_in(request: Request) -> bool:
+    sent = [
+        request.url.encode(),
+        request.body,
+        *map(b"".join, map(request.headers.getlist, request.headers)),
+    ]
+    return any(_STAND_IN.encode() in part for part in sent)
+
+
+def _whole_word(value: bytes) -> re.Pattern[bytes]:
+    return re.compile(rb"(?<![^\W_])%b(?![^\W_])" % re.escape(value))
 
 
 def _names_secret(name: str, tree: Tree) -> bool:

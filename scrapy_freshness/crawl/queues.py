@@ -1,0 +1,98 @@
+"""Where requests wait: in Scrapy's own queue, or held back until the plan has decided them."""
+
+import itertools
+import math
+from collections import Counter, defaultdict
+from typing import Protocol
+
+import numpy as np
+from scrapy import Request
+
+from scrapy_freshness.crawl.fetch import Fetch
+from scrapy_freshness.pages.page import Keys
+
+_TOKEN = "_freshness"
+"""The meta key that leads to a request's `Fetch` from a queue on disk."""
+
+_LEAST_HELD = 10_000
+_HELD_SHARE = 0.05  # of the known pages, so that a run never has to plan more than so many times
+
+
+class ScrapyQueue(Protocol):
+    """Scrapy's queues and duplicate filter."""
+
+    def push(self, request: Request) -> None: ...
+    def pop(self) -> Request | None: ...
+    def seen(self, request: Request) -> bool: ...
+    def log_duplicate(self, request: Request) -> None: ...
+    def forget_seen(self) -> None: ...
+
+
+class Queues:
+    def __init__(self, scrapy: ScrapyQueue, worker: int) -> None:
+        self.scrapy = scrapy
+        self.held: dict[int, Fetch] = {}
+        self._most_held = _LEAST_HELD
+        self._held_keys: defaultdict[int, set[int]] = defaultdict(set)  # by priority
+        self._queued: dict[int, Fetch] = {}
+        self._priorities: Counter[int] = Counter()  # of the queued pages that have not begun
+        self._tokens = itertools.count(worker << 32)
+
+    def __len__(self) -> int:
+        """The queued requests, less the held ones."""
+        return len(self._queued)
+
+    def make_room_for(self, pages: int) -> None:
+        self._most_held = max(_LEAST_HELD, int(_HELD_SHARE * pages))
+
+    def push(self, fetch: Fetch) -> None:
+        token = fetch.request.meta[_TOKEN] = next(self._tokens)
+        self._queued[token] = fetch
+        if fetch.attempt is None:
+            self._priorities[fetch.request.priority] += 1
+        self.scrapy.push(fetch.request)
+
+    def pop(self) -> Fetch | Request | None:
+        """A bare request is one that JOBDIR has kept from before the add-on was enabled."""
+        while request := self.scrapy.pop():
+            if (token := request.meta.pop(_TOKEN, None)) is None:
+                return request
+            # Others are from an earlier run, and the spider asks for them again.
+            if fetch := self._queued.pop(token, None):
+                fetch.request = request
+                if fetch.attempt is None:
+                    self._priorities[request.priority] -= 1
+                    if not self._priorities[request.priority]:
+                        del self._priorities[request.priority]
+                return fetch
+        return None
+
+    def hold(self, fetch: Fetch) -> None:
+        self.held[fetch.key] = fetch
+        self._held_keys[fetch.request.priority].add(fetch.key)
+
+    def release(self, key: int) -> Fetch:
+        fetch = self.held.pop(key)
+        keys = self._held_keys[priority := fetch.request.priority]
+        keys.discard(key)
+        if not keys:
+            del self._held_keys[priority]
+        return fetch
+
+    @property
+    def is_pressed(self) -> bool:
+        """Whether held pages must be decided before another request goes out."""
+        if len(self.held) >= self._most_held:
+            return True
+        return bool(self.held and self._priorities) and max(self._held_keys) > max(self._priorities)
+
+    def pressing(self) -> Keys:
+        """The held pages that cannot wait for a round: too many, or ahead of other requests."""
+        if len(self.held) >= self._most_held:
+            return self.held_keys()
+        floor = max(self._priorities or [min(self._held_keys, default=math.inf)])
+        levels = (keys for priority, keys in self._held_keys.items() if priority > floor)
+        return np.fromiter(itertools.chain.from_iterable(levels), np.uint64)
+
+    def held_keys(self) -> Keys:
+        return np.fromiter(self.held, np.uint64, len(self.held))

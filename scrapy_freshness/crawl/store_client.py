@@ -1,0 +1,68 @@
+"""The one thread boundary. The frontier and the planner block, so they have a thread of their own.
+
+Calls run one at a time, in order, and each first stores what has piled up since the last.
+"""
+
+import asyncio
+from collections.abc import Callable, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from functools import partial
+from typing import Any, ParamSpec, TypeVar
+
+from scrapy.utils.asyncio import is_asyncio_available
+from twisted.internet.defer import Deferred
+
+from scrapy_freshness.frontier.visit import Visit
+
+P = ParamSpec("P")
+T = TypeVar("T")
+
+
+class StoreClient:
+    def __init__(self, commit: Callable[[Sequence[Visit]], None]) -> None:
+        self._commit = commit
+        self._thread = ThreadPoolExecutor(1, "freshness-store")
+        self._visits: list[Visit] = []
+        self._chores: list[Callable[[], object]] = []
+
+    @property
+    def pending(self) -> bool:
+        return bool(self._visits or self._chores)
+
+    def commit(self, visit: Visit) -> None:
+        """With the next call."""
+        self._visits.append(visit)
+
+    def later(self, function: Callable[P, object], *args: P.args, **kwargs: P.kwargs) -> None:
+        """With the next call, after the commits."""
+        self._chores.append(partial(function, *args, **kwargs))
+
+    async def flush(self) -> None:
+        await self.call(lambda: None)
+
+    async def call(self, function: Callable[P, T], *args: P.args, **kwargs: P.kwargs) -> T:
+        visits, chores, self._visits, self._chores = self._visits, self._chores, [], []
+
+        def work() -> T:
+            if visits:
+                self._commit(visits)
+            for chore in chores:
+                chore()
+            return function(*args, **kwargs)
+
+        future = self._thread.submit(work)
+        if is_asyncio_available():
+            return await asyncio.wrap_future(future)
+        from twisted.internet import reactor
+
+        done: Deferred[Future[T]] = Deferred()
+        threads: Any = reactor
+        future.add_done_callback(lambda _: threads.callFromThread(done.callback, future))
+        return (await done).result()
+
+    def discard(self) -> None:
+        """The store has failed, so what has piled up cannot be kept."""
+        self._visits, self._chores = [], []
+
+    def close(self) -> None:
+        self._thread.shutdown(wait=False, cancel_futures=True)

@@ -1,0 +1,108 @@
+"""Where each page stands at one moment of a run: whether it must, may or may not be downloaded."""
+
+import numpy as np
+from numpy.typing import NDArray
+
+from scrapy_freshness.frontier.context import Context
+from scrapy_freshness.pages.page import Flag, Mask
+from scrapy_freshness.pages.reasons import FetchReason
+from scrapy_freshness.pages.table import PageTable
+from scrapy_freshness.pages.unlinked import Unlinked
+from scrapy_freshness.planner import backoff
+from scrapy_freshness.planner.estimates import PageEstimates
+
+MOST_ENTRY_PAGES = 100
+
+Reasons = NDArray[np.uint8]
+
+
+class Eligibility:
+    """Arrays over the table, valid until its next refresh."""
+
+    def __init__(
+        self, context: Context, estimates: PageEstimates, unlinked: Unlinked, asked: Mask
+    ) -> None:
+        """`asked` are pages that the spider is known to ask for, whatever the last run said."""
+        table, config, now = estimates.table, context.config, context.now()
+        rows, has = table.rows, table.has
+        seen, gone, failing = has(Flag.SEEN), has(Flag.GONE), rows["failures"] > 0
+        was_unlinked = unlinked.mask(table)
+        self.linked = asked | ~was_unlinked
+        self.kept = ~self.linked & unlinked.kept(table, now) & has(Flag.HAS_REQUEST)
+        self.in_plan = self.linked | self.kept
+        refused = rows["obstacle"] == FetchReason.REFUSED
+        self.counted = self.in_plan & seen & ~gone & ~refused
+
+        self.lost = np.isin(rows["delivery"], list(context.deliveries.lost))
+        stamped = rows["run"] == context.run.id
+        self.queued = stamped & has(Flag.QUEUED)
+        by_the_dead = np.isin(rows["worker"], list(context.fleet.dead)) | self.lost
+        self.answered = self.queued | (stamped & ~by_the_dead)
+        self.downloaded = stamped & ~self.queued & (rows["reason"] != FetchReason.NONE)
+
+        # With `changed`, a page that leads nowhere has nothing to give unless it is downloaded.
+        self.optional = ~has(Flag.LEADS) & (config.emit == "changed")
+        self.optional &= ~np.isin(rows["obstacle"], (FetchReason.COOKIE, FetchReason.REPEATED))
+        blocked = rows["obstacle"] != FetchReason.NONE
+        rested = now >= estimates.rests_until(now)
+        self.must: Reasons = _first(
+            (~seen & ~gone & rested, FetchReason.NEW),
+            (has(Flag.FORCED), FetchReason.FORCED),
+            (has(Flag.REQUESTED), FetchReason.REQUESTED),
+            (blocked & ~self.optional, rows["obstacle"]),
+            (blocked & (self.lost | has(Flag.OWED) & rested), FetchReason.UNDELIVERED),
+        )
+        """Why each page is downloaded when it is asked for, whatever the budget."""
+
+        waited = np.abs(now - rows["attempted"])
+        retired = gone & ~self.linked & (rows["failures"] >= backoff.RETIRED)
+        lists = has(Flag.LISTS) & self.counted & (not config.budget)
+        self.due: Reasons = _first(
+            (has(Flag.INTERRUPTED), FetchReason.INTERRUPTED),
+            (gone & was_unlinked & asked, FetchReason.RETRY),
+            (failing & rested & ~retired, FetchReason.RETRY),
+            (
+                has(Flag.ERRED) & config.has_budget & (waited >= config.min_interval),
+                FetchReason.RETRY,
+            ),
+            (
+                lists & ~failing & (waited >= config.entry_interval * config.continuous),
+                FetchReason.LIST,
+            ),
+        )
+        """Why each goes ahead of the model's picks, as far as the budget allows."""
+
+        self.may = self.counted & ~failing & (waited >= config.min_interval)
+        """Those that the model may pick."""
+        if config.continuous:
+            # The entry chain repeats a login as a whole. One step alone could end the session.
+            step = has(Flag.LOGIN) & (waited <= 2 * config.entry_interval)
+            self.may &= ~step
+            self.due[step] = FetchReason.NONE
+        elif not config.has_budget:
+            series = rows["series"]
+            needed = np.unique(series[((self.must | self.due) != 0) & self.in_plan & ~gone])
+            together = (series != 0) & (self.due == FetchReason.NONE) & np.isin(series, needed)
+            self.due[together] = FetchReason.PAGINATION
+
+
+def entry_chain(table: PageTable) -> Mask:
+    """The pages that every run begins with. Which of too many they are shows in their visits."""
+    starts = np.flatnonzero(table.has(Flag.START) & starts_entry(table.rows["flags"]))
+    entry = table.has(Flag.LOGIN)
+    most_visited = np.argsort(table.histories["visits"][starts])[-MOST_ENTRY_PAGES:]
+    entry[starts[most_visited]] = True
+    return entry
+
+
+def starts_entry(flags: int | NDArray[np.uint32]) -> bool | Mask:
+    """Whether a start page with these flags belongs to the entry chain, while that has room."""
+    return (flags & Flag.EVER_REQUESTS != 0) | (flags & Flag.EVER_ITEMS == 0)
+
+
+def _first(*cases: tuple[Mask | bool, FetchReason | Reasons]) -> Reasons:
+    """For each page, the reason of the first case that holds."""
+    reasons = np.zeros(np.shape(cases[0][0]), np.uint8)
+    for holds, reason in reversed(cases):
+        np.copyto(reasons, np.asarray(reason, np.uint8), where=holds)
+    return reasons

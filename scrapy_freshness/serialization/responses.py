@@ -1,0 +1,59 @@
+"""Scrapy's responses as exchanges, which can be stored, and back."""
+
+from ipaddress import ip_address
+from typing import Any
+
+import msgspec
+from scrapy import Request
+from scrapy.http import Response
+
+from scrapy_freshness.pages.responses import Exchange
+from scrapy_freshness.serialization.classes import Classes, class_name
+from scrapy_freshness.serialization.errors import UnstorableError
+
+STORED = "stored"
+"""The flag of a replayed response."""
+
+# A certificate is an object of the connection, and describes no page.
+_SET_APART = frozenset({"status", "headers", "body", "request", "certificate"})
+_classes = Classes()
+
+
+def freeze(response: Response, request: Request, digest: int) -> Exchange:
+    """`digest` names the request."""
+    cls = type(response)
+    attributes: dict[str, Any] = {
+        name: value
+        for name in response.attributes
+        if name not in _SET_APART and (value := getattr(response, name)) is not None
+    }
+    if response.url == request.url:
+        del attributes["url"]  # which may hold a secret, or vary
+    if "ip_address" in attributes:
+        attributes["ip_address"] = str(response.ip_address)
+    attributes["flags"] = [flag for flag in response.flags if flag != "cached"]
+    try:
+        attributes = msgspec.msgpack.decode(msgspec.msgpack.encode(attributes))
+    except (TypeError, ValueError, OverflowError, RecursionError):
+        raise UnstorableError("class", f"{class_name(cls)} holds an object") from None
+    if not _classes.names(cls):
+        raise UnstorableError("class", f"{class_name(cls)} cannot be found by its name")
+    headers = response.headers
+    kept = {name: headers.getlist(name) for name in headers if name != b"Set-Cookie"}
+    return Exchange(digest, response.status, kept, response.body, class_name(cls), attributes, [])
+
+
+def thaw(exchange: Exchange, request: Request) -> Response:
+    cls = _classes.find(exchange.cls)
+    if not issubclass(cls, Response):
+        raise UnstorableError("class", f"{exchange.cls} is not a response class")
+    attributes = {"url": request.url, **exchange.attributes}
+    try:
+        attributes["flags"] = [*attributes.get("flags", ()), STORED]
+        if "ip_address" in attributes:
+            attributes["ip_address"] = ip_address(attributes["ip_address"])
+        return cls(
+            status=exchange.status, headers=exchange.headers, body=exchange.body, **attributes
+        )
+    except (TypeError, ValueError):
+        raise UnstorableError("class", f"{exchange.cls} takes other arguments") from None
