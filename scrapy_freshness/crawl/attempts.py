@@ -206,13 +206,12 @@ class Attempts:
         return self._requests.send(fetch)
 
     def _needs_last_response(self, attempt: Attempt) -> bool:
-        visit, output = attempt.visit, attempt.visit.output
+        visit = attempt.visit
         if attempt.earlier or attempt.unused is not None or not (visit.failed and visit.stored):
             return False
         if attempt.obstacle is FetchReason.REFUSED or attempt.fetch.source.steady:
             return False
-        nothing_came = not (output.items or (output.links and not output.incomplete))
-        return nothing_came and not compat.is_closing(self._engine)
+        return not attempt.has_output and not compat.is_closing(self._engine)
 
     def _count_visit(self, attempt: Attempt) -> None:
         visit = attempt.visit

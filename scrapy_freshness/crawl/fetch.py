@@ -91,6 +91,12 @@ class Attempt:
     continued: bool = False  # it yields the next page of its list
     is_abandoned: bool = False
 
+    @property
+    def has_output(self) -> bool:
+        """Whether the spider has made anything of it. The links before a failure do not count."""
+        output = self.visit.output
+        return bool(output.items or (output.links - {self.fetch.landing} and not output.incomplete))
+
 
 @dataclass(slots=True, eq=False)
 class Scope:

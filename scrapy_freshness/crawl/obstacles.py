@@ -97,7 +97,7 @@ class Obstacles:
             visit.obstacle = attempt.obstacle
         elif visit.failed and attempt.unused is None:
             # The spider's output of a failure is not that of the last good response.
-            visit.obstacle = FetchReason.ERROR_HANDLED if visit.output else None
+            visit.obstacle = FetchReason.ERROR_HANDLED if attempt.has_output else None
         elif attempt.downloaded and visit.reached_spider:
             self._store(attempt)
         elif attempt.obstacle:

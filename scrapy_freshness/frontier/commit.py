@@ -96,7 +96,7 @@ class Committer:
 
     def _note_download(self, visit: Visit, download: Download, fields: Fields) -> None:
         page, record, output = visit.page, visit.record, visit.output
-        page.set(Flag.INTERRUPTED | Flag.REQUESTED | Flag.CHANGED, False)
+        page.set(Flag.INTERRUPTED | Flag.REQUESTED | Flag.CHANGED | Flag.FIRST, False)
         page.set(Flag.ERRED, output.error and not visit.failed)
         if visit.failed:
             page.failures = min(page.failures + 1, 255)
@@ -111,7 +111,6 @@ class Committer:
             page.failures = min(page.failures + 1, 255) if page.has(Flag.GONE) else 1
             page.landing = download.landing
             page.set(Flag.GONE)
-            page.set(Flag.FIRST, False)
         else:
             self._take_version(visit, download, fields)
         page.attempted, record.status = download.time, download.status
