@@ -21,7 +21,7 @@ from scipy import sparse
 
 from scrapy_freshness.config import Config
 from scrapy_freshness.importance.index import SearchIndex
-from scrapy_freshness.simulation.driver import Driver, Page, Target
+from scrapy_freshness.simulation.driver import Answer, Driver, Target, revisits
 from scrapy_freshness.units import DAY, parse_budget
 
 FRONT = "https://docs.invalid/"
@@ -129,13 +129,14 @@ def dcg(scores, gains):
 
 def replay(urls, history, config, queries=None):
     """The local texts after each day's run, and the revisits in all."""
-    live, local, copies, revisits = {}, {}, [], 0
+    live, local, copies, spent = {}, {}, [], 0
+    links = [Target(url, kind="page") for url in urls]
 
     def site(url):
         if url == FRONT:
-            return Page(b"Contents", links=[] if local else [Target(u, kind="page") for u in urls])
+            return Answer(b"Contents", links=links)
         local[url] = live[url]
-        return Page(live[url].encode(), "text/plain; charset=utf-8", item={})
+        return Answer(live[url].encode(), "text/plain; charset=utf-8", item={"text": live[url]})
 
     with closing(Driver(site, config)) as driver:
         if queries:
@@ -143,9 +144,9 @@ def replay(urls, history, config, queries=None):
         for day, texts in enumerate(history):
             live.update(zip(urls, texts, strict=True))
             visits = driver.run(START + day * DAY, [Target(FRONT)])
-            revisits += sum(visit.planned for visit in visits)
+            spent += len(revisits(visits))
             copies.append([local[url] for url in urls])
-    return copies, revisits
+    return copies, spent
 
 
 def mean_loss(engine, copies, history):
@@ -182,7 +183,7 @@ def main():
     )
     parser.add_argument("--seeds", type=int, nargs="+", default=[1, 2, 3])
     options = parser.parse_args()
-    config = Config(budget=options.budget, emit="changed", keep_unlinked=np.inf)
+    config = Config(budget=options.budget)
     sections, ratios = read_sections(options.folder), defaultdict(list)
     print("Seed  Pages  Queries  Revisits  History alone  With the log  Ratio")
     for seed in options.seeds:
@@ -190,11 +191,11 @@ def main():
         plain, plain_revisits = replay(urls, history, config)
         for count in options.queries:
             queries = dict(islice(all_queries.items(), count))
-            engine, (weighted, revisits) = Engine(queries), replay(urls, history, config, queries)
+            engine, (weighted, spent) = Engine(queries), replay(urls, history, config, queries)
             before, after = (mean_loss(engine, copies, history) for copies in (plain, weighted))
             ratios[count].append(after / before)
             print(
-                f"{seed:>4}  {len(urls):>5}  {len(queries):>7}  {revisits / plain_revisits:>8.3f}  "
+                f"{seed:>4}  {len(urls):>5}  {len(queries):>7}  {spent / plain_revisits:>8.3f}  "
                 f"{before:>13.5f}  {after:>12.5f}  {after / before:.3f}",
                 flush=True,
             )

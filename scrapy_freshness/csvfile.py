@@ -62,7 +62,7 @@ class CsvFile:
                 raise InputError(f"line {number}: {error}") from None
             if found and not (header and header.cells == cells):
                 header = Header(number, delimiter, cells, found)
-                # A title such as "Top pages, by clicks" reads like a header, but is above no numbers.
+                # A title like "Top pages, by clicks" reads like a header, but is above no number.
                 if any(cell[:1].isdigit() for cell in below):
                     break
         return header

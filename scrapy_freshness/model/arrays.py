@@ -11,8 +11,8 @@ Mask = NDArray[np.bool_]
 Addresses = NDArray[np.uint64]
 
 
-def find(ordered: Addresses, wanted: Addresses) -> tuple[Indices, Mask]:
-    """Where each wanted address stands among the ordered ones, and whether it is there."""
+def find(ordered: NDArray[Any], wanted: NDArray[Any]) -> tuple[Indices, Mask]:
+    """Where each wanted value stands among the ordered ones, and whether it is there."""
     if not len(ordered):
         return np.zeros(len(wanted), np.intp), np.zeros(len(wanted), bool)
     places = np.searchsorted(ordered, wanted)

@@ -124,4 +124,5 @@ class Snapshot:
         pages = np.flatnonzero((self.forecast.clusters() == cluster) & among)
         records = self.records(pages[:_NAMING_PAGES])
         urls = list({record.url for record in records})
-        return records[0].cluster or commonprefix(urls) + "*" * (len(urls) > 1), pages
+        shared = commonprefix(urls)  # noqa: RUF071  (by character, as in /product-*)
+        return records[0].cluster or shared + "*" * (len(urls) > 1), pages

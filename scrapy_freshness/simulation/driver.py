@@ -1,27 +1,33 @@
-"""Takes the real frontier through batch runs of a site that is a function, as a crawl would.
+"""Takes a crawl's frontier and planner through batch runs of a site that is a function.
 
 with closing(Driver(site, Config(budget=parse_budget("5%/run")))) as driver:
     for day in range(30):
-        visits = driver.run(day * DAY, ["https://shop.example/"])
+        visits = driver.run(day * DAY, [Target("https://shop.example/")])
 """
 
 import zlib
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass, replace
-from functools import partial
+from dataclasses import replace
 from typing import NamedTuple
 
+import numpy as np
 from xxhash import xxh3_64_intdigest
 
 from scrapy_freshness.config import Config
 from scrapy_freshness.detection import Document
-from scrapy_freshness.frontier import Details, Frontier, Link, Options, Reply, Visit
-from scrapy_freshness.frontier.visit import Brood
-from scrapy_freshness.hints.listings import listing
+from scrapy_freshness.frontier.context import Context
+from scrapy_freshness.frontier.frontier import Frontier
+from scrapy_freshness.frontier.judge import Reply
+from scrapy_freshness.frontier.visit import Link, Options, Visit
+from scrapy_freshness.hints.listings import add_hints
 from scrapy_freshness.model import Listing
+from scrapy_freshness.pages.page import ROOT, Flag
+from scrapy_freshness.pages.reasons import FetchReason
+from scrapy_freshness.pages.responses import Exchange
+from scrapy_freshness.planner.planner import Planner
+from scrapy_freshness.planner.rounds import Rounds
+from scrapy_freshness.planner.runlog import log_run
 from scrapy_freshness.stores import MEMORY, open_store
-
-_BATCH = 1000
 
 
 class Target(NamedTuple):
@@ -32,8 +38,7 @@ class Target(NamedTuple):
     kind: str = "parse"
 
 
-@dataclass(frozen=True, slots=True)
-class Page:
+class Answer(NamedTuple):
     """What the site answers, and what the spider makes of it.
 
     Give each page a body of its own: many that turn into the same one count as an outage.
@@ -49,100 +54,117 @@ class Page:
 class _Item(NamedTuple):
     digest: int
     fields: dict[str, int]
-    data: bytes | None
+    data: bytes
 
 
 class Driver:
-    """One spider with a store in memory. The time of each run replaces `config.clock`."""
+    """One spider with a store in memory. It keeps only the responses that lead to other pages."""
 
-    def __init__(self, site: Callable[[str], Page], config: Config) -> None:
+    def __init__(self, site: Callable[[str], Answer], config: Config) -> None:
         self.store = open_store(MEMORY, "simulation")
         self.config = config
         self._site = site
+        self._lists: dict[int, Answer] = {}
 
     def run(
         self, now: float, starts: Iterable[Target], listings: Sequence[Listing] = ()
     ) -> list[Visit]:
-        """Crawl once, with the sitemaps and feeds in `listings`. Returns every fetch, in order."""
-        frontier = Frontier(self.store, replace(self.config, clock=lambda: now))
-        frontier.join()
-        try:
-            return _Run(frontier, self._site).crawl(starts, listings)
-        finally:
-            frontier.leave(delivered=True)
+        """Crawl once, with the sitemaps and feeds in `listings`. Returns the downloads in order."""
+        config = replace(self.config, emit="changed", replay="lists", clock=lambda: now)
+        add_hints(self.store, listings)
+        return _Pass(Context(self.store, config), self._site, self._lists).crawl(starts)
 
     def close(self) -> None:
         self.store.close()
 
 
-class _Run:
-    def __init__(self, frontier: Frontier, site: Callable[[str], Page]) -> None:
-        self._frontier, self._site = frontier, site
-        self._fetched: list[Visit] = []
-        self._requested: set[int] = set()
-
-    def crawl(self, starts: Iterable[Target], listings: Sequence[Listing]) -> list[Visit]:
-        frontier = self._frontier
-        links = [self._link(target) for target in starts]
-        self._fetch_all(self._admit(links))
-        frontier.note_starts({link.key for link in links}, complete=True)
-        if listings:
-            frontier.hear(listings)
-        while planned := frontier.planner.next_round((), frontier.take_started(forget_wanted=True)):
-            frontier.want(planned)
-            while visits := frontier.claim(_BATCH):
-                self._fetch_all(visits)
-        frontier.fleet.end_planning()
-        frontier.fleet.close_run()
-        frontier.conclude()
-        frontier.save()
-        frontier.planner.save()
-        return self._fetched
-
-    def _fetch_all(self, visits: list[Visit]) -> None:
-        """Fetch `visits`, and the new pages that they lead to."""
-        frontier, crowds = self._frontier, self._frontier.crowds
-        while visits:
-            self._fetched += visits
-            found = self._admit([link for visit in visits for link in self._fetch(visit)])
-            frontier.commit([visit for visit in visits if not crowds.hold(visit)])
-            visits = found
-        if held := crowds.release():
-            frontier.commit(held)
-
-    def _admit(self, links: list[Link]) -> list[Visit]:
-        decisions = self._frontier.admit(links) if links else []
-        return [decision for decision in decisions if isinstance(decision, Visit)]
-
-    def _fetch(self, visit: Visit) -> list[Link]:
-        url, judge = visit.record.url, self._frontier.judge
-        page = self._site(url)
-        document = Document(url, page.body, page.content_type)
-        judge.response(visit, Reply(page.status, document))
-        if page.item is not None:
-            visit.output.items.append(_capture(page.item))
-        brood = Brood(len(page.links))
-        links = [self._link(target, visit, brood) for target in page.links]
-        visit.output.links.update(link.key for link in links)
-        if links and (cards := judge.detector.cards(document)):
-            self._frontier.hear([listing("cards", url, visit.time, cards.items())])
-        return links
-
-    def _link(
-        self, target: Target, source: Visit | None = None, brood: Brood | None = None
-    ) -> Link:
-        key = xxh3_64_intdigest(target.url.encode())
-        details = partial(Details, target.url, request=b"GET")
-        link = Link(key, target.kind, 0, details, source, "start", options=target.options)
-        if source and brood:
-            link.origin, link.depth = "page", source.page.depth + 1
-            link.brood, link.from_entry = brood, source.entry
-        link.duplicate = key in self._requested
-        self._requested.add(key)
-        return link
+def revisits(visits: Iterable[Visit]) -> list[Visit]:
+    """Those that count against a budget."""
+    return [visit for visit in visits if visit.reason and visit.reason.role == "revisited"]
 
 
-def _capture(item: Mapping[str, object]) -> _Item:
-    data = repr(sorted(item.items())).encode()
-    fields = {name: zlib.crc32(repr(value).encode()) for name, value in item.items()}
-    return _Item(xxh3_64_intdigest(data), fields, data)
+class _Pass:
+    """Stands in for Scrapy and `crawl.batch`: asks for pages, and holds the undecided ones."""
+
+    def __init__(
+        self, context: Context, site: Callable[[str], Answer], lists: dict[int, Answer]
+    ) -> None:
+        self._context, self._site, self._lists = context, site, lists
+        self._frontier, self._planner = Frontier(context), Planner(context)
+        self._frontier.join(self._planner.refund)
+        self._index = self._planner.index()
+        self._rounds = Rounds(context, self._planner, self._frontier.leases)
+        self._asked: set[int] = set()
+        self._held: dict[int, tuple[Target, Visit | None]] = {}
+        self._ready: list[Visit] = []
+
+    def crawl(self, starts: Iterable[Target]) -> list[Visit]:
+        frontier, planner, visits = self._frontier, self._planner, []
+        try:
+            self._ask(starts, None)
+            while self._ready or self._held:
+                if self._ready:
+                    visits += self._visit_ready()
+                    continue
+                held = np.fromiter(self._held, np.uint64)
+                for key, reason in (self._rounds.next_round(held, complete=True) or {}).items():
+                    target, parent = self._held.pop(key)
+                    if reason or key in self._lists:
+                        self._send(key, target, parent, reason)
+            frontier.save()
+            planner.unlink(np.fromiter(self._asked, np.uint64))
+            planner.save_unlinked()
+            log_run(self._context, planner)
+        finally:
+            frontier.leave(delivered=True, finished=True)
+        return [visit for visit in visits if visit.download]
+
+    def _ask(self, targets: Iterable[Target], parent: Visit | None) -> None:
+        for target in targets:
+            key = xxh3_64_intdigest(target.url.encode())
+            if parent:
+                parent.output.links.add(key)
+            if key in self._asked:
+                continue
+            self._asked.add(key)
+            if (known := self._index.get(key)) is None:
+                self._send(key, target, parent, FetchReason.NEW)
+                if parent:
+                    parent.output.new_links += 1
+            elif reason := known.reason if parent else FetchReason.ENTRY:
+                self._send(key, target, parent, reason)
+            else:
+                self._held[key] = target, parent
+
+    def _send(self, key: int, target: Target, parent: Visit | None, reason: FetchReason) -> None:
+        place = (parent.key, parent.page.depth + 1, 0) if parent else (ROOT, 0, Flag.START)
+        link = Link(target.url, target.kind, *place, target.options)
+        self._ready.append(Visit(key, link, reason, entry=parent is None))
+
+    def _visit_ready(self) -> list[Visit]:
+        frontier, outages, visits, self._ready = (
+            self._frontier,
+            self._frontier.judge.outages,
+            self._ready,
+            [],
+        )
+        frontier.admit(visits)
+        self._rounds.charge(visits)
+        for visit in visits:
+            answer = self._download(visit) if visit.reason else self._lists[visit.key]
+            if answer.item is not None:
+                fields = {name: zlib.crc32(repr(v).encode()) for name, v in answer.item.items()}
+                visit.output.items.append(_Item(sum(fields.values()), fields, b""))
+            self._ask(answer.links, visit)
+        frontier.commit([visit for visit in visits if not outages.hold(visit)] + outages.release())
+        self._rounds.news += sum(visit.download is not None for visit in visits)
+        return visits
+
+    def _download(self, visit: Visit) -> Answer:
+        answer = self._site(visit.url)
+        document = Document(visit.url, answer.body, answer.content_type)
+        self._frontier.judge.response(visit, Reply(answer.status, document))
+        if answer.links or visit.key in self._lists:
+            self._lists[visit.key], visit.obstacle = answer, FetchReason.NONE
+            visit.exchanges = [Exchange(0, answer.status, {}, answer.body, "", {}, [])]
+        return answer

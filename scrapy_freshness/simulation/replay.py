@@ -1,6 +1,5 @@
 """The add-on's own frontier, run after run, on a site that serves a timeline."""
 
-import math
 from collections.abc import Callable
 from contextlib import closing
 from typing import Literal
@@ -10,7 +9,7 @@ import numpy as np
 from scrapy_freshness import urls
 from scrapy_freshness.config import Config
 from scrapy_freshness.model import Listing, host_id
-from scrapy_freshness.simulation.driver import Driver, Page, Target
+from scrapy_freshness.simulation.driver import Answer, Driver, Target, revisits
 from scrapy_freshness.simulation.timeline import Copies, Events, Floats, Point, Timeline
 from scrapy_freshness.units import Budget
 
@@ -21,7 +20,7 @@ _NOISY_RECALL = 0.7
 
 
 class TimelineSite:
-    """The pages as of `run`, and a front page that links to the new ones."""
+    """The pages as of `run`, and a front page that links to each until it has answered 404."""
 
     front = Target(_FRONT)
 
@@ -29,6 +28,8 @@ class TimelineSite:
         self.run = 0
         self.index = {url: page for page, url in enumerate(timeline.urls)}
         self._timeline, self._sitemap = timeline, sitemap
+        self._links = [Target(url, kind="page") for url in timeline.urls]
+        self._reported_gone = np.zeros(len(timeline), bool)
         self._addresses = np.array([urls.address(url) for url in timeline.urls], np.uint64)
         self._announced = _with_noise(timeline) if sitemap == "noisy" else timeline.changes
 
@@ -36,16 +37,18 @@ class TimelineSite:
     def now(self) -> float:
         return self._timeline.start + self.run * self._timeline.gap
 
-    def __call__(self, url: str) -> Page:
+    def __call__(self, url: str) -> Answer:
         timeline = self._timeline
         if url == _FRONT:
-            new = np.flatnonzero(timeline.born == self.run)
-            return Page(b"New pages", links=[Target(timeline.urls[n], kind="page") for n in new])
+            # A link that went with its page would be a hint, which the other policies do not get.
+            linked = np.flatnonzero((timeline.born <= self.run) & ~self._reported_gone)
+            return Answer(b"All pages", links=[self._links[page] for page in linked.tolist()])
         page = self.index[url]
         if timeline.deleted[page] <= self.run:
-            return Page(status=404)
+            self._reported_gone[page] = True
+            return Answer(status=404)
         price = 100 + int(timeline.changes.count(page, self.run))
-        return Page(b"Product %d costs $%d." % (page, price), item={})
+        return Answer(b"Product %d costs $%d." % (page, price), item={"price": price})
 
     def listings(self) -> list[Listing]:
         if not self._sitemap:
@@ -74,8 +77,6 @@ def replay(
         objective=settings.objective,
         min_interval=settings.min_interval,
         max_interval=settings.max_interval,
-        emit="changed",
-        keep_unlinked=math.inf,
     )
     site, copies = TimelineSite(timeline, sitemap), Copies(timeline)
     with closing(Driver(site, config)) as driver:
@@ -83,7 +84,7 @@ def replay(
             site.run = run
             visits = driver.run(site.now, [site.front], site.listings())
             copies.open(run)
-            revisited = [site.index[visit.record.url] for visit in visits if visit.planned]
+            revisited = [site.index[visit.url] for visit in revisits(visits)]
             copies.revisit(np.array(revisited, np.intp))
             copies.close()
             progress()

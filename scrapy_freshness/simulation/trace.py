@@ -16,6 +16,7 @@ from scrapy_freshness.hints.dates import parse_date
 MAX_LINES = 5_000_000
 
 _MOST_MEGABYTES = 2000
+_COLUMNS = ["url", "time", "event"]
 _SECONDS = re.compile(r"\d{1,11}(?:\.\d+)?", re.ASCII)
 # In the order that they take within one second. The add-on's own statuses are accepted too.
 _CREATED, _UNCHANGED, _CHANGED, _DELETED = range(4)
@@ -77,7 +78,7 @@ def _life(url: str, history: list[tuple[float, int]]) -> Life:
 
 def _columns(cells: list[str], below: list[str]) -> dict[str, int]:
     names = [cell.lstrip("# ").lower() for cell in cells]
-    found = {name: names.index(name) for name in ("url", "time", "event") if name in names}
+    found = {name: names.index(name) for name in _COLUMNS if name in names}
     return found if "url" in found and "time" in found else {}
 
 

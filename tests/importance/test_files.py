@@ -4,8 +4,8 @@ import random
 
 import pytest
 
-from scrapy_freshness.importance.sheets import contents, read_file
 from scrapy_freshness.errors import InputError
+from scrapy_freshness.importance.sheets import contents, read_file
 
 A, B = "https://shop.example/a", "https://shop.example/b"
 CONSOLE = f"Top pages,Clicks,Impressions,CTR,Position\n{A},1520,48210,3.15%,2.4\n{B},0,310,0%,54\n"

@@ -6,17 +6,12 @@ import networkx
 import numpy as np
 import pytest
 
-from scrapy_freshness.model.importance import (
-    QueryLog,
-    Rankings,
-    TermCounts,
-    expected_impacts,
-    pagerank,
-    search,
-    search_prospects,
-    traffic_weights,
-)
+from scrapy_freshness.importance import search
+from scrapy_freshness.importance.expectation import expected_impacts, search_prospects
+from scrapy_freshness.importance.pagerank import pagerank
+from scrapy_freshness.importance.search import QueryLog, Rankings, TermCounts
 from scrapy_freshness.importance.terms import page_terms, query_terms
+from scrapy_freshness.importance.traffic import traffic_weights
 
 
 @pytest.mark.parametrize(("pages", "density"), [(1, 0), (2, 1), (40, 0), (60, 0.02), (200, 0.05)])

@@ -10,14 +10,14 @@ import pytest
 
 from scrapy_freshness.config import Config
 from scrapy_freshness.errors import SettingError
-from scrapy_freshness.frontier import Options
+from scrapy_freshness.frontier.visit import Options
 from scrapy_freshness.importance import imported
 from scrapy_freshness.importance.imported import ImportedWeights
 from scrapy_freshness.importance.index import SearchIndex
-from scrapy_freshness.pages.page import Record
-from scrapy_freshness.planner.estimates import Survey
 from scrapy_freshness.importance.weights import FLOOR, Weights
-from scrapy_freshness.simulation.driver import Driver, Page, Target
+from scrapy_freshness.pages.page import Record
+from scrapy_freshness.planner.estimates import PageEstimates
+from scrapy_freshness.simulation.driver import Answer, Driver, Target, revisits
 from scrapy_freshness.units import DAY
 
 HOST = "https://shop.example"
@@ -41,7 +41,7 @@ class World:
     def run(self):
         self.now += DAY
         visits = self.driver.run(self.now, [Target(f"{HOST}/")])
-        return [visit.record.url.removeprefix(HOST) for visit in visits if visit.planned]
+        return [visit.record.url.removeprefix(HOST) for visit in revisits(visits)]
 
     def weigh(self, rows, *, traffic=False):
         names = np.fromiter(map(imported.name, rows), np.uint64)
@@ -52,16 +52,16 @@ class World:
         records = (Record.load(data) for batch in self.store.scan("record") for _, data in batch)
         return {record.url.removeprefix(HOST): record for record in records}
 
-    def survey(self):
-        survey = Survey(self.store, self.driver.config)
-        survey.table.refresh()
-        survey.learn(self.now)
-        return survey
+    def estimates(self):
+        estimates = PageEstimates(self.store, self.driver.config)
+        estimates.table.refresh()
+        estimates.learn(self.now)
+        return estimates
 
     def weights(self, relative_to=None):
-        survey = self.survey()
-        [urls] = imported.read_urls(self.store, survey.table.keys)
-        weights = survey.weights(np.ones(len(urls), bool)).tolist()
+        estimates = self.estimates()
+        [urls] = imported.read_urls(self.store, estimates.table.keys)
+        weights = estimates.weights(np.ones(len(urls), bool)).tolist()
         by_path = {url.removeprefix(HOST): w for url, w in zip(urls, weights, strict=True)}
         return {path: weight / by_path.get(relative_to, 1) for path, weight in by_path.items()}
 
@@ -75,7 +75,7 @@ class World:
             for link in self.links.get(path, ())
         ]
         text = f"Page {path}\n{self.texts.get(path, '')}"
-        return Page(text.encode(), "text/plain; charset=utf-8", links=links, item={})
+        return Answer(text.encode(), "text/plain; charset=utf-8", links=links, item={"text": text})
 
 
 @pytest.fixture
@@ -103,8 +103,8 @@ def test_sources_multiply_and_explain_the_weight(world):
         {"/": 1, "/a": 30, "/b": 0.5, "/c": 4, "/d": FLOOR * 35.5 / 5}
     )
     assert np.mean(list(weights.values())) == pytest.approx(1)
-    survey, explained = world.survey(), Weights(world.store, world.driver.config)
-    factors = [explained.factors(survey.table, survey.forecast, page) for page in range(5)]
+    estimates, explained = world.estimates(), Weights(world.store, world.driver.config)
+    factors = [explained.factors(estimates.table, estimates.forecast, page) for page in range(5)]
     products = [math.prod(factor for _, factor in page) for page in factors]
     assert sorted(products) == pytest.approx(sorted(weights.values()))
     assert [2, 3, 5] in [[factor for _, factor in page[:3]] for page in factors]
@@ -118,8 +118,8 @@ def test_patterns_follow_the_setting_and_read_each_record_once(world, monkeypatc
     world.run()
     read = []
     monkeypatch.setattr(imported.Record, "load", lambda data: read.append(data))
-    survey = world.survey()
-    assert sorted(survey.weights(np.ones(6, bool)) * 9 / 6) == pytest.approx([1, 1, 1, 1, 2, 3])
+    estimates = world.estimates()
+    assert sorted(estimates.weights(np.ones(6, bool)) * 9 / 6) == pytest.approx([1, 1, 1, 1, 2, 3])
     assert not read
     monkeypatch.undo()
     world.set(URL_WEIGHTS={"/b": 7})
@@ -241,7 +241,7 @@ def test_the_hook_sees_each_change_and_recent_answers_count(world):
     assert first.body == b"Page /a\ntea 1"
     assert world.records()["/a"].impacts == (3, 4, 5, 6, 7, 8, 9, 10)
     assert world.records()["/b"].impacts == ()
-    assert world.survey().table.rows["impact"].max() == 6.5
+    assert world.estimates().table.rows["impact"].max() == 6.5
 
 
 @pytest.mark.parametrize("answer", [-1, math.nan, math.inf, "high", []])

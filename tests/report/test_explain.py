@@ -15,12 +15,13 @@ def test_a_change_and_a_skip_have_their_reasons(shop, crawls_on_each_store):
     shop.reprice(3)
     crawls.run(ShopSpider, **EVERYTHING)
     text = explain(crawls, "/p/3")
-    assert "Fetched in the last run, and counted as changed." in text
+    assert "Downloaded in the last run, because a download of it is among those worth most." in text
+    assert "Counted as changed" in text
     assert "of the content differs. Where:" in text
     assert "1 of 1 revisit found a change" in text
     crawls.run(ShopSpider, FRESHNESS_BUDGET="0/run")
     (page,) = json.loads(explain(crawls, "/p/3", "--json"))["pages"]
-    assert page["why"].startswith("Not fetched in the last run, because the budget of 0/run")
+    assert page["why"].startswith("Replayed in the last run, because the budget of 0/run")
     assert page["history"]["recent"] == [{"time": START + 2 * DAY, "changed": True}]
     assert page["parent"] == crawls.site.url("/list/1")
     assert page["estimate"]["cluster"]["name"] == crawls.site.url("/p/*")
@@ -65,13 +66,11 @@ def test_urls_that_are_stored_otherwise_than_typed(site, crawls):
 
     site.pages = {path: html(f"<p>{path}</p>", path) for path in ("/", "/new", "/find", "/private")}
     site.pages["/old"] = redirect("/new", 301)
-    crawls.run(Secretive)
+    crawls.run(Secretive, FRESHNESS_EMIT="changed")
     text = explain(crawls, "/new")
     assert f"redirect from 1 page. {site.url('/old')}" in text
     assert "freshness_importance x4" in text
-    assert "is not a method of the spider, so its parent is fetched" in explain(
-        crawls, "/find?a=1&b=2#top"
-    )
+    assert "is not a method of the spider, so the" in explain(crawls, "/find?a=1&b=2#top")
     text = explain(crawls, "/private?api_key=hunter2hunter2")
     assert "it holds credentials" in text
     assert "hunter2" not in text

@@ -16,7 +16,6 @@ from scrapy_freshness.stores import MEMORY, open_store
 from scrapy_freshness.stores.protocol import Write
 from tests.crawling import Running, ShopSpider, wait_for
 from tests.report.verbs import contents, output, status
-from tests.website import Answer
 
 PATHS = ["/p/1", "/p/10", "/find?q=a+b", "/find?q=a+bc", "/c++/(x", "/a.pdf", "/me?token=***"]
 
@@ -71,41 +70,47 @@ def test_it_asks_first(shop, crawls):
     assert crawls.run(ShopSpider).stat("pages/new") == 23
 
 
-def test_a_page_comes_back_as_new_though_its_parent_answers_304(site, shop, crawls_on_each_store):
+def test_a_page_comes_back_as_new_for_one_request(site, shop, crawls_on_each_store):
     crawls, site.etags = crawls_on_each_store, True
     first = crawls.run(ShopSpider)
     output(crawls, "forget", "shop", site.url("/p/1"), "--yes")
-    run = crawls.run(ShopSpider, FRESHNESS_BUDGET="1/run")
-    assert run.paths == ["/", "/list/1", "/p/1"]
+    run = crawls.run(ShopSpider, FRESHNESS_BUDGET="0/run")
+    assert run.paths == ["/", "/p/1"]
     assert run.signals == [("new", "/p/1")]
     assert run.data == first.data
 
 
-def test_what_hung_from_a_forgotten_list_stays(site, shop, crawls_on_each_store):
-    crawls, settings = crawls_on_each_store, {"FRESHNESS_BUDGET": "2/run", "RETRY_ENABLED": False}
+def test_the_pages_of_a_forgotten_list_keep_their_history(shop, crawls_on_each_store):
+    crawls = crawls_on_each_store
     first = crawls.run(ShopSpider)
     output(crawls, "forget", "shop", "/list/1$|/p/3$", "--yes")
-    # Another list loses a link meanwhile, so that the run looks for unlinked pages.
-    shop.lists[0].remove(0)
-    shop.publish()
-    site.pages["/list/1"] = Answer(status=503)
-    run = crawls.run(ShopSpider, **settings | {"FRESHNESS_BUDGET": "100%/run"})
-    missing = {item["name"] for item in first.items} - {item["name"] for item in run.items}
-    assert missing - {"Product 0"} == {"Product 3"}
-    shop.publish()
-    run = crawls.run(ShopSpider, **settings)
+    run = crawls.run(ShopSpider, FRESHNESS_BUDGET="0/run")
     assert sorted(run.signals) == [("new", "/list/1"), ("new", "/p/3")]
-    assert run.data == crawls.plain(ShopSpider).data
+    assert run.data == first.data
 
 
-def test_it_changes_nothing_while_a_crawl_holds_the_parent(site, shop, crawls):
+def test_a_page_that_a_crawl_holds_is_left(site, shop, crawls):
     crawls.run(ShopSpider)
     release, page = threading.Event(), site.pages["/list/1"]
     site.pages["/list/1"] = lambda hit: release.wait(30) and page
     site.hits.clear()
     running = crawls.start(ShopSpider)
     wait_for(lambda: any(hit.path == "/list/1" for hit in site.hits))
-    text = output(crawls, "forget", "shop", "/p/1$", "--yes", code=1, FRESHNESS_LEASE=1)
-    assert "nothing was forgotten" in text
+    text = output(crawls, "forget", "shop", "/list/1$|/p/1$", "--yes", code=1, FRESHNESS_LEASE=1)
+    assert "working on 1 of these pages, so only the other 1 were forgotten" in text
     release.set()
-    assert len(running.wait().items) == 20
+    run = running.wait()
+    assert (len(run.items), run.signals) == (20, [("new", "/p/1")])
+
+
+def test_a_continuous_crawl_finds_a_page_again_at_once(site, shop, crawls_on_each_store):
+    crawls = crawls_on_each_store
+    crawls.run(ShopSpider)
+    running = crawls.start(ShopSpider, FRESHNESS_MODE="continuous", FRESHNESS_MIN_INTERVAL="2s")
+    wait_for(lambda: "Idle." in running.log)
+    site.hits.clear()
+    output(crawls, "forget", "shop", site.url("/p/1"), "--yes")
+    wait_for(lambda: site.hits and status(crawls)["pages"] == 23)
+    running.send()
+    assert running.wait().signals == [("new", "/p/1")]
+    assert [hit.path for hit in site.hits] == ["/p/1"]

@@ -32,7 +32,7 @@ def test_without_a_budget_lists_are_routine_and_time_makes_pages_due(shop, crawl
     assert (found["due"], found["expected_freshness"], found["budget"]) == (0, 1, None)
     assert found["reasons"] == {"entry": 1, "list": 2}
     crawls.advance(31)
-    assert "Due now 20 past the longest interval" in output(crawls, "status")
+    assert "Due now 20 overdue" in output(crawls, "status")
     assert len(crawls.run(ShopSpider, days=0).paths) == 23
 
 

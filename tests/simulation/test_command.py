@@ -38,7 +38,7 @@ def test_table_and_plot_of_a_trace(crawls, trace, tmp_path):
     assert "A full recrawl in every run gives 0.7500." in result.log
     assert "No budget gives 0.95. Try more frequent runs" in result.log
     svg = etree.parse(tmp_path / "plot.svg")
-    assert len(svg.findall("{*}polyline")) == 6
+    assert len(svg.findall(".//{*}polyline")) == 6 + 1  # and the target
     assert {"<b>&.csv", "Nutch", "Target 0.95"} <= {text.text for text in svg.iter("{*}text")}
 
 

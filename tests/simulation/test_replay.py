@@ -1,15 +1,14 @@
 """The real frontier under the simulator's driver."""
 
-import math
 from contextlib import closing
 
 import numpy as np
 import pytest
 
 from scrapy_freshness.config import Config
-from scrapy_freshness.frontier import Options
+from scrapy_freshness.frontier.visit import Options
 from scrapy_freshness.simulation import peers
-from scrapy_freshness.simulation.driver import Driver, Page, Target
+from scrapy_freshness.simulation.driver import Answer, Driver, Target, revisits
 from scrapy_freshness.simulation.replay import TimelineSite, replay
 from scrapy_freshness.simulation.synthetic import synthetic_trace
 from scrapy_freshness.simulation.timeline import Timeline
@@ -27,19 +26,24 @@ def test_the_driver_follows_links_and_passes_options_on():
     links = [Target(f"{HOME}{n}", Options(force=n == 9), "product") for n in range(10)]
 
     def site(url):
-        return Page(b"Home", links=links) if url == HOME else Page(url.encode(), item={"url": url})
+        return (
+            Answer(b"Home", links=links) if url == HOME else Answer(url.encode(), item={"url": url})
+        )
 
     with closing(Driver(site, Config(budget=parse_budget("2/run")))) as driver:
         first, second = (driver.run(day * DAY, [Target(HOME)]) for day in (1, 2))
-    assert [visit.status for visit in first] == ["new"] * 11
-    assert [visit.record.url for visit in second if not visit.planned] == [HOME, f"{HOME}9"]
-    assert [visit.status for visit in second if visit.planned] == ["unchanged"] * 2
+    assert [visit.download.status for visit in first] == ["new"] * 11
+    assert [visit.record.url for visit in second if visit not in revisits(second)] == [
+        HOME,
+        f"{HOME}9",
+    ]
+    assert [visit.download.status for visit in revisits(second)] == ["unchanged"] * 2
 
 
 def test_the_frontier_sees_exactly_the_changes_of_the_trace():
     timeline = synthetic(60, 20)
     site, statuses = TimelineSite(timeline, None), set()
-    with closing(Driver(site, Config(mode="full", keep_unlinked=math.inf))) as driver:
+    with closing(Driver(site, Config(mode="full"))) as driver:
         for site.run in range(timeline.runs):
             for visit in driver.run(site.now, [site.front]):
                 if (page := site.index.get(visit.record.url)) is None:
@@ -47,8 +51,10 @@ def test_the_frontier_sees_exactly_the_changes_of_the_trace():
                 changed = timeline.changes.latest(page, site.run) > site.run - 1
                 expected = "changed" if changed else "unchanged"
                 expected = "gone" if timeline.deleted[page] <= site.run else expected
-                assert visit.status == ("new" if timeline.born[page] == site.run else expected)
-                statuses.add(visit.status)
+                assert visit.download.status == (
+                    "new" if timeline.born[page] == site.run else expected
+                )
+                statuses.add(visit.download.status)
     assert statuses == {"new", "changed", "unchanged", "gone"}
 
 
@@ -75,9 +81,9 @@ def test_a_run_begins_with_a_sample_of_every_cluster():
     links = [Target(f"{HOME}{brand}/{n}") for n, brand in enumerate(["a", "b", "c", "d"] * 50)]
 
     def site(url):
-        return Page(b"Home", links=links) if url == HOME else Page(url.encode(), item={})
+        return Answer(b"Home", links=links) if url == HOME else Answer(url.encode(), item={})
 
     with closing(Driver(site, Config(budget=parse_budget("60/run")))) as driver:
         for day in range(4):
-            first_round = [v for v in driver.run(day * DAY, [Target(HOME)]) if v.planned][:12]
+            first_round = revisits(driver.run(day * DAY, [Target(HOME)]))[:12]
             assert not day or len({visit.record.url.split("/")[3] for visit in first_round}) == 4
