@@ -8,6 +8,7 @@ from tqdm import tqdm
 
 from scrapy_freshness.commands import target
 from scrapy_freshness.config import Config
+from scrapy_freshness.pages.migration import migrate
 from scrapy_freshness.stores import backup
 from scrapy_freshness.terminal import printable
 
@@ -29,5 +30,6 @@ def run(options: argparse.Namespace, settings: Settings) -> None:
         store = destination.store
         with tqdm(total=checked.pages, unit=" pages", leave=False, disable=None) as bar:
             backup.restore(store, checked, replace=options.replace, progress=bar.update)
+        migrate(store)
         place = f"{destination.namespace} at {store.location}"
         print(printable(f"Imported {store.count():,} pages into {place}"))

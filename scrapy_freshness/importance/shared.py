@@ -7,7 +7,7 @@ from typing import Generic, TypeVar
 import msgspec
 import numpy as np
 
-from scrapy_freshness.stores.values import new_id
+from scrapy_freshness.stores import values
 from scrapy_freshness.stores.protocol import Store
 
 logger = logging.getLogger(__name__)
@@ -17,41 +17,23 @@ _TABLE = "importance"
 
 
 class Shared(Generic[T]):
-    """The entry `name` holds only the id of the current version.
-
-    So looking for news is cheap, and a version takes effect whole or not at all.
-    """
+    """A value with arrays in it, which is read again only when it has been replaced."""
 
     def __init__(self, store: Store, name: str, kind: type[T]) -> None:
         self.value: T | None = None
-        self.version = b""
+        self.version: list[str] = []
         self._store, self._name, self._kind = store, name, kind
 
     def refresh(self) -> T | None:
-        version = self._current()
-        if not version:
-            self.value, self.version = None, b""
-        # The data is missing when it was replaced just now. The next refresh finds its successor.
-        elif version != self.version and (data := self._store.get(_TABLE, [self._at(version)])[0]):
-            self.value, self.version = self._decode(data), version
+        if (version := values.large_version(self._store, self._name, _TABLE)) != self.version:
+            data = values.load_large(self._store, self._name, _TABLE)
+            self.value, self.version = self._decode(data) if data else None, version
         return self.value
 
     def publish(self, value: T | None) -> None:
         """None removes it."""
-        earlier, version = self._current(), b"" if value is None else b"%d" % new_id()
-        if version:
-            data = msgspec.msgpack.encode(value, enc_hook=_dump_array)
-            self._store.put(_TABLE, {self._at(version): data})
-        self._store.put(_TABLE, {self._name: version or None})
-        self.value, self.version = value, version
-        if earlier:
-            self._store.put(_TABLE, {self._at(earlier): None})
-
-    def _current(self) -> bytes:
-        return self._store.get(_TABLE, [self._name])[0] or b""
-
-    def _at(self, version: bytes) -> str:
-        return f"{self._name}:{version.decode('latin-1')}"
+        data = None if value is None else msgspec.msgpack.encode(value, enc_hook=_dump_array)
+        self.value, self.version = value, values.save_large(self._store, self._name, data, _TABLE)
 
     def _decode(self, data: bytes) -> T | None:
         try:

@@ -14,7 +14,8 @@ MEMORY = ":memory:"
 def open_store(location: str, namespace: str, *, create: bool = True) -> Store:
     """Connect to a folder or a Redis URL, and check the namespace's format.
 
-    Without `create` nothing is made, and an absent namespace raises `NoNamespaceError`.
+    Without `create` an absent namespace raises `NoNamespaceError`, and a read-only one opens.
+    Call `pages.migration.migrate` next: the contents may be of an earlier format.
     """
     if "://" in location:
         # A crawl on SQLite does not pay for importing redis-py.

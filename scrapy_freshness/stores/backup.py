@@ -9,9 +9,10 @@ import os
 import re
 import struct
 import zlib
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
+from operator import itemgetter
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import BinaryIO
@@ -19,8 +20,8 @@ from typing import BinaryIO
 import msgspec
 
 from scrapy_freshness.errors import InputError, StoreError
-from scrapy_freshness.stores.encoding import batched, decode, encode
-from scrapy_freshness.stores.protocol import FORMAT, PARTS, Store, Write
+from scrapy_freshness.stores.encoding import batched, batched_by_bytes, decode, encode, entry_size
+from scrapy_freshness.stores.protocol import FORMAT, MIGRATION, UNMIGRATED, Part, Store, Write
 
 Progress = Callable[[int], object]
 """Is told how many more pages are done."""
@@ -28,7 +29,7 @@ Progress = Callable[[int], object]
 _FIRST_LINE = re.compile(rb"scrapy-freshness backup (\d+)\n")
 _LENGTH = struct.Struct(">I")
 _PAGES_A_FRAME = 250
-_ENTRY_BYTES_A_FRAME = 1 << 20
+_ENTRIES_A_FRAME = 10_000
 _LARGEST_FRAME = 1 << 30
 _CATCH_UP_ROUNDS = 3
 
@@ -84,6 +85,7 @@ def check(path: Path) -> Backup:
 
 
 def restore(store: Store, backup: Backup, *, replace: bool, progress: Progress) -> None:
+    """Call `pages.migration.migrate` next: the backup may be of an earlier format."""
     if workers := store.roll().workers:
         raise InputError(
             f"the namespace is in use by {len(workers)} running worker(s): stop them first"
@@ -119,25 +121,36 @@ def _frames_of(store: Store, namespace: str, progress: Progress) -> Iterator[_Fr
     yield _Start(encode(namespace))
     mark = store.mark()
     yield from _tables(store)
-    for keys in batched(_keys(store), _PAGES_A_FRAME):
-        yield _Pages(store.snapshot(keys))
-        progress(len(keys))
+    for frame in _pages(store, _keys(store)):
+        yield frame
+        progress(len(frame.pages))
     yield from _tables(store)
     for _ in range(_CATCH_UP_ROUNDS):
         if not (changes := store.changes(mark)) or not changes[0]:
             break
         changed, mark = changes
-        yield from (_Pages(store.snapshot(keys)) for keys in batched(changed, _PAGES_A_FRAME))
+        yield from _pages(store, changed)
         yield from _tables(store)
     yield _End()
 
 
+def _pages(store: Store, keys: Iterable[int]) -> Iterator[_Pages]:
+    sized = (
+        pair
+        for batch in batched(keys, _PAGES_A_FRAME)
+        for pair in zip(batch, store.sizes(batch), strict=True)
+    )
+    for batch in batched_by_bytes(sized, _PAGES_A_FRAME, itemgetter(1)):
+        yield _Pages(store.snapshot([key for key, _ in batch]))
+
+
 def _keys(store: Store) -> Iterator[int]:
-    """Every page that has any part."""
-    for position, part in enumerate(PARTS):
+    """Every page, even without a summary. A response alone is of no use."""
+    parts: tuple[Part, ...] = "summary", "record", "links"
+    for position, part in enumerate(parts):
         for batch in store.scan(part):
             keys = [key for key, _ in batch]
-            for earlier in PARTS[:position]:
+            for earlier in parts[:position]:
                 found = store.read(earlier, keys)
                 keys = [key for key, data in zip(keys, found, strict=True) if data is None]
             yield from keys
@@ -145,13 +158,8 @@ def _keys(store: Store) -> Iterator[int]:
 
 def _tables(store: Store) -> Iterator[_Entries]:
     for table in store.tables():
-        entries, size = {}, 0
-        for name, data in store.entries(table):
-            entries[encode(name)] = data
-            if (size := size + len(name) + len(data)) > _ENTRY_BYTES_A_FRAME:
-                yield _Entries(encode(table), entries)
-                entries, size = {}, 0
-        yield _Entries(encode(table), entries)
+        for batch in batched_by_bytes(store.entries(table), _ENTRIES_A_FRAME, entry_size):
+            yield _Entries(encode(table), {encode(name): data for name, data in batch})
 
 
 @contextmanager
@@ -166,8 +174,7 @@ def _replacing(path: Path) -> Iterator[BinaryIO]:
                 yield file
                 file.flush()
                 os.fsync(file.fileno())
-            if target.exists():
-                draft.chmod(target.stat().st_mode)
+            draft.chmod(0o600)
             draft.replace(target)
     except OSError as error:
         raise InputError(f"cannot write {path}: {error.strerror}") from None
@@ -179,7 +186,8 @@ def _frames_in(path: Path) -> Iterator[_Frame]:
     decoder = msgspec.msgpack.Decoder(_Frame)
     try:
         with path.open("rb") as file:
-            _check_format(path, file.readline(64))
+            if is_old := _format(path, file.readline(64)) < FORMAT:
+                yield _Entries(encode(MIGRATION[0]), {encode(MIGRATION[1]): UNMIGRATED})
             with gzip.GzipFile(fileobj=file) as stream:
                 frame = None
                 # Reading past the last frame makes gzip compare its checksum.
@@ -187,7 +195,11 @@ def _frames_in(path: Path) -> Iterator[_Frame]:
                     (length,) = _LENGTH.unpack(prefix)
                     if length > _LARGEST_FRAME:
                         raise zlib.error
-                    yield (frame := decoder.decode(stream.read(length)))
+                    frame = decoder.decode(stream.read(length))
+                    if is_old and isinstance(frame, _Pages):
+                        # Format 1 has items in the place of responses.
+                        frame.pages = [page._replace(response=b"") for page in frame.pages]
+                    yield frame
                 if not isinstance(frame, _End):
                     raise EOFError
     except EOFError:
@@ -198,7 +210,7 @@ def _frames_in(path: Path) -> Iterator[_Frame]:
         raise InputError(f"cannot read {path}: {error.strerror}") from None
 
 
-def _check_format(path: Path, first_line: bytes) -> None:
+def _format(path: Path, first_line: bytes) -> int:
     if not (match := _FIRST_LINE.fullmatch(first_line)):
         raise InputError(
             f"{path} is not a backup: give a file as `scrapy freshness export` wrote it, not "
@@ -209,3 +221,4 @@ def _check_format(path: Path, first_line: bytes) -> None:
             f"{path} has format {found}, newer than the {FORMAT} that this version reads: upgrade "
             "scrapy-freshness"
         )
+    return found

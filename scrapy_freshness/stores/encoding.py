@@ -1,13 +1,16 @@
 """Names and batches in the forms that both stores need."""
 
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from itertools import islice
 from typing import TypeVar
 
 from xxhash import xxh3_64_hexdigest
 
 T = TypeVar("T")
+
+BATCH_BYTES = 4 << 20
+"""Of a scan's batch, a request, a reply or a backup's frame. Some Redis services take 10 MB."""
 
 
 def encode(name: str) -> bytes:
@@ -29,3 +32,21 @@ def batched(values: Iterable[T], size: int) -> Iterator[list[T]]:
     remaining = iter(values)
     while batch := list(islice(remaining, size)):
         yield batch
+
+
+def batched_by_bytes(values: Iterable[T], most: int, size: Callable[[T], int]) -> Iterator[list[T]]:
+    """Batches of up to `most` values and `BATCH_BYTES`. A larger value goes alone."""
+    batch: list[T] = []
+    total = 0
+    for value in values:
+        total += (own := size(value))
+        if batch and (total > BATCH_BYTES or len(batch) == most):
+            yield batch
+            batch, total = [], own
+        batch.append(value)
+    if batch:
+        yield batch
+
+
+def entry_size(entry: tuple[str, bytes | None]) -> int:
+    return len(entry[0]) + len(entry[1] or b"")

@@ -13,6 +13,14 @@ from scrapy_freshness.errors import StoreError
 FORMAT = 2
 """The version of everything stored. A namespace of a newer format is refused on opening."""
 
+MIGRATION = "migration", "stage"
+"""The table and the entry that exist while a namespace's contents are still of format 1.
+
+A store sets it to `UNMIGRATED` as it switches its own layout. The rest is up to `pages.migration`.
+"""
+
+UNMIGRATED = b"format 1"
+
 Part = Literal["summary", "record", "links", "response"]
 """A page's parts. The summary is small and of fixed width: plans and skips read nothing else."""
 
@@ -35,6 +43,14 @@ class NewerFormatError(StoreError):
         super().__init__(
             f"the store at {location} has format {found}, newer than the {FORMAT} that this "
             "version reads: upgrade scrapy-freshness, or point FRESHNESS_STORE elsewhere"
+        )
+
+
+class OldWorkersError(StoreError):
+    def __init__(self, location: str, workers: int) -> None:
+        super().__init__(
+            f"the store at {location} has to be upgraded to format {FORMAT}, but {workers} "
+            "worker(s) of an earlier scrapy-freshness are using it: stop them, and try again"
         )
 
 
@@ -62,6 +78,10 @@ class Write(NamedTuple):
     def parts(self) -> tuple[bytes | None, ...]:
         """In the order of `PARTS`."""
         return self.summary, self.record, self.links, self.response
+
+    @property
+    def size(self) -> int:
+        return sum(map(len, filter(None, self.parts)))
 
 
 class Worker(NamedTuple):
@@ -153,7 +173,7 @@ class Store(Protocol):
     def get(self, table: str, names: Sequence[str]) -> list[bytes | None]: ...
 
     def put(self, table: str, entries: Mapping[str, bytes | None]) -> None:
-        """Set entries, which may be tens of megabytes. None removes one."""
+        """Set entries, of which None removes one. For megabytes there is `values.save_large`."""
 
     def swap(self, table: str, name: str, old: bytes | None, new: bytes) -> bool:
         """Set an entry if it still holds `old`, atomically. None stands for no entry.
@@ -166,6 +186,9 @@ class Store(Protocol):
     def tables(self) -> list[str]: ...
 
     # Backups
+
+    def sizes(self, keys: Sequence[int]) -> list[int]:
+        """The bytes in each page's parts."""
 
     def snapshot(self, keys: Sequence[int]) -> list[Write]:
         """Each page's parts as they were at one moment, with empty bytes for those it lacks."""

@@ -7,6 +7,7 @@ from typing import TypeVar
 
 import msgspec
 
+from scrapy_freshness.stores.encoding import BATCH_BYTES
 from scrapy_freshness.stores.protocol import Store
 
 logger = logging.getLogger(__name__)
@@ -15,10 +16,17 @@ T = TypeVar("T")
 STATE = "state"
 """The table of values of which a namespace has only one."""
 
-_PARTS = "parts"
-_PART_BYTES = 4 << 20
+PARTS = "parts"
+"""The table of the parts of large values."""
 
 encode = msgspec.msgpack.encode
+
+
+class _Replacing(msgspec.Struct):
+    """The entry of a large value while it is being replaced. At rest it is the list of parts."""
+
+    parts: list[str]
+    spare: list[str]  # of the next value or of the last: what to delete after a crash
 
 
 def decode(data: bytes | None, kind: type[T]) -> T | None:
@@ -46,26 +54,56 @@ def save(store: Store, name: str, value: object, table: str = STATE) -> None:
     store.put(table, {name: encode(value)})
 
 
-def load_large(store: Store, name: str) -> bytes | None:
-    names = load(store, name, list[str]) or []
-    parts = [store.get(_PARTS, [part])[0] for part in names]
-    return b"".join(filter(None, parts)) if names and all(parts) else None
+def large_version(store: Store, name: str, table: str = STATE) -> list[str]:
+    """A cheap read that tells one save of a large value from another. Empty when there is none."""
+    return _large_entry(store.get(table, [name])[0]).parts
 
 
-def save_large(store: Store, name: str, data: bytes) -> None:
+def load_large(store: Store, name: str, table: str = STATE) -> bytes | None:
+    tried: list[str] = []
+    # Parts go missing when the value is replaced meanwhile.
+    while (names := large_version(store, name, table)) and names != tried:
+        if all(parts := store.get(PARTS, tried := names)):
+            return b"".join(filter(None, parts))
+    return None
+
+
+def save_large(store: Store, name: str, data: bytes | None, table: str = STATE) -> list[str]:
     """In parts, because a client copies a value several times and Redis caps its size.
 
-    The new parts are all stored before they are named, so a crash leaves the old value whole.
+    A crash leaves the old value whole, and of two saves at once the later one counts. None removes
+    the value. Returns its `large_version`.
     """
-    old = load(store, name, list[str]) or []
-    # Two sets of names take turns, so that what a crash has left is overwritten next time.
-    turn = "b" if old and old[0].startswith("a") else "a"
-    starts = range(0, len(data), _PART_BYTES)
-    names = [f"{turn}{number}:{name}" for number in range(len(starts))]
+    version, starts = new_id(), range(0, len(data or b""), BATCH_BYTES)
+    names = [f"{version}.{number}:{name}" for number in range(len(starts))]
+
+    def advance(old: bytes | None, new: object) -> bytes | None:
+        # Only the next look tells, because a swap may go through and its reply be lost.
+        store.swap(table, name, old, entry := encode(new))
+        return entry if store.get(table, [name]) == [entry] else None
+
+    announced = None
+    while not announced:
+        old = _large_entry(stored := store.get(table, [name])[0])
+        store.put(PARTS, dict.fromkeys(old.spare))
+        announced = advance(stored, _Replacing(old.parts, names))
     for part, start in zip(names, starts, strict=True):
-        store.put(_PARTS, {part: data[start : start + _PART_BYTES]})
-    save(store, name, names)
-    store.put(_PARTS, dict.fromkeys(old))
+        store.put(PARTS, {part: (data or b"")[start : start + BATCH_BYTES]})
+    if switched := advance(announced, _Replacing(names, old.parts)):
+        store.put(PARTS, dict.fromkeys(old.parts))
+        advance(switched, names)
+    elif large_version(store, name, table) != names:
+        store.put(PARTS, dict.fromkeys(names))
+    return names
+
+
+def _large_entry(data: bytes | None) -> _Replacing:
+    try:
+        entry = msgspec.msgpack.decode(data, type=_Replacing | list[str]) if data else []
+    except (msgspec.DecodeError, UnicodeDecodeError):
+        logger.warning("The list of a stored value's parts is corrupt. The value is ignored.")
+        entry = []
+    return entry if isinstance(entry, _Replacing) else _Replacing(entry, [])
 
 
 def new_id() -> int:

@@ -176,8 +176,8 @@ def test_looking_at_weights_writes_nothing(world):
 def test_a_damaged_import_is_reported_and_ignored(world, caplog):
     world.weigh({"/a": 5})
     world.run()
-    names = [name for name, _ in world.store.entries("importance") if ":" in name]
-    world.store.put("importance", dict.fromkeys(names, b"\x83damaged"))
+    names = [name for name, _ in world.store.entries("parts") if "weights" in name]
+    world.store.put("parts", dict.fromkeys(names, b"\x83damaged"))
     assert set(world.weights().values()) == {1}
     assert "imported weights cannot be read" in caplog.text
 

@@ -42,3 +42,23 @@ def retried(call):
             if time.monotonic() > deadline:
                 raise
             time.sleep(0.05)
+
+
+class Interrupted(BaseException):
+    pass
+
+
+class Interrupting:
+    """A store that lets `calls` through. Then `event` happens, or else every call fails."""
+
+    def __init__(self, store, calls, event=None):
+        self.location = store.location
+        self._store, self._left, self._event = store, calls, event
+
+    def __getattr__(self, name):
+        self._left -= 1
+        if self._left < 0 and not self._event:
+            raise Interrupted
+        if self._left == -1:
+            self._event()
+        return getattr(self._store, name)

@@ -7,6 +7,7 @@ import pytest
 
 from scrapy_freshness.errors import InputError, StoreError, StoreUnavailableError
 from scrapy_freshness.stores import MEMORY, backup, namespaces
+from scrapy_freshness.stores.encoding import BATCH_BYTES
 from scrapy_freshness.stores.protocol import Write
 from tests.servers import RedisServer
 from tests.stores.pages import contents, page, save
@@ -83,7 +84,7 @@ def test_a_failed_export_leaves_the_last_backup(source, path):
 
 
 def test_an_import_that_does_not_fit_leaves_no_half(source, connect, tmp_path):
-    source.restore([Write(key, b"s", items=bytes(10_000)) for key in range(1000)])
+    source.restore([Write(key, b"s", response=bytes(10_000)) for key in range(1000)])
     backup.export(source, "shop", tmp_path / "large", ignore)
     with RedisServer(tmp_path / "redis", "maxmemory 7mb") as server:
         store = connect(server.url)
@@ -98,7 +99,7 @@ def test_an_import_that_does_not_fit_leaves_no_half(source, connect, tmp_path):
         (lambda data: b"", "not a backup"),
         (lambda data: b"url,time,event\n", "not a backup"),
         (gzip.compress, "not a backup"),
-        (lambda data: data.replace(b"backup 1", b"backup 2", 1), "format 2.*upgrade"),
+        (lambda data: data.replace(b"backup 2", b"backup 3", 1), "format 3.*upgrade"),
         (lambda data: data[:26], "cut short"),
         (lambda data: data[: len(data) // 2], "cut short"),
         (lambda data: data[:-1], "cut short"),
@@ -129,6 +130,27 @@ def test_any_flipped_bit_is_noticed_or_harmless(connect, tmp_path):
         else:
             assert contents(copy) == contents(store)
     assert refused > 0.9 * len(whole)
+
+
+def test_frames_are_bounded_by_bytes(connect, tmp_path):
+    store = connect(MEMORY)
+    store.restore([Write(key, b"s", response=bytes(1 << 20)) for key in range(10)])
+    store.put("dictionaries", dict.fromkeys("abcdefghij", bytes(1 << 20)))
+    backup.export(store, "shop", path := tmp_path / "large", ignore)
+    frames, lengths = gzip.decompress(path.read_bytes().partition(b"\n")[2]), []
+    while frames:
+        lengths.append(int.from_bytes(frames[:4]))
+        frames = frames[4 + lengths[-1] :]
+    assert max(lengths) < 1.01 * BATCH_BYTES
+    load(copy := connect(MEMORY), path)
+    assert contents(copy) == contents(store)
+
+
+def test_only_its_owner_can_read_a_backup(source, path):
+    assert path.stat().st_mode & 0o777 == 0o600
+    path.chmod(0o644)
+    backup.export(source, "shop", path, ignore)
+    assert path.stat().st_mode & 0o777 == 0o600
 
 
 def test_paths_that_cannot_be_used(source, tmp_path):

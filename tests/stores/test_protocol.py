@@ -40,7 +40,8 @@ def test_pages_outlast_a_connection(store, connect, location):
     again = connect(location, create=False)
     assert again.snapshot(EDGE_KEYS) == writes
     assert again.read("links", [1, 7, 1]) == [b"links 1 v1", None, b"links 1 v1"]
-    assert contents(again)[0]["items"] == {write.key: write.items for write in writes}
+    assert contents(again)[0]["response"] == {write.key: write.response for write in writes}
+    assert again.sizes([7, *EDGE_KEYS]) == [0, *(write.size for write in writes)]
     assert again.count() == len(writes)
 
 

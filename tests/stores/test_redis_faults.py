@@ -3,8 +3,10 @@ import math
 import pytest
 
 from scrapy_freshness.errors import StoreUnavailableError
+from scrapy_freshness.stores.encoding import BATCH_BYTES
 from scrapy_freshness.stores.protocol import PARTS, Write
 from scrapy_freshness.stores.redis import store as redis_store
+from scrapy_freshness.stores.redis.servers import Servers
 from tests.servers import HOST, Cluster, LossyProxy, RedisServer, Sentinels, wait_until
 from tests.stores.pages import contents, join, keys, page, retried, save
 
@@ -100,6 +102,32 @@ def test_a_full_server_writes_whole_pages_or_none(server, connect):
     store.put("deliveries", {"done": None})
     store.delete(list(summary))
     assert connect(server.url, create=False).count() == 0
+
+
+@pytest.mark.parametrize("kind", ["redis_server", "cluster"])
+def test_requests_and_replies_are_bounded_by_bytes(kind, request, connect, monkeypatch):
+    store, sizes, send = connect(request.getfixturevalue(kind).url), [], Servers._send
+
+    def size(value):
+        if isinstance(value, list | tuple):
+            return sum(map(size, value))
+        return len(value) if isinstance(value, bytes) else 0
+
+    def measure(servers, calls, replicate):
+        replies = send(servers, calls, replicate)
+        sizes.extend(map(size, [*(call.command for call in calls), *replies]))
+        return replies
+
+    monkeypatch.setattr(Servers, "_send", measure)
+    large = {16 * number: bytes([number]) * 1_500_000 for number in range(7)}  # on one shard
+    save(store, [Write(key, b"s", response=data) for key, data in large.items()])
+    assert store.read("response", [1, *large, 160]) == [None, *large.values(), None]
+    store.put("table", entries := {str(key): data for key, data in large.items()})
+    assert store.get("table", list(entries)) == list(large.values())
+    parts, tables = contents(store)
+    assert (parts["response"], tables) == (large, {"table": entries})
+    assert 1_500_000 <= max(sizes) < 1.01 * BATCH_BYTES
+    store.clear()
 
 
 def test_a_server_that_wants_replicas_is_only_unavailable(server, connect):

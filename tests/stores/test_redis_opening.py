@@ -144,8 +144,8 @@ def test_without_create_nothing_is_written(connect, tmp_path):
 
 
 def test_a_newer_format_is_refused(redis_server, connect, namespace):
-    redis_server.command("HSET", "freshness:namespaces", namespace, "2 anything")
-    with pytest.raises(StoreError, match=r"format 2.*upgrade") as raised:
+    redis_server.command("HSET", "freshness:namespaces", namespace, "3 anything")
+    with pytest.raises(StoreError, match=r"format 3.*upgrade") as raised:
         connect(redis_server.url)
     assert not isinstance(raised.value, StoreUnavailableError)
 
@@ -153,8 +153,17 @@ def test_a_newer_format_is_refused(redis_server, connect, namespace):
 def test_warnings(connect, redis_url, tls, tmp_path):
     assert connect(redis_url).warnings() == []
     (without_config,) = connect(tls.url).warnings()
-    assert "no append-only file" in without_config
+    assert "add a replica" in without_config
     with RedisServer(tmp_path, "maxmemory-policy allkeys-lru") as server:
         persistence, eviction = connect(server.url).warnings()
         assert "no persistence" in persistence
         assert "allkeys-lru" in eviction
+
+
+def test_a_managed_server_is_asked_only_for_what_its_users_can_do(connect, tmp_path):
+    with RedisServer(tmp_path / "master", 'rename-command CONFIG ""') as master:
+        (warning,) = connect(master.url).warnings()
+        assert "appendonly" not in warning
+        with RedisServer(tmp_path / "replica", f"replicaof {HOST} {master.port}"):
+            master.wait_for_replica()
+            assert connect(master.url).warnings() == []

@@ -14,6 +14,7 @@ from scrapy_freshness.errors import StoreError
 from scrapy_freshness.stores import MEMORY, NoNamespaceError, namespaces
 from scrapy_freshness.stores.protocol import RECLAIMED, Write
 from scrapy_freshness.stores.sqlite import pages
+from tests.stores.files import as_reader, modes
 from tests.stores.pages import contents, join, keys, page, save
 
 PRELUDE = """
@@ -97,7 +98,7 @@ from resource import *
 store = open_store(location, namespace)
 store.beat(worker, b"", 60)
 store.lease(worker, [1, 2])
-writes = [Write(1, b"new"), Write(2, b"large", items=bytes(5_000_000))]
+writes = [Write(1, b"new"), Write(2, b"large", response=bytes(5_000_000))]
 limits = getrlimit(RLIMIT_FSIZE)
 setrlimit(RLIMIT_FSIZE, (1_000_000, limits[1]))
 try:
@@ -151,9 +152,67 @@ def test_a_damaged_database_spares_the_other_namespaces(connect, tmp_path, names
 def test_a_newer_format_is_refused(connect, tmp_path):
     connect(tmp_path).close()
     with closing(sqlite3.connect(database(tmp_path))) as db:
-        db.execute("PRAGMA user_version = 2")
-    with pytest.raises(StoreError, match=r"format 2.*upgrade"):
+        db.execute("PRAGMA user_version = 3")
+    with pytest.raises(StoreError, match=r"format 3.*upgrade"):
         connect(tmp_path)
+
+
+def test_an_old_library_is_named(connect, tmp_path, monkeypatch):
+    monkeypatch.setattr(sqlite3, "sqlite_version_info", (3, 22, 0))
+    monkeypatch.setattr(sqlite3, "sqlite_version", "3.22.0")
+    with pytest.raises(StoreError, match=r"has SQLite 3\.22\.0.*needs 3\.24"):
+        connect(tmp_path / "store")
+    assert list(tmp_path.iterdir()) == []
+
+
+def test_only_its_owner_can_read_a_store(connect, tmp_path):
+    save(connect(root := tmp_path / "store"), [page(1)])
+    assert {path.name for path in root.rglob("*")} >= {"pages.sqlite3-wal", "worker-1.lock"}
+    assert modes(root) == {(True, 0o700), (False, 0o600)}
+
+
+def test_a_folder_that_holds_other_things_keeps_its_permissions(connect, tmp_path):
+    (tmp_path / "notes").touch()
+    tmp_path.chmod(0o755)
+    connect(tmp_path)
+    assert tmp_path.stat().st_mode & 0o777 == 0o755
+    assert modes(database(tmp_path).parent) == {(True, 0o700), (False, 0o600)}
+
+
+@pytest.mark.parametrize("running", [False, True])
+def test_a_read_only_store_can_be_read(connect, namespace, running, public_folder):
+    save(store := connect(public_folder), [page(1), page(2)])
+    store.put("table", {"name": b"data"})
+    store.lease(1, [1])
+    if not running:
+        store.leave(1)
+        store.close()
+    code = f"""
+store = open_store({str(public_folder)!r}, {namespace!r}, create=False)
+print(store.count(), store.get("table", ["name"]), len(store.roll().workers), store.queued()[0])
+for write in lambda: store.delete([1]), lambda: open_store(store.location, {namespace!r}):
+    try:
+        write()
+    except StoreError as error:
+        print("not writable" in str(error))
+"""
+    facts, *refused = as_reader(public_folder, PRELUDE.partition("location,")[0], code).splitlines()
+    assert facts == f"2 [b'data'] {int(running)} {int(not running)}"
+    assert refused == ["True", "True"]
+
+
+def test_a_small_store_stays_small(connect, tmp_path):
+    rng = random.Random(0)
+    writes = [
+        Write(rng.getrandbits(64), *map(rng.randbytes, (200, 700, 80, rng.randint(1000, 3000))))
+        for _ in range(250)
+    ]
+    save(store := connect(tmp_path), writes)
+    for _ in range(300):
+        save(store, [Write(write.key, write.summary) for write in writes])
+        store.leave(1)
+    store.close()
+    assert sum(path.stat().st_size for path in tmp_path.glob("*/*")) < 5000 * len(writes)
 
 
 def test_old_changes_are_forgotten(connect, monkeypatch):

@@ -6,13 +6,17 @@ from scrapy_freshness.stores.redis import address, registry
 from scrapy_freshness.stores.redis.servers import Servers
 from scrapy_freshness.stores.redis.shards import Shards
 from scrapy_freshness.stores.redis.store import RedisStore
+from scrapy_freshness.stores.redis.upgrade import upgrade
 
 
 def open_store(url: str, namespace: str, *, create: bool) -> RedisStore:
     servers = Servers(address.parse(url))
     with ExitStack() as on_failure:
         on_failure.callback(servers.close)
-        shards = Shards(servers, namespace, registry.shard_count(servers, namespace, create=create))
+        entry = registry.read(servers, namespace, create=create)
+        shards = Shards(servers, namespace, entry.shards)
+        if entry.is_old:
+            upgrade(shards, namespace)
         if create:
             shards.on_each("open")
         on_failure.pop_all()

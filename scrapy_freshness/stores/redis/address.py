@@ -1,11 +1,17 @@
-"""Reads a store URL. No message here repeats a part of it that could be a password."""
+"""Reads a store URL. No message here repeats a part of it that could be a password.
+
+redis-py's `parse_url` reads hosts and options. But it knows no URL of several hosts, and lets any
+option and any path pass.
+"""
 
 import os
 import re
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any, Literal
-from urllib.parse import unquote, urlsplit
+from urllib.parse import unquote
+
+from redis.connection import URL_QUERY_ARGUMENT_PARSERS, parse_url
 
 from scrapy_freshness.errors import StoreError
 
@@ -23,43 +29,23 @@ _FORMS = {
     "sentinel": "redis+sentinel://[USER:PASSWORD@]HOST[:PORT][,HOST...]/MASTER_NAME[/DB]",
     "cluster": "redis+cluster://[USER:PASSWORD@]HOST[:PORT][,HOST...]",
 }
+_PLACES = {  # the hosts, the master's name and the database
+    "standalone": r"([^/,]+)()(?:/(\d+))?/*",
+    "sentinel": r"([^/]+)/([^/]+)(?:/(\d+))?/*",
+    "cluster": r"([^/]+)()(?:/(0))?/*",
+}
 
-
-def _flag(text: str) -> bool:
-    return {"true": True, "1": True, "false": False, "0": False}[text.lower()]
-
-
-def _seconds(text: str) -> float:
-    if not 0 < float(text) < 3600:
-        raise ValueError
-    return float(text)
-
-
-def _file(text: str) -> str:
-    if not os.path.isfile(text):
-        raise ValueError
-    return text
-
-
-def _verification(text: str) -> str:
-    if text.lower() not in ("none", "optional", "required"):
-        raise ValueError
-    return text.lower()
-
-
-_OPTIONS: dict[str, tuple[Callable[[str], object], str]] = {
-    "db": (int, "a number"),
-    "username": (str, "text"),
-    "password": (str, "text"),
-    "sentinel_username": (str, "text"),
-    "sentinel_password": (str, "text"),
-    "socket_timeout": (_seconds, "a number of seconds"),
-    "ssl": (_flag, "true or false"),
-    "ssl_ca_certs": (_file, "a file that exists"),
-    "ssl_certfile": (_file, "a file that exists"),
-    "ssl_keyfile": (_file, "a file that exists"),
-    "ssl_cert_reqs": (_verification, "required, optional or none"),
-    "ssl_check_hostname": (_flag, "true or false"),
+_Check = tuple[Callable[[Any], object], str]
+_ANY: _Check = (lambda value: True), "text"
+_FLAG: _Check = (lambda value: str(value).lower() in ("true", "false", "1", "0")), "true or false"
+_FILE: _Check = os.path.isfile, "a file that exists"
+_OPTIONS: dict[str, _Check] = {
+    "db": (lambda number: number >= 0, "a number"),
+    **dict.fromkeys(["username", "password", "sentinel_username", "sentinel_password"], _ANY),
+    "socket_timeout": (lambda seconds: 0 < seconds < 3600, "a number of seconds"),
+    **dict.fromkeys(["ssl", "ssl_check_hostname"], _FLAG),
+    **dict.fromkeys(["ssl_ca_certs", "ssl_certfile", "ssl_keyfile"], _FILE),
+    "ssl_cert_reqs": (re.compile("none|optional|required").fullmatch, "required, optional or none"),
 }
 
 
@@ -106,6 +92,7 @@ def parse(url: str) -> Address:
     if not place:
         raise StoreError(f"FRESHNESS_STORE is not a URL of the form {_FORMS[kind]}")
     options |= _options(query)
+    options["ssl"] = str(options["ssl"]).lower() in ("true", "1")
     if not options["ssl"] and any(name.startswith("ssl_") for name in options):
         raise StoreError("FRESHNESS_STORE has TLS options: use rediss://, or add ssl=true")
     common = ("ssl", "socket_timeout")
@@ -126,23 +113,17 @@ def _split(rest: str) -> tuple[str, str, str]:
 
 def _place(kind: Kind, place: str) -> tuple[list[tuple[str, int]], str, int]:
     """Hosts, master's name and database."""
-    netlocs, *path = place.rstrip("/").split("/")
-    hosts = []
-    for netloc in map(urlsplit, (f"//{netloc.strip()}" for netloc in netlocs.split(","))):
-        if not netloc.hostname:
-            raise ValueError
-        netloc.hostname.encode("idna")
-        hosts.append((netloc.hostname, netloc.port or (26379 if kind == "sentinel" else 6379)))
-    master_name = ""
-    if kind == "sentinel":
-        master_name, *path = path
-    (db,) = map(int, path or ["0"])
-    if (kind == "standalone" and len(hosts) > 1) or (kind == "cluster" and db):
+    if not (match := re.fullmatch(_PLACES[kind], place)):
         raise ValueError
-    return hosts, unquote(master_name), db
+    hosts = []
+    for host in (parse_url(f"redis://{netloc.strip()}") for netloc in match[1].split(",")):
+        if not host.get("host", "").encode("idna"):
+            raise ValueError
+        hosts.append((host["host"], host.get("port") or (26379 if kind == "sentinel" else 6379)))
+    return hosts, unquote(match[2]), int(match[3] or 0)
 
 
-def _options(query: str) -> dict[str, object]:
+def _options(query: str) -> dict[str, Any]:
     options = {}
     for pair in filter(None, query.split("&")):
         name, _, text = pair.partition("=")
@@ -150,9 +131,15 @@ def _options(query: str) -> dict[str, object]:
             raise StoreError(
                 f"FRESHNESS_STORE has an unknown option: choose from {', '.join(_OPTIONS)}"
             )
-        read, expected = _OPTIONS[name]
+        is_valid, expected = _OPTIONS[name]
         try:
-            options[name] = read(unquote(text))
+            # Text stays as it is: `parse_url` would alter a `+` or a `#` in a password.
+            is_text = name not in URL_QUERY_ARGUMENT_PARSERS
+            options[name] = unquote(text) if is_text else parse_url(f"redis://?{pair}")[name]
+            if name == "ssl_cert_reqs":
+                options[name] = options[name].lower()
+            if not is_valid(options[name]):
+                raise ValueError
         except (KeyError, ValueError):
             raise StoreError(f"the option {name} of FRESHNESS_STORE must be {expected}") from None
     return options

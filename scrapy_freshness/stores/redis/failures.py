@@ -51,6 +51,11 @@ def _diagnose(error: Exception, reply: str, address: Address) -> tuple[type[Stor
         return StoreUnavailableError, (
             "is unreachable: check that the server runs, its address, and whether it needs TLS"
         )
+    if "max request size exceeded" in reply or "max single record size exceeded" in reply:
+        return StoreError, (
+            "limits the size of a request or a key: have the service raise that limit, or set "
+            'FRESHNESS_REPLAY = "lists", which stores few responses'
+        )
     if "cluster support disabled" in reply:
         return StoreError, "is not a cluster: use a redis:// URL"
     if "Error compiling script" in reply:

@@ -1,6 +1,6 @@
 """The one hash that lists a server's namespaces, each with its format and number of shards."""
 
-from typing import Any
+from typing import Any, NamedTuple
 
 from redis.crc import key_slot
 
@@ -12,13 +12,19 @@ from scrapy_freshness.stores.redis.servers import Servers
 
 KEY = b"freshness:namespaces"
 CLUSTER_SHARDS = 16
+_UPGRADING = b" upgrading"
+
+
+class Entry(NamedTuple):
+    shards: int
+    is_old: bool  # it has keys of format 1
 
 
 def namespaces(servers: Servers) -> list[str]:
     return sorted(map(decode, _run(servers, "HKEYS")))
 
 
-def shard_count(servers: Servers, namespace: str, *, create: bool) -> int:
+def read(servers: Servers, namespace: str, *, create: bool) -> Entry:
     """Check a namespace's format, after entering it if it is new."""
     location = servers.address.shown
     while (entry := _run(servers, "HGET", encode(namespace))) is None:
@@ -26,14 +32,19 @@ def shard_count(servers: Servers, namespace: str, *, create: bool) -> int:
             raise NoNamespaceError(namespace, location, namespaces(servers))
         wanted = CLUSTER_SHARDS if _is_cluster(servers) else 1
         _run(servers, "HSETNX", encode(namespace), f"{FORMAT} {wanted}")
-    found, _, shards = entry.partition(b" ")
+    found, _, shards = entry.removesuffix(_UPGRADING).partition(b" ")
     if found.isdigit() and int(found) > FORMAT:
         raise NewerFormatError(location, int(found))
     if not (found.isdigit() and shards.isdigit()):
         raise StoreError(
             f"the store at {location} has other data under {KEY.decode()}: use another database"
         )
-    return int(shards)
+    return Entry(int(shards), int(found) < FORMAT or entry.endswith(_UPGRADING))
+
+
+def write(servers: Servers, namespace: str, entry: Entry) -> None:
+    data = b"%d %d%b" % (FORMAT, entry.shards, _UPGRADING if entry.is_old else b"")
+    servers.run([Call(key_slot(KEY), ("HSET", KEY, encode(namespace), data))], replicate=True)
 
 
 def _is_cluster(servers: Servers) -> bool:

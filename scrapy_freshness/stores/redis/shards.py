@@ -8,7 +8,7 @@ from typing import Any
 
 from redis.crc import REDIS_CLUSTER_HASH_SLOTS, key_slot
 
-from scrapy_freshness.stores.encoding import encode, slug
+from scrapy_freshness.stores.encoding import BATCH_BYTES, encode, slug
 from scrapy_freshness.stores.protocol import PARTS
 from scrapy_freshness.stores.redis.scripts import Argument, Call, script_call
 from scrapy_freshness.stores.redis.servers import Servers
@@ -30,10 +30,11 @@ class Shard:
             self.slot = key_slot(tag.encode())
             if self.slot * total // REDIS_CLUSTER_HASH_SLOTS == number:
                 break
+        self._room = BATCH_BYTES // total
         self._prefix = f"freshness:{{{tag}}}:"
-        self._keys = [self.key(name) for name in (*PARTS, "queue", "leases", "alive", "changes")]
+        self._keys = [self.key(name) for name in (*PARTS, "queue", "leases", "workers", "changes")]
         if number == 0:
-            self._keys.append(self.key("roll"))
+            self._keys.append(self.key("members"))
 
     def key(self, name: str) -> bytes:
         return encode(self._prefix + name)
@@ -43,6 +44,10 @@ class Shard:
 
     def script(self, name: str, *arguments: Argument) -> Call:
         return script_call(self.slot, name, self._keys, *arguments)
+
+    def bounded(self, script: str, name: str, *arguments: Argument) -> Call:
+        """A script that reads the hash `name`. The shards share the bytes that a reply may have."""
+        return script_call(self.slot, script, [self.key(name)], self._room, *arguments)
 
 
 class Shards:
@@ -61,18 +66,23 @@ class Shards:
         *,
         replicate: bool = False,
     ) -> list[Any]:
-        """Run `call(shard, indexes into keys)` where the keys live, and line the replies up."""
+        """Run `call(shard, indexes into keys)` where the keys live, and line the replies up.
+
+        A shard that answers for only its first keys is asked again for the rest.
+        """
         replies: list[Any] = [None] * len(keys)
         for start in range(0, len(keys), BATCH):
-            groups = defaultdict(list)
+            groups: dict[Shard, list[int]] = defaultdict(list)
             for index in range(start, min(start + BATCH, len(keys))):
                 groups[self.all[keys[index] % len(self.all)]].append(index)
-            calls = [call(shard, indexes) for shard, indexes in groups.items()]
-            answers = self.servers.run(calls, replicate=replicate)
-            for indexes, answer in zip(groups.values(), answers, strict=True):
-                if answer is not None:
-                    for index, reply in zip(indexes, answer, strict=True):
+            while groups:
+                calls = [call(shard, indexes) for shard, indexes in groups.items()]
+                answers, asked, groups = self.servers.run(calls, replicate=replicate), groups, {}
+                for (shard, indexes), answer in zip(asked.items(), answers, strict=True):
+                    for index, reply in zip(indexes, answer or (), strict=False):
                         replies[index] = reply
+                    if answer and len(answer) < len(indexes):
+                        groups[shard] = indexes[len(answer) :]
         return replies
 
 

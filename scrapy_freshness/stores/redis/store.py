@@ -3,13 +3,15 @@
 import struct
 from collections.abc import Iterator, Mapping, Sequence
 from itertools import chain
+from operator import attrgetter
 from typing import Any
 
+from scrapy_freshness.stores.encoding import batched_by_bytes
 from scrapy_freshness.stores.protocol import RECLAIMED, Leased, Part, Roll, Worker, Write
 from scrapy_freshness.stores.redis import registry
 from scrapy_freshness.stores.redis.leases import Leases
 from scrapy_freshness.stores.redis.scripts import Argument, Call
-from scrapy_freshness.stores.redis.shards import KEY, Shard, Shards, fields
+from scrapy_freshness.stores.redis.shards import BATCH, KEY, Shard, Shards, fields
 from scrapy_freshness.stores.redis.tables import Tables
 
 LOG_ENTRIES = 64_000
@@ -46,14 +48,21 @@ class RedisStore(Tables):
         self._leases.forget(worker)
 
     def read(self, part: Part, keys: Sequence[int]) -> list[bytes | None]:
-        return self._shards.by_key(
-            keys, lambda shard, at: shard.command("HMGET", part, *fields(keys, at))
-        )
+        def call(shard: Shard, at: list[int]) -> Call:
+            if part == "summary":  # which is small
+                return shard.command("HMGET", part, *fields(keys, at))
+            return shard.bounded("read", part, *fields(keys, at))
+
+        return self._shards.by_key(keys, call)
 
     def lease(self, worker: int, keys: Sequence[int]) -> list[Leased | None]:
         return self._leases.lease(worker, keys)
 
     def commit(self, worker: int, writes: Sequence[Write]) -> list[bool]:
+        batches = batched_by_bytes(writes, BATCH, attrgetter("size"))
+        return [outcome for batch in batches for outcome in self._commit(worker, batch)]
+
+    def _commit(self, worker: int, writes: list[Write]) -> list[bool]:
         def call(shard: Shard, at: list[int]) -> Call:
             pages = chain.from_iterable(_arguments(writes[index]) for index in at)
             return shard.script("commit", worker, self._log_entries, *pages)
@@ -113,6 +122,9 @@ class RedisStore(Tables):
     def clear_queue(self) -> None:
         self._shards.on_each("clear_queue")
 
+    def sizes(self, keys: Sequence[int]) -> list[int]:
+        return self._shards.by_key(keys, lambda shard, at: shard.script("sizes", *fields(keys, at)))
+
     def snapshot(self, keys: Sequence[int]) -> list[Write]:
         pages = self._shards.by_key(
             keys, lambda shard, at: shard.script("snapshot", *fields(keys, at))
@@ -135,15 +147,24 @@ class RedisStore(Tables):
         for report in self._servers.reports("INFO"):
             if problem := _eviction(report):
                 found.add(problem)
-            if report.get("aof_enabled") == 0:
-                found.add(self._persistence())
+            if report.get("aof_enabled") == 0 and (problem := self._persistence(report)):
+                found.add(problem)
         return [f"the store at {self.location} {problem}" for problem in sorted(found)]
 
     def close(self) -> None:
         self._servers.close()
 
-    def _persistence(self) -> str:
-        if any(not any(save.values()) for save in self._servers.reports("CONFIG GET", "save")):
+    def _persistence(self, report: dict[str, Any]) -> str | None:
+        if not (saves := self._servers.reports("CONFIG GET", "save")):
+            # A managed service: its users cannot set `appendonly`, and may have replicas instead.
+            if report.get("connected_slaves"):
+                return None
+            return (
+                "reports neither an append-only file nor a replica, so losing its node may lose "
+                "every page: add a replica with automatic failover, turn on the service's "
+                "persistence, or take backups with `scrapy freshness export`"
+            )
+        if any(not any(save.values()) for save in saves):
             return "has no persistence, so a restart loses every page: set `appendonly yes`"
         return (
             "has no append-only file, so a crash loses all since its last snapshot: set "
@@ -156,16 +177,19 @@ def _eviction(report: dict[str, Any]) -> str | None:
     if (policy := report.get("maxmemory_policy", "")).startswith("allkeys"):
         return (
             f"has the eviction policy {policy}, which drops pages when memory runs short: set "
-            "`maxmemory-policy noeviction`"
+            "`maxmemory-policy noeviction`, on a managed service in its parameters"
         )
     return None
 
 
 def _arguments(page: Write) -> tuple[Argument, ...]:
     """A write as commit.lua takes it."""
-    parts = page.parts
-    flags = page.keep_lease + sum(2 << n for n, data in enumerate(parts) if data is not None)
-    return KEY.pack(page.key), flags, *(data or b"" for data in parts)
+    flags, given = int(page.keep_lease), []
+    for number, data in enumerate(page.parts):
+        if data is not None:
+            flags |= 2 << number
+            given.append(data)
+    return KEY.pack(page.key), flags, *given
 
 
 def _keys(packed: bytes) -> tuple[int, ...]:

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from itertools import chain
 from typing import Any
 
-from scrapy_freshness.stores.encoding import batched, decode, encode
+from scrapy_freshness.stores.encoding import batched, batched_by_bytes, decode, encode, entry_size
 from scrapy_freshness.stores.redis.scripts import Argument, script_call
 from scrapy_freshness.stores.redis.shards import BATCH, Shard, Shards
 
@@ -14,14 +14,13 @@ class Tables:
         self._shards = shards
 
     def get(self, table: str, names: Sequence[str]) -> list[bytes | None]:
-        found = []
-        for batch in batched(map(encode, names), BATCH):
-            found += self._command("HMGET", f"table:{table}", *batch)
-        return found
+        reads = self._read(self._shards.first, f"table:{table}", list(map(encode, names)))
+        return [data for found in reads for _, data in found]
 
     def put(self, table: str, entries: Mapping[str, bytes | None]) -> None:
-        given = ((encode(name), data) for name, data in entries.items() if data is not None)
-        for pairs in batched(given, BATCH):
+        given = (entry for entry in entries.items() if entry[1] is not None)
+        for batch in batched_by_bytes(given, BATCH, entry_size):
+            pairs = ((encode(name), data or b"") for name, data in batch)
             self._write("put", table, *chain.from_iterable(pairs))
         removed = (encode(name) for name, data in entries.items() if data is None)
         for names in batched(removed, BATCH):
@@ -45,14 +44,24 @@ class Tables:
             self._write("remove", table)
 
     def _scan(self, shard: Shard, name: str, size: int) -> Iterator[dict[bytes, bytes]]:
-        cursor = 0
-        while True:
-            call = shard.command("HSCAN", name, cursor, "COUNT", size)
-            ((cursor, found),) = self._shards.servers.run([call])
-            if found:
-                yield found
-            if not cursor:
-                return
+        cursor = None
+        while cursor != b"0":
+            call = shard.bounded("scan", name, cursor or 0, size)
+            ((cursor, pairs),) = self._shards.servers.run([call])
+            first = list(zip(pairs[::2], pairs[1::2], strict=True))
+            left_out = [field for field, data in first if data is None]
+            for batch in chain([first], self._read(shard, name, left_out)):
+                if found := {field: data for field, data in batch if data is not None}:
+                    yield found
+
+    def _read(
+        self, shard: Shard, name: str, fields: list[bytes]
+    ) -> Iterator[list[tuple[bytes, bytes | None]]]:
+        done = 0
+        while batch := fields[done : done + BATCH]:
+            (found,) = self._shards.servers.run([shard.bounded("read", name, *batch)])
+            done += len(found)
+            yield list(zip(batch, found, strict=False))
 
     def _command(self, verb: str, name: str, *arguments: Argument) -> Any:
         return self._shards.servers.run([self._shards.first.command(verb, name, *arguments)])[0]

@@ -4,14 +4,13 @@ import errno
 import sqlite3
 import threading
 from collections.abc import Iterator
-from contextlib import AbstractContextManager, contextmanager, nullcontext
-from importlib.resources import files
+from contextlib import AbstractContextManager, closing, contextmanager, nullcontext
 from pathlib import Path
 
-from filelock import FileLock, Timeout
-
 from scrapy_freshness.errors import StoreError, StoreUnavailableError
-from scrapy_freshness.stores.protocol import FORMAT, NewerFormatError
+from scrapy_freshness.stores.encoding import encode
+from scrapy_freshness.stores.protocol import MIGRATION
+from scrapy_freshness.stores.sqlite.files import DATABASE, WriteLock
 
 _WAIT_SECONDS = 5.0
 _BUSY = {sqlite3.SQLITE_BUSY, sqlite3.SQLITE_LOCKED, sqlite3.SQLITE_PROTOCOL}
@@ -23,70 +22,72 @@ _DAMAGED = {sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB, sqlite3.SQLITE_ERROR}
 class Database:
     """Threads take turns on one connection, so each transaction has to be short."""
 
-    def __init__(self, folder: Path | None) -> None:
-        self._path = folder / "pages.sqlite3" if folder else ":memory:"
+    def __init__(self, folder: Path | None, *, read_only: bool = False) -> None:
+        self.path = folder / DATABASE if folder else ":memory:"
         self._connection_lock = threading.RLock()
-        self._writer_lock = threading.RLock()
-        # SQLite up to 3.51.2 can corrupt a WAL database when one process checkpoints while another
-        # writes. Checkpoints are part of a commit, so this lock keeps the two apart.
-        self._file_lock = FileLock(folder / "write.lock", thread_local=False) if folder else None
-        with explained(self._path):
-            self._connection = sqlite3.connect(
-                self._path, _WAIT_SECONDS, isolation_level=None, check_same_thread=False
+        self._writer_lock = threading.Lock()
+        self._file_lock: WriteLock | None = None
+        self._is_copy = False
+        with explained(self.path):
+            if folder and not read_only:
+                # SQLite up to 3.51.2 can corrupt a WAL database when one process checkpoints while
+                # another writes. Checkpoints are part of a commit, so this keeps the two apart.
+                self._file_lock = WriteLock(folder, _WAIT_SECONDS)
+            self._connection = _connect(
+                _read_only_uri(folder) if folder and read_only else self.path
             )
 
-    def prepare(self, *, writable: bool) -> None:
-        """Check the format, and give a new database its tables."""
-        with self.exclusive():
-            connection = self._connection
-            (found,) = connection.execute("PRAGMA user_version").fetchone()
-            if found > FORMAT:
-                raise NewerFormatError(str(self._path), found)
-            if not found:
-                # Nothing can be lost yet, so the switch to WAL need not wait for the disk.
-                connection.executescript(
-                    "PRAGMA synchronous = OFF; PRAGMA page_size = 8192; PRAGMA journal_mode = WAL"
-                )
-            connection.executescript(
-                "PRAGMA synchronous = NORMAL; PRAGMA cache_size = -8192;"
-                "PRAGMA journal_size_limit = 16777216; PRAGMA secure_delete = FAST"
-            )
-            if not found:
-                schema = files(__package__).joinpath("schema.sql").read_text("utf-8")
-                connection.executescript(
-                    f"BEGIN IMMEDIATE; {schema} PRAGMA user_version = {FORMAT}; COMMIT"
-                )
-            elif writable:
-                # SQLite opens a read-only file without complaint. This write matches no row.
-                connection.execute("DELETE FROM workers WHERE id = 0")
+    def move_to_copy(self) -> None:
+        """Go on in a temporary file, which can be written until its migration is over."""
+        with explained(self.path), closing(self._connection) as original:
+            self._connection, self._is_copy = _connect(""), True
+            original.backup(self._connection)
 
     @contextmanager
     def reading(self) -> Iterator[sqlite3.Connection]:
-        with explained(self._path), self._connection_lock, self._connection as connection:
+        with explained(self.path), self._connection_lock, self._connection as connection:
             connection.execute("BEGIN")
             yield connection
 
     @contextmanager
     def writing(self) -> Iterator[sqlite3.Connection]:
-        with self.exclusive(), self._connection_lock, self._connection as connection:
+        with self.exclusive() as connection, self._connection_lock, connection:
+            if self._is_copy and not is_migrating(connection):
+                raise PermissionError("it is read-only")
             connection.execute("BEGIN IMMEDIATE")
             yield connection
 
     @contextmanager
-    def exclusive(self) -> Iterator[None]:
+    def exclusive(self) -> Iterator[sqlite3.Connection]:
         """Keep out the writers of every thread and process."""
-        with explained(self._path), self._writer_lock, self._other_processes_kept_out():
-            yield
-
-    def _other_processes_kept_out(self) -> AbstractContextManager[object]:
-        if self._file_lock is None:
-            return nullcontext()
-        return self._file_lock.acquire(_WAIT_SECONDS, poll_interval=0.002)
+        others: AbstractContextManager[None] = self._file_lock or nullcontext()
+        with explained(self.path), self._writer_lock, others:
+            yield self._connection
 
     def close(self) -> None:
         # Only the last connection checkpoints on closing, under SQLite's own exclusive lock.
         with self._writer_lock, self._connection_lock:
             self._connection.close()
+            if self._file_lock:
+                self._file_lock.close()
+
+
+def is_migrating(db: sqlite3.Connection) -> bool:
+    query = "SELECT 1 FROM entries WHERE tab = ? AND name = ?"
+    return bool(db.execute(query, tuple(map(encode, MIGRATION))).fetchall())
+
+
+def _connect(name: Path | str) -> sqlite3.Connection:
+    is_uri = str(name).startswith("file:")
+    return sqlite3.connect(
+        name, _WAIT_SECONDS, isolation_level=None, check_same_thread=False, uri=is_uri
+    )
+
+
+def _read_only_uri(folder: Path) -> str:
+    # Without a log nobody has the database open, and SQLite would fail to make one.
+    has_log = (folder / f"{DATABASE}-wal").exists()
+    return f"{(folder / DATABASE).as_uri()}?mode=ro&immutable={int(not has_log)}"
 
 
 @contextmanager
@@ -101,7 +102,7 @@ def explained(path: Path | str) -> Iterator[None]:
 def _explain(error: OSError | sqlite3.Error, store: str) -> StoreError:
     code = getattr(error, "sqlite_errorcode", 0) & 0xFF
     number = getattr(error, "errno", None)
-    if code in _BUSY or isinstance(error, Timeout):
+    if code in _BUSY or isinstance(error, TimeoutError):
         return StoreUnavailableError(
             f"{store} is locked by another process: let that finish, or end it if it is stuck"
         )
@@ -117,8 +118,8 @@ def _explain(error: OSError | sqlite3.Error, store: str) -> StoreError:
         )
     if code in _FORBIDDEN or isinstance(error, OSError):
         return StoreError(
-            f"{store} is not writable ({error}): fix its permissions, or set FRESHNESS_STORE to "
-            "another folder"
+            f"{store} is not writable ({error}): run as its owner, fix its permissions, or set "
+            "FRESHNESS_STORE to another folder"
         )
     if code in _DAMAGED:
         return StoreError(

@@ -16,14 +16,26 @@ AMONG = "key IN (SELECT value FROM json_each(?))"
 
 REMEMBERED_CHANGES = 500_000
 
+_LEASED = (
+    "SELECT (SELECT data FROM summary WHERE key = value), "
+    "(SELECT data FROM record WHERE key = value), (SELECT data FROM links WHERE key = value), "
+    "(SELECT due FROM queue WHERE key = value) FROM json_each(?)"
+)
+
 
 def among(keys: Iterable[int]) -> tuple[str]:
     return (json.encode([key - OFFSET for key in keys]).decode(),)
 
 
 def read(db: Connection, part: Part, keys: Sequence[int]) -> list[bytes | None]:
-    found = dict(db.execute(f"SELECT key, data FROM {part} WHERE {AMONG}", among(keys)))
-    return [found.get(key - OFFSET) for key in keys]
+    query = f"SELECT (SELECT data FROM {part} WHERE key = value) FROM json_each(?)"
+    return [data for (data,) in db.execute(query, among(keys))]
+
+
+def sizes(db: Connection, keys: Sequence[int]) -> list[int]:
+    lengths = (f"coalesce((SELECT length(data) FROM {p} WHERE key = value), 0)" for p in PARTS)
+    query = f"SELECT {' + '.join(lengths)} FROM json_each(?)"
+    return [size for (size,) in db.execute(query, among(keys))]
 
 
 def snapshot(db: Connection, keys: Sequence[int]) -> list[Write]:
@@ -38,12 +50,11 @@ def holders(db: Connection, keys: Iterable[int]) -> dict[int, int]:
 
 def take(db: Connection, worker: int, keys: Sequence[int]) -> list[Leased]:
     rows = among(keys)
-    due = dict(db.execute(f"SELECT key, due FROM queue WHERE {AMONG}", rows))
-    if due:
+    found = db.execute(_LEASED, rows).fetchall()
+    if any(due is not None for *_, due in found):
         db.execute(f"DELETE FROM queue WHERE {AMONG}", rows)
     db.execute("REPLACE INTO leases SELECT value, ? FROM json_each(?)", (worker, *rows))
-    columns = (read(db, part, keys) for part in ("summary", "record", "links"))
-    return list(map(Leased, keys, *columns, (due.get(key - OFFSET) for key in keys)))
+    return [Leased(key, *row) for key, row in zip(keys, found, strict=True)]
 
 
 def remove(db: Connection, table: str, keys: Iterable[int]) -> None:
@@ -76,11 +87,16 @@ def is_stored(db: Connection, page: Write) -> bool:
 
 
 def log_changes(db: Connection, keys: Sequence[int]) -> None:
-    position = db.execute(
+    db.execute(
         "INSERT INTO changes SELECT max(position) + ?, randomblob(8), ? FROM changes",
         (len(keys), array("Q", keys).tobytes()),
-    ).lastrowid
-    db.execute("DELETE FROM changes WHERE position < ? - ?", (position, REMEMBERED_CHANGES))
+    )
+    forget_changes(db, REMEMBERED_CHANGES)
+
+
+def forget_changes(db: Connection, kept: int) -> None:
+    query = "DELETE FROM changes WHERE position < (SELECT max(position) FROM changes) - ?"
+    db.execute(query, (kept,))
 
 
 def mark(db: Connection) -> bytes:

@@ -7,7 +7,7 @@ from contextlib import closing
 from sqlite3 import Connection
 from typing import Any
 
-from scrapy_freshness.stores.encoding import batched, decode, encode
+from scrapy_freshness.stores.encoding import BATCH_BYTES, batched, decode, encode
 from scrapy_freshness.stores.protocol import PARTS, RECLAIMED, Leased, Part, Roll, Write
 from scrapy_freshness.stores.sqlite import pages
 from scrapy_freshness.stores.sqlite.database import Database
@@ -15,7 +15,6 @@ from scrapy_freshness.stores.sqlite.pages import OFFSET
 from scrapy_freshness.stores.sqlite.workers import Workers
 
 _BATCH = 2000
-_BATCH_BYTES = 4 << 20
 _STORED_LEASES = "FROM leases JOIN summary USING (key) WHERE worker = ?"
 
 
@@ -47,6 +46,9 @@ class SqliteStore:
         with self._database.writing() as db:
             self._workers.remove(db, worker)
             _reclaim(db, worker)
+            if not self._workers.living(db):
+                # A scan is no slower than a longer log, which in time would outgrow a small store.
+                pages.forget_changes(db, _count(db))
 
     def read(self, part: Part, keys: Sequence[int]) -> list[bytes | None]:
         found = []
@@ -88,7 +90,7 @@ class SqliteStore:
 
     def count(self) -> int:
         with self._database.reading() as db:
-            return int(db.execute("SELECT count(*) FROM summary").fetchone()[0])
+            return _count(db)
 
     def scan(self, part: Part) -> Iterator[list[tuple[int, bytes]]]:
         query = f"SELECT key, data FROM {part} WHERE key > ? ORDER BY key LIMIT {_BATCH}"
@@ -178,6 +180,10 @@ class SqliteStore:
         with self._database.reading() as db:
             return sorted(decode(tab) for (tab,) in db.execute("SELECT DISTINCT tab FROM entries"))
 
+    def sizes(self, keys: Sequence[int]) -> list[int]:
+        with self._database.reading() as db:
+            return pages.sizes(db, keys)
+
     def snapshot(self, keys: Sequence[int]) -> list[Write]:
         with self._database.reading() as db:
             return pages.snapshot(db, keys)
@@ -214,9 +220,13 @@ class SqliteStore:
         with self._database.reading() as db, closing(db.execute(query, parameters)) as cursor:
             for row in cursor:
                 rows.append(row)
-                if (size := size + len(row[1])) > _BATCH_BYTES:
+                if (size := size + len(row[1])) > BATCH_BYTES:
                     break
         return rows
+
+
+def _count(db: Connection) -> int:
+    return int(db.execute("SELECT count(*) FROM summary").fetchone()[0])
 
 
 def _reclaim(db: Connection, worker: int) -> None:
@@ -233,11 +243,5 @@ def _entry(db: Connection, table: str, name: str) -> bytes | None:
 def _set_entry(db: Connection, table: str, name: str, data: bytes | None) -> None:
     if data is None:
         db.execute("DELETE FROM entries WHERE tab = ? AND name = ?", (encode(table), encode(name)))
-    elif len(data) < _BATCH_BYTES:
-        db.execute("REPLACE INTO entries VALUES (?, ?, ?)", (encode(table), encode(name), data))
     else:
-        # As a parameter it would be copied twice, and the cached statement would keep one copy.
-        values = encode(table), encode(name), len(data)
-        row = db.execute("REPLACE INTO entries VALUES (?, ?, zeroblob(?))", values).lastrowid
-        with db.blobopen("entries", "data", row or 0) as blob:
-            blob.write(data)
+        db.execute("REPLACE INTO entries VALUES (?, ?, ?)", (encode(table), encode(name), data))

@@ -8,6 +8,8 @@ from filelock import BaseFileLock, FileLock, Timeout
 
 from scrapy_freshness.stores.protocol import Worker
 
+_SILENT_SECONDS = 10.0
+
 
 class Workers:
     """Call under the database's write lock: testing a worker's lock takes it for a moment."""
@@ -17,33 +19,32 @@ class Workers:
         self._own: dict[int, BaseFileLock | None] = {}
 
     def beat(self, db: Connection, worker: int, info: bytes) -> None:
-        for (other,) in db.execute("SELECT id FROM workers").fetchall():
+        for (other,) in db.execute("SELECT id FROM members").fetchall():
             if not self._lives(other):
                 self.remove(db, other)
         if worker not in self._own:
             self._own[worker] = self._lock(worker)
         db.execute(
-            "INSERT INTO workers (id, seen, info) VALUES (?, ?, ?) "
+            "INSERT INTO members (id, seen, info) VALUES (?, ?, ?) "
             "ON CONFLICT (id) DO UPDATE SET seen = excluded.seen, info = excluded.info",
             (worker, time.time(), info),
         )
 
     def living(self, db: Connection) -> list[Worker]:
-        rows = db.execute("SELECT id, seen, info FROM workers ORDER BY joined").fetchall()
+        rows = db.execute("SELECT id, seen, info FROM members ORDER BY joined").fetchall()
         return [Worker(*row) for row in rows if self._lives(row[0])]
 
     def dead_holders(self, db: Connection) -> list[int]:
         """The workers that died with leases."""
-        dead, worker = [], 0
+        dead, worker, living = [], 0, {worker.id for worker in self.living(db)}
         following = "SELECT min(worker) FROM leases WHERE worker > ?"
         while worker := db.execute(following, (worker,)).fetchone()[0]:
-            enrolled = db.execute("SELECT 1 FROM workers WHERE id = ?", (worker,)).fetchone()
-            if not (enrolled and self._lives(worker)):
+            if worker not in living:
                 dead.append(worker)
         return dead
 
     def remove(self, db: Connection, worker: int) -> None:
-        db.execute("DELETE FROM workers WHERE id = ?", (worker,))
+        db.execute("DELETE FROM members WHERE id = ?", (worker,))
         if lock := self._own.pop(worker, None):
             self._discard(lock)
 
@@ -66,7 +67,7 @@ class Workers:
     def _lock(self, worker: int) -> BaseFileLock | None:
         if self._folder is None:
             return None
-        lock = FileLock(self._folder / f"worker-{worker}.lock", thread_local=False)
+        lock = FileLock(self._folder / f"worker-{worker}.lock", mode=0o600, thread_local=False)
         lock.acquire(blocking=False)
         return lock
 
@@ -74,3 +75,11 @@ class Workers:
     def _discard(lock: BaseFileLock) -> None:
         lock.release()
         Path(lock.lock_file).unlink(missing_ok=True)
+
+
+class WatchedWorkers(Workers):
+    """Those of a read-only store, whose locks cannot be tested. Their heartbeats tell."""
+
+    def living(self, db: Connection) -> list[Worker]:
+        query = "SELECT id, seen, info FROM members WHERE seen > ? ORDER BY joined"
+        return [Worker(*row) for row in db.execute(query, (time.time() - _SILENT_SECONDS,))]

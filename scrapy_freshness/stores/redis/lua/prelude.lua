@@ -9,6 +9,15 @@ local function now()
   return time[1] + time[2] / 1e6
 end
 
+local function append(list, value, another)
+  list[#list + 1] = value
+  list[#list + 1] = another
+end
+
+local function call_with(verb, key, arguments)
+  if #arguments > 0 then redis.call(verb, key, unpack(arguments)) end
+end
+
 local function lives(worker)
   return tonumber(redis.call('ZSCORE', alive, worker) or 0) > now()
 end

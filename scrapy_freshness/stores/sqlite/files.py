@@ -1,0 +1,82 @@
+"""The files in a namespace's folder: who may read them, and whose turn it is to write."""
+
+import os
+import stat
+import sys
+import time
+from contextlib import suppress
+from pathlib import Path
+
+from filelock import FileLock
+
+DATABASE = "pages.sqlite3"
+
+NAME = "namespace"
+"""The name has a file of its own, so that one damaged database does not hide the others."""
+
+_LOCK = "write.lock"
+_POLL_SECONDS = 0.002
+_OTHERS = stat.S_IRWXG | stat.S_IRWXO
+
+
+def is_writable(folder: Path) -> bool:
+    paths = folder, folder / DATABASE, folder / _LOCK
+    return all(os.access(path, os.W_OK) for path in paths if path.exists())
+
+
+def make_private(folder: Path) -> None:
+    """The folder above it too, unless that is meant for other users or holds other things."""
+    paths, root = [folder, *folder.iterdir()], folder.parent
+    with suppress(OSError):
+        mode = root.stat().st_mode
+        is_shared = mode & (stat.S_IWGRP | stat.S_IWOTH)
+        if mode & _OTHERS and not is_shared and all((f / NAME).exists() for f in root.iterdir()):
+            paths.append(root)
+    for path in paths:
+        # It may be gone already, belong to someone else, or be on a disk without permissions.
+        with suppress(OSError):
+            if (mode := stat.S_IMODE(path.stat().st_mode)) & _OTHERS:
+                path.chmod(mode & ~_OTHERS)
+
+
+if sys.platform == "win32":
+
+    class WriteLock:
+        def __init__(self, folder: Path, seconds: float) -> None:
+            self._lock = FileLock(folder / _LOCK, seconds, thread_local=False)
+
+        def __enter__(self) -> None:
+            self._lock.acquire(poll_interval=_POLL_SECONDS)
+
+        def __exit__(self, *error: object) -> None:
+            self._lock.release()
+
+        def close(self) -> None:
+            """The file is open only while it is locked."""
+
+else:
+    import fcntl
+
+    class WriteLock:
+        """Keeps its file open: filelock opens it anew each time, at the cost of a transaction."""
+
+        def __init__(self, folder: Path, seconds: float) -> None:
+            self._file = (folder / _LOCK).open("ab", buffering=0)
+            self._seconds = seconds
+
+        def __enter__(self) -> None:
+            if self._file.closed:
+                raise OSError("it is closed")
+            deadline = time.monotonic() + self._seconds
+            while True:
+                with suppress(BlockingIOError):
+                    return fcntl.flock(self._file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+                if time.monotonic() > deadline:
+                    raise TimeoutError
+                time.sleep(_POLL_SECONDS)
+
+        def __exit__(self, *error: object) -> None:
+            fcntl.flock(self._file, fcntl.LOCK_UN)
+
+        def close(self) -> None:
+            self._file.close()

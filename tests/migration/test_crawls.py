@@ -1,0 +1,92 @@
+"""Crawls and verbs on what the first release stored."""
+
+from contextlib import closing
+
+import pytest
+
+from tests.crawling import Crawls
+from tests.migration import old, shop
+from tests.stores.files import as_reader
+
+LISTS = ["/", "/list/0", "/list/1"]
+PRODUCTS = [f"/p/{number}" for number in range(12) if number != shop.UNLINKED]
+
+
+@pytest.fixture(params=["sqlite", "redis", "backup"])
+def upgraded(request, site, tmp_path, namespace):
+    """Makes crawls that go on where those of the first release ended."""
+    site.pages = shop.pages(shop.DAYS)
+
+    def make(emit):
+        if request.param == "redis":
+            old.OnRedis(
+                server := request.getfixturevalue("redis_server"), namespace, old.contents(emit)
+            )
+            crawls.settings |= {"FRESHNESS_STORE": server.url, "FRESHNESS_NAMESPACE": namespace}
+        elif request.param == "sqlite":
+            old.unpack(tmp_path)
+            crawls.settings["FRESHNESS_NAMESPACE"] = emit
+        else:
+            imported = crawls.command("freshness", "import", str(old.FILES / f"{emit}.backup"))
+            assert f"Imported 16 pages into {emit}" in imported.log
+            crawls.settings["FRESHNESS_NAMESPACE"] = emit
+        crawls.settings |= {"FRESHNESS_EMIT": emit, "FRESHNESS_BUDGET": "1/run"}
+        crawls.advance(shop.DAYS)
+        return crawls
+
+    with closing(Crawls(site, tmp_path, tmp_path / "store")) as crawls:
+        yield make
+
+
+def pages(result):
+    return sorted(path for path in result.paths if path in {*LISTS, *PRODUCTS, "/offer"})
+
+
+def test_all_downloads_each_page_once_and_then_replays(upgraded):
+    crawls = upgraded("all")
+    plain = crawls.plain(shop.ShopSpider)
+    first, second = crawls.run(shop.ShopSpider), crawls.run(shop.ShopSpider)
+    assert first.data == second.data == plain.data
+    assert pages(first) == pages(plain)
+    assert set(first.statuses.values()) - {None} == {"unchanged"}
+    assert first.signals == []
+    assert len(pages(second)) <= 2  # the start page, and the budget
+
+
+def test_changed_delivers_only_what_was_not_confirmed(upgraded):
+    crawls = upgraded("changed")
+    first = crawls.run(shop.ShopSpider)
+    price = str(100 * shop.DAYS + shop.UNCONFIRMED)
+    assert first.items == [{"name": f"Product {shop.UNCONFIRMED}", "price": price}]
+    needed = [*LISTS, f"/p/{shop.UNCONFIRMED}"]
+    assert [path for path in pages(first) if path in needed] == needed
+    assert len(pages(first)) <= len(needed) + 1
+    second = crawls.run(shop.ShopSpider)
+    assert second.items == []
+    assert len(pages(second)) <= 2
+    everything = crawls.run(shop.ShopSpider, FRESHNESS_MODE="full", FRESHNESS_BUDGET=None)
+    assert (everything.items, len(pages(everything))) == ([], 15)
+
+
+@pytest.mark.parametrize("is_upgraded", [False, True])
+def test_verbs_work_on_a_read_only_store(crawls, public_folder, is_upgraded):
+    public_folder.chmod(0o777)
+    root = old.unpack(public_folder)
+    settings = {"FRESHNESS_STORE": str(root), "FRESHNESS_NAMESPACE": "all"}
+    if is_upgraded:
+        assert crawls.command("freshness", "status", **settings).exit_code == 0
+    imports = """
+from scrapy.cmdline import execute
+from scrapy.settings import Settings
+from scrapy_freshness.commands import export, report, status
+"""
+    code = f"""
+os.chdir({str(public_folder)!r})
+for words in ["status"], ["report", "-o", "report.html"], ["export", "all", "all.backup"]:
+    try:
+        execute(["scrapy", "freshness", *words], Settings({settings!r}))
+    except SystemExit as end:
+        assert not end.code
+"""
+    assert "Exported 16 pages" in as_reader(root, imports, code)
+    assert "shop.example/p/1" in (public_folder / "report.html").read_text()
