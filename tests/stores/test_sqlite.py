@@ -1,6 +1,7 @@
 import math
 import os
 import random
+import signal
 import sqlite3
 import subprocess
 import sys
@@ -89,6 +90,28 @@ while True:
     assert others == [summary] * 3
     with closing(sqlite3.connect(database(tmp_path))) as db:
         assert db.execute("PRAGMA integrity_check").fetchall() == [("ok",)]
+
+
+def test_a_child_does_not_keep_the_lock_of_a_killed_writer(process, connect, tmp_path):
+    code = """
+import signal, time
+store = open_store(location, namespace)
+if not os.fork():
+    print(os.getpid())
+    time.sleep(60)
+    os._exit(0)
+class Fatal(str):
+    def encode(self, **options):
+        os.kill(worker, signal.SIGKILL)
+store.put("table", {Fatal(): b""})
+"""
+    with process(code) as parent:
+        orphan = int(parent.stdout.readline())
+        try:
+            assert parent.wait() == -signal.SIGKILL
+            assert connect(tmp_path).swap("table", "name", None, b"written")
+        finally:
+            os.kill(orphan, signal.SIGKILL)
 
 
 def test_a_full_disk_passes_and_harms_nothing(process, connect, tmp_path):

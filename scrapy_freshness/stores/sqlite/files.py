@@ -6,6 +6,7 @@ import sys
 import time
 from contextlib import suppress
 from pathlib import Path
+from weakref import WeakSet
 
 from filelock import FileLock
 
@@ -63,6 +64,7 @@ else:
         def __init__(self, folder: Path, seconds: float) -> None:
             self._file = (folder / _LOCK).open("ab", buffering=0)
             self._seconds = seconds
+            _open_locks.add(self)
 
         def __enter__(self) -> None:
             if self._file.closed:
@@ -80,3 +82,11 @@ else:
 
         def close(self) -> None:
             self._file.close()
+
+    def _close_inherited() -> None:
+        """Else a spider's child would keep the lock of a crawl that was killed while it wrote."""
+        for lock in _open_locks:
+            lock.close()
+
+    _open_locks: WeakSet[WriteLock] = WeakSet()
+    os.register_at_fork(after_in_child=_close_inherited)
