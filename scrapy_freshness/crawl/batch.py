@@ -235,6 +235,7 @@ class Batch(Run):
 
     async def finish(self, reason: str) -> None:
         finished = self.is_finished and reason != "shutdown"
+        self.client.later(self._rounds.give_back, self.queues.unsent())
         await self.client.call(self._conclude, reason, finished=finished)
 
     def _conclude(self, reason: str, *, finished: bool) -> None:

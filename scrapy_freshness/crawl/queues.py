@@ -67,6 +67,11 @@ class Queues:
                 return fetch
         return None
 
+    def unsent(self) -> list[int]:
+        """The queued pages that the spider has asked for, and that have not begun."""
+        waiting = self._queued.values()
+        return [fetch.key for fetch in waiting if not (fetch.attempt or fetch.is_claimed)]
+
     def hold(self, fetch: Fetch) -> None:
         self.held[fetch.key] = fetch
         self._held_keys[fetch.request.priority].add(fetch.key)

@@ -63,6 +63,7 @@ class Requests:
             obstacles,
             changed,
         )
+        self._concurrency = crawler.settings.getint("CONCURRENT_REQUESTS")
         self._repeats: Counter[int] = Counter()
         self._sending: Fetch | None = None
 
@@ -313,7 +314,7 @@ class Requests:
         """The fetch is over, with or without a response."""
         steady = fetch.source.steady
         self.open[steady] -= 1
-        if fetch.entry or not self.open[steady]:
+        if fetch.entry or not self.open[steady] or len(self._queues) < self._concurrency:
             self._changed.notify()
 
 

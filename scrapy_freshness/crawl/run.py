@@ -154,7 +154,7 @@ class Run(ABC):
             if self.client.pending:
                 await self.client.flush()
             fleet.busy |= not self.is_drained
-            fleet.hungry = sharing.has_room and not sharing.expects_pages
+            fleet.hungry = sharing.room > 0 and not sharing.expects_pages
             self.publish_stats()
 
     def publish_stats(self) -> None:

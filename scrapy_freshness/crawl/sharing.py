@@ -50,24 +50,28 @@ class Sharing:
         self._claimed = self._next_share = time.monotonic()
 
     @property
-    def has_room(self) -> bool:
-        return self.may_claim and len(self._queues) < self._concurrency
+    def room(self) -> int:
+        """How many pages it could claim. Beside others, it takes only what can go out at once."""
+        if self._fleet.others:
+            room = self._concurrency - self._requests.open.total()
+        else:
+            room = _SOLO_CLAIM * (len(self._queues) < self._concurrency)
+        return max(room, 0) * self.may_claim
 
     @property
     def wants_pages(self) -> bool:
         # Alone in a batch run, nobody else can queue a page. But a dead worker's come back.
         polls = self._context.config.continuous or len(self._fleet.run.workers) > 1
         is_time = polls and time.monotonic() - self._claimed > _POLL_SECONDS
-        return self.has_room and (self.expects_pages or is_time)
+        return self.room > 0 and (self.expects_pages or is_time)
 
     async def claim(self) -> None:
-        limit = self._concurrency if self._fleet.others else max(_SOLO_CLAIM, self._concurrency)
         leases, self._claimed, expected = (
             self._frontier.leases,
             time.monotonic(),
             self.expects_pages,
         )
-        claims = await self._client.call(leases.claim, limit)
+        claims = await self._client.call(leases.claim, self.room)
         self.expects_pages = claims is not None or (self.expects_pages and not expected)
         if compat.is_closing(self._engine):
             return  # they go back to the queue when this worker leaves

@@ -101,6 +101,15 @@ class Rounds:
                 self._replan(np.zeros(0, np.uint64), final=False)
             self._spend([[host] for host in hosts], always=True)
 
+    def give_back(self, keys: Sequence[int]) -> None:
+        """These pages will not go out after all. Refund those that were picked."""
+        picked = [key for key in keys if key in self._leases.held]
+        self._leases.give_back(picked)
+        pages = self._table.find(picked)
+        if len(pages) and self._context.config.has_budget:
+            hosts = self._table.rows["host"][pages[pages >= 0]].tolist()
+            self._spend([hosts], always=True, each=-1)
+
     def queue_leftovers(self) -> bool:
         """Queue the pages that nobody asked for, but that are to reach the spider all the same."""
         eligibility, table = self._planner.look(), self._table
@@ -173,6 +182,8 @@ class Rounds:
         self._series_costs = plan.join_series(open_pages, passed & ~coming)
         total = self._picks + plan.size
         self._size = planner.estimates.forecast.round_size(total, first=not self._picks)
+        if plan.room:  # the budget covers every page, so there is nothing to learn first
+            self._size = total
         self._is_final, self._at_hand, self.news = final, held, 0
         self._refreshes = table.refreshes
 
@@ -242,7 +253,7 @@ class Rounds:
             zip(table.keys[pages].tolist(), map(FetchReason, reasons.tolist()), strict=True)
         )
 
-    def _spend(self, costs: list[list[int]], *, always: bool = False) -> list[bool]:
+    def _spend(self, costs: list[list[int]], *, always: bool = False, each: int = 1) -> list[bool]:
         """Each cost names the host of each of its revisits. Returns which were paid."""
         account, context = self._account, self._context
         while costs:
@@ -250,7 +261,7 @@ class Rounds:
             for hosts in costs:
                 paid.append(always or account.affords(hosts))
                 for host in hosts if paid[-1] else ():
-                    account.charge(host)
+                    account.charge(host, each)
             # Before the pages go out: a crash in between then wastes budget, and exceeds none.
             if account.save():
                 if (available := account.available) is not None:

@@ -2,6 +2,7 @@
 
 import gzip
 import json
+import os
 import threading
 import uuid
 from collections import Counter
@@ -9,7 +10,7 @@ from contextlib import suppress
 
 from tests.crawling import ShopSpider, wait_for
 
-PATIENCE = 60
+PATIENCE = float(os.environ.get("TEST_PATIENCE", 60))
 
 
 class Gate:

@@ -1,4 +1,4 @@
-"""Seeded checks of what a large crawl rests on: the page table, the ledger and the filter."""
+"""Seeded checks of what a large crawl rests on: the page table, the budget and the filter."""
 
 import random
 from contextlib import closing
@@ -9,7 +9,6 @@ from scrapy.dupefilters import RFPDupeFilter
 
 from scrapy_freshness.config import Config
 from scrapy_freshness.dupefilters import CompactDupeFilter
-from scrapy_freshness.frontier import memory
 from scrapy_freshness.planner.budget import BudgetAccount
 from scrapy_freshness.pages.page import Flag, Summary
 from scrapy_freshness.pages.table import PageTable
@@ -24,9 +23,7 @@ def store():
         yield store
 
 
-@pytest.mark.parametrize("spill_bytes", [memory.SPILL_BYTES, 1], ids=["in memory", "in files"])
-def test_the_table_follows_the_store(store, monkeypatch, spill_bytes):
-    monkeypatch.setattr(memory, "SPILL_BYTES", spill_bytes)
+def test_the_table_follows_the_store(store):
     draw, table, stored = random.Random(1), PageTable(store), {}
     for step in range(30):
         for key in draw.sample(range(20 * step + 20), 15):
@@ -36,7 +33,6 @@ def test_the_table_follows_the_store(store, monkeypatch, spill_bytes):
         store.delete(deleted := draw.sample(sorted(stored), 5))
         stored = {key: data for key, data in stored.items() if key not in deleted}
         table.refresh()
-        table.make_room()
         assert {int(key): table.summary(n) for n, key in enumerate(table.keys)} == stored
         assert table.has(Flag.SEEN).tolist() == [n < table.seen for n in range(len(table))]
 
@@ -50,23 +46,23 @@ def test_the_compact_filter_agrees_with_scrapys():
 
 def test_of_two_planners_only_one_spends(store):
     config = Config.from_settings({"FRESHNESS_BUDGET": "10/run"})
-    ledgers = Ledger(store, config), Ledger(store, config)
-    for spent, ledger in enumerate(ledgers, 7):
-        ledger.advance(1, 0.0, {5: 100})
-        ledger.charge(5, spent)
-    assert [ledger.save() for ledger in ledgers] == [True, False]
-    assert [ledger.available for ledger in ledgers] == [3, 3]
+    accounts = BudgetAccount(store, config), BudgetAccount(store, config)
+    for spent, account in enumerate(accounts, 7):
+        account.advance(1, 0.0, {5: 100})
+        account.charge(5, spent)
+    assert [account.save() for account in accounts] == [True, False]
+    assert [account.available for account in accounts] == [3, 3]
 
 
 @pytest.mark.parametrize("name", ["FRESHNESS_BUDGET", "FRESHNESS_HOST_BUDGET"])
 def test_continuous_revisits_are_evenly_spaced(store, name):
     config = Config.from_settings({"FRESHNESS_MODE": "continuous", name: "30/minute"})
-    draw, ledger, now, slots = random.Random(1), Ledger(store, config), 0.0, []
+    draw, account, now, slots = random.Random(1), BudgetAccount(store, config), 0.0, []
     while now < 3600:
-        ledger.advance(1, now, {5: 100}, ahead=12)
-        while ledger.affords([5]):
-            ledger.charge(5)
-            slots.append(ledger.slot())
+        account.advance(1, now, {5: 100}, ahead=12)
+        while account.affords([5]):
+            account.charge(5)
+            slots.append(account.slot())
         now += draw.uniform(1, 11)
     assert len(slots) == pytest.approx(1800, rel=0.01)
     assert slots == pytest.approx([2.0 * n for n in range(len(slots))])
