@@ -113,7 +113,11 @@ def _delete(context: Context, keys: list[int]) -> tuple[set[int], list[int]]:
 def _replay(context: Context, parents: list[int]) -> None:
     """A continuous crawl makes no second pass, so it is told to replay the pages' parents."""
     store, run = context.store, current_run(context.store)
-    if run and run.mode == "continuous" and any(w.id in run.workers for w in store.roll().workers):
+    if (
+        run
+        and run.mode == "continuous"
+        and any(w.id in run.workers for w in store.members().workers)
+    ):
         context.run.id = run.id
         pages = zip(parents, map(Summary.load, store.read("summary", parents)), strict=True)
         idle = (k for k, p in pages if p and p.has(Flag.HAS_REQUEST) and not p.has(Flag.QUEUED))

@@ -27,11 +27,11 @@ class Deliveries:
         """Those of other workers. This worker's own are confirmed in order, or fail together."""
 
     def refresh(self) -> None:
-        # Entries first: a worker that has one was on the roll before it wrote it.
+        # Entries first: a worker that has one was a member before it wrote it.
         entries = {int(name): owner for name, owner in self._store.entries(_TABLE)}
         alive = {own := b"%d" % self._worker}
         if not alive.issuperset(entries.values()):
-            alive |= {b"%d" % worker.id for worker in self._store.roll().workers}
+            alive |= {b"%d" % worker.id for worker in self._store.members().workers}
         self.lost = frozenset(name for name, owner in entries.items() if owner not in alive)
         self.pending = frozenset(name for name in entries if entries[name] != own) - self.lost
 

@@ -12,7 +12,7 @@ import msgspec
 from scrapy_freshness.config import Config
 from scrapy_freshness.errors import FreshnessError, StoreError
 from scrapy_freshness.stores import values
-from scrapy_freshness.stores.protocol import Roll, Store, Worker
+from scrapy_freshness.stores.protocol import Membership, Store, Worker
 
 logger = logging.getLogger(__name__)
 
@@ -69,7 +69,7 @@ class Fleet:
         self.dead: frozenset[int] = frozenset()
         """The run's workers whose items may have reached no feed."""
         self._store, self._config, self._terms = store, config, self.run.terms
-        self._roll = self._reviewed = Roll(0.0, [])
+        self._membership = self._reviewed = Membership(0.0, [])
         self._sightings: dict[int, tuple[float, float]] = {}  # worker -> its beat, this one's clock
         self._correction = 0.0
         self._stopped = threading.Event()
@@ -85,19 +85,19 @@ class Fleet:
         if self._heart.ident is None:
             self._heart.start()
         stored = self._store.get(values.STATE, [_RUN])[0]
-        run, roll = values.decode(stored, Run), self._store.roll().workers
+        run, membership = values.decode(stored, Run), self._store.members().workers
         if run and self.worker in run.workers:
             self.run = run
             self.refresh()
             return None
-        members = [worker for worker in roll if run and worker.id in run.workers]
+        members = [worker for worker in membership if run and worker.id in run.workers]
         if run is None or not members:
-            if not roll or roll[0].id != self.worker:
+            if not membership or membership[0].id != self.worker:
                 return "another worker to start the run"
             prepare()
             run = self._next_run(run if run and run.id == resume else None)
         else:
-            # A killed worker stays on the roll until its lease is over. Only a heartbeat tells.
+            # A killed worker stays a member until its lease is over. Only a heartbeat tells.
             sightings = self._sightings
             living = [w for w in members if sightings.setdefault(w.id, (w.seen, clock))[0] < w.seen]
             if not living:
@@ -152,9 +152,11 @@ class Fleet:
     @property
     def outdated(self) -> bool:
         """Whether a heartbeat has shown that `refresh` has something to catch up with."""
-        roll = self._roll
+        membership = self._membership
         expected = {self.worker, *self.others}
-        return roll.now > self._reviewed.now and {w.id for w in roll.workers} != expected
+        return (
+            membership.now > self._reviewed.now and {w.id for w in membership.workers} != expected
+        )
 
     @property
     def leads(self) -> bool:
@@ -183,8 +185,8 @@ class Fleet:
         return any(other.hungry for _, other in self._heartbeats())
 
     def _heartbeats(self) -> list[tuple[float, Heartbeat]]:
-        roll = max(self._roll, self._reviewed, key=lambda roll: roll.now)
-        others = (worker for worker in roll.workers if worker.id in self.others)
+        membership = max(self._membership, self._reviewed, key=lambda membership: membership.now)
+        others = (worker for worker in membership.workers if worker.id in self.others)
         return [(w.seen, info) for w in others if (info := values.decode(w.info, Heartbeat))]
 
     def note_hints_read(self) -> None:
@@ -219,9 +221,9 @@ class Fleet:
     def _update(self, change: Callable[[Run], None]) -> None:
         stored = self._store.get(values.STATE, [_RUN])[0]
         while True:
-            # The roll counts only if the run is the same before and after it: a worker that joins
-            # or leaves in between would pass for dead.
-            roll = self._store.roll()
+            # The membership counts only if the run is the same before and after it: a worker that
+            # joins or leaves in between would pass for dead.
+            membership = self._store.members()
             if stored is None:
                 raise StoreError(
                     f"the store at {self._store.location} has lost this run and, it seems, its "
@@ -231,21 +233,21 @@ class Fleet:
             run = values.decode(stored, Run) or msgspec.structs.replace(self.run)
             if self.worker not in run.workers:
                 run.workers = [*run.workers, self.worker]
-            members = [worker.id for worker in roll.workers if worker.id in run.workers]
+            members = [worker.id for worker in membership.workers if worker.id in run.workers]
             if run.planner not in (self.worker, *members):
                 run.planner = next(iter(members), self.worker)
-            self.others = frozenset(members + self._newcomers(run, roll)) - {self.worker}
+            self.others = frozenset(members + self._newcomers(run, membership)) - {self.worker}
             change(run)
             if (data := values.encode(run)) != stored:
                 self._store.swap(values.STATE, _RUN, stored, data)
             if (stored := self._store.get(values.STATE, [_RUN])[0]) == data:
                 self.dead = frozenset(run.workers) - {self.worker, *members, *run.done}
-                self.run, self._reviewed = run, roll
+                self.run, self._reviewed = run, membership
                 return
 
-    def _newcomers(self, run: Run, roll: Roll) -> list[int]:
+    def _newcomers(self, run: Run, membership: Membership) -> list[int]:
         """The run waits for them, or they would start another and spend its budget too."""
-        strangers = (w for w in roll.workers if w.info and w.id not in run.workers)
+        strangers = (w for w in membership.workers if w.info and w.id not in run.workers)
         return [
             worker.id
             for worker in (strangers if self._admits(run) else ())
@@ -262,7 +264,9 @@ class Fleet:
             self.hungry,
             self.holding,
         )
-        self._roll = self._store.beat(self.worker, values.encode(heartbeat), self._config.lease)
+        self._membership = self._store.beat(
+            self.worker, values.encode(heartbeat), self._config.lease
+        )
 
     def _keep_alive(self) -> None:
         """In a thread of its own, so that a slow callback does not cost the worker its leases."""

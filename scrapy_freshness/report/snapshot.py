@@ -33,11 +33,11 @@ class Snapshot:
     ) -> None:
         """`inherited` names the settings that were taken from the last run."""
         self.store, self.namespace, self.inherited = store, namespace, inherited
-        self.run, self.logs, roll = current_run(store), run_logs(store), store.roll()
+        self.run, self.logs, membership = current_run(store), run_logs(store), store.members()
         # Entries without a heartbeat are editors, such as `forget`.
         self.workers = [
-            (heartbeat, roll.now - worker.seen)
-            for worker in roll.workers
+            (heartbeat, membership.now - worker.seen)
+            for worker in membership.workers
             if worker.info and (heartbeat := values.decode(worker.info, Heartbeat))
         ]
         # The last run may have had another clock, or another machine's.

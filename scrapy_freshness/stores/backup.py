@@ -86,7 +86,7 @@ def check(path: Path) -> Backup:
 
 def restore(store: Store, backup: Backup, *, replace: bool, progress: Progress) -> None:
     """Call `pages.migration.migrate` next: the backup may be of an earlier format."""
-    if workers := store.roll().workers:
+    if workers := store.members().workers:
         raise InputError(
             f"the namespace is in use by {len(workers)} running worker(s): stop them first"
         )

@@ -90,7 +90,7 @@ class Worker(NamedTuple):
     info: bytes
 
 
-class Roll(NamedTuple):
+class Membership(NamedTuple):
     now: float  # the store's clock
     workers: list[Worker]  # the living ones, the longest-serving first
 
@@ -104,13 +104,13 @@ class Store(Protocol):
 
     # Workers. A lease lasts as long as its worker lives, so one heartbeat renews them all.
 
-    def beat(self, worker: int, info: bytes, ttl: float) -> Roll:
+    def beat(self, worker: int, info: bytes, ttl: float) -> Membership:
         """Keep `worker` alive for `ttl` seconds. One that had died joins anew, at the end.
 
         In a store that is not shared, it lives instead until it leaves or its process ends.
         """
 
-    def roll(self) -> Roll: ...
+    def members(self) -> Membership: ...
 
     def leave(self, worker: int) -> None:
         """End `worker` now. The stored pages that it still holds are queued as `RECLAIMED`."""

@@ -10,7 +10,7 @@ from functools import partial
 from typing import Any, cast
 
 from scrapy_freshness.errors import StoreError, StoreUnavailableError
-from scrapy_freshness.stores.protocol import Roll, Store
+from scrapy_freshness.stores.protocol import Membership, Store
 
 logger = logging.getLogger(__name__)
 
@@ -55,12 +55,12 @@ class RetryingStore:
             return member
         return partial(self._stream if name in _STREAMS else self._call, member)
 
-    def beat(self, worker: int, info: bytes, ttl: float) -> Roll:
+    def beat(self, worker: int, info: bytes, ttl: float) -> Membership:
         silence = self._silence
         began = silence.began if silence and silence.lasts else time.monotonic()
         while True:
             try:
-                roll = self._store.beat(worker, info, ttl)
+                membership = self._store.beat(worker, info, ttl)
             except StoreUnavailableError as error:
                 self._silence = _Silence(error, began)
                 self._pause(error, began, _LONGEST_BEAT_PAUSE)
@@ -69,7 +69,7 @@ class RetryingStore:
                 if silence and silence.lasts:
                     silence.grace_ends = now + min(now - silence.began, _GRACE_SECONDS)
                 self._recovered()
-                return roll
+                return membership
 
     def _call(self, method: Callable[..., Any], *arguments: Any, **named: Any) -> Any:
         began = time.monotonic()

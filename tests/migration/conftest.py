@@ -1,3 +1,3 @@
-from tests.stores.conftest import cluster, connect, namespace, public_folder
+from tests.stores.conftest import cluster, connect, namespace
 
-__all__ = ["cluster", "connect", "namespace", "public_folder"]
+__all__ = ["cluster", "connect", "namespace"]

@@ -69,24 +69,21 @@ def test_changed_delivers_only_what_was_not_confirmed(upgraded):
 
 
 @pytest.mark.parametrize("is_upgraded", [False, True])
-def test_verbs_work_on_a_read_only_store(crawls, public_folder, is_upgraded):
-    public_folder.chmod(0o777)
-    root = old.unpack(public_folder)
+def test_verbs_work_on_a_read_only_store(crawls, tmp_path, is_upgraded):
+    root = old.unpack(tmp_path)
     settings = {"FRESHNESS_STORE": str(root), "FRESHNESS_NAMESPACE": "all"}
     if is_upgraded:
         assert crawls.command("freshness", "status", **settings).exit_code == 0
-    imports = """
+    code = f"""
+import os
 from scrapy.cmdline import execute
 from scrapy.settings import Settings
-from scrapy_freshness.commands import export, report, status
-"""
-    code = f"""
-os.chdir({str(public_folder)!r})
+os.chdir({str(tmp_path)!r})
 for words in ["status"], ["report", "-o", "report.html"], ["export", "all", "all.backup"]:
     try:
         execute(["scrapy", "freshness", *words], Settings({settings!r}))
     except SystemExit as end:
         assert not end.code
 """
-    assert "Exported 16 pages" in as_reader(root, imports, code)
-    assert "shop.example/p/1" in (public_folder / "report.html").read_text()
+    assert "Exported 16 pages" in as_reader(root, code)
+    assert "shop.example/p/1" in (tmp_path / "report.html").read_text()

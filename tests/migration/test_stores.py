@@ -66,7 +66,7 @@ def quick_turns(monkeypatch):
 def migrated(location, namespace):
     with closing(open_store(location, namespace)) as store:
         migrate(store)
-        return contents(store), store.queued(), store.roll().workers
+        return contents(store), store.queued(), store.members().workers
 
 
 def restored(store, emit):
@@ -281,19 +281,16 @@ def test_an_old_store_becomes_private(connect, tmp_path):
 
 
 @pytest.mark.parametrize("begun", [False, True])
-def test_a_read_only_store_is_upgraded_in_a_copy(public_folder, begun):
-    public_folder.chmod(0o755)
-    path = old.database(root := old.unpack(public_folder), "all")
+def test_a_read_only_store_is_upgraded_in_a_copy(tmp_path, begun):
+    path = old.database(root := old.unpack(tmp_path), "all")
     if begun:
         open_store(str(root), "all").close()
     before = path.read_bytes()
-    imports = """
+    code = f"""
 from scrapy_freshness.errors import StoreError
 from scrapy_freshness.pages.migration import migrate
 from scrapy_freshness.pages.page import Summary
 from scrapy_freshness.stores import open_store
-"""
-    code = f"""
 migrate(store := open_store({str(root)!r}, "all", create=False))
 print(sum(bool(Summary.load(data)) for batch in store.scan("summary") for _, data in batch))
 try:
@@ -301,7 +298,7 @@ try:
 except StoreError as error:
     print("not writable" in str(error))
 """
-    assert as_reader(root, imports, code).split() == ["16", "True"]
+    assert as_reader(root, code).split() == ["16", "True"]
     assert path.read_bytes() == before
 
 

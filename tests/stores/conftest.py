@@ -1,6 +1,4 @@
 from contextlib import ExitStack, closing
-from pathlib import Path
-from tempfile import TemporaryDirectory
 from uuid import uuid4
 
 import pytest
@@ -57,10 +55,3 @@ def connect(namespace):
 @pytest.fixture
 def store(connect, location):
     return connect(location)
-
-
-@pytest.fixture
-def public_folder():
-    """Unlike `tmp_path`, it has no folder above it that keeps other users out."""
-    with TemporaryDirectory() as folder:
-        yield Path(folder)

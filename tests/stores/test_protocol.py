@@ -26,7 +26,7 @@ def die_holding(store, worker, held):
 def test_an_empty_store_and_empty_batches(store):
     assert (store.count(), store.queued(), store.tables()) == (0, (0, None), [])
     assert store.read("record", []) == store.lease(1, []) == store.commit(1, []) == []
-    assert store.claim(1, 10, math.inf) == store.get("table", []) == store.roll().workers == []
+    assert store.claim(1, 10, math.inf) == store.get("table", []) == store.members().workers == []
     store.push({})
     store.put("table", {})
     store.delete([])
@@ -74,22 +74,26 @@ def test_a_repeated_commit_changes_nothing(store):
     assert store.changes(mark)[0] == []
 
 
-def test_the_roll_lists_the_longest_serving_first(store, connect, location):
+def test_the_membership_lists_the_longest_serving_first(store, connect, location):
     join(store, 9, 3, 5)
     store.leave(3)
     store.beat(3, b"\x00back", FOREVER)
-    roll = store.beat(9, b"busy", FOREVER)
-    assert [(w.id, w.info) for w in roll.workers] == [(9, b"busy"), (5, b""), (3, b"\x00back")]
-    assert roll.workers[1].seen <= roll.workers[0].seen <= roll.now
-    assert roll.now == pytest.approx(time.time(), abs=60)
-    assert connect(location).roll().workers == roll.workers
+    membership = store.beat(9, b"busy", FOREVER)
+    assert [(w.id, w.info) for w in membership.workers] == [
+        (9, b"busy"),
+        (5, b""),
+        (3, b"\x00back"),
+    ]
+    assert membership.workers[1].seen <= membership.workers[0].seen <= membership.now
+    assert membership.now == pytest.approx(time.time(), abs=60)
+    assert connect(location).members().workers == membership.workers
 
 
 def test_a_dead_worker_joins_anew(store, connect, location):
     die_holding(connect(location), 2, [])
-    assert store.roll().workers == []
+    assert store.members().workers == []
     join(store, 1, 2)
-    assert [worker.id for worker in store.roll().workers] == [1, 2]
+    assert [worker.id for worker in store.members().workers] == [1, 2]
 
 
 def test_claims_go_earliest_first_and_stop_at_the_time(store):

@@ -62,9 +62,9 @@ time.sleep(60)
     with process(code) as child:
         assert child.stdout.readline() == "False\n"
         time.sleep(0.01)
-        assert [worker.id for worker in store.roll().workers] == [1, child.pid]
+        assert [worker.id for worker in store.members().workers] == [1, child.pid]
         assert store.lease(1, [1]) == [None]
-    assert [worker.id for worker in store.roll().workers] == [1]
+    assert [worker.id for worker in store.members().workers] == [1]
     assert [(page.key, page.due) for page in store.claim(1, 5, 0.0)] == [(1, RECLAIMED)]
     assert [lock.name for lock in tmp_path.glob("*/worker-*")] == ["worker-1.lock"]
 
@@ -203,23 +203,25 @@ def test_a_folder_that_holds_other_things_keeps_its_permissions(connect, tmp_pat
 
 
 @pytest.mark.parametrize("running", [False, True])
-def test_a_read_only_store_can_be_read(connect, namespace, running, public_folder):
-    save(store := connect(public_folder), [page(1), page(2)])
+def test_a_read_only_store_can_be_read(connect, namespace, running, tmp_path):
+    save(store := connect(tmp_path), [page(1), page(2)])
     store.put("table", {"name": b"data"})
     store.lease(1, [1])
     if not running:
         store.leave(1)
         store.close()
     code = f"""
-store = open_store({str(public_folder)!r}, {namespace!r}, create=False)
-print(store.count(), store.get("table", ["name"]), len(store.roll().workers), store.queued()[0])
+from scrapy_freshness.errors import StoreError
+from scrapy_freshness.stores import open_store
+store = open_store({str(tmp_path)!r}, {namespace!r}, create=False)
+print(store.count(), store.get("table", ["name"]), len(store.members().workers), store.queued()[0])
 for write in lambda: store.delete([1]), lambda: open_store(store.location, {namespace!r}):
     try:
         write()
     except StoreError as error:
         print("not writable" in str(error))
 """
-    facts, *refused = as_reader(public_folder, PRELUDE.partition("location,")[0], code).splitlines()
+    facts, *refused = as_reader(tmp_path, code).splitlines()
     assert facts == f"2 [b'data'] {int(running)} {int(not running)}"
     assert refused == ["True", "True"]
 

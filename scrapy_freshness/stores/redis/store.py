@@ -7,7 +7,7 @@ from operator import attrgetter
 from typing import Any
 
 from scrapy_freshness.stores.encoding import batched_by_bytes
-from scrapy_freshness.stores.protocol import RECLAIMED, Leased, Part, Roll, Worker, Write
+from scrapy_freshness.stores.protocol import RECLAIMED, Leased, Membership, Part, Worker, Write
 from scrapy_freshness.stores.redis import registry
 from scrapy_freshness.stores.redis.leases import Leases
 from scrapy_freshness.stores.redis.scripts import Argument, Call
@@ -17,7 +17,7 @@ from scrapy_freshness.stores.redis.tables import Tables
 LOG_ENTRIES = 64_000
 """How many writes, of up to 64 keys, `changes` looks back over. The shards share them."""
 
-_ROLL_ENTRY = struct.Struct(">dd")  # the order of joining and the last heartbeat; then the info
+_MEMBER = struct.Struct(">dd")  # the order of joining and the last heartbeat; then the info
 _ANY_WORKER = 0
 
 
@@ -31,17 +31,17 @@ class RedisStore(Tables):
         self._log_entries = LOG_ENTRIES // len(shards.all)
         self.location = self._servers.address.shown
 
-    def beat(self, worker: int, info: bytes, ttl: float) -> Roll:
+    def beat(self, worker: int, info: bytes, ttl: float) -> Membership:
         self._shards.on_each("beat", worker, float(ttl), info)
-        return self.roll()
+        return self.members()
 
-    def roll(self) -> Roll:
-        ((now, living),) = self._servers.run([self._shards.first.script("roll")])
+    def members(self) -> Membership:
+        ((now, living),) = self._servers.run([self._shards.first.script("members")])
         workers = {}
         for worker, entry in living:
-            joined, seen = _ROLL_ENTRY.unpack_from(entry)
-            workers[joined] = Worker(int(worker), seen, entry[_ROLL_ENTRY.size :])
-        return Roll(float(now), [workers[joined] for joined in sorted(workers)])
+            joined, seen = _MEMBER.unpack_from(entry)
+            workers[joined] = Worker(int(worker), seen, entry[_MEMBER.size :])
+        return Membership(float(now), [workers[joined] for joined in sorted(workers)])
 
     def leave(self, worker: int) -> None:
         self._shards.on_each("leave", worker, RECLAIMED)

@@ -8,7 +8,7 @@ from sqlite3 import Connection
 from typing import Any
 
 from scrapy_freshness.stores.encoding import BATCH_BYTES, batched, decode, encode
-from scrapy_freshness.stores.protocol import PARTS, RECLAIMED, Leased, Part, Roll, Write
+from scrapy_freshness.stores.protocol import PARTS, RECLAIMED, Leased, Membership, Part, Write
 from scrapy_freshness.stores.sqlite import pages
 from scrapy_freshness.stores.sqlite.database import Database
 from scrapy_freshness.stores.sqlite.pages import OFFSET
@@ -33,14 +33,14 @@ class SqliteStore:
         self._workers = workers
         self._namespaces = namespaces
 
-    def beat(self, worker: int, info: bytes, ttl: float) -> Roll:
+    def beat(self, worker: int, info: bytes, ttl: float) -> Membership:
         with self._database.writing() as db:
             self._workers.beat(db, worker, info)
-            return Roll(time.time(), self._workers.living(db))
+            return Membership(time.time(), self._workers.living(db))
 
-    def roll(self) -> Roll:
+    def members(self) -> Membership:
         with self._database.exclusive(), self._database.reading() as db:
-            return Roll(time.time(), self._workers.living(db))
+            return Membership(time.time(), self._workers.living(db))
 
     def leave(self, worker: int) -> None:
         with self._database.writing() as db:

@@ -1,5 +1,5 @@
 #!lua flags=no-writes
--- Returns the time, and each living worker with its entry in the roll.
+-- Returns the time, and each living worker with its entry among the members.
 local time, living = now(), {}
 for _, worker in ipairs(redis.call('ZRANGE', alive, time, '+inf', 'BYSCORE')) do
   local entry = redis.call('HGET', KEYS[9], worker)
