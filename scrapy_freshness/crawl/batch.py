@@ -114,8 +114,7 @@ class Batch(Run):
             return True
         await self.client.call(fleet.refresh)
         if fleet.leads and not fleet.missing <= self.recovered and entry.ended:
-            await self._go_back_for_missing_pages()
-            return True
+            return await self._go_back_for_missing_pages()
         if entry.failure:
             held = queues.held_keys()
             await self._decide_now(held)
@@ -176,20 +175,25 @@ class Batch(Run):
         self.sharing.expects_pages |= queued
         return queued
 
-    async def _go_back_for_missing_pages(self) -> None:
+    async def _go_back_for_missing_pages(self) -> bool:
         """A worker has died or left with requests that only its pages' callbacks can make again."""
+        if self.queues.held:
+            await self._decide_now(self.queues.held_keys())
+            return True
+        if self.attempts.settle_suspects() or await self._finds_queued():
+            return True
+        if not await self._are_others_idle():  # they may be taking its pages from the queue
+            return False
         logger.info("A worker has gone early, so this one goes through the run's links again.")
-        await self._decide_now(self.queues.held_keys())
-        await self.changed.until(lambda: not self.requests.open.total() or self.queues.is_pressed)
-        if not (self.queues.held or self.requests.open.total()):
-            self.attempts.settle_suspects()
-            self.recovered, self._has_unlinked = self.fleet.missing, False
-            await self.start_again(Source(retraces=True))
+        self.recovered, self._has_unlinked = self.fleet.missing, False
+        await self.start_again(Source(retraces=True))
+        return True
 
     async def _is_last_at_work(self) -> bool:
         """Whether this worker may close. A leader stays until the others have left."""
         fleet, call = self.fleet, self.client.call
-        fleet.holding = bool(self.queues.held) or self.sharing.has_shared
+        is_short_handed = not fleet.missing <= self.recovered
+        fleet.holding = bool(self.queues.held or self.sharing.has_shared or is_short_handed * fleet.leads)
         if fleet.leads and not fleet.others:
             is_last = not self.queues.held and await call(fleet.close_run)
             return is_last and fleet.missing <= self.recovered and not await self._finds_queued()

@@ -62,7 +62,7 @@ class FetchReason(IntEnum):
         return _WORDS[self][1]
 
 
-MOST_RESPONSE_BYTES = 16 << 20
+MOST_RESPONSE_BYTES = 8 << 20
 """Of a page's bodies together, beyond which they are not stored."""
 
 _R = FetchReason

@@ -90,6 +90,10 @@ class BudgetAccount:
             return None
         return _whole(self.allowance + self._ahead * self.per_second, self.account.debt)
 
+    @property
+    def is_limited(self) -> bool:
+        return self._config.has_budget
+
     def host_caps(self) -> dict[int, int] | None:
         if not self._config.host_budget:
             return None

@@ -96,7 +96,9 @@ class Plan:
             if (name := int(series[pages[0]])) in replayed:
                 self.ranks[pages] = UNWANTED
             else:
-                self.ranks[pages], self.reasons[pages] = rank, FetchReason.PAGINATION
+                # Under a budget, this reason has the first page pay for all, and bring the others.
+                others = pages if self._account.is_limited else pages[self.ranks[pages] == UNWANTED]
+                self.ranks[pages], self.reasons[others] = rank, FetchReason.PAGINATION
                 costs[name] = rows["host"][pages].tolist()
         return costs
 
