@@ -86,6 +86,7 @@ class Attempts:
             attempt.unused, visit.reason = list(visit.stored), FetchReason.NONE
         fetch.attempt = attempt
         self._obstacles.begin(attempt)
+        self._count_download(attempt)
         return attempt
 
     async def _await_admission(self, visit: Visit) -> None:
@@ -109,6 +110,7 @@ class Attempts:
     def turn_to_download(self, attempt: Attempt) -> None:
         """The page's request has found no stored response after all."""
         attempt.unused, attempt.visit.reason = None, FetchReason.OTHER_REQUEST
+        self._count_download(attempt)
 
     def may_download_instead(self, attempt: Attempt) -> bool:
         """Whether a failure may be owed to the stored response, so that a download is to decide."""
@@ -165,11 +167,11 @@ class Attempts:
         if attempt.is_abandoned or self._try_again(attempt):
             return
         visit, fetch = attempt.visit, attempt.fetch
-        if not visit.key:
+        if visit.passive or not visit.key:
             return
-        self._count_visit(attempt)
-        if visit.passive:
-            return
+        self._count("requests/skipped", visit.download is None)
+        if attempt.tell:
+            attempt.tell()
         self._obstacles.seal(attempt)
         if attempt.unused is None and not visit.failed and visit.reached_spider:
             visit.is_login_step = is_login_step(attempt)
@@ -203,6 +205,8 @@ class Attempts:
         again.earlier, again.withheld, fetch.attempt = attempt, output.emitted.copy(), again
         visit.output = Output(emitted=output.emitted)
         self._obstacles.begin(again)
+        if unused is None:
+            self._count_download(again)
         return self._requests.send(fetch)
 
     def _needs_last_response(self, attempt: Attempt) -> bool:
@@ -213,19 +217,18 @@ class Attempts:
             return False
         return not attempt.has_output and not compat.is_closing(self._engine)
 
-    def _count_visit(self, attempt: Attempt) -> None:
-        visit = attempt.visit
-        if not (visit.download and visit.reason):
-            self._count("requests/skipped", not visit.passive)
-        elif attempt.fetch.is_repeat:
+    def _count_download(self, attempt: Attempt) -> None:
+        visit, reason = attempt.visit, attempt.visit.reason
+        if not (visit.key and reason):
+            return
+        if attempt.fetch.is_repeat:
             self._count("requests/untracked")
             self._count("requests/untracked/dont_filter")
-        elif visit.undelivered and visit.page.has(Flag.FIRST) and visit.reason.role == "revisited":
+        elif visit.undelivered and visit.page.has(Flag.FIRST) and reason.role == "revisited":
             self._count("requests/new")
         else:
-            self._count(f"requests/{visit.reason.role}")
-            if visit.reason.role != visit.reason.slug:
-                self._count(f"requests/{visit.reason.role}/{visit.reason.slug}")
+            self._count(f"requests/{reason.role}")
+            self._count(f"requests/{reason.role}/{reason.slug}", reason.role != reason.slug)
 
 
 def series_of(fetch: Fetch, attempt: Attempt | None = None) -> int | None:

@@ -193,7 +193,9 @@ class Batch(Run):
         """Whether this worker may close. A leader stays until the others have left."""
         fleet, call = self.fleet, self.client.call
         is_short_handed = not fleet.missing <= self.recovered
-        fleet.holding = bool(self.queues.held or self.sharing.has_shared or is_short_handed * fleet.leads)
+        fleet.holding = bool(
+            self.queues.held or self.sharing.has_shared or is_short_handed * fleet.leads
+        )
         if fleet.leads and not fleet.others:
             is_last = not self.queues.held and await call(fleet.close_run)
             return is_last and fleet.missing <= self.recovered and not await self._finds_queued()

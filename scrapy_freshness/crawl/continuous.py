@@ -36,7 +36,7 @@ class Continuous(Run):
         # By the machine's
         self._pass_began: float | None = time.monotonic()
         self._next_pass = self._ticked = self._idle_logged = self._saved = -math.inf
-        self._cost = 0.0
+        self._cost, self._pages = 0.0, 0
 
     @property
     def has_work(self) -> bool:
@@ -144,6 +144,11 @@ class Continuous(Run):
     async def _plan(self) -> None:
         call, store = self.client.call, self.context.store
         await call(self.fleet.refresh)
+        pages, before = await call(store.count), self._pages
+        self._pages = pages
+        if pages < before and not self.requests.open[False]:  # so that forgotten pages are new
+            self.queues.scrapy.forget_seen()
+            await self.refresh_index()
         _, earliest = await call(store.queued)
         if self.fleet.leads and not self._is_leading:
             self._idle_logged = -math.inf

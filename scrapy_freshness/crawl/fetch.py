@@ -1,6 +1,7 @@
 """The add-on's notes on a request while it is in Scrapy's hands."""
 
 from collections import Counter
+from collections.abc import Callable
 from contextvars import ContextVar
 from dataclasses import dataclass, field
 
@@ -90,6 +91,7 @@ class Attempt:
     logs_in: bool = False
     continued: bool = False  # it yields the next page of its list
     is_abandoned: bool = False
+    tell: Callable[[], None] | None = None  # sends a signal that waits for the final status
 
     @property
     def has_output(self) -> bool:

@@ -45,7 +45,7 @@ class Obstacles:
         self._unsent_cookies: dict[bytes, int] = {}  # -> the page that set it
 
     def begin(self, attempt: Attempt) -> None:
-        if attempt.visit.key:
+        if attempt.visit.key and not attempt.visit.passive:
             self._open[attempt.visit.key] = attempt
 
     def note_repeat(self, key: int) -> None:

@@ -33,6 +33,7 @@ def _line(run: Run, fetched: int, queued: int, per_second: float) -> str:
     clauses = [f"Fetched {fetched:,} pages ({new:,} new, {changed:,} changed)"]
     clauses += [f"{skipped:,} answered from the store"] * bool(skipped)
     clauses.append(f"{queued:,} queued")
+    clauses += [f"{len(run.queues.held):,} waiting for the plan"] * bool(run.queues.held)
     if not run.config.continuous and (left := gauges.get("budget_left")) is not None:
         clauses.append(f"{left:,.0f} more in the budget")
         # Only a budget tells how much is to come, and only a lone worker knows the pace.

@@ -203,6 +203,7 @@ class Run(ABC):
             logger.error("No revisits go out, because the entry chain failed at %s", failure)
             self.context.count("errors/entry")
             entry.failure = failure
+        self.context.entry_failure = entry.failure
         entry.settled, self.sharing.may_claim = True, not entry.failure
         self.attempts.settle_entry()
         self.changed.notify()

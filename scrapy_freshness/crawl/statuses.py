@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Callable, Collection
+from functools import partial
 from typing import Any
 
 from scrapy.crawler import Crawler
@@ -60,7 +61,11 @@ class Statuses:
             meta[STATUS] = status = self._status(fetch, attempt, response)
             if not visit.reached_spider:
                 return False
-            self._announce(visit, status, response)
+            if status == "gone" and visit.download:
+                # It may turn out to be one of many. A copy counts against no limit meanwhile.
+                attempt.tell = partial(self._announce_final, visit, response.replace())
+            else:
+                self._announce(visit, status, response)
         if fetch.is_replayed:
             meta.setdefault(STATUS, "unchanged")
         meta[FETCHED] = visit.page.visited if fetch.is_replayed else self._context.now()
@@ -81,7 +86,8 @@ class Statuses:
             if landing != ELSEWHERE:
                 visit.output.links.add(landing)
             if attempt.unused is None:
-                self._announce(visit, self._judge.filtered(visit, landing, fetch.request.url), None)
+                self._judge.filtered(visit, landing, fetch.request.url)
+                attempt.tell = partial(self._announce_final, visit, None)
 
     def read_hints(self, scope: Scope, response: Response) -> None:
         """From a list page's cards, or from a sitemap or feed that the spider reads itself."""
@@ -112,6 +118,7 @@ class Statuses:
     def _status(self, fetch: Fetch, attempt: Attempt, response: Response) -> Status:
         visit = attempt.visit
         if attempt.unused is not None:
+            self._judge.outages.note_replay(visit)
             return visit.news or "unchanged"
         if fetch.not_modified:
             self._context.count("requests/not_modified")
@@ -144,6 +151,10 @@ class Statuses:
                 attempt.obstacle, attempt.unused = FetchReason.REFUSED, None
                 reason = "robots.txt or a middleware refuses it."
             fetch.request.meta[STATUS] = self._judge.failure(visit, reason)
+
+    def _announce_final(self, visit: Visit, response: Response | None) -> None:
+        assert visit.download
+        self._announce(visit, visit.download.status, response)
 
     def _announce(self, visit: Visit, status: Status, response: Response | None) -> None:
         signal = _SIGNALS.get(status)

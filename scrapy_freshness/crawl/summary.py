@@ -24,6 +24,9 @@ def sum_up(run: Run) -> None:
     assert stats
     if log:
         stats.set_value("freshness/expected_freshness", round(log.fresh_after, 4))
+    if log and log.sampled:
+        stats.set_value("freshness/sample/pages", log.sampled)
+        stats.set_value("freshness/sample/changed", log.sample_changed)
     if log and log.would_skip is not None:
         stats.set_value("freshness/batch/saved", log.would_skip)
         stats.set_value("freshness/batch/missed", log.would_miss)
@@ -73,6 +76,11 @@ def _summary(run: Run) -> str:
         )
     elif log and log.pages:
         lines.append(f"About {log.fresh_after:.1%} of {log.pages:,} pages are up to date.")
+    if log and log.sampled:
+        lines.append(
+            f"A blind sample found {log.sample_changed:,} of {log.sampled:,} pages changed, "
+            f"where {log.sample_expected:.1f} were expected."
+        )
     if run.config.mode != "full":
         lines.append("To fetch everything, run with -s FRESHNESS_MODE=full.")
     if count("requests/skipped"):

@@ -173,7 +173,7 @@ class Admission:
         assert visit.host
         if not (visit.reason and (record.etag or record.last_modified) and visit.host.trust.holds):
             return False
-        if visit.entry or visit.passive or config.mode == "full":
+        if visit.entry or visit.passive or visit.reason in (FetchReason.FULL, FetchReason.SAMPLE):
             return False
         if page.has(Flag.FORCED | Flag.GONE | Flag.HAS_FOLLOW_UPS | Flag.ERRED | Flag.REQUESTED):
             return False

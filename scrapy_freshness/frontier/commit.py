@@ -21,6 +21,7 @@ logger = logging.getLogger(__name__)
 _SIZE_MEMORY = 0.3  # the weight of the latest change in a page's mean size
 _REPORTED_FAILURES = 3
 _NAMED_PAGES = 10
+_MANY = 10
 
 
 class Committer:
@@ -38,7 +39,8 @@ class Committer:
         self._context, self._config, self._leases = context, context.config, leases
         self._archive, self._callbacks, self._impacts = archive, callbacks, impacts
         self._version = version
-        self._named = 0
+        self._named = self._yielded = self._dried = 0
+        self._warned = False
 
     def commit(self, visits: Sequence[Visit]) -> None:
         deliveries = self._context.deliveries
@@ -98,6 +100,7 @@ class Committer:
         page, record, output = visit.page, visit.record, visit.output
         page.set(Flag.INTERRUPTED | Flag.REQUESTED | Flag.CHANGED | Flag.FIRST, False)
         page.set(Flag.ERRED, output.error and not visit.failed)
+        page.set(Flag.RECOVERED, page.failures and not (visit.failed or page.has(Flag.GONE)))
         if visit.failed:
             page.failures = min(page.failures + 1, 255)
             self._report_failing(visit)
@@ -214,10 +217,21 @@ class Committer:
         if output or not page.landing or page.has(Flag.GONE):  # else another request has its items
             record.items = pack_keys({item.digest for item in output.items})
             record.fields, record.version = fields, self._version
+        self._watch_yield(page.items, len(output.items))
         page.items = min(len(output.items), 0xFFFF)
         only_lists = not output.items and (output.links or page.has(Flag.LISTS))
         page.set(Flag.LISTS, only_lists and page.landing not in output.links)
         page.set(Flag.HAS_FOLLOW_UPS, output.follow_ups)
+
+    def _watch_yield(self, before: int, now: int) -> None:
+        if before:
+            self._yielded += 1
+            self._dried += not now
+            if self._dried == max(_MANY, self._yielded // 2 + 1) and not self._warned:
+                self._warned = True
+                logger.warning(
+                    "Many pages that had items yield none. The site or the spider may be broken."
+                )
 
     def _note_links(self, visit: Visit) -> bytes | None:
         """The links to store, if they differ."""

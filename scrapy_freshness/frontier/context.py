@@ -20,7 +20,9 @@ class Context:
         self.deliveries = Deliveries(store, self.worker)
         self.gauges: dict[str, float] = {}
         """The planner's latest figures, for the progress line and metrics. Replaced, not edited."""
+        self.entry_failure: str | None = None
         self._counts: Counter[str] = Counter()
+        self._totals: Counter[str] = Counter()
         self._lock = threading.Lock()
 
     @property
@@ -32,6 +34,10 @@ class Context:
         if amount:
             with self._lock:
                 self._counts[name] += amount
+                self._totals[name] += amount
+
+    def total(self, name: str) -> int:
+        return self._totals[name]
 
     def take_counts(self) -> Counter[str]:
         with self._lock:

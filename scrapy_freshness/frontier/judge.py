@@ -77,6 +77,8 @@ class Judge:
         reason = "It redirects to a page that is fetched by another request, or not at all."
         download = self._start(visit, status if visit.known else "new", reason)
         download.landing = landing
+        if visit.page.has(Flag.GONE) and landing == visit.page.landing:
+            download.status, download.reason = "gone", visit.record.reason
         self._check_home(visit, download, url)
         return self._settle(visit, download)
 

@@ -12,10 +12,10 @@ from statistics import fmean
 
 from scrapy_freshness.config import Config
 from scrapy_freshness.detection import Detector, Document, Verdict
-from scrapy_freshness.importance.index import SearchIndex
-from scrapy_freshness.pages.page import Record, Summary
-from scrapy_freshness.importance.search import TermCounts
 from scrapy_freshness.importance.expectation import KEPT_IMPACTS
+from scrapy_freshness.importance.index import SearchIndex
+from scrapy_freshness.importance.search import TermCounts
+from scrapy_freshness.pages.page import Record, Summary
 from scrapy_freshness.stores.protocol import Store
 
 logger = logging.getLogger(__name__)

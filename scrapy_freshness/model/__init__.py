@@ -3,7 +3,7 @@
 from scrapy_freshness.model.allocation import Objective, age, allocate, allocate_target, freshness
 from scrapy_freshness.model.explanation import Explanation, Source
 from scrapy_freshness.model.forecast import Forecast
-from scrapy_freshness.model.history import HISTORY, Past, begin, describe, observe
+from scrapy_freshness.model.history import HISTORY, Past, begin, describe, observe, rewind
 from scrapy_freshness.model.listing import Listing
 from scrapy_freshness.model.policy import Policy
 from scrapy_freshness.model.traits import Traits, host_id
@@ -26,4 +26,5 @@ __all__ = [
     "freshness",
     "host_id",
     "observe",
+    "rewind",
 ]

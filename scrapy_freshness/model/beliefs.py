@@ -1,6 +1,7 @@
 """What the histories alone say of every page at one moment."""
 
 import numpy as np
+from numpy.typing import NDArray
 
 from scrapy_freshness.model import bursts, effects, groups, rates
 from scrapy_freshness.model.arrays import Addresses, Floats, Indices
@@ -58,16 +59,19 @@ class Beliefs:
         least_cycle: float,
         vouched: Floats,
         prompted: Floats,
+        mass_edits: NDArray[np.uint8],
     ) -> None:
         """`vouched` is the share of each page's wait that hints show to have passed unchanged.
 
-        `prompted` is the share of its changes that hints announce.
+        `prompted` is the share of its changes that hints announce. `mass_edits` are the outcomes
+        that say nothing about its rate.
         """
         waited = self.waited
         # Records that are opaque to numpy are gathered whole, not field by field.
         records = histories.view(f"V{histories.itemsize}")
         for places in groups.blocks(histories, self.order):
             members = records[self.order[places]].view(histories.dtype)
+            _leave_out(members, mass_edits[self.order[places]])
             revisits, levels = rates.Revisits.of(members), groups.divide(members)
             cycle = max(float(np.maximum(waited[places], revisits.gaps[0]).mean()), least_cycle)
             silence = waited[places] * vouched[places]
@@ -112,3 +116,16 @@ class Beliefs:
         sampled = places % self.stride == 0
         for kept, values in zip(self.sample, inputs.take(sampled), strict=True):
             kept[..., places[sampled] // self.stride] = values
+
+
+def _leave_out(histories: Histories, outcomes: NDArray[np.uint8]) -> None:
+    """Alter histories to what they would be without these changes."""
+    pages = np.flatnonzero(histories["outcomes"] & outcomes)
+    altered = histories[pages]
+    altered["changes"] -= np.bitwise_count(altered["outcomes"] & outcomes[pages])
+    altered["outcomes"] &= ~outcomes[pages]
+    since_change = (
+        np.cumsum(np.unpackbits(altered["outcomes"][:, None], 1, bitorder="little"), 1) == 0
+    )
+    altered["quiet"] = np.maximum(altered["quiet"], (altered["gaps"] * since_change).sum(1))
+    histories[pages] = altered

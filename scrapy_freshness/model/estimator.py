@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from typing import get_args
 
 import numpy as np
+from numpy.typing import NDArray
 
 from scrapy_freshness.model import state
 from scrapy_freshness.model.arrays import Addresses, Floats, Indices, Mask, chance, find
@@ -13,11 +14,13 @@ from scrapy_freshness.model.effects import TOPICS
 from scrapy_freshness.model.explanation import Explanation, Source
 from scrapy_freshness.model.hazard import Hazard
 from scrapy_freshness.model.hints import Hints
-from scrapy_freshness.model.history import HISTORY, Histories
+from scrapy_freshness.model.history import CLOCK_SLACK, HISTORY, Histories
 from scrapy_freshness.model.listing import Kind, Listing
 from scrapy_freshness.model.policy import Policy
+from scrapy_freshness.model.samples import Events
 
 _MOST_OUTCOMES = 50_000  # of one update that are learned from, which bounds the memory
+_EVENT_LIFE = 12  # longest intervals, in which it leaves most pages' recent revisits
 _SOURCE_LIFE = 3  # longest intervals after which a source that is no longer read is forgotten
 
 
@@ -32,29 +35,39 @@ class Estimator:
         self._policy = policy
         self._hazard = Hazard(saved)
         self._hints = [Hints(kind, saved) for kind in get_args(Kind)]
-        self.calibration = Calibration(saved)
+        self.calibration, self.events = Calibration(saved), Events(saved)
         self._clear()
 
     def _clear(self) -> None:
         self.beliefs = Beliefs(np.zeros(0, np.uint64), np.zeros(0, HISTORY), np.zeros(0, int), 0)
+        self._least = np.zeros(0, np.float32)  # of the changes expected, by the events
         for hints in self._hints:
             hints.clear()
 
     def save(self) -> state.Saved:
-        saved = {**self._hazard.save(), **self.calibration.save()}
+        saved = {**self._hazard.save(), **self.calibration.save(), **self.events.save()}
         oldest = self.beliefs.now - _SOURCE_LIFE * self._policy.max_interval
         for hints in self._hints:
             saved |= hints.save(self.beliefs.addresses, oldest)
         return saved
 
     def update(
-        self, addresses: Addresses, histories: Histories, listings: Sequence[Listing], now: float
+        self,
+        addresses: Addresses,
+        histories: Histories,
+        listings: Sequence[Listing],
+        now: float,
+        run_gap: float | None,
     ) -> None:
         order = np.argsort(addresses).astype(np.int32)
         addresses = addresses[order]
-        self._learn(addresses, histories, order)
+        self.events.prune(now - _EVENT_LIFE * self._policy.max_interval, now + CLOCK_SLACK)
+        mass_edits = self.events.mass_edits(histories, run_gap)
+        self._learn(addresses, histories, order, mass_edits)
+        listings = [listing for listing in listings if listing.seen <= now + CLOCK_SLACK]
         self._clear()  # before the new columns take their place in memory
         for hints in self._hints:
+            hints.forget_future(now)
             hints.hear(listings, addresses, histories["visited"][order])
         self.beliefs = Beliefs(addresses, histories, order, now)
         for hints in self._hints:
@@ -64,12 +77,13 @@ class Estimator:
         for hints in filter(None, self._hints):
             np.maximum(prompted, hints.announced(), out=prompted)
         least_cycle = max(self._policy.min_interval, 1)
-        self.beliefs.infer(histories, self._hazard, least_cycle, vouched, prompted)
+        self.beliefs.infer(histories, self._hazard, least_cycle, vouched, prompted, mass_edits)
+        self._least = self.events.least_changes(histories)[order]
 
     def expected(self, pages: Indices | slice = slice(None)) -> Floats:
         """The changes expected since these pages' last visits."""
         factor, extra = self._hinted(pages)
-        return self.beliefs.changes[pages] * factor + extra
+        return np.maximum(self.beliefs.changes[pages] * factor + extra, self._least[pages])
 
     def hinted(self) -> Mask:
         factor, extra = self._hinted(slice(None))
@@ -119,13 +133,20 @@ class Estimator:
             extra += hints.extra(pages)
         return factor, extra
 
-    def _learn(self, addresses: Addresses, histories: Histories, order: Indices) -> None:
+    def _learn(
+        self,
+        addresses: Addresses,
+        histories: Histories,
+        order: Indices,
+        mass_edits: NDArray[np.uint8],
+    ) -> None:
         """Compare the last beliefs with the pages that have had one more visit since."""
         old = self.beliefs
         pages, found = find(old.addresses, addresses)
         if not found.any():
             return
         found &= histories["visits"][order] == old.visits[pages] + 1
+        found &= mass_edits[order] & 1 == 0
         pages, records = pages[found][:_MOST_OUTCOMES], order[found][:_MOST_OUTCOMES]
         if not len(pages):
             return

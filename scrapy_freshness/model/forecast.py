@@ -31,6 +31,7 @@ class Forecast:
         saved = unpack(state)
         self.policy = policy
         self._estimator, self._pace = Estimator(policy, saved), Pace(saved)
+        self.events = self._estimator.events
 
     def dump(self) -> bytes:
         return pack({**self._estimator.save(), **self._pace.save()})
@@ -39,12 +40,17 @@ class Forecast:
         self, addresses: Addresses, histories: Histories, listings: Sequence[Listing], now: float
     ) -> None:
         """Take in all pages' histories, in any order, and the listings that are new."""
-        self._estimator.update(addresses, histories, listings, now)
+        self._estimator.update(addresses, histories, listings, now, self.run_gap)
 
     def begin_run(self, pages: int, budget: int | None) -> int:
         """Call after the first update. Returns how many overdue pages may go ahead of the rest."""
         self._pace.start(self._estimator.beliefs.now, pages)
         return pages if budget is None else self._pace.half(budget)
+
+    @property
+    def last_run(self) -> float:
+        """When it began."""
+        return self._pace.last_start
 
     def spend(self, revisits: int) -> None:
         self._pace.spent += revisits
@@ -68,11 +74,12 @@ class Forecast:
         overdue: int,
         sampling: bool = False,
         host_caps: Mapping[int, int] | None = None,
+        sizes: NDArray[np.uint16] | None = None,
     ) -> NDArray[np.intp]:
         """The pages to revisit, most valuable first: `count`, or all that the target calls for.
 
         Up to `overdue` pages that are past their longest interval come first. With `sampling`,
-        the first picks are spread over the clusters.
+        the first picks are spread over the clusters. `sizes` are the pages' numbers of items.
         """
         beliefs = self._estimator.beliefs
         if not len(beliefs.order):
@@ -90,6 +97,11 @@ class Forecast:
             affordable = caps.allow(ranked)[:count]
             ranked = selection.ahead(affordable[outlook.reveals[affordable] > 0], ranked)
         floors = selection.ahead(late, self._starving(eligible, outlook))
+        if count is None:
+            # Whatever the target, a page that has more likely changed than not is revisited, and
+            # so is one with so many items that the same holds for one of them.
+            items = 1 if sizes is None else np.maximum(sizes[beliefs.order[ranked]], 1)
+            floors = selection.ahead(floors, ranked[chance(outlook.changes[ranked]) * items >= 0.5])
         ranked = caps.allow(selection.ahead(floors, ranked))
         if count is None:
             count = max(self._toward_target(ranked, outlook), len(caps.allow(floors)))

@@ -8,7 +8,7 @@ from scrapy_freshness.model.arrays import Addresses, Floats, Indices, Mask, find
 from scrapy_freshness.model.beliefs import Beliefs
 from scrapy_freshness.model.explanation import Source
 from scrapy_freshness.model.hint_table import HintTable, listed
-from scrapy_freshness.model.history import Histories
+from scrapy_freshness.model.history import CLOCK_SLACK, Histories
 from scrapy_freshness.model.listing import Kind, Listing, by_site
 from scrapy_freshness.model.reliability import Reliability, strength
 from scrapy_freshness.model.state import Saved
@@ -39,6 +39,11 @@ class Hints:
 
     def save(self, known: Addresses, oldest: float) -> Saved:
         return {**self._table.save(known, oldest), **self._reliability.save()}
+
+    def forget_future(self, now: float) -> None:
+        """Silence that a wrong clock has dated would vouch for pages until then."""
+        if (self._table.sources["heard"] > now + CLOCK_SLACK).any():
+            self._table = HintTable(self.kind, {})
 
     def hear(self, listings: Sequence[Listing], known: Addresses, visited: Floats) -> None:
         if mine := [listing for listing in listings if listing.kind == self.kind]:

@@ -35,8 +35,11 @@ HISTORY = np.dtype(
 )
 Histories = NDArray[np.void]
 _PACKED = struct.Struct(f"<ddIIfefffbeBI{len(GROUPS)}I{RECENT}f")
+_NEVER = 0.0  # the time of a visit that cannot be dated, which makes its page overdue
 _MOST_LINKS = 1000
 _MOST_DATED = 8
+CLOCK_SLACK = 300.0
+"""Seconds by which a stored time may be ahead of the clock, and still be believed."""
 _SHORTEST_GAP = 1e-3  # a clock may stand still or step back
 
 
@@ -70,6 +73,13 @@ def observe(
 ) -> bytes:
     """The history after a revisit that found `new_links` links to pages not known before."""
     fields = _PACKED.unpack(history)
+    if fields[0] > now + CLOCK_SLACK:
+        rewind(rewound := np.frombuffer(history, HISTORY).copy(), now)
+        fields = _PACKED.unpack(rewound.tobytes())
+    if fields[1] > min(fields[0], now) + CLOCK_SLACK:
+        # It was first seen after its last visit, so one of the clocks was wrong and no gap is known.
+        first_seen = fields[1] if fields[0] == _NEVER else min(fields[1], now)
+        return _PACKED.pack(now, first_seen, fields[2] + 1, fields[3] + changed, *fields[4:])
     visited, first_seen, visits, changes, quiet = fields[:5]
     old_changes, changed_time, unchanged_time, before, dated, links, outcomes = fields[5:12]
     *gaps, oldest = fields[-RECENT:]
@@ -97,6 +107,25 @@ def observe(
         gap,
         *gaps,
     )
+
+
+def rewind(histories: Histories, now: float) -> None:
+    """Take back the visits that lie in the future, which a wrong clock has dated."""
+    for _ in range(RECENT):
+        pages = np.flatnonzero(histories["visited"] > now + CLOCK_SLACK)
+        if not len(pages):
+            return
+        undone = histories[pages]
+        last = undone["gaps"][:, 0].astype(float)
+        is_known = (last > 0) & (undone["first_seen"] <= now + CLOCK_SLACK)
+        undone["visited"] = np.where(is_known, undone["visited"] - last, _NEVER)
+        undone["quiet"] = np.maximum(undone["quiet"] - last, 0)
+        shifted = np.pad(undone["gaps"][:, 1:], ((0, 0), (0, 1)))
+        undone["gaps"][is_known] = shifted[is_known]
+        undone["outcomes"][is_known] >>= 1
+        undone["visits"] -= is_known
+        histories[pages] = undone
+    histories["visited"][histories["visited"] > now + CLOCK_SLACK] = _NEVER
 
 
 def describe(history: bytes) -> Past:

@@ -27,8 +27,14 @@ class Pace:
         """The usual time between runs. A missed night or an extra run does not move a median."""
         return float(np.median(np.diff(self._starts))) if len(self._starts) > 1 else None
 
+    @property
+    def last_start(self) -> float:
+        return float(self._starts[-1]) if len(self._starts) else -math.inf
+
     def start(self, now: float, pages: int) -> None:
-        if len(self._starts):
+        if len(self._starts) and self._starts[-1] > now:  # a wrong clock has spoiled the sums
+            self._revisits = self._seconds = 0
+        elif len(self._starts):
             kept = math.exp(-self.spent / max(pages, 1))
             self._revisits = kept * self._revisits + self.spent
             self._seconds = kept * self._seconds + max(now - float(self._starts[-1]), 0)

@@ -102,8 +102,7 @@ class _Migration:
     def _convert_orphans(self) -> None:
         store = self._store
         if (reach := values.load(store, "unlinked", format_1.Reach)) and reach.orphans:
-            rows = values.encode(format_1.convert_orphans(reach))
-            store.swap(values.STATE, unlinked.NAME, None, rows)
+            values.save_large(store, unlinked.NAME, format_1.convert_orphans(reach))
         store.put(values.STATE, {"unlinked": None})
 
     def _convert_weights(self) -> None:

@@ -48,6 +48,8 @@ class Flag:
     EVER_REQUESTS: Final = 1 << 16
     LISTS: Final = 1 << 17  # it only lists other pages
     LOGIN: Final = 1 << 18  # it looks like a step of a login
+    # Its host
+    RECOVERED: Final = 1 << 19  # its last download ended a series of failures
 
     LEADS: Final = HAS_LINKS | LISTS  # other pages may be reached only through it
 

@@ -23,7 +23,7 @@ class Unlinked:
         self.reload()
 
     def reload(self) -> None:
-        data = values.load(self._store, NAME, bytes) or b""
+        data = self._saved = values.load_large(self._store, NAME) or b""
         self.rows = np.frombuffer(data, ROW, len(data) // ROW.itemsize)
 
     def mask(self, table: PageTable) -> Mask:
@@ -50,5 +50,7 @@ class Unlinked:
         rows["left"] |= leaving
         self._store.delete(rows["key"][expired].tolist())
         self.rows = rows[~expired]
-        values.save(self._store, NAME, self.rows.tobytes())
+        if (data := self.rows.tobytes()) != self._saved:
+            values.save_large(self._store, NAME, data or None)
+            self._saved = data
         return int(leaving.sum())

@@ -33,6 +33,8 @@ class Eligibility:
         refused = rows["obstacle"] == FetchReason.REFUSED
         self.counted = self.in_plan & seen & ~gone & ~refused
 
+        self.failing = self.in_plan & failing & ~gone & ~refused
+
         self.lost = np.isin(rows["delivery"], list(context.deliveries.lost))
         stamped = rows["run"] == context.run.id
         self.queued = stamped & has(Flag.QUEUED)
@@ -72,7 +74,9 @@ class Eligibility:
         )
         """Why each goes ahead of the model's picks, as far as the budget allows."""
 
-        self.may = self.counted & ~failing & (waited >= config.min_interval)
+        self.may = (
+            self.counted & (~failing | estimates.recovered()) & (waited >= config.min_interval)
+        )
         """Those that the model may pick."""
         if config.continuous:
             # The entry chain repeats a login as a whole. One step alone could end the session.

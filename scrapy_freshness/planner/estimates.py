@@ -9,7 +9,8 @@ from numpy.typing import NDArray
 from scrapy_freshness.config import Config
 from scrapy_freshness.hints.listings import HintInbox
 from scrapy_freshness.importance.weights import Weights
-from scrapy_freshness.model import Forecast, Listing, Policy
+from scrapy_freshness.model import Forecast, Listing, Policy, rewind
+from scrapy_freshness.model.arrays import find
 from scrapy_freshness.pages.page import Flag, Mask
 from scrapy_freshness.pages.table import PageTable
 from scrapy_freshness.planner import backoff
@@ -17,6 +18,7 @@ from scrapy_freshness.stores import values
 from scrapy_freshness.stores.protocol import Store
 
 _MODEL = "model"
+_FAILING_HOST = 5  # pages
 
 
 class PageEstimates:
@@ -48,6 +50,7 @@ class PageEstimates:
         """Bring the model up to the table, and to the hints that have come in."""
         listings = sorted([*self._inbox.take(), *extra], key=lambda listing: listing.seen)
         table = self.table
+        rewind(table.histories[: table.seen], now)
         addresses = table.rows["address"][: table.seen].copy()
         self.forecast.update(addresses, table.histories[: table.seen], listings, now)
 
@@ -82,4 +85,28 @@ class PageEstimates:
         rows = table.rows[failing]
         pause = backoff.pause(rows["failures"], rows["flags"] & Flag.GONE != 0, self._config)
         until[failing] = np.where(pause > 0, rows["attempted"] + pause, -np.inf)
+        until[self.recovered()] = -np.inf
+        # Where many pages of a host fail, each run probes it with the one that has waited longest.
+        failing = failing[~table.has(Flag.GONE)[failing]]
+        failing = failing[np.argsort(table.rows["attempted"][failing], kind="stable")]
+        _, first, counts = np.unique(
+            table.rows["host"][failing], return_index=True, return_counts=True
+        )
+        probes = failing[first[counts >= _FAILING_HOST]]
+        until[probes] = np.minimum(
+            until[probes], table.rows["attempted"][probes] + self._config.entry_interval
+        )
         return until
+
+    def recovered(self) -> Mask:
+        """The failing pages on whose host another has since ended a series of failures."""
+        table, rows = self.table, self.table.rows
+        good = np.flatnonzero(table.has(Flag.RECOVERED))
+        good = good[np.argsort(-rows["attempted"][good], kind="stable")]
+        hosts, latest = np.unique(rows["host"][good], return_index=True)
+        failing = np.flatnonzero((rows["failures"] > 0) & ~table.has(Flag.GONE))
+        places, found = find(hosts.astype(np.uint64), rows["host"][failing].astype(np.uint64))
+        failing, since = failing[found], rows["attempted"][good[latest[places[found]]]]
+        recovered = np.zeros(len(table), bool)
+        recovered[failing] = rows["attempted"][failing] < since
+        return recovered

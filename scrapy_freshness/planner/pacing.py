@@ -7,10 +7,13 @@ import numpy as np
 
 from scrapy_freshness.frontier.context import Context
 from scrapy_freshness.frontier.leases import Leases
-from scrapy_freshness.pages.page import Flag, Keys
+from scrapy_freshness.model.samples import sample_size
+from scrapy_freshness.pages.page import Flag, Keys, Mask
 from scrapy_freshness.pages.reasons import FetchReason
+from scrapy_freshness.planner.eligibility import Eligibility
 from scrapy_freshness.planner.plan import RETRY_SHARE, Plan
 from scrapy_freshness.planner.planner import Planner
+from scrapy_freshness.units import DAY
 
 
 class Pacing:
@@ -19,6 +22,8 @@ class Pacing:
         """Whether some page has neither a stored request nor one in this worker's memory."""
         self._context, self._planner, self._leases = context, planner, leases
         self._retries = 0.0
+        self._owed_at = self._sampled_at = context.now()
+        self._revisits = 0  # since the last sample began
 
     def tick(self, asked: Keys, parked: Collection[int], ahead: float) -> dict[int, FetchReason]:
         """Queue what falls due within `ahead` seconds. Returns the picks that are `parked`."""
@@ -30,35 +35,18 @@ class Pacing:
         # A failover may lose the queue, so a page counts as waiting in it only while some do.
         waiting = eligibility.queued & (context.store.queued()[0] > 0)
         waiting |= table.mask(list(self._leases.held))
-        open_pages = at_hand & ~waiting
-
-        must, rested = eligibility.must, table.rows["failures"] > 0
-        urgent = (eligibility.lost & eligibility.in_plan) | (must == FetchReason.REQUESTED)
-        urgent |= (eligibility.lost & table.has(Flag.HAS_REQUEST)) | (
-            (must == FetchReason.NEW) & rested
-        )
-        urgent &= open_pages & (eligibility.in_plan | eligibility.lost)
-        owed = table.has(Flag.OWED) & (context.now() - table.rows["attempted"] > 0)
-        picks = {int(at): (FetchReason(must[at]), context.now()) for at in np.flatnonzero(urgent)}
-
-        available = account.available
-        self._retries = (
-            math.inf if available is None else min(self._retries, 1) + RETRY_SHARE * available
-        )
-        plan = Plan(planner.estimates, account, open_pages & eligibility.in_plan & ~urgent)
-        eligibility.due[owed & (eligibility.due == 0) & eligibility.may] = FetchReason.RETRY
-        plan.add_duties(eligibility, self._retries)
-        if available != 0 and (plan.open & eligibility.may).any():
-            planner.learn(eligibility)
-            overdue = planner.estimates.forecast.begin_run(
-                int(eligibility.counted.sum()), available
-            )
-            plan.add_picks(eligibility, ~waiting, context.now(), overdue=overdue, sampling=False)
+        urgent = self._urgent(eligibility) & at_hand & ~waiting
+        picks = {
+            at: (FetchReason(eligibility.must[at]), context.now())
+            for at in np.flatnonzero(urgent).tolist()
+        }
+        plan = self._plan(eligibility, at_hand & eligibility.in_plan & ~urgent, waiting)
         for at in plan.pages.tolist():
             if account.affords([host := int(table.rows["host"][at])]):
                 account.charge(host)
                 picks[at] = FetchReason(plan.reasons[at]), account.slot()
                 self._retries -= picks[at][0] is FetchReason.RETRY
+                self._revisits += 1
                 planner.estimates.forecast.spend(1)
         if account.available:
             account.forfeit()
@@ -69,6 +57,47 @@ class Pacing:
         self._leases.enqueue({key: pick for key, pick in by_key.items() if key not in parked})
         free = self._leases.take([key for key in by_key if key in parked])
         return {leased.key: by_key[leased.key][0] for leased in free if leased}
+
+    def _urgent(self, eligibility: Eligibility) -> Mask:
+        """The pages that go out now, on top of the budget: mostly replays of what is undelivered."""
+        table, must, now = self._planner.table, eligibility.must, self._context.now()
+        unseen = (must == FetchReason.NEW) & (table.rows["failures"] > 0)
+        urgent = eligibility.lost | (
+            eligibility.in_plan & (unseen | (must == FetchReason.REQUESTED))
+        )
+        if abs(now - self._owed_at) >= self._context.config.entry_interval:
+            self._owed_at = now
+            urgent |= table.has(Flag.OWED) & ~table.has(Flag.ERRED)
+        return np.asarray(urgent)
+
+    def _plan(self, eligibility: Eligibility, reachable: Mask, waiting: Mask) -> Plan:
+        planner, available, now = (
+            self._planner,
+            self._planner.account.available,
+            self._context.now(),
+        )
+        earned = math.inf if available is None else RETRY_SHARE * available
+        self._retries = min(self._retries, 1) + earned
+        plan = Plan(planner.estimates, planner.account, reachable & ~waiting)
+        plan.add_duties(eligibility, self._retries)
+        if available == 0 or not (plan.open & eligibility.may).any():
+            return plan
+        if planner.sample:
+            planner.sample.review(reachable)
+        planner.learn(eligibility)
+        pages = int(eligibility.counted.sum())
+        # A sample a day, and more often if that takes no more than a tenth of the revisits.
+        if abs(now - self._sampled_at) >= DAY or self._revisits >= 10 * sample_size(pages):
+            allowance = None if available is None else int(DAY * planner.account.per_second)
+            planner.begin_sample(eligibility, now, allowance)
+            self._sampled_at, self._revisits = now, 0
+        if planner.sample:
+            plan.begin_sample(planner.sample)
+        overdue = planner.estimates.forecast.begin_run(pages, available)
+        plan.add_picks(eligibility, ~waiting, now, overdue=overdue, sampling=False)
+        if planner.sample:
+            plan.complete_sample(planner.sample, eligibility)
+        return plan
 
     def next_visit(self) -> float:
         """When the next revisit is expected."""

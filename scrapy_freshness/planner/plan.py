@@ -9,6 +9,7 @@ from scrapy_freshness.pages.reasons import FetchReason
 from scrapy_freshness.planner.budget import BudgetAccount
 from scrapy_freshness.planner.eligibility import Eligibility
 from scrapy_freshness.planner.estimates import PageEstimates
+from scrapy_freshness.planner.sampling import Sample
 
 UNWANTED = np.iinfo(np.int32).max
 RETRY_SHARE = 0.25  # of a budget
@@ -24,12 +25,13 @@ class Plan:
         self.ranks = np.full(len(self._table), UNWANTED, np.int32)
         self.reasons = np.zeros(len(self._table), np.uint8)
         self.size = 0
+        self._set_aside = 0  # of the budget, for the sample
 
     @property
     def room(self) -> int | None:
         """The revisits that the budget has left beyond this plan."""
         available = self._account.available
-        return None if available is None else max(available - self.size, 0)
+        return None if available is None else max(available - self.size - self._set_aside, 0)
 
     @property
     def pages(self) -> Indices:
@@ -45,6 +47,20 @@ class Plan:
         self.ranks[pages] = np.arange(self.size, self.size + len(pages))
         self.open[pages] = False
         self.size += len(pages)
+
+    def begin_sample(self, sample: Sample) -> None:
+        """Call first: its pages go ahead of all others, since it may show the plan to be wrong."""
+        self.add(sample.waiting(), FetchReason.SAMPLE)
+        self._set_aside = sample.lacking
+
+    def complete_sample(self, sample: Sample, eligibility: Eligibility) -> None:
+        """Call last: it is drawn from the pages that the plan would leave alone."""
+        self._set_aside = 0
+        count = min(sample.lacking, math.inf if self.room is None else self.room)
+        if count:
+            drawn = sample.draw(np.flatnonzero(self.open & eligibility.may), int(count))
+            self.add(drawn, FetchReason.SAMPLE)
+        self.ranks[(self.reasons == FetchReason.SAMPLE) & (self.ranks != UNWANTED)] = -1
 
     def add_duties(self, eligibility: Eligibility, retries: float) -> None:
         """What goes ahead of the model's picks, with up to so many `retries`."""
@@ -73,6 +89,7 @@ class Plan:
             overdue=overdue,
             sampling=sampling,
             host_caps=self._account.host_caps(),
+            sizes=self._table.rows["items"],
         )
         reasons = np.where(estimates.overdue(now)[picks], FetchReason.OVERDUE, FetchReason.PLANNED)
         reasons[estimates.forecast.hinted()[picks]] = FetchReason.HINTED

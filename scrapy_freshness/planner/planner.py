@@ -4,14 +4,17 @@ import numpy as np
 
 from scrapy_freshness.frontier.context import Context
 from scrapy_freshness.model import Listing
+from scrapy_freshness.model.samples import LEAST_SAMPLE
 from scrapy_freshness.pages.page import Flag, Keys, Mask
 from scrapy_freshness.pages.reasons import FetchReason
 from scrapy_freshness.pages.unlinked import Unlinked
 from scrapy_freshness.planner.budget import BudgetAccount
+from scrapy_freshness.planner.doubts import LinkDoubts
 from scrapy_freshness.planner.eligibility import Eligibility, Reasons, entry_chain
 from scrapy_freshness.planner.estimates import PageEstimates
 from scrapy_freshness.planner.index import PageIndex
 from scrapy_freshness.planner.plan import UNWANTED, Plan, retry_allowance
+from scrapy_freshness.planner.sampling import Sample, SampleResult
 from scrapy_freshness.stores import values
 
 _ASKED = "asked"
@@ -26,6 +29,9 @@ class Planner:
         self.account = BudgetAccount(context.store, context.config)
         self.fresh_before: float | None = None
         """The expected share of pages that were up to date when planning began."""
+        self.sample: Sample | None = None
+        self._doubts = LinkDoubts(context.store)
+        self._missing: Keys = np.zeros(0, np.uint64)  # not asked for, by a run that is doubted
         self._context = context
         self._hints: list[Listing] = []
 
@@ -56,6 +62,34 @@ class Planner:
             self.fresh_before = freshness
         pages = int(eligibility.counted.sum())
         context.gauges = context.gauges | {"pages": pages, "expected_freshness": freshness}
+
+    def begin_sample(self, eligibility: Eligibility, time: float, budget: int | None) -> Sample:
+        """Call after `learn`."""
+        self.sample = Sample(self.estimates, time, int(eligibility.counted.sum()), budget)
+        return self.sample
+
+    @property
+    def sample_result(self) -> SampleResult:
+        return self.sample.result if self.sample else SampleResult()
+
+    def freshness(self, eligibility: Eligibility) -> float:
+        """The expected share of up-to-date pages among those that the spider should have.
+
+        What could not be checked is not claimed: a page that fails, or is missing from a doubted
+        run, and of the other replayed ones the share in which the sample has failed.
+        """
+        table, sample = self.table, self.sample_result
+        fresh = np.zeros(len(table), np.float32)
+        fresh[: table.seen] = 1 - self.estimates.forecast.stale()
+        checked = (
+            0
+            if self._context.entry_failure
+            else 1 - sample.failed / max(sample.pages + sample.failed, 1)
+        )
+        fresh[~eligibility.downloaded] *= checked
+        fresh[eligibility.failing | table.mask(self._missing)] = 0
+        wanted = eligibility.counted | eligibility.failing
+        return float(fresh[wanted].mean()) if wanted.any() else 1.0
 
     def open_account(self, eligibility: Eligibility, ahead: float = 0.0) -> None:
         """Read the budget's account, and add what has been earned."""
@@ -107,6 +141,13 @@ class Planner:
             if run == context.run.id:
                 linked |= table.mask(np.frombuffer(keys, np.uint64, len(keys) // 8))
         linked |= table.has(spare) & ~before
+        # Pages that are kept lose nothing with their links.
+        lost, pages = ~linked & ~before, int(np.count_nonzero(~before))
+        is_doubted = not context.config.keep_unlinked and self._doubts.doubts(
+            int(lost.sum()), pages
+        )
+        self._missing = table.keys[lost & is_doubted]
+        linked |= lost & is_doubted
         began = context.now() if context.config.continuous else context.run.started
         self.unlinked.replace(table.keys[~linked], began)
         # A page that has lost its links may well be gone.
@@ -119,6 +160,12 @@ class Planner:
     def save(self) -> Eligibility:
         """Keep what the model has learned, and forget the lost deliveries that are made good."""
         deliveries, eligibility = self._context.deliveries, self.look()
+        if self.sample:
+            self.sample.review(~eligibility.answered | eligibility.queued)
+        if not self._context.config.continuous:
+            changed = eligibility.downloaded & self.table.has(Flag.CHANGED)
+            share = changed.sum() / max(eligibility.counted.sum(), LEAST_SAMPLE)
+            self.estimates.forecast.events.note_changes(self._context.run.started, float(share))
         self.learn(eligibility)
         self.estimates.save()
         owed = set(np.unique(self.table.rows["delivery"][eligibility.lost]).tolist())
@@ -127,6 +174,7 @@ class Planner:
 
     def save_unlinked(self) -> None:
         context, store = self._context, self._context.store
+        self._doubts.save()
         context.count("pages/unlinked", self.unlinked.expire(context.now()))
         if reported := [name for name, _ in store.entries(_ASKED)]:
             store.put(_ASKED, dict.fromkeys(reported))

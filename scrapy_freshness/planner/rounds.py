@@ -23,6 +23,7 @@ Decisions = dict[int, FetchReason]
 _PICKED, _PASSED = 1, 2  # the table's marks, until the page is committed
 _PAGES_A_DOWNLOAD = 500  # that may be planned anew for each download, which bounds the CPU
 _MOST_UNFORESEEN = 20
+_EARLY_SAMPLES = 3
 _MOST_ROUNDS = 25  # once all pages are at hand
 
 
@@ -42,9 +43,9 @@ class Rounds:
         self._eligibility: Eligibility
         self._is_final = False  # whether the plan is for the pages at hand alone
         self._at_hand: Keys = np.zeros(0, np.uint64)
-        self._begun = False
+        self._begun = self._has_sampled = False  # the latter, since the last plan
         self._refreshes, self._unforeseen = -1, 0
-        self._picks = self._size = self._overdue = self._final_rounds = 0
+        self._picks = self._sampled = self._size = self._overdue = self._final_rounds = 0
         self._retries = 0.0
         self._series_costs: dict[int, list[int]] = {}
         self._paid_series: set[int] = set()
@@ -54,7 +55,7 @@ class Rounds:
 
         `complete` says that nothing but these pages can lead the spider to others.
         """
-        self._keep_current(held, force=self._is_final)
+        self._keep_current(held, force=self._is_final or self._has_sampled)
         pages, flags = self._find(held)
         if unknown := held[pages < 0].tolist():
             return dict.fromkeys(unknown, FetchReason.NONE)
@@ -65,6 +66,9 @@ class Rounds:
         if (decisions := self._take_round(pages)) is not None:
             return decisions
         if (leads := flags & Flag.HAS_LINKS != 0).any():
+            self._sample_early(pages[leads])
+            if (decisions := self._take_round(pages)) is not None:
+                return decisions
             return self._decide(pages[leads])
         if not complete:
             return None
@@ -78,8 +82,11 @@ class Rounds:
     def decide_now(self, keys: Keys) -> Decisions:
         """Decide pages that cannot wait for a round."""
         many = len(keys) * _PAGES_A_DOWNLOAD > 10 * len(self._table)
-        self._keep_current(keys, force=many)
+        self._keep_current(
+            keys, force=many or (self._has_sampled and self._sampled <= _EARLY_SAMPLES)
+        )
         pages, _ = self._find(keys)
+        self._sample_early(pages[pages >= 0])
         return dict.fromkeys(keys.tolist(), FetchReason.NONE) | self._decide(pages[pages >= 0])
 
     def charge(self, visits: Sequence[Visit]) -> None:
@@ -154,16 +161,15 @@ class Rounds:
     def _replan(self, held: Keys, *, final: bool) -> None:
         context, planner, table = self._context, self._planner, self._table
         eligibility = self._eligibility = planner.look(held)
-        planner.learn(eligibility)
-        planner.open_account(eligibility)
-        available = self._account.available
-        if not self._begun:
-            self._begun, self._retries = True, retry_allowance(available)
-            pages = int(eligibility.counted.sum())
-            self._overdue = planner.estimates.forecast.begin_run(pages, available)
-        self._final_rounds = self._final_rounds + 1 if final else 0
         expected = self._expected(table.mask(held), final=final)
         undecided = expected & ~eligibility.answered & (table.marks == 0)
+        if planner.sample:
+            planner.sample.review(undecided | eligibility.queued | (table.marks == _PICKED))
+        planner.learn(eligibility)
+        planner.open_account(eligibility)
+        if not self._begun:
+            self._begin(eligibility)
+        self._final_rounds = self._final_rounds + 1 if final else 0
         open_pages = undecided & (eligibility.must == FetchReason.NONE)
         # What is on its way to the site will be up to date, and what nobody asks for is no loss.
         coming = (table.marks == _PICKED) | (undecided & ~open_pages)
@@ -172,11 +178,15 @@ class Rounds:
         counted = (expected | eligibility.answered | passed) & ~coming
         plan = self._plan = Plan(planner.estimates, self._account, open_pages)
         if self._final_rounds <= _MOST_ROUNDS:
+            if planner.sample:
+                plan.begin_sample(planner.sample)
             plan.add_duties(eligibility, self._retries)
             sampling = self._picks < max(self._size, 1)
             plan.add_picks(
                 eligibility, counted, context.now(), overdue=self._overdue, sampling=sampling
             )
+            if planner.sample:
+                plan.complete_sample(planner.sample, eligibility)
             if final:  # nothing else is left to spend the budget on
                 plan.add_duties(eligibility, np.inf)
         self._series_costs = plan.join_series(open_pages, passed & ~coming)
@@ -185,7 +195,28 @@ class Rounds:
         if plan.room:  # the budget covers every page, so there is nothing to learn first
             self._size = total
         self._is_final, self._at_hand, self.news = final, held, 0
-        self._refreshes = table.refreshes
+        self._refreshes, self._has_sampled = table.refreshes, False
+
+    def _begin(self, eligibility: Eligibility) -> None:
+        context, forecast, available = (
+            self._context,
+            self._planner.estimates.forecast,
+            self._account.available,
+        )
+        if abs(context.run.started - forecast.last_run) >= context.config.min_interval:
+            self._planner.begin_sample(eligibility, context.run.started, available)
+        self._begun, self._retries = True, retry_allowance(available)
+        self._overdue = forecast.begin_run(int(eligibility.counted.sum()), available)
+
+    def _sample_early(self, pages: Indices) -> None:
+        """These pages are about to be replayed for good, so some go first if no sample has yet."""
+        sample, plan = self._planner.sample, self._plan
+        if sample and plan and self._sampled < min(_EARLY_SAMPLES, sample.size):
+            others = pages[
+                (plan.ranks[pages] == UNWANTED) & (plan.open & self._eligibility.may)[pages]
+            ]
+            drawn = sample.draw(others, _EARLY_SAMPLES - self._sampled)
+            plan.ranks[drawn], plan.reasons[drawn] = -1, FetchReason.SAMPLE
 
     def _expected(self, held: Mask, *, final: bool) -> Mask:
         """The pages that this run may yet be asked for, or can ask for by itself."""
@@ -204,7 +235,8 @@ class Rounds:
         wanted = np.union1d(pages[ranks[pages] != UNWANTED], np.flatnonzero(kept))
         while len(wanted):
             wanted = wanted[np.argsort(ranks[wanted], kind="stable")]
-            picks, wanted = self._take(wanted[: max(self._size, 1)]), wanted[max(self._size, 1) :]
+            size = max(self._size, int(np.count_nonzero(ranks[wanted] < 0)), 1)  # a whole sample
+            picks, wanted = self._take(wanted[:size]), wanted[size:]
             held = set(table.keys[pages].tolist()) if picks else set()
             unasked = {key: (why, 0.0) for key, why in picks.items() if key not in held}
             self._leases.give_back(list(unasked))
@@ -245,6 +277,8 @@ class Rounds:
         pages, reasons = pages[paid], plan.reasons[pages[paid]]
         table.marks[pages] = _PICKED
         self._picks += len(pages)
+        self._sampled += int(np.count_nonzero(reasons == FetchReason.SAMPLE))
+        self._has_sampled |= FetchReason.SAMPLE in reasons
         self._retries -= np.count_nonzero(reasons == FetchReason.RETRY)
         self._overdue -= int(np.count_nonzero(reasons == FetchReason.OVERDUE))
         self._planner.estimates.forecast.spend(len(pages))

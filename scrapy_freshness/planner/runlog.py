@@ -17,6 +17,7 @@ from scrapy_freshness.stores import values
 from scrapy_freshness.stores.protocol import Store
 
 _RUNS = "runs"
+_OTHER_REQUESTS = ("follow_ups", "sitemaps", "untracked")
 _KEPT_RUNS = 2000
 _SETTINGS = "settings"
 _PLANNING_FIELDS = (
@@ -55,6 +56,11 @@ class RunLog(msgspec.Struct):
     would_miss: int | None = None  # and the changes that it would have left for later
     totals: tuple[int, int] = (0, 0)  # the visits and the changes in all pages' histories
     reasons: dict[str, int] = {}  # the fetched pages, by the slug of their FetchReason
+    other: dict[str, int] = {}  # its last worker's requests for no page, by their stat
+    entry_failure: str | None = None
+    sampled: int = 0  # the pages of its blind sample,
+    sample_changed: int = 0  # how many of them had changed,
+    sample_expected: float = 0.0  # and how many the forecast had expected to
 
 
 class _Settings(msgspec.Struct):
@@ -65,7 +71,11 @@ class _Settings(msgspec.Struct):
 
 def run_logs(store: Store) -> list[RunLog]:
     logs = dict(values.load_all(store, _RUNS, RunLog))
-    return sorted(logs.values(), key=lambda log: log.time)
+    latest = values.load(store, _RUNS, int) or 0
+    # By their places in the ring, since a run may have had a wrong clock.
+    return [
+        logs[name] for name in sorted(logs, key=lambda name: (int(name) - latest - 1) % _KEPT_RUNS)
+    ]
 
 
 def count_pages(table: PageTable, pages: Mask) -> int:
@@ -85,7 +95,7 @@ def log_run(
         fetched = fetched & (table.rows["attempted"] >= since)
     reasons, counts = np.unique(table.rows["reason"][fetched], return_counts=True)
     first, changed = fetched & table.has(Flag.FIRST), fetched & table.has(Flag.CHANGED)
-    failing = (table.rows["failures"] > 0) & ~table.has(Flag.GONE) & eligibility.in_plan
+    sample = planner.sample_result
     log = RunLog(
         time=context.now(),
         mode=config.mode,
@@ -95,9 +105,14 @@ def log_run(
         skipped=int((counted & ~fetched).sum()),
         new=int(first.sum()),
         changed=int(changed.sum()),
-        failing=int((failing & (table.rows["obstacle"] != FetchReason.REFUSED)).sum()),
+        failing=int(eligibility.failing.sum()),
         fresh_before=planner.fresh_before,
-        fresh_after=planner.estimates.freshness(counted),
+        fresh_after=planner.freshness(eligibility),
+        other={name: context.total(f"requests/{name}") for name in _OTHER_REQUESTS},
+        entry_failure=context.entry_failure,
+        sampled=sample.pages,
+        sample_changed=sample.changed,
+        sample_expected=sample.expected,
         reasons={
             FetchReason(r).slug: int(n) for r, n in zip(reasons.tolist(), counts, strict=True)
         },
