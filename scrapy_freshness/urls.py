@@ -9,6 +9,10 @@ _PLAIN = re.compile(r"https?://([a-z0-9.-]+(?::\d+)?)(/[\w./~-]*)?", re.ASCII)
 _PARTS = re.compile(r"(?:(?:[^:/?#]+:)?//)?(?:[^/?#]*@)?([^/?#]*)([^?#]*)\??([^#]*)")
 _ESCAPE = re.compile(r"%[0-9a-fA-F]{2}")
 _SHELL_STAR = re.compile(r"(?<![.)\]\\])(?<!\\[a-zA-Z])\*")
+_TRACKING = re.compile(
+    r"(?:(?:utm|mtm|pk|mc)_\w+|(?:g|d|y|fb|tt|tw)clid|msclkid|srsltid|igshid|_ga|_gl)(?:=|$)",
+    re.IGNORECASE,
+)
 _DEFAULT_PORT = re.compile(r":(?:80|443)$")
 
 
@@ -25,6 +29,15 @@ def address(url: str) -> int:
         query = "&".join(sorted(query.split("&")))
     site = _DEFAULT_PORT.sub("", site.lower())
     return xxh3_64_intdigest(f"{site}{path or '/'}?{query}".encode())
+
+
+def loose_address(url: str) -> int:
+    """An address that is also the same across `www`, a final slash and tracking parameters."""
+    site, path, query = split(url.strip())
+    if query:
+        query = "&".join(each for each in query.split("&") if not _TRACKING.match(each))
+    site = site.lower().removeprefix("www.")
+    return address(f"http://{site}{path.rstrip('/')}{'?' if query else ''}{query}")
 
 
 def host(url: str) -> str:

@@ -10,7 +10,7 @@ from scrapy_freshness.frontier.context import Context
 from scrapy_freshness.frontier.leases import Leases
 from scrapy_freshness.frontier.visit import Download, Visit
 from scrapy_freshness.importance.impacts import Impacts
-from scrapy_freshness.model import Traits, begin, observe
+from scrapy_freshness.model import Traits, begin, host_id, observe
 from scrapy_freshness.pages.page import Flag, Summary, pack_keys, unpack_keys
 from scrapy_freshness.pages.reasons import FetchReason
 from scrapy_freshness.pages.responses import ResponseArchive
@@ -138,6 +138,8 @@ class Committer:
         record.etag, record.last_modified = download.etag, download.last_modified
         record.downloaded, record.not_modified = download.time, 0
         page.landing, page.failures = download.landing, 0
+        url = download.landing_url
+        record.landed = (urls.loose_address(url), host_id(urls.host(url))) if url else None
         page.set(Flag.GONE, False)
         page.set(Flag.FIRST, download.status == "new")
         if visit.is_login_step is not None:

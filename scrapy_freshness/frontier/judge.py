@@ -43,6 +43,7 @@ class Judge:
     def response(self, visit: Visit, reply: Reply) -> Status:
         download = self._start(visit, "unavailable", f"The server answered {reply.code}.")
         download.landing, download.cached = reply.landing, reply.cached
+        download.landing_url = reply.document.url if reply.landing else ""
         download.etag, download.last_modified = reply.etag, reply.last_modified
         if reply.code >= 400 and reply.code not in _NOT_FOUND:
             self._note_lockout(visit, reply.code == 401)

@@ -73,6 +73,7 @@ class Download:
     reason: str
     verdict: Verdict | None = None
     landing: int = 0  # the key that it redirects to
+    landing_url: str = ""
     etag: bytes = b""
     last_modified: bytes = b""
     not_modified: bool = False

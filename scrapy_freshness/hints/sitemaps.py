@@ -1,11 +1,12 @@
-"""The pages and dates in sitemaps, sitemap indexes, robots.txt, and RSS and Atom feeds."""
+"""The pages and dates in sitemaps, sitemap indexes, robots.txt, and RSS, Atom and JSON feeds."""
 
+import gzip
 import html
 import io
 import math
 import re
 import zlib
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from functools import lru_cache
 from html.entities import html5
@@ -13,6 +14,7 @@ from itertools import islice
 from typing import Any, Literal, NamedTuple
 from urllib.parse import urljoin
 
+import msgspec
 from lxml import etree
 from w3lib.encoding import html_to_unicode
 
@@ -24,7 +26,7 @@ MAX_BYTES = 64 << 20
 MAX_ENTRIES = 500_000
 
 _GZIP = b"\x1f\x8b"
-_MAX_GZIP_MEMBERS = 100
+_MAX_GZIP_MEMBERS = 10_000  # millions of empty ones would take minutes
 _HEAD_BYTES = 4096
 _ENTRY_OF_ROOT = {
     "urlset": "url",
@@ -46,7 +48,12 @@ _CONTROL_BYTES = bytes(set(range(32)) - set(b"\t\n\r"))
 _ROBOTS_SITEMAP = re.compile(r"^[ \t]*sitemap[ \t]*:[ \t]*([^\s#]+)", re.IGNORECASE | re.MULTILINE)
 _ROBOTS_GROUP = re.compile(r"^[ \t]*user-agent[ \t]*:", re.IGNORECASE | re.MULTILINE)
 _URL_LINE = re.compile(r"^[ \t]*(https?://\S+)", re.MULTILINE)
-_DATE_TAGS = {"lastmod", "publication_date", "pubdate", "date", "updated", "modified", "published"}
+_JSON_FEED = re.compile(rb'[\s\xef\xbb\xbf]*\{.*?"https?:[\\/]+jsonfeed\.org', re.DOTALL)
+_DATE_TAGS = {
+    *("lastmod", "publication_date"),  # sitemaps
+    *("pubdate", "date"),  # RSS
+    *("updated", "published", "modified", "issued", "created"),  # Atom 1.0 and 0.3
+}
 
 Entry = tuple[str, float]
 
@@ -60,25 +67,50 @@ class Index(NamedTuple):
     """Unix time for each URL: the latest of its dates, or NaN if it has no readable one."""
     children: list[Entry]
     """The sitemaps that an index or a robots.txt names, with their dates."""
+    damage: str = ""
+    """Why these may be only some of its entries."""
+
+
+class _JsonItem(msgspec.Struct):
+    id: object = None
+    url: object = None
+    date_published: object = None
+    date_modified: object = None
+
+
+class _JsonFeed(msgspec.Struct):
+    items: list[_JsonItem]
 
 
 def looks_like_index(body: bytes) -> bool:
     """Whether a body starts like an XML sitemap or a feed, gzipped or not."""
-    head = body[:_HEAD_BYTES]
-    if head.startswith(_GZIP):
-        try:
-            head = zlib.decompressobj(wbits=31).decompress(head, _HEAD_BYTES)
-        except zlib.error:
-            return False
+    head, _ = _gunzip(body[:_HEAD_BYTES], _HEAD_BYTES)
     if b"\0" in head[:4]:  # UTF-16
         head = head.replace(b"\0", b"")
-    return _SNIFF.match(head) is not None
+    return bool(_SNIFF.match(head) or _JSON_FEED.match(head))
 
 
 def read_index(body: bytes, url: str) -> Index:
     """Read a body that came from `url`. The message of an InputError gives the cause alone."""
-    # Twice: servers gzip a .xml.gz once more for the transfer.
-    text = html_to_unicode(None, _gunzip(_gunzip(body)))[1]
+    damage = ""
+    for _ in range(2):  # servers gzip a .xml.gz once more for the transfer
+        body, fault = _gunzip(body, MAX_BYTES + 1)
+        damage = damage or fault
+        if len(body) > MAX_BYTES:
+            raise InputError(f"it is larger than the limit of {MAX_BYTES >> 20} MiB, uncompressed")
+    try:
+        index = _read(html_to_unicode(None, body)[1], url)
+    except InputError as error:
+        raise InputError(damage or str(error)) from None
+    damage = damage or index.damage
+    if damage and not (index.urls or index.children):
+        raise InputError(damage)
+    return index._replace(damage=damage)
+
+
+def _read(text: str, url: str) -> Index:
+    if text.lstrip().startswith("{"):
+        return _index("feed", _at_most(_read_json(text, url)))
     # Whatever precedes the root is skipped: blank lines, a PHP warning, a document type.
     root = next((each for each in _ROOT.finditer(text) if not each[0].startswith("<!--")), None)
     if root is None:
@@ -88,34 +120,33 @@ def read_index(body: bytes, url: str) -> Index:
     if not root[1]:
         raise InputError("it is an HTML page, not a sitemap or a feed")
     blank_lines = "\n" * text.count("\n", 0, root.start())  # so that errors name the right line
-    entries = _at_most(_read_xml(blank_lines + text[root.start() :], root[1], url))
+    entries, damage = _read_xml(blank_lines + text[root.start() :], root[1], url)
     if root[1] == "sitemapindex":
-        return Index("sitemap", [], [], entries)
-    urls, dates = [url for url, _ in entries], [date for _, date in entries]
-    return Index("sitemap" if root[1] == "urlset" else "feed", urls, dates, [])
+        return Index("sitemap", [], [], entries, damage)
+    return _index("sitemap" if root[1] == "urlset" else "feed", entries, damage)
 
 
-def _gunzip(body: bytes) -> bytes:
-    if body.startswith(_GZIP):
-        members: list[bytes] = []
-        packed, size = body, 0
-        # A file may hold several members, and junk after the last.
-        while packed.startswith(_GZIP) and size <= MAX_BYTES:
-            if len(members) == _MAX_GZIP_MEMBERS:
-                raise InputError(f"its gzip data has more than {_MAX_GZIP_MEMBERS} members")
-            stream = zlib.decompressobj(wbits=31)
-            try:
-                members.append(stream.decompress(packed, MAX_BYTES + 1 - size))
-            except zlib.error as error:
-                raise InputError(f"its gzip data is damaged ({error})") from None
-            size += len(members[-1])
-            if not stream.eof and size <= MAX_BYTES:
-                raise InputError("its gzip data is cut short")
-            packed = stream.unused_data
-        body = b"".join(members)
-    if len(body) > MAX_BYTES:
-        raise InputError(f"it is larger than the limit of {MAX_BYTES >> 20} MiB, uncompressed")
-    return body
+def _index(kind: Literal["sitemap", "feed"], entries: list[Entry], damage: str = "") -> Index:
+    return Index(kind, [url for url, _ in entries], [date for _, date in entries], [], damage)
+
+
+def _gunzip(body: bytes, limit: int) -> tuple[bytes, str]:
+    """Up to `limit` bytes, and why the rest could not be read."""
+    if not body.startswith(_GZIP):
+        return body, ""
+    if body.count(_GZIP + b"\x08") > _MAX_GZIP_MEMBERS:
+        return b"", f"its gzip data has more than {_MAX_GZIP_MEMBERS:,} members"
+    data, fault = bytearray(), ""
+    try:
+        with gzip.GzipFile(fileobj=io.BytesIO(body)) as file:
+            while chunk := file.read1(min(limit - len(data), 1 << 20)):
+                data += chunk
+    except EOFError:
+        fault = "its gzip data is cut short"
+    except (OSError, zlib.error) as error:
+        if not (data and isinstance(error, gzip.BadGzipFile)):  # else junk follows the data
+            fault = "its gzip data is damaged"
+    return bytes(data), fault
 
 
 def _at_most(entries: Iterator[Entry]) -> list[Entry]:
@@ -133,34 +164,56 @@ def _read_text(text: str, url: str) -> Index:
         return Index("sitemap", [], [], children)
     if not _URL_LINE.match(text.lstrip()):
         raise InputError("it is not a sitemap or a feed" if text.strip() else "it is empty")
-    entries = _at_most((found[1], math.nan) for found in _URL_LINE.finditer(text))
-    return Index("sitemap", [page for page, _ in entries], [math.nan] * len(entries), [])
+    return _index("sitemap", _at_most((found[1], math.nan) for found in _URL_LINE.finditer(text)))
 
 
-def _read_xml(text: str, root: str, url: str) -> Iterator[Entry]:
+def _read_json(text: str, url: str) -> Iterator[Entry]:
+    try:
+        feed = msgspec.json.decode(text, type=_JsonFeed)
+    except (msgspec.DecodeError, RecursionError):
+        raise InputError("it is not a sitemap or a feed") from None
+    for item in feed.items:
+        link = item.url or (item.id if "://" in str(item.id) else None)
+        if isinstance(link, str) and (link := _absolute(link, url)):
+            yield link, _latest(str(date) for date in (item.date_published, item.date_modified))
+
+
+def _read_xml(text: str, root: str, url: str) -> tuple[list[Entry], str]:
+    """The entries, and what is wrong with the document."""
     if _ODD_AMPERSAND.search(text):
         text = _CDATA_OR_AMPERSAND.sub(_mend_ampersand, text)
+    tag = _ENTRY_OF_ROOT[root]
+    if not re.search(rf"</(?:\w+:)?{root}\s*>", text):
+        # The parser would close the entry at the cut, and half a URL may name another page.
+        ends = [end.end() for end in re.finditer(rf"</(?:\w+:)?{tag}\s*>", text)]
+        text = text[: ends[-1] if ends else text.find(">") + 1]
     elements = etree.iterparse(
         io.BytesIO(text.encode().translate(None, _CONTROL_BYTES)),
-        tag=f"{{*}}{_ENTRY_OF_ROOT[root]}",
+        tag=f"{{*}}{tag}",
         recover=True,
         resolve_entities=False,
         remove_comments=True,
         remove_pis=True,
     )
-    with suppress(etree.XMLSyntaxError):  # the log below has it
-        for _, element in elements:
-            link, date = _read_entry(element)
-            if link and not link.startswith(("https://", "http://")):
-                link = _absolute(link, _absolute(element.base or "", url))
-            if link:
-                yield link, date
-            element.clear()
+    entries = _at_most(_entries(elements, url))
     # An undeclared prefix is not fatal, and text after the root (a cache's note) is harmless.
     for error in elements.error_log.filter_from_fatals():
         if error.type != etree.ErrorTypes.ERR_DOCUMENT_END:
             cause = error.message.strip()[:200]
-            raise InputError(f"it is not well-formed XML: line {error.line}: {cause}")
+            return entries, f"it is not well-formed XML: line {error.line}: {cause}"
+    return entries, ""
+
+
+def _entries(elements: Any, url: str) -> Iterator[Entry]:
+    with suppress(etree.XMLSyntaxError):  # the parser's log has it
+        for _, element in elements:
+            links, date = _read_entry(element)
+            for link in links:
+                if link.startswith(("https://", "http://")):
+                    yield link, date
+                elif absolute := _absolute(link, _absolute(element.base or "", url)):
+                    yield absolute, date
+            element.clear()
 
 
 def _mend_ampersand(found: re.Match[str]) -> str:
@@ -173,23 +226,24 @@ def _mend_ampersand(found: re.Match[str]) -> str:
     return f"&amp;{reference or ''}"
 
 
-def _read_entry(entry: Any) -> Entry:
-    links: dict[str, str] = {}
-    latest = math.nan
+def _read_entry(entry: Any) -> tuple[list[str], float]:
+    links: dict[str, list[str]] = {}
+    dates = []
     for child in entry:
         name = _local_name(child.tag)
         if name == "news":
-            child = next(child.iterfind("{*}publication_date"), child)
-            name = "publication_date"
-        if name in _DATE_TAGS:
-            date = parse_date(child.text or "")
-            if date is not None and not date <= latest:
-                latest = date
+            dates.append(child.findtext("{*}publication_date", ""))
+        elif name in _DATE_TAGS:
+            dates.append(child.text or "")
         elif name in ("loc", "link", "origlink", "guid") and (link := _link(child)):
-            links.setdefault(name, link)
+            links.setdefault(name, []).append(link)
     # FeedBurner puts its redirect in `link` and the page in `origLink`.
     best = links.get("loc") or links.get("origlink") or links.get("link") or links.get("guid")
-    return best or "", latest
+    return best or [], _latest(dates)
+
+
+def _latest(texts: Iterable[str]) -> float:
+    return max((date for date in map(parse_date, texts) if date is not None), default=math.nan)
 
 
 def _link(element: Any) -> str:

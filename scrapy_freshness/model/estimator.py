@@ -55,7 +55,7 @@ class Estimator:
         self._learn(addresses, histories, order)
         self._clear()  # before the new columns take their place in memory
         for hints in self._hints:
-            hints.hear(listings, addresses, histories["visited"][order])
+            hints.hear(listings, addresses, histories["visited"][order], now)
         self.beliefs = Beliefs(addresses, histories, order, now)
         for hints in self._hints:
             hints.assess(self.beliefs, histories)

@@ -38,6 +38,7 @@ ROW = np.dtype(
 Table = NDArray[np.void]
 
 _DATE_SLACK = 2 * 86_400  # a date without a time, in the farthest time zone, is late by less
+_CLOCK_SLACK = 600  # by which the clocks of a fleet may differ
 _CHATTER_GAIN = 0.3
 _MOST_NEWS = 3
 _CHUNK = 100_000  # entries that are handled at once, which bounds the memory
@@ -70,6 +71,36 @@ class HintTable:
 
     def hear(self, listings: Sequence[Listing], known: Addresses, visited: Floats) -> None:
         """Take in listings. `known` and `visited` are those of the pages, in order of address."""
+        self._replace([one for one in listings if not one.holds], known, visited)
+        if held := [one for one in listings if one.holds]:
+            order = np.argsort(self.sources["address"])
+            addresses = np.array([one.source for one in held], np.uint64)
+            places, found = find(self.sources["address"][order], addresses)
+            times = np.array([one.seen for one in held])
+            np.maximum.at(self.sources["heard"], order[places[found]], times[found])
+
+    def forget_future(self, now: float) -> None:
+        """What was heard under a clock that ran ahead would outrank all that is heard later."""
+        ahead = self.sources["heard"] > now + _CLOCK_SLACK
+        if ahead.any():
+            self.sources["listed"][ahead] = self.sources["heard"][ahead] = -np.inf
+            keep = ~ahead[self.rows["home"]]
+            self.addresses, self.rows = self.addresses[keep], self.rows[keep]
+
+    def confirm(self, addresses: Addresses, changed: Mask) -> None:
+        """Note how the hints about these pages turned out."""
+        rows, found = find(self.addresses, addresses)
+        rows, strikes = rows[found], self.rows["strikes"]
+        strikes[rows] = np.where(changed[found], 0, np.minimum(strikes[rows], 30) + 1)
+
+    def calm(self) -> Floats:
+        """For each source, about 1, falling to 0 if its values move at every reading."""
+        homes, count = self.rows["home"], len(self.sources)
+        chatter = np.bincount(homes, np.nan_to_num(self.rows["chatter"]), count)
+        compared = np.bincount(homes, ~np.isnan(self.rows["chatter"]), count)
+        return 1 - (chatter / np.maximum(compared, 1)) ** 4
+
+    def _replace(self, listings: Sequence[Listing], known: Addresses, visited: Floats) -> None:
         homes, listings = self._register(listings)
         if not listings:
             return
@@ -91,19 +122,6 @@ class HintTable:
             visits = np.full(len(pages), np.inf)
             visits[found] = visited[pages[found]]
             self._compare(addresses[part], values[part], sources[part], visits, before)
-
-    def confirm(self, addresses: Addresses, changed: Mask) -> None:
-        """Note how the hints about these pages turned out."""
-        rows, found = find(self.addresses, addresses)
-        rows, strikes = rows[found], self.rows["strikes"]
-        strikes[rows] = np.where(changed[found], 0, np.minimum(strikes[rows], 30) + 1)
-
-    def calm(self) -> Floats:
-        """For each source, about 1, falling to 0 if its values move at every reading."""
-        homes, count = self.rows["home"], len(self.sources)
-        chatter = np.bincount(homes, np.nan_to_num(self.rows["chatter"]), count)
-        compared = np.bincount(homes, ~np.isnan(self.rows["chatter"]), count)
-        return 1 - (chatter / np.maximum(compared, 1)) ** 4
 
     def _register(self, listings: Sequence[Listing]) -> tuple[Indices, list[Listing]]:
         """Each source's index and latest listing, unless a later one was heard before."""

@@ -40,7 +40,10 @@ class Hints:
     def save(self, known: Addresses, oldest: float) -> Saved:
         return {**self._table.save(known, oldest), **self._reliability.save()}
 
-    def hear(self, listings: Sequence[Listing], known: Addresses, visited: Floats) -> None:
+    def hear(
+        self, listings: Sequence[Listing], known: Addresses, visited: Floats, now: float
+    ) -> None:
+        self._table.forget_future(now)
         if mine := [listing for listing in listings if listing.kind == self.kind]:
             self._table.hear(by_site(mine) if self.kind == "unlinked" else mine, known, visited)
 

@@ -11,6 +11,16 @@ from numpy.typing import NDArray
 Kind = Literal["sitemap", "feed", "cards", "unlinked"]
 
 
+class _Stored(msgspec.Struct, array_like=True):
+    kind: Kind
+    source: int
+    site: int
+    seen: float
+    addresses: bytes
+    values: bytes
+    holds: bool = False
+
+
 @dataclass(frozen=True, eq=False)
 class Listing:
     """`values` are dates (NaN when absent) in a sitemap or feed, and digests for cards."""
@@ -21,22 +31,21 @@ class Listing:
     seen: float
     addresses: NDArray[np.uint64]
     values: NDArray[np.float64]
+    holds: bool = False  # it has no entries, and says that the source's last listing is still true
 
     def dump(self) -> bytes:
         head = self.kind, int(self.source), int(self.site), float(self.seen)
         columns = np.asarray(self.addresses, "<u8"), np.asarray(self.values, "<f8")
-        return msgspec.msgpack.encode([*head, *(column.tobytes() for column in columns)])
+        stored = _Stored(*head, columns[0].tobytes(), columns[1].tobytes(), self.holds)
+        return msgspec.msgpack.encode(stored)
 
     @classmethod
     def load(cls, data: bytes) -> Self:
-        kind, source, site, seen, addresses, values = msgspec.msgpack.decode(
-            data, type=tuple[Kind, int, int, float, bytes, bytes]
-        )
-        if len(addresses) != len(values):
+        one = msgspec.msgpack.decode(data, type=_Stored)
+        if len(one.addresses) != len(one.values):
             raise ValueError("a listing has one value for each address")
-        return cls(
-            kind, source, site, seen, np.frombuffer(addresses, "<u8"), np.frombuffer(values, "<f8")
-        )
+        addresses, values = np.frombuffer(one.addresses, "<u8"), np.frombuffer(one.values, "<f8")
+        return cls(one.kind, one.source, one.site, one.seen, addresses, values, one.holds)
 
 
 def by_site(listings: Sequence[Listing]) -> list[Listing]:

@@ -158,6 +158,8 @@ class Record(msgspec.Struct, array_like=True, omit_defaults=True):
     # For its weight
     terms: bytes = b""  # how often the last version has each term of the query log
     impacts: tuple[float, ...] = ()  # of its recent changes
+    # For hints: the loose address and the host id of the URL that it redirects to
+    landed: tuple[int, int] | None = None
 
     @classmethod
     def load(cls, data: bytes | None) -> "Record | None":

@@ -5,7 +5,7 @@ import random
 import pytest
 
 from scrapy_freshness.errors import InputError
-from scrapy_freshness.model import sitemaps
+from scrapy_freshness.hints import sitemaps
 from scrapy_freshness.hints.sitemaps import looks_like_index, read_index
 
 URL = "https://shop.test/maps/sitemap.xml"
@@ -23,6 +23,7 @@ AS_SERVED = {
     "utf-16": SITEMAP.replace("UTF-8", "UTF-16").encode("utf-16"),
     "latin-1": SITEMAP.replace("UTF-8", "ISO-8859-1").encode("latin-1"),
     "gzip": gzip.compress(SITEMAP.encode()),
+    "gzip, then junk": gzip.compress(SITEMAP.encode()) + b"<!-- cached -->",
     "gzip in members": b"".join(gzip.compress(x.encode()) for x in SITEMAP.partition("</url>")),
 } | {
     name: SITEMAP.replace(old, new).encode()
@@ -53,6 +54,7 @@ def test_a_sitemap_as_sites_serve_it(form):
         ["https://shop.test/café?a=1&copy=2", "https://shop.test/b"],
         [DAY, DAY + 86400],
         [],
+        "",
     )
 
 
@@ -74,11 +76,29 @@ def test_news_dates_count_and_missing_ones_are_nan():
 def test_an_index_and_robots_txt_name_children():
     index = b"<sitemapindex><sitemap><loc>1.xml.gz</loc><lastmod>2024-03-05</lastmod></sitemap>"
     assert read_index(index + b"</sitemapindex>", URL) == (
-        ("sitemap", [], [], [("https://shop.test/maps/1.xml.gz", DAY)])
+        ("sitemap", [], [], [("https://shop.test/maps/1.xml.gz", DAY)], "")
     )
     robots = b"User-agent: *\r\nSITEMAP : /a.xml # main\r\n# Sitemap: /old.xml\r\n"
     children = read_index(robots, "https://shop.test/robots.txt").children
     assert [url for url, _ in children] == ["https://shop.test/a.xml"]
+
+
+def test_each_loc_of_an_entry_gets_its_date():
+    body = b"<urlset><url><loc>/a</loc><loc>/b</loc><lastmod>2024-03-05</lastmod></url></urlset>"
+    assert read_index(body, URL)[1:3] == (["https://shop.test/a", "https://shop.test/b"], [DAY] * 2)
+
+
+@pytest.mark.parametrize(
+    "pack", [bytes, lambda body: gzip.compress(body, 0)], ids=["plain", "gzip"]
+)
+def test_a_cut_anywhere_leaves_the_whole_entries_before_it(pack):
+    links = [f"https://shop.test/p/{number}" for number in range(100, 105)]
+    entries = (f"<url><lastmod>2024-03-05</lastmod><loc>{link}</loc></url>" for link in links)
+    body = pack(f"<urlset>{''.join(entries)}</urlset>".encode())
+    for cut in range(body.index(b"</url>") + 6, len(body)):
+        index = read_index(body[:cut], URL)
+        assert index.urls == links[: body[:cut].count(b"</url>")]
+        assert index.damage
 
 
 def test_a_text_sitemap():
@@ -100,6 +120,13 @@ FEEDS = {
         <link rel="edit" href="edit"/><link type="application/pdf" href="1.pdf"/><link href="1"/>
         <updated>2024-03-05T00:00:00Z</updated><published>2020-01-01T00:00:00Z</published>
         <source><updated>2025-01-01T00:00:00Z</updated></source></entry></feed>""",
+    "atom 0.3": """<feed version="0.3" xmlns="http://purl.org/atom/ns#"><entry>
+        <link rel="service.edit" type="application/atom+xml" href="/edit"/>
+        <link rel="alternate" type="text/html" href="/news/1"/>
+        <issued>2024-03-05T00:00:00Z</issued><created>2024-03-01</created></entry></feed>""",
+    "json": r"""{"version": "https:\/\/jsonfeed.org\/version\/1.1", "items": [{"id": 7},
+        {"id": "1", "url": "https://shop.test/news/1", "external_url": "https://other.test/",
+         "date_published": "2020-01-01T00:00:00Z", "date_modified": "2024-03-05T00:00:00Z"}]}""",
 }
 
 
@@ -107,7 +134,7 @@ FEEDS = {
 def test_feeds(form):
     body = FEEDS[form].encode()
     assert looks_like_index(body)
-    assert read_index(body, URL) == ("feed", ["https://shop.test/news/1"], [DAY], [])
+    assert read_index(body, URL) == ("feed", ["https://shop.test/news/1"], [DAY], [], "")
 
 
 @pytest.mark.parametrize(
@@ -116,10 +143,12 @@ def test_feeds(form):
         (b"", "empty"),
         (b'{"urls": []}', "not a sitemap"),
         (b"<!DOCTYPE html><html><body><feed>Not found", "HTML page"),
-        (SITEMAP.encode()[:-30], "well-formed XML: line 4"),
+        (SITEMAP.encode()[:130], "well-formed XML: line 2"),
         (b"<urlset>" + b"<a>" * 5000, "well-formed"),
         (b'<!DOCTYPE x [<!ENTITY a "aaaa">]><urlset>&a;</urlset>', "entities"),
-        (AS_SERVED["gzip"][:-20], "cut short"),
+        (AS_SERVED["gzip"][:40], "cut short"),
+        (gzip.compress(b"") * 20_000, "members"),
+        (b'{"items": [' + b'{"id":' * 5000, "not a sitemap"),
         (b"\x1f\x8bnonsense", "damaged"),
     ],
     ids=lambda value: value if isinstance(value, str) else "",
