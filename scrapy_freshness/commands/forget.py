@@ -8,12 +8,14 @@ from itertools import islice
 from scrapy.settings import Settings
 
 from scrapy_freshness.commands import target
+from scrapy_freshness.config import Config
 from scrapy_freshness.errors import InputError
 from scrapy_freshness.frontier.context import Context
 from scrapy_freshness.frontier.fleet import current_run
 from scrapy_freshness.frontier.leases import Leases
 from scrapy_freshness.pages.page import Flag, Summary
 from scrapy_freshness.pages.reasons import FetchReason
+from scrapy_freshness.planner.runlog import last_settings
 from scrapy_freshness.report import lookup, words
 from scrapy_freshness.report.bars import bar, with_progress
 from scrapy_freshness.serialization import redact
@@ -117,4 +119,6 @@ def _replay(context: Context, parents: list[int]) -> None:
         context.run.id = run.id
         pages = zip(parents, map(Summary.load, store.read("summary", parents)), strict=True)
         idle = (k for k, p in pages if p and p.has(Flag.HAS_REQUEST) and not p.has(Flag.QUEUED))
-        Leases(context).enqueue(dict.fromkeys(idle, (FetchReason.NONE, 0.0)))
+        # Its workers find out which pages are unknown when they next repeat the entry chain.
+        due = context.now() + 1.5 * Config.from_settings(last_settings(store)).entry_interval
+        Leases(context).enqueue(dict.fromkeys(idle, (FetchReason.NONE, due)))

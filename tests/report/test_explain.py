@@ -44,7 +44,7 @@ def test_skips_without_a_budget(site, shop, crawls):
 
 def test_failing_gone_and_unlinked_pages(site, shop, crawls):
     settings = {**EVERYTHING, "FRESHNESS_KEEP_UNLINKED": "forever"}
-    crawls.run(ShopSpider)
+    crawls.run(ShopSpider, **settings)
     shop.lists[0].remove(4)
     shop.publish()
     site.pages |= {"/p/1": Answer(status=503), "/p/2": Answer(status=404)}

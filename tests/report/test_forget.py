@@ -103,14 +103,17 @@ def test_a_page_that_a_crawl_holds_is_left(site, shop, crawls):
     assert (len(run.items), run.signals) == (20, [("new", "/p/1")])
 
 
-def test_a_continuous_crawl_finds_a_page_again_at_once(site, shop, crawls_on_each_store):
+def test_a_continuous_crawl_finds_a_page_again_by_a_replay(site, shop, crawls_on_each_store):
     crawls = crawls_on_each_store
     crawls.run(ShopSpider)
-    running = crawls.start(ShopSpider, FRESHNESS_MODE="continuous", FRESHNESS_MIN_INTERVAL="2s")
+    running = crawls.start(ShopSpider, FRESHNESS_MODE="continuous", FRESHNESS_BUDGET="0/day")
     wait_for(lambda: "Idle." in running.log)
     site.hits.clear()
     output(crawls, "forget", "shop", site.url("/p/1"), "--yes")
-    wait_for(lambda: site.hits and status(crawls)["pages"] == 23)
+    crawls.advance(11 / 1440)
+    wait_for(lambda: site.hits)
+    crawls.advance(5 / 1440)
+    wait_for(lambda: len(site.hits) > 1 and status(crawls)["pages"] == 23)
     running.send()
     assert running.wait().signals == [("new", "/p/1")]
-    assert [hit.path for hit in site.hits] == ["/p/1"]
+    assert [hit.path for hit in site.hits] == ["/", "/p/1"]

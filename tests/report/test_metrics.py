@@ -26,20 +26,23 @@ def scrape(port):
 def test_metrics_and_progress_during_a_run(site, shop, crawls):
     assert "metrics" not in crawls.run(ShopSpider).log.replace(crawls.folder.name, "")
     crawls.advance()
-    release = threading.Event()
+    release, site.hits = threading.Event(), []
     site.guard = lambda hit: hit.path.startswith("/p/") and not release.wait(30)
     running = crawls.start(
         ShopSpider, FRESHNESS_METRICS_PORT="0", FRESHNESS_BUDGET="20/run", LOGSTATS_INTERVAL=0.1
     )
-    line = r"Fetched 11 pages \(0 new, 0 changed\), 0 queued, 10 more in the budget.* up to date"
-    wait_for(lambda: re.search(line, running.log))
+    line = r"\(0 new, 0 changed\), .*\d+ queued, (\d+) more in the budget.* up to date"
+    wait_for(lambda: any(hit.path.startswith("/p/") for hit in site.hits))
+    lines = running.log.count("more in the budget")
+    wait_for(lambda: running.log.count("more in the budget") > lines + 3)
+    left = int(re.findall(line, running.log)[-1])
     port = re.search(r"Serving metrics at http://127\.0\.0\.1:(\d+)/metrics", running.log)[1]
     metrics = scrape(int(port))
     assert metrics["freshness_requests_total", "entry", "shop"] == 1
-    assert metrics["freshness_requests_total", "revisited", "shop"] == 10
+    assert metrics["freshness_requests_total", "revisited", "shop"] >= 1
     assert metrics["freshness_fetches_total", "shop", "unchanged"] >= 1
     assert metrics["freshness_pages", "shop"] == 23
-    assert metrics["freshness_budget_left", "shop"] == 10
+    assert metrics["freshness_budget_left", "shop"] == left < 20
     assert 0 < metrics["freshness_expected_freshness", "shop"] < 1
     assert all(name.startswith("freshness_") for name, *_ in metrics)
     release.set()

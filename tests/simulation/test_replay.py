@@ -43,7 +43,7 @@ def test_the_driver_follows_links_and_passes_options_on():
 def test_the_frontier_sees_exactly_the_changes_of_the_trace():
     timeline = synthetic(60, 20)
     site, statuses = TimelineSite(timeline, None), set()
-    with closing(Driver(site, Config(mode="full"))) as driver:
+    with closing(Driver(site, Config(budget=parse_budget("100%/run")))) as driver:
         for site.run in range(timeline.runs):
             for visit in driver.run(site.now, [site.front]):
                 if (page := site.index.get(visit.record.url)) is None:
