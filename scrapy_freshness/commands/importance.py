@@ -2,8 +2,8 @@
 
 import argparse
 import json
-from collections import defaultdict
 from dataclasses import replace
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -13,6 +13,7 @@ from scrapy.settings import Settings
 from scrapy_freshness.commands import target
 from scrapy_freshness.errors import InputError
 from scrapy_freshness.importance import imported
+from scrapy_freshness.importance.by_url import ByUrl
 from scrapy_freshness.importance.imported import ImportedWeights
 from scrapy_freshness.importance.index import SearchIndex
 from scrapy_freshness.importance.sheets import PageWeights, Queries, read_file
@@ -57,7 +58,7 @@ def run(options: argparse.Namespace, settings: Settings) -> None:
     contents = None if options.remove else _read(options)
     with target.opened(options, settings, create=contents is not None) as opened:
         if isinstance(contents, PageWeights):
-            data, lines = _import_weights(opened.store, contents, options.others)
+            data, lines = _import_weights(opened, contents, options.others)
         elif contents:
             data, lines = _import_queries(opened.store, contents)
         else:
@@ -83,14 +84,18 @@ def _read(options: argparse.Namespace) -> PageWeights | Queries:
     return contents
 
 
-def _import_weights(store: Store, rows: PageWeights, others: float | None) -> _Report:
+def _import_weights(opened: target.Opened, rows: PageWeights, others: float | None) -> _Report:
     names = np.fromiter(map(imported.name, rows.urls), np.uint64)
     weights = ImportedWeights.merge(names, rows.weights, traffic=rows.kind == "traffic")
     if others is not None:
         weights = replace(weights, others=others)
-    table = _pages(store)
+    store, table = opened.store, _pages(opened.store)
     matched, example = _match(store, table, rows, names.tolist())
     ImportedWeights.shared(store).publish(weights)
+    # Commands that only read would otherwise weigh every URL anew, until the next run ends.
+    by_url = ByUrl(store, opened.config.url_weights)
+    by_url.factors(table)
+    by_url.save()
     total, waiting = len(names), len(names) - matched
     lines = [
         f"imported {total:,} rows of {rows.kind}. {matched:,} matched known pages, and "
@@ -106,19 +111,19 @@ def _import_weights(store: Store, rows: PageWeights, others: float | None) -> _R
 
 def _match(store: Store, table: PageTable, rows: PageWeights, names: list[int]) -> tuple[int, str]:
     """How many rows name a known page, and the URL of any such page."""
-    wanted, url = set(names), ""
-    sites: defaultdict[int, set[str]] = defaultdict(set)
-    for batch in imported.read_urls(store, np.sort(table.keys)):
-        for url in batch:
-            for name in wanted & {imported.name(url), imported.path_name(url)}:
-                sites[name].add(imported.site(url))
-    for line, path, name in zip(rows.lines, rows.urls, names, strict=True):
-        if not imported.site(path) and len(found := sites.get(name, ())) > 1:
+    paths = {name: row for row, name in enumerate(names) if not imported.site(rows.urls[row])}
+    known, url = set[int](), ""
+    sites: dict[int, str] = {}
+    for url in chain.from_iterable(imported.read_urls(store, table.sorted_keys)):
+        known.add(imported.name(url))
+        name = imported.path_name(url) if paths else 0
+        if name in paths and sites.setdefault(name, site := imported.site(url)) != site:
+            row, hosts = paths[name], " and ".join(sorted([site, sites[name]]))
             raise InputError(
-                f"line {line}: {path[:60]!r} is a page on {' and '.join(sorted(found)[:3])}. "
+                f"line {rows.lines[row]}: {rows.urls[row][:60]!r} is a page on {hosts}. "
                 "Say which the file is about with --host."
             )
-    return sum(name in sites for name in names), url
+    return sum(name in known or name in sites for name in names), url
 
 
 def _import_queries(store: Store, queries: Queries) -> _Report:

@@ -45,9 +45,11 @@ class ImportedWeights:
     def of(self, page_urls: Sequence[str]) -> NDArray[np.float32]:
         """A row with the page's host overrules one with only its path."""
         weights = np.full(len(page_urls), self.others, np.float32)
-        for names in (map(path_name, page_urls), map(name, page_urls)):
-            places, found = find(self.names, np.fromiter(names, np.uint64))
-            weights = np.where(found, self.weights[places], weights)
+        left = np.arange(len(page_urls))
+        for naming in (name, path_name):
+            wanted = np.fromiter((naming(page_urls[page]) for page in left.tolist()), np.uint64)
+            places, found = find(self.names, wanted)
+            weights[left[found]], left = self.weights[places[found]], left[~found]
         return weights
 
 
@@ -56,7 +58,8 @@ def name(url: str) -> int:
 
     Traffic is reported for the URL that users land on, which often differs by those.
     """
-    return _address(site(url) or _ANY_HOST, *urls.split(url)[1:])
+    host, path, query = urls.split(url)
+    return _address(_site(host) or _ANY_HOST, path, query)
 
 
 def path_name(url: str) -> int:
@@ -64,7 +67,7 @@ def path_name(url: str) -> int:
 
 
 def site(url: str) -> str:
-    return urls.split(url)[0].lower().removeprefix("www.")
+    return _site(urls.split(url)[0])
 
 
 def read_urls(store: Store, keys: Keys) -> Iterator[list[str]]:
@@ -72,6 +75,10 @@ def read_urls(store: Store, keys: Keys) -> Iterator[list[str]]:
     for start in range(0, len(keys), _BATCH):
         records = map(Record.load, store.read("record", keys[start : start + _BATCH].tolist()))
         yield [record.url if record else "" for record in records]
+
+
+def _site(host: str) -> str:
+    return host.lower().removeprefix("www.")
 
 
 def _address(site: str, path: str, query: str) -> int:
