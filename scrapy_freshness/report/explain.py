@@ -154,14 +154,13 @@ def last_change(time: float, record: Record) -> LastChange:
 
 
 def _why(snapshot: Snapshot, index: int, page: PageFacts, *, answered: bool) -> str:
-    eligibility, queued = snapshot.eligibility, snapshot.table.has(Flag.QUEUED)[index]
+    eligibility, row = snapshot.eligibility, snapshot.table.rows[index]
     if snapshot.config.continuous:
-        if page.due and not page.every_run:
-            return f"Due now, because {cause(page.due)}."
-        if page.every_run and page.due:
+        queued = _slug(row["reason"]) if eligibility.queued[index] else None
+        if page.due and page.every_run:
             return f"Downloaded whenever the spider asks for it, because {cause(page.due)}."
-        if queued and snapshot.workers:
-            return f"Due now, because {FetchReason(snapshot.table.rows['reason'][index]).cause}."
+        if due := queued or page.due:
+            return f"Due now, because {cause(due)}."
         return f"Not due now, because {_why_spared(snapshot, index, page, snapshot.config)}."
     run = "current run" if snapshot.workers else "last run"
     if page.fetch_reason:
@@ -170,12 +169,13 @@ def _why(snapshot: Snapshot, index: int, page: PageFacts, *, answered: bool) -> 
     then = Config.from_settings(last_settings(snapshot.store))
     if answered and not page.obstacle:
         return f"Replayed in the {run}, because {_why_spared(snapshot, index, page, then)}."
+    is_skippable = eligibility.optional[index] and page.obstacle  # which leaves no trace
     if not (answered or snapshot.last_log):
         reason = "its turn has not come" if snapshot.workers else "that run was cut short"
-    elif answered or eligibility.optional[index] or not eligibility.in_plan[index]:
+    elif answered or is_skippable or not eligibility.in_plan[index]:
         reason = _why_spared(snapshot, index, page, then)
     else:
-        reason = "the spider did not ask for it"
+        reason = "that run ended without coming to it"
     return f"Not downloaded in the {run}, because {reason}."
 
 

@@ -3,7 +3,7 @@
 import json
 
 from tests.crawling import DAY, START, ShopSpider
-from tests.report.verbs import explain, output
+from tests.report.verbs import explain, output, status
 from tests.website import Answer, html, redirect
 
 EVERYTHING = {"FRESHNESS_BUDGET": "100%/run", "RETRY_ENABLED": False}
@@ -78,3 +78,55 @@ def test_urls_that_are_stored_otherwise_than_typed(site, crawls):
     assert site.url("/old") in text.partition("Nearest:")[2]
     assert "hunter2" not in text
     assert "\x1b" not in text
+
+
+def facts(crawls, path, **settings):
+    text = output(crawls, "explain", crawls.site.url(path), "--json", **settings)
+    return json.loads(text)["pages"][0]
+
+
+def test_the_reasons_agree_with_what_the_site_saw(site, shop, crawls):
+    crawls.run(ShopSpider)
+    for settings, reason in (
+        ({"FRESHNESS_HOST_BUDGET": "4/run"}, "its host's budget of 4/run"),
+        ({"FRESHNESS_BUDGET": "4/run", "FRESHNESS_HOST_BUDGET": "9/run"}, "the budget of 4/run"),
+        (
+            {"FRESHNESS_BUDGET": "4/run", "FRESHNESS_EMIT": "changed", "FRESHNESS_REPLAY": "lists"},
+            "the budget of 4/run",
+        ),
+    ):
+        run = crawls.run(ShopSpider, **settings)
+        spared = min({f"/p/{n}" for n in range(20)} - set(run.paths))
+        now = status(crawls)["time"]
+        # Another budget now changes nothing about what that run did.
+        page = facts(crawls, spared, FRESHNESS_BUDGET="100%/run")
+        assert f"in the last run, because {reason} went to" in page["why"]
+        assert (page["fetch_reason"], page["vouched"] < now) == (None, True)
+        page = facts(crawls, run.paths[-1])
+        assert page["why"].startswith("Downloaded in the last run, because")
+        assert (page["fetched_in_last_run"], page["vouched"]) == (True, now)
+        assert page["fetch_reason"] in status(crawls)["last_run"]["reasons"]
+
+
+def test_a_page_that_cannot_be_replayed_says_why(site, shop, crawls):
+    class Twice(ShopSpider):
+        def parse(self, response):
+            yield from super().parse(response)
+            yield response.follow("/p/3", self.parse_product, dont_filter=True)
+
+    for _ in range(2):
+        crawls.run(Twice, FRESHNESS_BUDGET="0/run")
+    text = explain(crawls, "/p/3")
+    assert "Downloaded in the last run, because a run asks for it more than once." in text
+    assert "It cannot be replayed: a run asks for it more than once." in text
+    assert "2 asked for more than once" in output(crawls, "status").partition("Last run")[2]
+
+
+def test_a_page_that_the_spider_never_came_to(shop, crawls):
+    crawls.run(ShopSpider)
+    run = crawls.run(
+        ShopSpider, FRESHNESS_BUDGET="0/run", CLOSESPIDER_ITEMCOUNT=1, CONCURRENT_REQUESTS=1
+    )
+    left = min({f"Product {n}" for n in range(20)} - {item["name"] for item in run.items})
+    why = facts(crawls, f"/p/{left.split()[1]}")["why"]
+    assert why == "Not downloaded in the last run, because that run ended without coming to it."
