@@ -263,7 +263,8 @@ class Reading:
         if not url or source.rests(now, search.known):
             return None
         may_hold = source.may_hold(now, search.known) and all(part.url for part in source.parts)
-        if may_hold and lead.is_current and source.has_date(lead.part.date):
+        date = lead.part.date if lead.is_current else None
+        if may_hold and source.has_true_dates and source.has_date(date):
             self._replies.hold(address, source, now)
             self._edited.add(address)
             return None
@@ -278,7 +279,7 @@ class Reading:
         if self._spider_reads(url, source) or (search.locate and not self._crawl.pay(search.host)):
             return None
         search.trials -= is_trial
-        ask = Ask(url, source.configured, named, lead.part.date if lead.is_current else None)
+        ask = Ask(url, source.configured, named, date)
         if may_hold and not source.false_validators:
             ask.etag, ask.last_modified = source.etag, source.last_modified
         return ask
@@ -345,7 +346,7 @@ class Reading:
 
 
 def _is_dated(part: Part, source: Source) -> bool:
-    return part.date is not None and not source.false_date
+    return part.date is not None and source.date_proofs >= 0
 
 
 def _is_barren(source: Source, now: float) -> bool:

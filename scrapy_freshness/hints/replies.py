@@ -11,7 +11,7 @@ from scrapy_freshness import urls
 from scrapy_freshness.errors import InputError
 from scrapy_freshness.hints.matching import KnownPages
 from scrapy_freshness.hints.sitemaps import Index, read_index
-from scrapy_freshness.hints.sources import LONG_PAUSE, Part, Source, latest_meaning
+from scrapy_freshness.hints.sources import LONG_PAUSE, PROVEN, Part, Source, latest_meaning
 from scrapy_freshness.model import Listing
 from scrapy_freshness.model.arrays import Floats
 from scrapy_freshness.model.explanation import Source as Reliability
@@ -70,6 +70,7 @@ class Replies:
         reply, source.asked = ask.reply, now
         try:
             if reply.status == 304 and (ask.etag or ask.last_modified):
+                _weigh_date(source, ask.date, changed=False)
                 source.failures, source.date = 0, ask.date
                 self.hold(address, source, now)
             elif reply.location:
@@ -112,8 +113,11 @@ class Replies:
             self._report(source, f"{future} of its dates lie in the future")
         else:
             source.reported = ""
-        if ask.date is not None and ((dates > ask.date + 2 * DAY) & (dates <= now)).any():
-            source.false_date = True
+        if ask.date is not None and len(past := dates[dates <= now]):
+            if past.max() > ask.date + 2 * DAY:
+                source.date_proofs = -PROVEN
+            elif not before and past.max() >= ask.date - DAY:
+                source.date_proofs = PROVEN
         if index.children:
             if source.kind != "index":
                 self.withdraw(address, source, now)
@@ -130,10 +134,9 @@ class Replies:
         validators = reply.etag, reply.last_modified
         if digest != source.digest:
             source.changed = now
+        if source.digest:
+            _weigh_date(source, ask.date, changed=digest != source.digest)
         if digest != source.digest and source.digest:
-            source.false_date = source.has_date(ask.date) or (
-                source.false_date and ask.date == source.date
-            )
             source.false_validators = validators == (source.etag, source.last_modified)
         source.etag, source.last_modified = validators
         source.digest, source.date, source.known = digest, ask.date, known
@@ -216,6 +219,18 @@ class Replies:
                     Part(address, "" if is_secret else url, None if np.isnan(date) else date)
                 )
         return parts
+
+
+def _weigh_date(source: Source, date: float | None, *, changed: bool) -> None:
+    """Did the date that its index gives it tell whether it has changed?"""
+    if date is None or source.date is None:
+        return
+    if not changed:
+        source.date_proofs += 0 <= source.date_proofs < PROVEN
+    elif date != source.date:
+        source.date_proofs = min(source.date_proofs + PROVEN, PROVEN)
+    elif source.has_date(date):
+        source.date_proofs = -PROVEN
 
 
 def _have_all_moved(dates: Floats, since: float) -> bool:

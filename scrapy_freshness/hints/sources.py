@@ -12,6 +12,7 @@ from scrapy_freshness.units import DAY, HOUR
 SOURCES = "hint sources"
 LONG_PAUSE = 30 * DAY
 CLOCK_SLACK = 600.0  # by which the clocks of a fleet may differ
+PROVEN = 3
 
 _RECHECK = 7 * DAY  # for which nobody's word is taken that a source is as it was
 _INDEX_PAGE_DAYS = 1000 * DAY  # that pay for one look at an index for new parts
@@ -47,7 +48,7 @@ class Source(msgspec.Struct, omit_defaults=True):
     etag: bytes = b""
     last_modified: bytes = b""
     date: float | None = None  # that its index gave it
-    false_date: bool = False  # it has changed while that date stood still
+    date_proofs: int = 0  # how often its contents bore such dates out; negative once they did not
     false_validators: bool = False
     # Its faults
     restless: int = 0  # downloads in a row at which nearly all dates had moved
@@ -68,10 +69,13 @@ class Source(msgspec.Struct, omit_defaults=True):
         return bool(self.digest) and is_recent and not (self.given_up or self._is_outgrown(known))
 
     def has_date(self, date: float | None) -> bool:
-        """Whether its index vouches for it with `date`."""
-        if date is None or date != self.date or self.false_date:
-            return False
-        return latest_meaning(date) <= self.downloaded
+        """Whether its index, with `date`, says that it is as it was downloaded."""
+        return date is not None and date == self.date and latest_meaning(date) <= self.downloaded
+
+    @property
+    def has_true_dates(self) -> bool:
+        """Many an index is written once, and its dates never move."""
+        return self.date_proofs >= PROVEN
 
     def index_is_due(self, now: float) -> bool:
         """Whether it is time to look for new parts."""
