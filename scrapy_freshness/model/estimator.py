@@ -67,8 +67,7 @@ class Estimator:
         listings = [listing for listing in listings if listing.seen <= now + CLOCK_SLACK]
         self._clear()  # before the new columns take their place in memory
         for hints in self._hints:
-            hints.forget_future(now)
-            hints.hear(listings, addresses, histories["visited"][order])
+            hints.hear(listings, addresses, histories["visited"][order], now)
         self.beliefs = Beliefs(addresses, histories, order, now)
         for hints in self._hints:
             hints.assess(self.beliefs, histories)

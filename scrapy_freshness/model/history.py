@@ -77,7 +77,7 @@ def observe(
         rewind(rewound := np.frombuffer(history, HISTORY).copy(), now)
         fields = _PACKED.unpack(rewound.tobytes())
     if fields[1] > min(fields[0], now) + CLOCK_SLACK:
-        # It was first seen after its last visit, so one of the clocks was wrong and no gap is known.
+        # First seen after its last visit: one of the clocks was wrong, and no gap is known.
         first_seen = fields[1] if fields[0] == _NEVER else min(fields[1], now)
         return _PACKED.pack(now, first_seen, fields[2] + 1, fields[3] + changed, *fields[4:])
     visited, first_seen, visits, changes, quiet = fields[:5]

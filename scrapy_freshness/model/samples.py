@@ -126,4 +126,4 @@ class Events:
     def _rows_for(self, time: float, groups: NDArray[np.uint32]) -> NDArray[np.void]:
         rows = self._rows[self._rows["time"] == time]
         places, found = find(rows["group"].astype(np.uint64), groups.astype(np.uint64))
-        return rows[np.where(found, places, 0)]
+        return np.asarray(rows[np.where(found, places, 0)])

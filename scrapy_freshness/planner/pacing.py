@@ -59,7 +59,7 @@ class Pacing:
         return {leased.key: by_key[leased.key][0] for leased in free if leased}
 
     def _urgent(self, eligibility: Eligibility) -> Mask:
-        """The pages that go out now, on top of the budget: mostly replays of what is undelivered."""
+        """The pages that go out now, on top of the budget: mostly replays for a delivery."""
         table, must, now = self._planner.table, eligibility.must, self._context.now()
         unseen = (must == FetchReason.NEW) & (table.rows["failures"] > 0)
         urgent = eligibility.lost | (
