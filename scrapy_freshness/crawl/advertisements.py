@@ -1,7 +1,7 @@
 """What the spider's own traffic shows of each host: its robots.txt, its feeds and its proxy."""
 
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 
 from scrapy import Request, signals
 from scrapy.crawler import Crawler
@@ -18,7 +18,14 @@ _TYPES = ("rss+xml", "atom+xml", "feed+json", "rdf+xml")
 _FEED = "//link[contains(@rel, 'alternate')][{}]/@href".format(
     " or ".join(f"contains(@type, '{name}')" for name in _TYPES)
 )
-_ROUTE = ("proxy", "_auth_proxy", "download_slot")
+_PROXY = ("proxy", "_auth_proxy")
+
+
+class Route(NamedTuple):
+    """How the spider's requests go out."""
+
+    meta: dict[str, Any]
+    proxy_authorization: bytes
 
 
 @dataclass(slots=True)
@@ -26,18 +33,22 @@ class Host:
     rules: bytes | None = None
     feeds: list[str] = field(default_factory=list)
     searched: int = 0
-    meta: dict[str, Any] = field(default_factory=dict)
-    proxy_authorization: bytes | None = None
+    route: Route | None = None
 
 
 class Advertisements:
     def __init__(self, crawler: Crawler, *, enabled: bool) -> None:
         self._hosts: dict[str, Host] = {}
+        self._route = Route({}, b"")
         if enabled:
             crawler.signals.connect(self._on_response, signals.response_received)
 
     def of(self, host: str) -> Host:
         return self._hosts.get(host) or Host()
+
+    def route(self, host: str) -> Route:
+        """A spider that uses a proxy must not be given away by the add-on's own requests."""
+        return self.of(host).route or self._route
 
     def _on_response(self, response: Response, request: Request) -> None:
         if OWN in request.meta:
@@ -49,9 +60,12 @@ class Advertisements:
             host.rules = pack_rules(response.status, response.body)
         elif host.searched < _PAGES_A_HOST:
             host.searched += 1
-            # A spider that hides behind a proxy must not be given away by the add-on's requests.
-            host.meta = {key: request.meta[key] for key in _ROUTE if key in request.meta}
-            host.proxy_authorization = request.headers.get(b"Proxy-Authorization")
+            meta = {key: request.meta[key] for key in _PROXY if key in request.meta}
+            authorization = request.headers.get(b"Proxy-Authorization") or b""
+            route = Route(meta, authorization)
+            if meta.get("proxy"):
+                host.route = self._route = route
+            host.route = host.route or route
             feed = _feed(response)
             if feed and feed not in host.feeds and len(host.feeds) < MOST_FEEDS:
                 host.feeds.append(feed)

@@ -157,9 +157,9 @@ class Sitemaps:
             # Each request is paid for and checked first, and leaves the spider's session alone.
             meta |= dict.fromkeys(("dont_redirect", "dont_retry", "dont_merge_cookies"), True)
             timeout = self._crawler.settings.getfloat("DOWNLOAD_TIMEOUT")
-            seen = self._advertisements.of(host)
-            meta |= {"download_timeout": min(timeout, _FOUND_TIMEOUT), **seen.meta}
-            headers[b"Proxy-Authorization"] = seen.proxy_authorization or b""
+            route = self._advertisements.route(host)
+            meta |= {"download_timeout": min(timeout, _FOUND_TIMEOUT), **route.meta}
+            headers[b"Proxy-Authorization"] = route.proxy_authorization
         return Request(ask.url, meta=meta, headers={k: v for k, v in headers.items() if v})
 
 

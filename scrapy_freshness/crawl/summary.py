@@ -59,6 +59,8 @@ def _summary(run: Run) -> str:
         lines.append(f"Revisits: {revisits}.")
     if unstored := parts("requests/unstored", labels):
         lines.append(f"Pages that could not be replayed: {unstored}.")
+    if sitemaps := count("requests/sitemaps"):
+        lines.append(f"Requests for sitemaps and feeds: {sitemaps:,}.")
     if untracked := count("requests/untracked"):
         reasons = parts("requests/untracked", _UNTRACKED, "{1}: {0:,}")
         lines.append(f"Untracked requests: {untracked:,} ({reasons}).")

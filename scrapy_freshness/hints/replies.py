@@ -22,7 +22,7 @@ _FEWEST_CHEAP_PAGES = 2  # for a part that is configured, or read only when its 
 _MOST_PARTS = 10_000
 _RESTLESS_SHARE, _RESTLESS_READINGS = 0.9, 3
 _FEWEST_CHECKS, _LEAST_RELIABILITY, _LEAST_RECALL = 50, 0.05, 0.5
-_SHORT_PAUSE = 3 * DAY
+_SHORT_PAUSE, _LONGEST_PAUSE = 3 * DAY, 180 * DAY
 _PASSING = frozenset({0, 408, 429})
 
 
@@ -86,7 +86,7 @@ class Replies:
         self._check_reliability(address, source, now)
 
     def hold(self, address: int, source: Source, now: float) -> None:
-        source.read = now
+        source.read, source.holds = now, source.holds + 1
         self._add_empty(address, source, now, holds=True)
 
     def withdraw(self, address: int, source: Source, now: float) -> None:
@@ -111,6 +111,8 @@ class Replies:
             self._report(source, f"{index.damage}. The entries that could be read are used")
         elif future := np.count_nonzero(dates > now + DAY):
             self._report(source, f"{future} of its dates lie in the future")
+        elif ask.named and index.urls and np.isnan(dates).all():
+            self._report(source, "it has no dates")
         else:
             source.reported = ""
         if ask.date is not None and len(past := dates[dates <= now]):
@@ -119,9 +121,7 @@ class Replies:
             elif not before and past.max() >= ask.date - DAY:
                 source.date_proofs = PROVEN
         if index.children:
-            if source.kind != "index":
-                self.withdraw(address, source, now)
-                source.digest = xxh3_64_intdigest(contents)
+            self._add_empty(address, source, now, holds=False)
             source.kind, source.parts = "index", self._parts(index.children)
         else:
             source.kind, source.parts = index.kind, []
@@ -141,7 +141,7 @@ class Replies:
         source.etag, source.last_modified = validators
         source.digest, source.date, source.known = digest, ask.date, known
         source.downloaded = source.read = now
-        source.failures, source.given_up = 0, ""
+        source.failures, source.holds, source.given_up = 0, 0, ""
 
     def _take_pages(
         self, address: int, source: Source, ask: Ask, index: Index, before: float
@@ -176,6 +176,7 @@ class Replies:
         elif source.restless >= _RESTLESS_READINGS:
             self._give_up(address, source, "its dates move at every reading", LONG_PAUSE)
             return
+        source.pause = 0.0
         self._covered[own] |= not source.restless
         hosts, counts = np.unique(known.hosts[own], return_counts=True)
         source.pages, source.host = len(own), int(hosts[counts.argmax()]) if len(own) else 0
@@ -206,6 +207,8 @@ class Replies:
 
     def _give_up(self, address: int, source: Source, cause: str, pause: float) -> None:
         self.withdraw(address, source, source.asked)
+        if not source.failures:  # one that has been of no use before rests longer each time
+            pause = max(pause, min(2 * source.pause, _LONGEST_PAUSE))
         source.given_up, source.pause = cause, pause
 
     def _parts(self, children: Sequence[tuple[str, float]]) -> list[Part]:

@@ -158,6 +158,7 @@ def _at_most(entries: Iterator[Entry]) -> list[Entry]:
 
 def _read_text(text: str, url: str) -> Index:
     """A robots.txt, or a sitemap that is one URL a line."""
+    text = text.replace("\r", "\n")
     named = (_absolute(found[1], url) for found in _ROBOTS_SITEMAP.finditer(text))
     children = _at_most((child, math.nan) for child in named if child)
     if children or _ROBOTS_GROUP.search(text) or url.endswith("/robots.txt"):

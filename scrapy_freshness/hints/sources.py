@@ -1,6 +1,5 @@
 """What is remembered of each sitemap and feed, and when it is worth another request."""
 
-import math
 from typing import Literal, NamedTuple
 
 import msgspec
@@ -14,7 +13,8 @@ LONG_PAUSE = 30 * DAY
 CLOCK_SLACK = 600.0  # by which the clocks of a fleet may differ
 PROVEN = 3
 
-_RECHECK = 7 * DAY  # for which nobody's word is taken that a source is as it was
+_RECHECK = 7 * DAY
+_FEWEST_HOLDS = 6
 _INDEX_PAGE_DAYS = 1000 * DAY  # that pay for one look at an index for new parts
 _GROWTH = 1.2
 
@@ -45,6 +45,7 @@ class Source(msgspec.Struct, omit_defaults=True):
     # Its last download
     known: int = 0  # how many pages were known
     digest: int = 0
+    holds: int = 0  # readings since, at which it was said to be unchanged
     etag: bytes = b""
     last_modified: bytes = b""
     date: float | None = None  # that its index gave it
@@ -64,9 +65,18 @@ class Source(msgspec.Struct, omit_defaults=True):
         return bool(self.given_up) and now < self.asked + self.pause and not has_grown
 
     def may_hold(self, now: float, known: int) -> bool:
-        """Whether its last download can stand in for a new one, if the site says that it does."""
-        is_recent = now - self.downloaded < _RECHECK
-        return bool(self.digest) and is_recent and not (self.given_up or self._is_outgrown(known))
+        """Whether its last download can stand in for a new one, if the site says that it does.
+
+        Now and then that is put to the test, for the parts of an index in different runs.
+        """
+        has_held_long = self.holds >= _FEWEST_HOLDS + self.digest % _FEWEST_HOLDS
+        is_old = has_held_long and now - self.downloaded >= _RECHECK
+        is_needed = is_old or self.has_secret_parts or self._is_outgrown(known)
+        return bool(self.digest) and not (is_needed or self.given_up)
+
+    @property
+    def has_secret_parts(self) -> bool:
+        return not all(part.url for part in self.parts)
 
     def has_date(self, date: float | None) -> bool:
         """Whether its index, with `date`, says that it is as it was downloaded."""
@@ -82,6 +92,15 @@ class Source(msgspec.Struct, omit_defaults=True):
         return now - self.read >= (
             min(_RECHECK, _INDEX_PAGE_DAYS / self.pages) if self.pages else LONG_PAUSE
         )
+
+    @property
+    def is_barren(self) -> bool:
+        return bool(self.parts) and not self.pages
+
+    @property
+    def is_on_trial(self) -> bool:
+        """Whether nothing speaks for another request yet."""
+        return not self.read or bool(self.given_up and not self.failures)
 
     def _is_outgrown(self, known: int) -> bool:
         return known > _GROWTH * self.known
@@ -100,23 +119,21 @@ class KnownSource(NamedTuple):
 
 def known_sources(store: Store) -> list[KnownSource]:
     """Every sitemap and feed that the add-on has asked for, those that cover most pages first."""
-    sources = [
-        KnownSource(
-            one.url,
-            one.kind,
-            one.configured,
-            one.pages,
-            one.read or None,
-            one.given_up,
-            one.asked + one.pause if one.given_up else None,
-            one.site,
-        )
-        for _, one in values.load_all(store, SOURCES, Source)
-    ]
+    sources = (_describe(one) for _, one in values.load_all(store, SOURCES, Source))
     return sorted(sources, key=lambda one: (bool(one.given_up), -one.pages, one.url))
 
 
-def load_sources(store: Store, now: float = math.inf) -> dict[int, Source]:
+def _describe(one: Source) -> KnownSource:
+    why, retry = "", None
+    if one.given_up:
+        why, retry = one.given_up, one.asked + one.pause
+    elif one.is_barren:
+        why, retry = "it leads to nothing of use", one.read + LONG_PAUSE
+    read = one.read or None
+    return KnownSource(one.url, one.kind, one.configured, one.pages, read, why, retry, one.site)
+
+
+def load_sources(store: Store, now: float) -> dict[int, Source]:
     """By address. One that was read in the future is as good as new."""
     return {
         int(name): source

@@ -37,13 +37,15 @@ class HintBudget:
         names = [name for name, budget in budgets.items() if budget]
         if any(self._left.get(name, 0) < 1 for name in names):
             return False
+        is_open = account.account.run == self._context.run.id
         while names:
-            account.reload()
+            if not is_open:
+                self._planner.open_account(self._planner.look())
             # Paced revisits use up all that is earned. They wait for this debt to be paid off.
             if not (config.continuous or account.affords([host])):
                 return False
             account.charge(host)
-            if account.save():
+            if is_open := account.save():
                 break
         for name in names:
             self._left[name] -= 1
@@ -55,8 +57,6 @@ class HintBudget:
         hosts, counts = np.unique(
             self._planner.table.rows["host"][eligibility.counted], return_counts=True
         )
-        if self._planner.account.account.run != self._context.run.id:
-            self._planner.open_account(eligibility)
 
         def earn(name: int | None, budget: Budget | None, pages: int) -> None:
             if budget and budget.period:

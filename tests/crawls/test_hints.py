@@ -2,72 +2,24 @@
 
 import gzip
 from contextlib import closing
-from datetime import UTC, datetime
-from email.utils import formatdate
 
 import pytest
 from scrapy import Request
 from scrapy.spiders import SitemapSpider, XMLFeedSpider
 
 from tests.crawling import DAY, START, ShopSpider
+from tests.hints.sites import (
+    XML,
+    DatedShop,
+    atom,
+    changed_products,
+    gzipped,
+    index,
+    products,
+    rss,
+    urlset,
+)
 from tests.website import Answer, Shop, Site, html
-
-XML = {"Content-Type": "application/xml"}
-
-
-def iso(seconds):
-    return datetime.fromtimestamp(seconds, UTC).isoformat()
-
-
-def urlset(dates, root="urlset", entry="url"):
-    entries = "".join(
-        f"<{entry}><loc>{url}</loc><lastmod>{iso(date)}</lastmod></{entry}>" for url, date in dates
-    )
-    space = "http://www.sitemaps.org/schemas/sitemap/0.9"
-    return Answer(f'<{root} xmlns="{space}">{entries}</{root}>', headers=XML)
-
-
-def index(dates):
-    return urlset(dates, "sitemapindex", "sitemap")
-
-
-def gzipped(dates):
-    return Answer(gzip.compress(urlset(dates).body.encode()), headers={"Content-Type": "x/gzip"})
-
-
-def rss(dates):
-    items = "".join(
-        f"<item><link>{url}</link><pubDate>{formatdate(date)}</pubDate></item>"
-        for url, date in dates
-    )
-    return Answer(f'<rss version="2.0"><channel>{items}</channel></rss>', headers=XML)
-
-
-def atom(dates):
-    entries = "".join(
-        f'<entry><link href="{url}"/><updated>{iso(date)}</updated></entry>' for url, date in dates
-    )
-    return Answer(f'<feed xmlns="http://www.w3.org/2005/Atom">{entries}</feed>', headers=XML)
-
-
-class DatedShop(Shop):
-    """Knows when each product was last edited."""
-
-    def __init__(self, site, crawls):
-        super().__init__(site, products=40)
-        self.now = crawls.settings["FRESHNESS_CLOCK"]
-        self.edited = dict.fromkeys(self.prices, START - 100 * DAY)
-
-    def reprice(self, *numbers):
-        self.edited |= dict.fromkeys(numbers, self.now() + DAY / 2)
-        super().reprice(*numbers)
-
-    def dates(self, numbers=range(40)):
-        return [(self.site.url(f"/p/{number}"), self.edited[number]) for number in numbers]
-
-    def serve(self, path, render, numbers=range(40)):
-        self.site.pages[path] = lambda hit: render(self.dates(numbers))
-        return self.site.url(path)
 
 
 class PricedShop(Shop):
@@ -86,14 +38,6 @@ class PricedShop(Shop):
 @pytest.fixture
 def dated(site, crawls):
     return DatedShop(site, crawls)
-
-
-def products(*numbers):
-    return sorted(f"/p/{number}" for number in numbers)
-
-
-def changed_products(run):
-    return sorted(path for news, path in run.signals if news == "changed" and "/p/" in path)
 
 
 def test_every_format_is_followed_on_top_of_the_budget(site, dated, crawls):

@@ -78,7 +78,7 @@ def test_an_index_and_robots_txt_name_children():
     assert read_index(index + b"</sitemapindex>", URL) == (
         ("sitemap", [], [], [("https://shop.test/maps/1.xml.gz", DAY)], "")
     )
-    robots = b"User-agent: *\r\nSITEMAP : /a.xml # main\r\n# Sitemap: /old.xml\r\n"
+    robots = b"User-agent: *\rSITEMAP : /a.xml # main\r\n# Sitemap: /old.xml\r\n"
     children = read_index(robots, "https://shop.test/robots.txt").children
     assert [url for url, _ in children] == ["https://shop.test/a.xml"]
 

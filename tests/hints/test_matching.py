@@ -1,0 +1,74 @@
+import random
+from contextlib import closing
+
+import msgspec
+import numpy as np
+import pytest
+
+from scrapy_freshness import urls
+from scrapy_freshness.hints.matching import KnownPages
+from scrapy_freshness.model import Listing
+from scrapy_freshness.pages.page import ROW, Record, Summary
+from scrapy_freshness.stores import open_store
+from scrapy_freshness.stores.protocol import Write
+
+
+@pytest.fixture
+def store(tmp_path):
+    with closing(open_store(str(tmp_path), "shop")) as store:
+        yield store
+
+
+def known_pages(store, pages):
+    """`pages` maps each URL to the one that it redirects to, or to None."""
+    keys, rows = np.arange(1, len(pages) + 1, dtype=np.uint64), np.zeros(len(pages), ROW)
+    rows["address"] = [urls.address(url) for url in pages]
+    rows["landing"] = [urls.address(target) if target else 0 for target in pages.values()]
+    records = [Record(url, landed=to and (urls.loose_address(to), 1)) for url, to in pages.items()]
+    store.beat(1, b"", 60)
+    store.lease(1, keys.tolist())
+    store.commit(1, [Write(n, Summary().dump(), one.dump()) for n, one in enumerate(records, 1)])
+    return KnownPages(store, keys, rows, np.ones(len(pages), bool))
+
+
+def matched(store, pages, links):
+    found = known_pages(store, pages).match(links)
+    names = list(pages)
+    return {
+        names[page]: links[entry] for page, entry in zip(found.pages, found.entries, strict=True)
+    }
+
+
+def spell(rng, number):
+    query = [f"id={number}"] * (number % 2) + rng.sample(
+        ["utm_source=a", "gclid=7"], rng.randrange(3)
+    )
+    rng.shuffle(query)
+    start = rng.choice(["http://", "https://"]) + rng.choice(["", "www.", "WWW."])
+    return f"{start}shop.test/é/{number // 2}{rng.choice(['', '/'])}?{'&'.join(query)}".rstrip("?")
+
+
+def test_any_spelling_finds_its_own_page_and_no_other(store):
+    rng = random.Random(3)
+    pages, links = ({n: spell(rng, n) for n in rng.sample(range(400), 300)} for _ in range(2))
+    expected = {pages[n]: links[n] for n in pages.keys() & links.keys()}
+    assert matched(store, dict.fromkeys(pages.values()), [*links.values()]) == expected
+
+
+def test_a_pages_own_spelling_goes_first_and_its_redirect_last(store):
+    a, slash, b, c = (f"https://shop.test/{path}" for path in ("a", "a/", "b", "c"))
+    pages = {a: None, slash: None, f"{a}?utm_id=1": None, b: a, c: a}
+    expected = {a: a, slash: slash, f"{a}?utm_id=1": slash, b: f"{b}/", c: slash}
+    assert matched(store, pages, [slash, a, f"{b}/"]) == expected
+
+
+def test_a_new_redirect_replaces_the_remembered_one(store):
+    page, old, new = (f"https://shop.test/{path}" for path in ("page", "old", "new"))
+    assert matched(store, {page: old}, [old, new]) == {page: old}
+    assert matched(store, {page: new}, [old, new]) == {page: new}
+
+
+def test_a_listing_as_the_first_release_stored_it_still_loads():
+    stored = ["feed", 1, 2, 3.0, np.array([4], "<u8").tobytes(), np.array([5.0]).tobytes()]
+    listing = Listing.load(msgspec.msgpack.encode(stored))
+    assert (listing.holds, listing.addresses[0], listing.values[0]) == (False, 4, 5)
