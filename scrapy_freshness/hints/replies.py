@@ -21,7 +21,7 @@ _FEWEST_PAGES = 8  # fewer would be downloaded less often than a source that is 
 _FEWEST_CHEAP_PAGES = 2  # for a part that is configured, or read only when its index says so
 _MOST_PARTS = 10_000
 _RESTLESS_SHARE, _RESTLESS_READINGS = 0.9, 3
-_FEWEST_CHECKS, _LEAST_RELIABILITY, _LEAST_RECALL = 50, 0.05, 0.5
+_FEWEST_CHECKS, _LEAST_PRECISION, _LEAST_RECALL = 50, 0.5, 0.25
 _SHORT_PAUSE, _LONGEST_PAUSE = 3 * DAY, 180 * DAY
 _PASSING = frozenset({0, 408, 429})
 
@@ -189,7 +189,8 @@ class Replies:
         found = self._reliabilities.get((source.kind, source.site))
         if not found or source.configured or source.given_up:
             return
-        is_useless = found.reliability < _LEAST_RELIABILITY and found.recall < _LEAST_RECALL
+        # One whose hints are true is kept: a single unannounced mass edit can ruin its recall.
+        is_useless = found.precision < _LEAST_PRECISION and found.recall < _LEAST_RECALL
         if is_useless and found.checks >= source.checks + _FEWEST_CHECKS:
             source.checks = found.checks
             self._give_up(address, source, "its dates say little about changes", LONG_PAUSE)

@@ -228,7 +228,7 @@ def test_dates_that_never_move_are_given_up(site, shop, crawls):
     site.pages["/sitemap.xml"], rng = urlset(shop.dates()), random.Random(1)
     for _ in range(7):
         crawls.run(ShopSpider, FRESHNESS_BUDGET="40/run")
-        shop.reprice(*rng.sample(range(60), 20))
+        shop.reprice(*rng.sample(range(60), 50))
     assert sources(crawls)["/sitemap.xml"].given_up == "its dates say little about changes"
 
 
@@ -344,4 +344,4 @@ def test_a_worker_that_stays_open_finds_and_follows_a_sitemap(site, shop, crawls
     worker.send()
     run = worker.wait()
     assert "Traceback" not in run.log
-    assert run.stat("requests/revisited/hint") >= 1
+    assert run.stat("requests/revisited/hinted") >= 1
