@@ -1,160 +1,73 @@
-"""Compares a page with its last version, region by region, in the light of the site's habits."""
+"""Judges each difference between two versions: by its kind, and by the habits of the site."""
 
 import re
 from collections import Counter
+from operator import attrgetter
 
 from msgspec import Struct
 
-from scrapy_freshness.detection import site as learned
-from scrapy_freshness.detection.content import Block, Content, Region, Zone, combine, digest
-from scrapy_freshness.detection.fingerprint import Fingerprint, RegionPrint, chunked
+from scrapy_freshness.detection.content import Block, Content, Region, Zone, combine
+from scrapy_freshness.detection.fingerprint import Fingerprint, RegionPrint
+from scrapy_freshness.detection.html.phrases import OFFER
 from scrapy_freshness.detection.site import Habits, Site
+from scrapy_freshness.detection.values import is_token
+from scrapy_freshness.detection.version import Version
 
-_DIGITS = re.compile(r"\d+")
-_CHURN = 2  # differences in a row, after which a margin is noise
+CHURN = "different on every visit"
+SITE_WIDE = "the same difference across the site"
+AT_ONCE = "tokens that were all replaced at once"
+LAYOUT = "the same content, laid out differently"
+
+_LABEL = re.compile(r"\s*(?:[^\s\d.:!]{1,20}\s*){0,4}")
 
 
 class Difference(Struct):
-    """How much of the content differs, and the blocks that are new."""
+    """A region that differs. One that is gone has no blocks and no name."""
 
-    size: float
-    kept: float  # the share of the old content that is still there
-    added: list[Block]
-    removed: int  # chunks
-
-
-def region_prints(content: Content) -> list[tuple[Region, RegionPrint]]:
-    return [
-        (region, RegionPrint(digest(region.name) >> 31, region.zone, region.digest, _shape(region)))
-        for region in content.regions
-        if region.zone != Zone.NOISE
-    ]
+    region: Region
+    key: int
+    old: RegionPrint | None
+    excuse: str = ""  # why it does not count
+    is_read: bool = False  # the spider's items follow it, so nothing excuses it
 
 
-def _shape(region: Region) -> int:
-    if region.zone != Zone.MARGIN:
-        return 0
-    return digest(_DIGITS.sub("", " ".join([block.text for block in region.blocks]))) >> 31
+def compare(new: Version, old: Fingerprint, rested: bool, site: Site) -> list[Difference]:
+    """The regions that differ, as far as digests tell. It also teaches the site."""
+    olds, prints = list(old.regions), new.fingerprint.regions
+    # Regions pair up by content first, because a deploy can rename them all.
+    twins = [_take(olds, "digest", now.digest) for now in prints]
+    pairs: list[tuple[Region, RegionPrint, RegionPrint | None]] = []
+    for region, now, twin in zip(new.regions, prints, twins, strict=True):
+        now.still = bool(twin)
+        if not twin:
+            pairs.append((region, now, _take(olds, "key", now.key)))
+        elif now.zone != Zone.MAIN and site.knows(now.key):
+            _step(site.habits(now.key), -1, -1)
+    pairs += [(Region("", was.zone), RegionPrint(was.key, was.zone, 0, 0), was) for was in olds]
 
-
-def content_digests(content: Content) -> tuple[int, int]:
-    """Of all that counts before any learning, with each of the digests in `Content.visible`."""
-    others = [
-        region.digest
-        for region in content.regions
-        if not region.in_body and region.zone not in (Zone.SIDE, Zone.NOISE)
-    ]
-    shuffled, in_order = content.visible
-    return combine([shuffled, *others]), combine([in_order, *others])
-
-
-def measure(blocks: list[Block], old: Fingerprint) -> Difference:
-    unmatched = Counter(old.chunk_digests())
-    added: list[Block] = []
-    start = 0
-    for chunk, end in zip(*chunked(blocks, old.level), strict=True):
-        if unmatched.get(chunk):
-            unmatched[chunk] -= 1
-        else:
-            added += blocks[start:end]
-        start = end
-    size, new = total_size(blocks), total_size(added)
-    kept = min(size - new, old.size)
-    share = 1 - kept / max(size, old.size, 1)
-    return Difference(share, kept / max(old.size, 1), added, unmatched.total())
-
-
-def total_size(blocks: list[Block]) -> int:
-    return sum([len(block.text) or 20 for block in blocks])  # an image is worth a few words
-
-
-class Comparison:
-    """Decides which regions changed, and teaches the site as it goes."""
-
-    def __init__(self, regions: list[tuple[Region, RegionPrint]], site: Site, url: str) -> None:
-        self._regions = regions
-        self._site = site
-        self._page = digest(url) >> 31
-        self._main = combine([new.digest for _, new in regions if new.zone == Zone.MAIN]) >> 31
-        self.changed: list[Region] = []
-        self.excused: list[tuple[Region, str]] = []
-        self.lost_region = False
-        self.learned_change = False  # a change that only the site's habits reveal
-
-    def observe(self) -> None:
-        """Learn from a page that has no last version."""
-        for _, new in self._regions:
-            if new.zone != Zone.MAIN:
-                self._site.habits(new.key).observe(new.digest >> 31, self._page, self._main)
-
-    def against(self, last: list[RegionPrint], rested: bool) -> None:
-        # Regions pair up by content first, because a deploy can rename them all.
-        olds = list(last)
-        for stored in olds:
-            stored.still |= rested
-        same = [_take(olds, "digest", new.digest) for _, new in self._regions]
-        for (region, new), twin in zip(self._regions, same, strict=True):
-            old = twin or _take(olds, "key", new.key)
-            if new.zone == Zone.MAIN:
-                if not twin:
-                    self.changed.append(region)
-                continue
-            habits = self._site.habits(new.key)
-            value = new.digest >> 31
-            if twin:
-                new.still = True
-                if twin.on_trust and not habits.is_site_wide(value, self._page):
-                    self.changed.append(region)  # no other page followed, so it was this page's own
-                    self.learned_change = True
-            elif excuse := self._excuse(region, new, old, habits):
-                self.excused.append((region, excuse))
-            else:
-                self.changed.append(region)
-                self.learned_change |= new.zone == Zone.SIDE
-            if old:
-                if rested:
-                    habits.compare(False, False)
-                habits.compare(not twin, new.shape != old.shape)
-            habits.observe(value, self._page, self._main)
-        self.lost_region = any(map(self._is_missed, olds))
-
-    def _excuse(
-        self,
-        region: Region,
-        new: RegionPrint,
-        old: RegionPrint | None,
-        habits: Habits,
-    ) -> str:
-        """Why a difference outside the main content does not count, or "" if it does."""
-        value = new.digest >> 31
-        if old and old.zone == Zone.MAIN:
-            return ""
-        if new.zone == Zone.SIDE:
-            return "" if habits.is_page_specific and old and old.still else region.reason
-        if new.zone == Zone.WORDING:
-            if not old or value not in habits.values:
-                habits.returns = 0
-                return ""
-            habits.returns = min(habits.returns + 1, 3)
-            return learned.SPLIT_TEST if habits.returns == 3 and habits.churn >= _CHURN else ""
-        is_restless = habits.churn >= _CHURN and not (old and old.still)
-        if is_restless and (habits.word_churn >= _CHURN or (old and old.shape == new.shape)):
-            return learned.CHURN
-        if old and old.digest >> 31 not in habits.shared:
-            return ""
-        # The step from one site-wide value to the next lowers the score for a while.
-        is_following = old and habits.sameness >= 0 and habits.is_site_wide(value, self._page)
-        new.on_trust = bool(habits.is_template or is_following)
-        return learned.TEMPLATE if new.on_trust else ""
-
-    def _is_missed(self, old: RegionPrint) -> bool:
-        """Whether the loss of a region is a change."""
-        if old.zone in (Zone.MAIN, Zone.WORDING):
-            return True
-        habits = self._site.habits(old.key)
-        if old.zone == Zone.SIDE:
-            return habits.is_page_specific and old.still
-        return not habits.is_template and (habits.word_churn < _CHURN or old.still)
+    is_relaid = bool(old.in_order) and old.in_order == new.fingerprint.in_order
+    is_edited = not is_relaid and any(now.zone == Zone.MAIN for _, now, _ in pairs)
+    differences, spreading = [], []
+    for region, now, was in pairs:
+        difference = Difference(region, now.key, was)
+        differences.append(difference)
+        if is_relaid and now.zone <= Zone.MARGIN:
+            difference.excuse = LAYOUT
+        elif now.zone != Zone.MAIN and not (was and was.zone == Zone.MAIN):
+            habits = site.habits(now.key)
+            if was and rested:
+                was.still, was.moved = True, False
+            spread = _spread(region, now, was)
+            difference.is_read = habits.items > 0
+            if not difference.is_read:
+                is_wide = spread and site.is_widespread(spread)
+                difference.excuse = SITE_WIDE if is_wide else _excuse(region, now, was, habits)
+            # A value that changes along with the text is no evidence of noise.
+            if now.zone == Zone.MARGIN or not is_edited:
+                _learn(now, was, habits)
+                spreading += [spread] if spread else []
+    site.note_revisit(spreading)
+    return differences
 
 
 def _take(prints: list[RegionPrint], field: str, value: int) -> RegionPrint | None:
@@ -162,3 +75,113 @@ def _take(prints: list[RegionPrint], field: str, value: int) -> RegionPrint | No
         if getattr(candidate, field) == value:
             return prints.pop(index)
     return None
+
+
+def _spread(region: Region, now: RegionPrint, was: RegionPrint | None) -> int:
+    """What is equal on pages that differ in the same way, or 0 if that would excuse nothing."""
+    if now.zone == Zone.TOKEN:
+        return now.key
+    if now.zone != Zone.MARGIN or any(OFFER.search(block.text) for block in region.blocks):
+        return 0
+    return combine([now.digest, was.digest if was else 0]) >> 31
+
+
+def _excuse(region: Region, now: RegionPrint, was: RegionPrint | None, habits: Habits) -> str:
+    if now.zone == Zone.NOISE or (now.zone == Zone.TOKEN and not (was and now.digest)):
+        return region.reason or "not shown"
+    if (was and was.still) or (now.zone == Zone.WORDING and now.digest >> 31 not in habits.values):
+        return ""
+    # Churning digits do not silence the words around them.
+    churn = habits.churn if was and was.shape == now.shape else habits.word_churn
+    return CHURN if churn > 0 else ""
+
+
+def _learn(now: RegionPrint, was: RegionPrint | None, habits: Habits) -> None:
+    now.moved = True
+    if now.zone == Zone.WORDING:
+        habits.values = [*habits.values[-3:], now.digest >> 31]
+    if was and (was.moved or was.still):
+        step = 1 if was.moved else -1
+        _step(habits, step, step if was.shape != now.shape else -1)
+
+
+def _step(habits: Habits, churn: int, word_churn: int) -> None:
+    habits.churn = max(-1, min(habits.churn + churn, 4))
+    habits.word_churn = max(-1, min(habits.word_churn + word_churn, 4))
+
+
+def look_closer(differences: list[Difference], old: Content, new: Content) -> None:
+    """Excuse the differences that only the two versions side by side show to be noise."""
+    doubted = [each for each in differences if not each.excuse and not each.is_read]
+    olds = {(region.key, region.digest): region for region in old.regions}
+    lines: list[Difference] = []
+    before: list[tuple[Block, Zone]] = []
+    after: list[tuple[Block, Zone]] = []
+    for each in doubted:
+        was = olds.get((each.old.key, each.old.digest)) if each.old else None
+        if each.old and not was:
+            return  # the stored response is not the version that the fingerprint describes
+        blocks = was.blocks if was else []
+        if each.region.zone in (Zone.VALUE, Zone.TOKEN):
+            each.excuse = AT_ONCE * _are_replaced_at_once(blocks, each.region)
+        elif all(block.line >= 0 for block in (*blocks[:1], *each.region.blocks[:1])):
+            lines.append(each)
+            before += [(block, was.zone) for block in blocks] if was else []
+            after += [(block, each.region.zone) for block in each.region.blocks]
+    if lines and _is_same_text(before, after, _noise(old), _noise(new)):
+        for each in lines:
+            each.excuse = LAYOUT
+
+
+def _are_replaced_at_once(before: list[Block], region: Region) -> bool:
+    old, new = (
+        [block.text.partition(" in ")[0] for block in side] for side in (before, region.blocks)
+    )
+    if len(old) != len(new) or len(new) < 2 or not set(old).isdisjoint(new):
+        return False
+    # A token that several targets share cannot say which document each of them is.
+    is_shared = len({block.text for block in region.blocks}) > 2 and len({*old, *new}) == 2
+    return region.zone == Zone.TOKEN or (is_shared and is_token(new[0]))
+
+
+def _noise(content: Content) -> Counter[str]:
+    return Counter(block.text for block in content.blocks(Zone.NOISE) if block.line >= 0)
+
+
+def _is_same_text(
+    before: list[tuple[Block, Zone]],
+    after: list[tuple[Block, Zone]],
+    old_noise: Counter[str],
+    new_noise: Counter[str],
+) -> bool:
+    """Whether lines only crossed the border of the noise, or labels came or went in a margin."""
+    sides, labels = [], []
+    for own, other, crossed in (
+        (before, after, new_noise - old_noise),
+        (after, before, old_noise - new_noise),
+    ):
+        surplus = Counter(block.digest for block, _ in own)
+        surplus.subtract(block.digest for block, _ in other)
+        kept, has_label = [], False
+        for block, zone in own:
+            is_label = zone == Zone.MARGIN and _is_label(block)
+            if surplus[block.digest] > 0 and (crossed[block.text] > 0 or is_label):
+                has_label |= crossed[block.text] <= 0
+                surplus[block.digest] -= 1
+                crossed[block.text] -= 1
+            else:
+                kept.append(block)
+        sides.append([block.digest for block in sorted(kept, key=attrgetter("line"))])
+        labels.append(has_label)
+    return sides[0] == sides[1] and not all(labels)  # one label in place of another is an edit
+
+
+def _is_label(block: Block) -> bool:
+    """A few words such as "Copy link", which state no fact and lead nowhere."""
+    text = block.text
+    return (
+        len(text) < 40
+        and not block.marks
+        and bool(_LABEL.fullmatch(text))
+        and not OFFER.search(text)
+    )

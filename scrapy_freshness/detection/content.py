@@ -1,18 +1,27 @@
 """What a document says, whatever its format: regions made of blocks."""
 
-from collections.abc import Callable
 from enum import IntEnum
 
 from msgspec import Struct, field, msgpack
 from xxhash import xxh3_64_intdigest
 
+_MOST_REGIONS = 32
+_MOST_NOISE = 128
+
 
 class Zone(IntEnum):
-    MAIN = 0  # always counts
-    MARGIN = 1  # counts, until the site shows that it is template or churns
-    SIDE = 2  # does not count, until the site shows that it belongs to its page
-    WORDING = 3  # the label of a button: counts, until the site shows that it is a split test
-    NOISE = 4  # never counts
+    """What it takes for a difference in a region not to count."""
+
+    MAIN = 0  # it always counts
+    MARGIN = 1  # beside the content: it churns, or the same edit is made across the site
+    VALUE = 2  # unseen, or a figure that may be a counter: it churns
+    WORDING = 3  # the label of a button: it churns among known wordings
+    TOKEN = 4  # a machine's value: it churns, or differs in many places or pages at once
+    NOISE = 5  # it counts only if the spider's items follow it
+    EXCLUDED = 6  # by the user's selectors: it never counts
+
+
+_REASONS = {Zone.VALUE: "not shown", Zone.TOKEN: "a machine's value", Zone.NOISE: "not shown"}
 
 
 class Block(Struct, gc=False):
@@ -21,6 +30,8 @@ class Block(Struct, gc=False):
     text: str
     digest: int
     place: str
+    marks: str = ""  # its link targets, images and states
+    line: int = -1  # its position among a page's lines, if it is one
 
 
 class Region(Struct, eq=False):
@@ -29,37 +40,45 @@ class Region(Struct, eq=False):
     reason: str = ""  # why it is outside the main content
     blocks: list[Block] = field(default_factory=list)
     digest: int = 0
-    is_shown: bool = True  # as opposed to data for scripts
-    in_body: bool = False  # covered by `Content.visible`
+
+    @property
+    def key(self) -> int:
+        return digest(self.name) >> 31
 
     def seal(self) -> "Region":
-        self.digest = combine([block.digest for block in self.blocks])
+        digests = [block.digest for block in self.blocks]
+        self.digest = combine(digests if self.zone == Zone.MAIN else sorted(digests))
         return self
+
+
+class Regions(dict[str, Region]):
+    """Collects values under their names, so that one that churns cannot silence another."""
+
+    def add(self, name: str, zone: Zone, item: Block, reason: str = "") -> None:
+        if name not in self and len(self) >= (_MOST_NOISE if zone >= Zone.NOISE else _MOST_REGIONS):
+            name, zone = ("other noise", zone) if zone >= Zone.NOISE else ("values", Zone.MAIN)
+        if name not in self:
+            self[name] = Region(name, zone, reason or _REASONS.get(zone, ""))
+        self[name].blocks.append(item)
+
+    def sealed(self) -> list[Region]:
+        return [region.seal() for region in self.values()]
 
 
 class Content(Struct):
     regions: list[Region]
     title: str = ""
     heading: str = ""
-    template: int = 0
+    shown: list[str] = field(default_factory=list)  # the lines of text that a reader sees
     login_form: bool = False
     is_empty: bool = False  # it shows nothing of its own, though it may have menus
     is_blank: bool = False  # it shows nothing at all
     is_error: bool = False  # an API's error object
-    # Digests of a page's visible content, however it is divided into regions: one for any order
-    # of its cards, and one for any markup, whether or not that makes cards of it.
-    visible: tuple[int, int] = 0, 0
+    in_order: int = 0  # a digest of what a page says, however that is divided into regions
     source: int = 0  # see `Reading.source`; 0 if that does not cover all that was read
-    cards: Callable[[], dict[str, int]] = dict
 
-    def blocks(self) -> list[Block]:
-        """The blocks that count when nothing has been learned."""
-        return [
-            block
-            for region in self.regions
-            if region.zone not in (Zone.SIDE, Zone.NOISE)
-            for block in region.blocks
-        ]
+    def blocks(self, *zones: Zone) -> list[Block]:
+        return [block for region in self.regions if region.zone in zones for block in region.blocks]
 
 
 def digest(text: str) -> int:

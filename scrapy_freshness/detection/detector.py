@@ -1,31 +1,26 @@
-"""Judges a fetched body against the fingerprint of its last usable version."""
+"""Judges a fetched body against its last usable version."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from typing import Literal
 from weakref import WeakKeyDictionary
 
 from xxhash import xxh3_64_intdigest
 
 from scrapy_freshness.detection import notices
-from scrapy_freshness.detection.comparison import (
-    Comparison,
-    Difference,
-    content_digests,
-    measure,
-    region_prints,
-    total_size,
-)
-from scrapy_freshness.detection.content import Region, Zone, digest
+from scrapy_freshness.detection.comparison import Difference, compare, look_closer
+from scrapy_freshness.detection.content import Zone, digest
 from scrapy_freshness.detection.document import Document
-from scrapy_freshness.detection.fingerprint import VERSION, Fingerprint, Header, sketch
+from scrapy_freshness.detection.fingerprint import VERSION, Extent, Fingerprint, Header
 from scrapy_freshness.detection.formats import Reading
-from scrapy_freshness.detection.selectors import NO_SELECTION, Selectors
+from scrapy_freshness.detection.selectors import Selection, Selectors
 from scrapy_freshness.detection.site import Site
+from scrapy_freshness.detection.version import Version
 
 Status = Literal["new", "changed", "unchanged", "unavailable", "gone"]
 
 _MOST_REGIONS = 5
 _SMALLEST_CHANGE = 0.0001
+_FIRST = "This is the first usable version."
 _ONLY_NOISE = "At most markup, navigation, ads or other noise differ."
 
 
@@ -36,46 +31,14 @@ class Verdict:
     reason: str  # never quotes the page, which may hold secrets
     size: float = 0.0  # the share of the content that differs
     regions: tuple[str, ...] = ()
-    content: int = 0  # equal for pages that show the same thing
+    content: int = 0  # equal for pages that show the same thing; rougher on a first visit
     template: int = 0  # equal for pages that are built alike
     login_form: bool = False
     identical: bool = False  # the same bytes as the last version
-
-
-@dataclass(frozen=True, slots=True)
-class _Outcome:
-    status: Status
-    reason: str
-    size: float = 0.0
-    regions: tuple[str, ...] = ()
-
-
-class _Version:
-    """A document as read under one selection, and its fingerprint."""
-
-    def __init__(self, document: Document, reading: Reading) -> None:
-        self.document = document
-        self.content = content = reading.content
-        self.blocks = content.blocks()
-        self.regions = region_prints(content)
-        self.digest, in_order = content_digests(content)
-        size = total_size(self.blocks)
-        self.notice = notices.recognise(content, document.body, size)
-        self.fingerprint = Fingerprint(
-            [stored for _, stored in self.regions],
-            reading.selection,
-            content.source,
-            in_order,
-            _name_digest(content.title),
-            _name_digest(content.heading),
-            "blank" if content.is_empty else self.notice.kind,
-            size,
-            *sketch(self.blocks),
-        )
-
-
-def _name_digest(text: str) -> int:
-    return digest(text) >> 31 if text else 0
+    # For `Detector.confirm`: the key of each region that differs, and whether that counted. If
+    # nothing did, the two versions.
+    differing: dict[int, bool] = field(default_factory=dict, repr=False, compare=False)
+    versions: tuple[Document, ...] = field(default=(), repr=False, compare=False)
 
 
 class Detector:
@@ -84,168 +47,240 @@ class Detector:
         # `judge`, `cards` and `text` are called in turn on one document, and share its reading.
         self._readings: WeakKeyDictionary[Document, Reading] = WeakKeyDictionary()
 
-    def judge(self, document: Document, previous: bytes | None, site: Site) -> Verdict:
-        """The verdict on a body that came with a 2xx status. It also teaches `site`."""
+    def judge(
+        self,
+        document: Document,
+        fingerprint: bytes | None,
+        site: Site,
+        previous: Document | None = None,
+    ) -> Verdict:
+        """The verdict on a body that came with a 2xx status. It also teaches `site`.
+
+        `fingerprint` is that of the last usable version, and `previous` its stored response.
+        """
         body = xxh3_64_intdigest(document.body)
-        header = Header.read(previous) if previous else None
-        if not previous or not header or header.version != VERSION:
-            new = _Version(document, self._read(document))
-            return _verdict(_judge_first(new, site, previous is not None, header), new, body, site)
-        if header.body == body:
-            return _as_before(header, previous, body)
-        reading = self._read(document)
-        old = Fingerprint.unpack(previous)
-        if old and (old.source, old.selection) == (reading.source, reading.selection):
-            return _as_before(header, previous, body)
-        new = _Version(document, reading)
-        if not old:
-            return _verdict(_judge_first(new, site, True, None), new, body, site)
-        return _verdict(_judge_revisit(new, old, header, site), new, body, site)
+        header = Header.read(fingerprint or b"")
+        if fingerprint and header and header.body == body:
+            return _as_before(header, fingerprint, body, site)
+        reading = self._read(document, site.thorough)
+        if not fingerprint:
+            return _judge_first(reading, site)
+        verdict = _judge_revisit(reading, fingerprint, previous, site)
+        if previous and verdict.status == "unchanged":
+            return replace(verdict, versions=(previous.bare(), reading.document))
+        return verdict
+
+    def standalone(self, document: Document, fingerprint: bytes) -> bytes:
+        """The fingerprint to store, in place of the verdict's, if the response is not stored."""
+        header = Header.read(fingerprint)
+        if header and header.version == VERSION and Fingerprint.unpack(fingerprint):
+            return fingerprint
+        version = Version(self._read(document))
+        return version.fingerprint.pack(_header(version, rested=bool(header and header.rested)))
+
+    def confirm(self, verdict: Verdict, site: Site, items_differ: bool) -> None:
+        """Learn from whether the spider's items differ, because of the page, from the last ones."""
+        if verdict.identical or verdict.status not in ("changed", "unchanged"):
+            return
+        unnoticed = items_differ and verdict.status == "unchanged"
+        # Where something counted, that explains the items, and the rest is no suspect.
+        keys = [
+            key
+            for key, counted in verdict.differing.items()
+            if counted or unnoticed or not items_differ
+        ]
+        if unnoticed and verdict.versions:
+            old, new = (
+                {(r.key, r.digest) for r in self._read(each, thorough=True).content.regions}
+                for each in verdict.versions
+            )
+            keys += {key for key, _ in old ^ new}.difference(keys)
+        site.note_items(keys, items_differ, unnoticed)
 
     def learn_not_found(self, document: Document, site: Site) -> None:
         """Remember a body that came with 404 or 410, to know it when it comes with 200."""
-        content = Reading(document, NO_SELECTION).content
+        content = Reading(document, Selection()).content
         # An application's empty shell is the same for pages that exist and pages that do not.
-        if not content.is_empty and any(block.text for block in content.blocks()):
+        if not content.is_empty and any(block.text for block in content.blocks(Zone.MAIN)):
             site.add_not_found(notices.signature(content, document.url))
 
     def cards(self, document: Document) -> dict[str, int]:
         """For each link in the cards or rows of a list page, a 32-bit digest of its card."""
-        return self._read(document).content.cards()
+        return self._read(document).cards()
 
     def text(self, document: Document) -> str:
         """The text of the content, without navigation, ads and other noise."""
-        return " ".join(
-            " ".join(block.text.split())
-            for region in self._read(document).content.regions
-            if region.zone not in (Zone.SIDE, Zone.NOISE) and region.is_shown
-            for block in region.blocks
-            if block.text
-        )
+        content = self._read(document).content
+        if content.shown:
+            return " ".join(" ".join([*content.shown, content.title]).split())
+        return " ".join([block.text for block in content.blocks(Zone.MAIN) if block.text])
 
-    def _read(self, document: Document) -> Reading:
-        if not (reading := self._readings.get(document)):
-            reading = Reading(document, self._selectors.for_url(document.url))
+    def _read(self, document: Document, thorough: bool | None = None) -> Reading:
+        reading = self._readings.get(document)
+        if not reading or thorough not in (None, reading.selection.thorough):
+            reading = Reading(document, self._selectors.for_url(document.url, bool(thorough)))
             self._readings[document] = reading
         return reading
 
 
-def _as_before(header: Header, previous: bytes, body: int) -> Verdict:
+def _as_before(header: Header, fingerprint: bytes, body: int, site: Site) -> Verdict:
+    site.note_revisit([])
     identical = header.body == body
-    if not (identical and header.rested):
-        previous = header._replace(body=body, rested=True).onto(previous)
+    fingerprint = header._replace(body=body, rested=True).onto(fingerprint)
     reason = "The bytes are the same as last time." if identical else _ONLY_NOISE
     summary = header.content, header.template, header.login_form
-    return Verdict("unchanged", previous, reason, 0.0, (), *summary, identical)
+    return Verdict("unchanged", fingerprint, reason, 0.0, (), *summary, identical)
 
 
-def _verdict(outcome: _Outcome, new: _Version, body: int, site: Site) -> Verdict:
-    content = new.content
-    if outcome.status not in ("unavailable", "gone"):
-        for name, reason in {(r.name, r.reason) for r in content.regions if r.zone == Zone.NOISE}:
-            site.count_ignored(name, reason)
-    if any(stored.on_trust for _, stored in new.regions):
-        body = new.fingerprint.source = 0  # so that the next visit takes no shortcut
-    summary = new.digest, content.template, content.login_form
-    packed = new.fingerprint.pack(Header(VERSION, body, *summary, rested=False))
-    return Verdict(outcome.status, packed, outcome.reason, outcome.size, outcome.regions, *summary)
+def _header(version: Version, rested: bool = False) -> Header:
+    body, template = xxh3_64_intdigest(version.reading.document.body), version.reading.template
+    return Header(VERSION, body, version.digest, template, version.content.login_form, rested)
 
 
-def _judge_first(new: _Version, site: Site, known: bool, header: Header | None) -> _Outcome:
+def _verdict(
+    new: Version, status: Status, reason: str, size: float = 0.0, regions: tuple[str, ...] = ()
+) -> Verdict:
+    header = _header(new)
+    summary = header.content, header.template, header.login_form
+    return Verdict(status, new.fingerprint.pack(header), reason, size, regions, *summary)
+
+
+def _judge_first(reading: Reading, site: Site) -> Verdict:
     """With nothing to compare with, only the plainest signs make a page unusable."""
+    if (content := reading.glance()) is not None:
+        body = xxh3_64_intdigest(reading.document.body)
+        header = Header(VERSION, body, content, reading.template, login_form=False)
+        return Verdict("new", header.onto(), _FIRST, content=content, template=header.template)
+    new = Version(reading)
+    return _verdict(new, *(_unusable(new, site) or ("new", _FIRST)))
+
+
+def _unusable(new: Version, site: Site) -> tuple[Status, str] | None:
     content, notice = new.content, new.notice
-    if content.is_blank and not content.regions and b"<script" not in new.document.body:
-        return _Outcome("unavailable", "The page is blank.")
+    if content.is_blank and not content.title and b"<script" not in new.reading.document.body:
+        return "unavailable", "The page is blank."
     if notice.is_certain and notice.kind in ("a bot check", "an outage notice"):
-        return _Outcome("unavailable", f"The page is {notice.kind}.")
+        return "unavailable", f"The page is {notice.kind}."
     if notice.kind == "a not-found page" and _is_sites_not_found(new, site):
-        return _Outcome("gone", "The page is the site's not-found page.")
-    Comparison(new.regions, site, new.document.url).observe()
-    if not known:
-        return _Outcome("new", "This is the first usable version.")
-    if header:
-        return _Outcome("unchanged", "The detector was upgraded, so this version is the baseline.")
-    return _Outcome("changed", "The stored fingerprint is damaged.", 1.0)
+        return "gone", "The page is the site's not-found page."
+    return None
 
 
-def _judge_revisit(new: _Version, old: Fingerprint, header: Header, site: Site) -> _Outcome:
-    # After a change of selectors, this one visit is still judged by the old ones.
-    reselected = old.selection != new.fingerprint.selection
-    like = _Version(new.document, Reading(new.document, old.selection)) if reselected else new
-    is_same = like.digest == header.content or like.fingerprint.in_order == old.in_order
-    difference = Difference(0.0, 1.0, [], 0) if is_same else measure(like.blocks, old)
-    if not is_same and (outcome := _stand_in(like, old, header, difference, site)):
-        return outcome
+def _judge_revisit(
+    reading: Reading, stored: bytes, previous: Document | None, site: Site
+) -> Verdict:
+    header, old = Header.read(stored), Fingerprint.unpack(stored)
+    is_current = header and header.version == VERSION
+    last = None
+    if header and old and is_current and old.selection == reading.selection:
+        if old.source == reading.source:
+            return _as_before(header, stored, xxh3_64_intdigest(reading.document.body), site)
+    elif previous:
+        last = Reading(previous, reading.selection)
+        if reading.source and reading.source == last.source and reading.content.source:
+            last = reading  # it says the same, so reading the one reads both
+        before = Version(last)
+        header, old = _header(before, bool(header and header.rested)), before.fingerprint
+    elif not (header and old and is_current):
+        return _judge_without_fingerprint(Version(reading), header, old, site)
 
-    comparison = Comparison(like.regions, site, new.document.url)
-    comparison.against(old.regions, header.rested)
-    for region, excuse in comparison.excused:
-        site.count_ignored(region.name, excuse)
-    if not comparison.changed and not comparison.lost_region:
-        if comparison.excused:
-            excuses = "; ".join(sorted({excuse for _, excuse in comparison.excused}))
-            return _Outcome("unchanged", f"Only regions that are noise differ ({excuses}).")
-        return _Outcome("unchanged", _ONLY_NOISE)
-    if is_same and not comparison.learned_change:
-        return _Outcome("unchanged", "The same content is laid out differently.")
-    if reselected and _now_left_out(difference, new):
-        return _Outcome("unchanged", "Only what the new selectors leave out differs.")
-    return _change(comparison.changed, difference)
-
-
-def _now_left_out(difference: Difference, new: _Version) -> bool:
-    """Whether blocks were only rewritten or added, and all lie in what is now noise."""
-    regions = Reading(new.document, new.fingerprint.selection, whole=True).content.regions
-    left_out, counted = (
-        {
-            "".join(block.text.split())
-            for region in regions
-            if (region.zone == Zone.NOISE) == is_noise
-            for block in region.blocks
-        }
-        for is_noise in (True, False)
-    )
-    added = ["".join(block.text.split()) for block in difference.added]
-    return 0 < len(added) >= difference.removed and set(added) <= left_out - counted
+    new = like = Version(reading)
+    if old.selection != reading.selection:  # with no response to read again, the old one decides
+        like = Version(Reading(reading.document, old.selection))
+    extent = old.measure(like.blocks)
+    if extent.size and (outcome := _stand_in(like, old, header, extent, site)):
+        return _verdict(new, *outcome)
+    differences = compare(like, old, header.rested, site)
+    if previous and _is_in_doubt(differences, extent, old.noise != new.fingerprint.noise):
+        last = last or Reading(previous, reading.selection)
+        look_closer(differences, last.content, new.content)
+    return _conclude(new, differences, extent, site)
 
 
-def _change(changed: list[Region], difference: Difference) -> _Outcome:
-    added = {id(block) for block in difference.added}
-    places = [
-        place or region.name
-        for region in changed
-        for place in [block.place for block in region.blocks if id(block) in added] or [""]
-    ]
-    names = tuple(dict.fromkeys(place[:80] for place in places))[:_MOST_REGIONS]
-    size = max(difference.size, _SMALLEST_CHANGE)
-    if changed and changed[0].name == "bytes":
-        reason = f"The bytes differ, and only they are compared because {changed[0].reason}."
+def _is_in_doubt(differences: list[Difference], extent: Extent, noise_differs: bool) -> bool:
+    """Whether it is worth a parse to look at the stored response."""
+    zones = {each.region.zone for each in differences if not each.excuse}
+    if Zone.MAIN in zones:
+        return noise_differs and not (extent.added and extent.removed)
+    return bool(zones)
+
+
+def _conclude(new: Version, differences: list[Difference], extent: Extent, site: Site) -> Verdict:
+    ignored = {(each.region.name, each.excuse) for each in differences if each.excuse}
+    noise = [r for r in new.content.regions if r.zone >= Zone.NOISE and r.blocks[0].line >= 0]
+    for name, reason in ignored.union((region.name, region.reason) for region in noise):
+        if name:
+            site.count_ignored(name, reason)
+    counted = [each.region for each in differences if not each.excuse]
+    if not counted:
+        excuses = "; ".join(sorted({excuse for _, excuse in ignored}))
+        reason = f"Only noise differs ({excuses})." if excuses else _ONLY_NOISE
+        verdict = _verdict(new, "unchanged", reason)
     else:
-        share = f"About {size:.0%}" if size >= 0.01 else "Less than 1%"
-        reason = f"{share} of the content differs."
-    return _Outcome("changed", reason, size, names or ("a removed region",))
+        added = {id(block) for block in extent.added}
+        places = [
+            (place or region.name or "a removed region")[:80]
+            for region in counted
+            for place in [block.place for block in region.blocks if id(block) in added] or [""]
+        ]
+        size = max(extent.size, _SMALLEST_CHANGE)
+        reason = (
+            f"{f'About {size:.0%}' if size >= 0.01 else 'Less than 1%'} of the content differs."
+        )
+        if counted[0].name == "bytes":
+            reason = f"The bytes differ, and only they are compared because {counted[0].reason}."
+        verdict = _verdict(new, "changed", reason, size, (*dict.fromkeys(places),)[:_MOST_REGIONS])
+    if all(region.zone != Zone.MAIN for region in counted):
+        verdict.differing.update({each.key: not each.excuse for each in differences})
+    return verdict
+
+
+def _judge_without_fingerprint(
+    new: Version, header: Header | None, old: Fingerprint | None, site: Site
+) -> Verdict:
+    """The last version is not stored, and its fingerprint is damaged or of another release."""
+    if outcome := _unusable(new, site):
+        return _verdict(new, *outcome)
+    if not header or header.version == VERSION:
+        return _verdict(new, "changed", "Nothing is left of the last version to compare with.", 1.0)
+    if old:
+        like = Version(Reading(new.reading.document, old.selection))
+        extent = old.measure(like.blocks)
+        if extent.size and (outcome := _stand_in(like, old, header, extent, site)):
+            return _verdict(new, *outcome)
+        # Every release digests plain text alike, so such a block is new if the sketch lacks it.
+        unsure = {id(block) for block in like.content.blocks(Zone.MARGIN)}
+        is_plain = [
+            id(block) not in unsure
+            and block.digest in (digest(block.text), digest("".join(block.text.split())))
+            for block in extent.added
+        ]
+        if is_plain and (all if old.level else any)(is_plain):
+            size = max(extent.size, _SMALLEST_CHANGE)
+            return _verdict(new, "changed", "The text differs.", size)
+    return _verdict(new, "unchanged", "The detector was upgraded, so this version is the baseline.")
 
 
 def _stand_in(
-    new: _Version, old: Fingerprint, header: Header, difference: Difference, site: Site
-) -> _Outcome | None:
+    new: Version, old: Fingerprint, header: Header, extent: Extent, site: Site
+) -> tuple[Status, str] | None:
     """The verdict if something else has taken the place of a known page."""
     content, notice, now = new.content, new.notice, new.fingerprint
     if content.is_empty and old.notice != "blank" and (content.is_blank or old.heading):
-        return _Outcome("unavailable", "The page is blank.")
-    if content.is_error and not old.notice and content.template != header.template:
-        return _Outcome("unavailable", "An error message stands in place of the data.")
-    is_replaced = difference.kept < 0.5
+        return "unavailable", "The page is blank."
+    if content.is_error and not old.notice and now.title != old.title:
+        return "unavailable", "An error message stands in place of the data."
+    is_replaced = extent.kept < 0.5
     is_small = now.size < 3 * notices.LONGEST_NOTICE
     keeps_name = now.heading == old.heading and bool(old.heading or now.title == old.title)
     is_login = content.login_form and not header.login_form and is_replaced and is_small
     if is_login and not (keeps_name and old.heading and notices.says_more_than_login(content)):
-        return _Outcome("unavailable", "A login form stands in place of the page.")
+        return "unavailable", "A login form stands in place of the page."
     if not keeps_name and _is_sites_not_found(new, site):
-        return _Outcome("gone", "The site's not-found page stands in place of the page.")
+        return "gone", "The site's not-found page stands in place of the page."
     has_shrunk = now.size < min(old.size / 2, 300) and is_replaced and not keeps_name
     if has_shrunk and not notice.kind and notices.is_bare_trouble(content):
-        return _Outcome("unavailable", "An error message stands in place of the page.")
+        return "unavailable", "An error message stands in place of the page."
     if notice.kind in ("", old.notice, "an error message"):
         return None
     # A page that keeps most of its text, or its name and its length, has only been edited.
@@ -253,12 +288,12 @@ def _stand_in(
     if is_edited and (keeps_name or not notice.is_certain):
         return None
     status: Status = "gone" if notice.kind == "a not-found page" else "unavailable"
-    return _Outcome(status, f"{notice.kind.capitalize()} stands in place of the page.")
+    return status, f"{notice.kind.capitalize()} stands in place of the page."
 
 
-def _is_sites_not_found(new: _Version, site: Site) -> bool:
-    if not site.knows_not_found:
+def _is_sites_not_found(new: Version, site: Site) -> bool:
+    if not site.not_found:
         return False
-    selected = new.fingerprint.selection != NO_SELECTION
-    content = Reading(new.document, NO_SELECTION).content if selected else new.content
-    return site.is_not_found(notices.signature(content, new.document.url))
+    document, is_selected = new.reading.document, new.reading.selection != Selection()
+    content = Reading(document, Selection()).content if is_selected else new.content
+    return notices.signature(content, document.url) in site.not_found

@@ -11,10 +11,18 @@ Element: TypeAlias = Any  # lxml has no type annotations
 
 MAX_BYTES = 16 * 2**20
 MAX_DEPTH = 900
+MAX_PARTS = 400_000  # values, tags or lines: each takes a few hundred bytes and microseconds
 
 
 class UnreadableError(Exception):
     """The body can only be compared by its bytes. The message completes "because ..."."""
+
+
+def bound(text: str, separators: str) -> str:
+    """The text, unless reading its parts would take too much time and memory."""
+    if len(text) > MAX_PARTS and sum(map(text.count, separators)) > MAX_PARTS:
+        raise UnreadableError(f"it has more than {MAX_PARTS:,} parts")
+    return text
 
 
 @dataclass(frozen=True, eq=False)
@@ -26,6 +34,10 @@ class Document:
     content_type: str
     text: Callable[[], str] | None = None
     tree: Callable[[], Element] | None = None
+
+    def bare(self) -> "Document":
+        """A copy that keeps neither the response nor its tree alive."""
+        return Document(self.url, self.body, self.content_type)
 
     def decoded(self) -> str:
         return self.text() if self.text else html_to_unicode(self.content_type, self.body)[1]

@@ -1,6 +1,11 @@
-"""What is stored of a page's last usable version. It holds digests, and none of the page's text."""
+"""What is stored of a page's last usable version. It holds digests, and none of the page's text.
 
+A header alone stands for a version that has not been read yet, because its response is stored.
+"""
+
+import re
 import struct
+from collections import Counter
 from collections.abc import Sequence
 from itertools import pairwise
 from typing import NamedTuple
@@ -8,14 +13,15 @@ from typing import NamedTuple
 import msgspec
 from msgspec import Struct
 
-from scrapy_freshness.detection.content import Block, Zone
+from scrapy_freshness.detection.content import Block, Region, Zone, digest
 from scrapy_freshness.detection.selectors import Selection
 
-# Raise this with any edit that alters the digest of an unchanged page. Older fingerprints are
-# then replaced without a comparison, instead of making every page look changed.
-VERSION = 2
+# Raise this with any edit that alters the digest of an unchanged page. The stored response is
+# then read again.
+VERSION = 3
 _MOST_CHUNKS = 384
 _HEADER = struct.Struct("<BQQI??")  # the same in every version
+_DIGITS = re.compile(r"\d+")
 
 
 class Header(NamedTuple):
@@ -26,13 +32,13 @@ class Header(NamedTuple):
     content: int
     template: int
     login_form: bool
-    rested: bool  # the same content has been seen again since
+    rested: bool = False  # the same content has been seen again since
 
     @classmethod
     def read(cls, data: bytes) -> "Header | None":
         return cls._make(_HEADER.unpack_from(data)) if len(data) >= _HEADER.size else None
 
-    def onto(self, data: bytes) -> bytes:
+    def onto(self, data: bytes = b"") -> bytes:
         """A stored fingerprint with this header in place of its own."""
         return _HEADER.pack(*self) + data[_HEADER.size :]
 
@@ -42,24 +48,40 @@ class RegionPrint(Struct, array_like=True, gc=False):
     zone: Zone
     digest: int
     shape: int  # the digest without digits
-    still: bool = False  # it was the same on the visit before
-    on_trust: bool = False  # it changed, and was taken for template, which the next visit checks
+    still: bool = False  # it was the same as on the visit before
+    moved: bool = False  # it was not; on a first visit neither is known
+
+    @classmethod
+    def of(cls, region: Region) -> "RegionPrint":
+        texts = [block.text for block in region.blocks] if region.zone == Zone.MARGIN else []
+        shape = digest(_DIGITS.sub("", " ".join(texts))) >> 31 if texts else 0
+        return cls(region.key, region.zone, region.digest, shape)
+
+
+class Extent(NamedTuple):
+    """How much of the content differs."""
+
+    size: float
+    kept: float  # the share of the old content that is still there
+    added: list[Block]
+    removed: int  # chunks
 
 
 class Fingerprint(Struct, array_like=True):
     regions: list[RegionPrint]
     selection: Selection
     source: int
-    in_order: int  # see `Content.visible`
+    in_order: int  # see `Content.in_order`
     title: int
     heading: int
     notice: str  # the kind of notice that the page itself looks like
     size: int  # characters
     level: int
     chunks: bytes  # 16 bits for each chunk of about 2**level blocks, to measure a change
+    noise: int = 0  # the number of lines that are noise
 
     def pack(self, header: Header) -> bytes:
-        return _HEADER.pack(*header) + _ENCODER.encode(self)
+        return header.onto() + _ENCODER.encode(self)
 
     @classmethod
     def unpack(cls, data: bytes) -> "Fingerprint | None":
@@ -70,26 +92,39 @@ class Fingerprint(Struct, array_like=True):
         is_sound = len(fingerprint.chunks) % 2 == 0 and 0 <= fingerprint.level < 32
         return fingerprint if is_sound else None
 
-    def chunk_digests(self) -> tuple[int, ...]:
-        return struct.unpack(f"<{len(self.chunks) // 2}H", self.chunks)
+    def measure(self, blocks: list[Block]) -> Extent:
+        unmatched = Counter(struct.unpack(f"<{len(self.chunks) // 2}H", self.chunks))
+        added: list[Block] = []
+        start = 0
+        for chunk, end in zip(*_chunked(blocks, self.level), strict=True):
+            if unmatched.get(chunk):
+                unmatched[chunk] -= 1
+            else:
+                added += blocks[start:end]
+            start = end
+        size = total_size(blocks)
+        kept = min(size - total_size(added), self.size)
+        share = 1 - kept / max(size, self.size, 1)
+        return Extent(share, kept / max(self.size, 1), added, unmatched.total())
 
 
 _ENCODER = msgspec.msgpack.Encoder()
 _DECODER = msgspec.msgpack.Decoder(Fingerprint)
 
 
+def total_size(blocks: list[Block]) -> int:
+    return sum([len(block.text) or 20 for block in blocks])  # an image is worth a few words
+
+
 def sketch(blocks: list[Block]) -> tuple[int, bytes]:
     """The level and the chunks of a fingerprint."""
     level = (max(len(blocks) - 1, 0) // _MOST_CHUNKS).bit_length()
-    digests = chunked(blocks, level)[0][: 2 * _MOST_CHUNKS]
+    digests = _chunked(blocks, level)[0][: 2 * _MOST_CHUNKS]
     return level, struct.pack(f"<{len(digests)}H", *digests)
 
 
-def chunked(blocks: list[Block], level: int) -> tuple[list[int], Sequence[int]]:
-    """The digests and the ends of runs of blocks.
-
-    They are cut where their digests say, so that an insertion shifts no other run.
-    """
+def _chunked(blocks: list[Block], level: int) -> tuple[list[int], Sequence[int]]:
+    """The digests and ends of runs of blocks, cut by content so that an insertion shifts none."""
     if not level:
         return [block.digest & 0xFFFF for block in blocks], range(1, len(blocks) + 1)
     digests = [block.digest for block in blocks]

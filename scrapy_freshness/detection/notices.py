@@ -21,6 +21,7 @@ from scrapy_freshness.detection.notice_wording import (
 
 LONGEST_NOTICE = 900
 _TITLE_PARTS = re.compile(r" [|·•–—-] |[|_]")
+_ANY_HEADLINE = re.compile("|".join(pattern.pattern for pattern in HEADLINES.values()))
 _LOGIN_TALK = re.compile(r"(?:log|sign)\w* ?(?:in|on|up)|account|subscri|member|melde|connect|登录")
 _VARIABLE = re.compile(r"/[!-~]*|[0-9a-f-]{8,}|\d+")
 
@@ -35,15 +36,14 @@ def recognise(content: Content, body: bytes, size: int) -> Notice:
         return Notice("an error message")
     if size > LONGEST_NOTICE:
         return Notice()
-    lines = _shown(content)
+    lines = content.shown
     text = _simple(" ".join(lines))
     if PRICE.search(text):
         return Notice()
     if size < 300 and CHALLENGE.search(body, 0, 100_000):
         return Notice("a bot check", is_certain=True)
     headline = content.heading or (lines[0] if lines else "")
-    parts = _TITLE_PARTS.split(_simple(f"{content.title}|{headline}"))
-    headlines = {part.strip(" .!?…。！") for part in parts}
+    headlines = _headlines([content.title, headline])
     found = Notice()
     for kind, pattern in HEADLINES.items():
         by_sentence = SENTENCES[kind].search(text)
@@ -59,37 +59,32 @@ def recognise(content: Content, body: bytes, size: int) -> Notice:
     return found
 
 
+def may_head_a_notice(names: list[str]) -> bool:
+    """Whether a page with this title and these headings is worth reading on a first visit."""
+    return any(map(_ANY_HEADLINE.fullmatch, _headlines(names))) or any(
+        SENTENCES["a not-found page"].search(_simple(name)) for name in names
+    )
+
+
+def _headlines(names: list[str]) -> set[str]:
+    return {part.strip(" .!?…。！") for part in _TITLE_PARTS.split(_simple("|".join(names)))}
+
+
 def is_bare_trouble(content: Content) -> bool:
     """Whether a document with no menus speaks of an error, as proxies and interpreters do."""
-    if any(region.zone == Zone.NOISE for region in content.regions):
+    if any(region.zone == Zone.NOISE and region.blocks[0].line >= 0 for region in content.regions):
         return False
-    return bool(TROUBLE.search(_simple(" ".join([content.title, *_shown(content)]))))
+    return bool(TROUBLE.search(_simple(" ".join([content.title, *content.shown]))))
 
 
 def says_more_than_login(content: Content) -> bool:
     """Whether a page with a login form has a sentence about something else."""
-    return any(len(line) > 80 and not _LOGIN_TALK.search(line.lower()) for line in _shown(content))
-
-
-def _shown(content: Content) -> list[str]:
-    return [
-        block.text
-        for region in content.regions
-        if region.zone < Zone.SIDE and region.is_shown and region.name not in ("head", "data")
-        for block in region.blocks
-    ]
+    return any(len(line) > 80 and not _LOGIN_TALK.search(line.lower()) for line in content.shown)
 
 
 def signature(content: Content, url: str) -> int:
     """A digest of what a page says, less any echo of its own URL, to know a 404 page again."""
-    text = " ".join(
-        [
-            block.text
-            for region in content.regions
-            if region.zone == Zone.MAIN
-            for block in region.blocks
-        ]
-    )
+    text = " ".join([block.text for block in content.blocks(Zone.MAIN)])
     name = unquote(url.partition("?")[0].rstrip("/").rpartition("/")[2])
     words = _VARIABLE.sub("", text[:4000]).split()
     return digest(" ".join([word for word in words if word.strip("\"'“”.,") != name])) >> 15

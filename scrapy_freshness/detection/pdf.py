@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from io import BytesIO
+from time import thread_time
 from typing import Any
 
 from pypdf import PageObject, PdfReader
@@ -12,53 +13,78 @@ from scrapy_freshness.detection.document import UnreadableError
 
 MAX_PAGES = 2000
 # Extracting text takes seconds for each megabyte of drawing instructions, and blocks the crawl.
-# Past this many bytes, pages are compared by the instructions themselves.
+# Once this many bytes have been run, pages are compared by the instructions themselves.
 _TEXT_BUDGET = 200_000
+_SECONDS = 3  # of CPU, for the work that no count foresees, such as a font's tables
+
+
+class _OverBudget(BaseException):
+    """Stops pypdf, which swallows any `Exception` that is raised inside a form."""
 
 
 def read_pdf(body: bytes) -> Content:
     try:
-        blocks = list(_pages(PdfReader(BytesIO(body))))
+        blocks = list(_Pages(PdfReader(BytesIO(body))))
     except UnreadableError:
         raise
     except Exception:  # on a damaged file, pypdf raises errors of every type
         raise UnreadableError("it is a damaged or encrypted PDF") from None
-    return Content([Region("pages", Zone.MAIN, "", blocks).seal()])
+    shown = [block.text for block in blocks]
+    return Content([Region("pages", Zone.MAIN, "", blocks).seal()], shown=shown)
 
 
-def _pages(reader: PdfReader) -> Iterator[Block]:
-    if not 0 < len(reader.pages) <= MAX_PAGES:
-        raise UnreadableError(f"it has no pages, or more than {MAX_PAGES}")
-    if reader.attachments or reader.xfa:
-        raise UnreadableError("its content is attached to it")
-    budget = _TEXT_BUDGET
-    for number, page in enumerate(reader.pages, 1):
-        contents = page.get_contents()
-        drawing = contents.get_data() if contents is not None else b""
-        objects = list(_objects(page, set()))
-        budget -= len(drawing) + sum(len(data) for is_form, data in objects if is_form)
-        text = " ".join(page.extract_text().split()) if budget > 0 else ""
-        parts = [text or xxh3_64_hexdigest(drawing), *_annotations(page)]
-        parts += sorted(
-            xxh3_64_hexdigest(data) for is_form, data in objects if not is_form or not text
-        )
-        yield Block(text, digest("\0".join(parts)), f"page {number}")
+class _Pages:
+    def __init__(self, reader: PdfReader) -> None:
+        self._reader, self._budget, self._deadline = reader, _TEXT_BUDGET, thread_time() + _SECONDS
 
+    def __iter__(self) -> Iterator[Block]:
+        if not 0 < len(self._reader.pages) <= MAX_PAGES:
+            raise UnreadableError(f"it has no pages, or more than {MAX_PAGES}")
+        if self._reader.attachments or self._reader.xfa:
+            raise UnreadableError("its content is attached to it")
+        for number, page in enumerate(self._reader.pages, 1):
+            contents = page.get_contents()
+            drawing = contents.get_data() if contents is not None else b""
+            objects = list(self._objects(page, set()))
+            text = self._text(page, len(drawing), max([0, *(size for size, _ in objects)]))
+            self._check_time()
+            parts = [text or xxh3_64_hexdigest(drawing), *_annotations(page)]
+            parts += sorted(value for size, value in objects if not size or not text)
+            yield Block(text, digest("\0".join(parts)), f"page {number}")
 
-def _objects(holder: Any, seen: set[int]) -> Iterator[tuple[bool, bytes]]:
-    """The images and the nested drawings ("forms") of a page."""
-    if "/Resources" not in holder or "/XObject" not in holder["/Resources"]:
-        return
-    for reference in holder["/Resources"]["/XObject"].values():
-        stream = reference.get_object()
-        if id(stream) in seen:
-            continue
-        seen.add(id(stream))
-        if stream.get("/Subtype") == "/Form":
-            yield True, stream.get_data()
-            yield from _objects(stream, seen)
-        else:
-            yield False, stream._data  # as stored: decoding an image is slow and adds nothing
+    def _text(self, page: PageObject, size: int, largest_form: int) -> str:
+        def charge(operator: bytes, *_: object) -> None:
+            if operator == b"Do":  # a form is run again each time that it is drawn
+                self._budget -= largest_form
+                if self._budget < 0 or thread_time() > self._deadline:
+                    raise _OverBudget
+
+        self._budget -= size
+        try:
+            text = page.extract_text(visitor_operand_before=charge) if self._budget > 0 else ""
+        except _OverBudget:
+            return ""
+        return " ".join(text.split())
+
+    def _objects(self, holder: Any, seen: set[int]) -> Iterator[tuple[int, str]]:
+        """The digests of a page's images and nested drawings ("forms"), with each form's size."""
+        if "/Resources" not in holder or "/XObject" not in holder["/Resources"]:
+            return
+        for reference in holder["/Resources"]["/XObject"].values():
+            stream = reference.get_object()
+            if id(stream) in seen:
+                continue
+            seen.add(id(stream))
+            self._check_time()
+            if stream.get("/Subtype") == "/Form":
+                yield len(stream.get_data()), xxh3_64_hexdigest(stream.get_data())
+                yield from self._objects(stream, seen)
+            else:
+                yield 0, xxh3_64_hexdigest(stream._data)  # decoding it is slow and adds nothing
+
+    def _check_time(self) -> None:
+        if thread_time() > self._deadline:
+            raise UnreadableError("it takes too long to read")
 
 
 def _annotations(page: PageObject) -> Iterator[str]:

@@ -1,4 +1,4 @@
-"""JSON by its data: without key order, escaping, or the fields that describe the request."""
+"""JSON by its data: without key order, escaping, or the values that describe the request."""
 
 import re
 from collections.abc import Iterator
@@ -6,130 +6,112 @@ from functools import lru_cache
 from html import unescape
 from typing import Any
 
-from scrapy_freshness.detection.content import Block, Content, Region, Zone, block, digest
-from scrapy_freshness.detection.targets import target
+from scrapy_freshness.detection.content import Block, Content, Region, Regions, Zone, block, digest
+from scrapy_freshness.detection.values import is_time, is_token, target
 from scrapy_freshness.detection.volatile import steady
-from scrapy_freshness.detection.words import word_set
 
 # Keys are matched in lower case, without punctuation.
-_NOISE = re.compile(
-    r"x?(?:request|req|trace|span|correlation|impression)id"
-    r"|(?:visitor|anonymous|pageview)id"
-    r"|\w*[cx]srf\w*|sentry\w+|(?:session|auth|access|form|authenticity)token|traceparent"
-    r"|server(?:time|timestamp|now)|(?:rendered|served|requested|cached)at|tookms|qtime"
-    r"|(?:response|execution|render|query|generation)time(?:ms)?|processingtimems|elapsedms"
+_REQUEST = re.compile(
+    r"x?(?:request|req|trace|span|correlation|impression|visitor|anonymous|build)id|\w*[cx]srf\w*"
+    r"|sentry\w+|(?:session|auth|access|form|authenticity)token|\w*(?<!an)nonce|tookms|qtime"
+    r"|server(?:time|timestamp|now)|(?:rendered|served|requested|cached)at"
+    r"|(?:response|execution|render|query|generation|processing)time(?:ms)?"
 )
-_NONCE = re.compile(r"(?<![a-zé])(?:wp|csp)?nonce|Nonce")  # but not the French "annonce"
-# These can also be data, so their values have a say.
-_COUNTER = re.compile(r"(?:view|views|hit|like|likes|share)count|(?:page)?views")
-_RUN_ID = re.compile(r"x?(?:session|build|deploy(?:ment)?|tracking)id")
-_ENVELOPE_NOISE = re.compile(
-    r"timestamp|ts|now|took|elapsed|latency(?:ms)?|durationms|(?:generated|fetched|retrieved)(?:at|on)?"
-    r"|(?:current|request)time|servedby|cache(?:d|hit|status)?|debug|lastbuilddate"
-)
-_ENVELOPES = frozenset(
-    ["meta", "metadata", "header", "responseheader", "info", "status", "extensions"]
+_COUNTER = re.compile(r"(?:views?|hit|likes?|share)count|(?:page)?views")
+_ENVELOPE = re.compile(r"meta(?:data)?|(?:response)?header|info|status|extensions")
+_IN_ENVELOPE = re.compile(
+    r"timestamp|ts|now|took|(?:elapsed|latency)(?:ms)?|durationms|(?:current|request)time|servedby"
+    r"|(?:generated|fetched|retrieved)(?:at|on)?|cache(?:d|hit|status)?|debug"
 )
 # What an application ships beside its page's data.
-_PAGE_NOISE = re.compile(
-    r"(?:runtime|app|site|public)?config|env|i18n\w*|nexti18next|locales|experiments?"
-    r"|(?:feature)?flags|abtests?|analytics|ads|adslots?|nav|navigation|footer|breadcrumbs?"
-    r"|(?:main|mega|header|footer)menu|related\w*|recommend(?:ed|ations)\w*|similar\w*|trending"
-    r"|isrelatedto|issimilarto|recentlyviewed|dynamicids|scriptloader|assetprefix"
-    r"|datemodified|pricevaliduntil|interactionstatistic|dataupdatedat|chunks"
+_IN_PAGE = re.compile(
+    r"(?:runtime|app|site|public)?config|env|\w*i18n\w*|locales|experiments?|(?:feature)?flags"
+    r"|analytics|ads|nav|navigation|footer|breadcrumbs?|(?:main|mega|header|footer)menu|trending"
+    r"|(?:is)?(?:related|similar)\w*|recommend(?:ed|ations)\w*|recentlyviewed|dynamicids|chunks"
+    r"|date(?:modified|published|created)|uploaddate|pricevaliduntil|interactionstatistic"
+    r"|dataupdatedat|timestamp|now"
 )
-_FACT = re.compile("price|stock|availab|inventory|salary|soldout")
-_STAMP = re.compile(
-    r"\d{4}-\d\d-\d\d[T ]\d\d:\d\d:\d\d.*|(?=.*\d)[\w=+/-]{16,}|1\d{9,12}(?:\.\d+)?"
+_FACT = re.compile(
+    r"\w*price\w*|\w*stock(?:level|count|quantity|status|state)?|inventory\w*|\w*salary\w*"
+    r"|(?:is)?soldout|(?:is|quantity)?available(?:forsale|quantity)?|availability\w*|eventstatus"
 )
-_TOKEN = re.compile(r"[0-9a-f-]{24,}|(?=(?:\D*\d){4})(?=.*[A-Z])[A-Za-z0-9+=]{24,}")
-_ERROR_KEYS = word_set(
-    """error errors errmsg errcode message msg detail code status statuscode success ok
-    retryafter data"""
+_ERROR_KEY = re.compile(
+    r"errors?|err(?:msg|code)|message|msg|detail|(?:status)?code|status|success|ok|retryafter|data"
 )
 _PUNCTUATION = re.compile(r"[\W_]+")
-_KEEP, _IN_PAGES, _IN_ENVELOPES, _DROP, _IF_NUMBER, _IF_TOKEN = range(6)
 
 
 def read_json(value: Any) -> Content:
-    main = Region("data", Zone.MAIN)
-    margins: list[Region] = []
-    ignored = Region("request metadata", Zone.NOISE, "it describes the request")
-    if isinstance(value, dict):
-        payload = _open_envelope(value, "", margins, ignored)
-        # With nothing else in it, a time or a counter is what the document is for.
-        cleaned = _clean(payload, _DROP)
-        main.blocks = blocks(cleaned, "") if cleaned or margins else [block(repr(value), "data")]
-    else:
-        main.blocks = blocks(_clean(value, _DROP), "")
+    aside = Regions()
+    # With nothing else in it, a time or a counter is what the document is for.
+    cleaned = clean(value, "", aside) or value
     keys = sorted(value) if isinstance(value, dict) else []
     return Content(
-        [main.seal(), *margins, *([ignored] if ignored.blocks else [])],
-        template=digest(" ".join(keys)) & 0xFFFFFFFF,
+        [Region("data", Zone.MAIN, "", blocks(cleaned, "")).seal(), *aside.sealed()],
+        title=str(digest(" ".join(keys))),
         is_error=_is_error(value),
     )
 
 
-def _open_envelope(
-    value: dict[str, Any], path: str, margins: list[Region], ignored: Region
-) -> dict[str, Any]:
-    """Set aside the fields around the payload that are, or may be, about the request."""
-    wraps = bool(path) or any(isinstance(item, dict | list) for item in value.values())
-    payload = {}
-    for key, item in value.items():
-        # In a flat record, a timestamp may be the record's own.
-        is_own = not wraps and _simple(key) in ("timestamp", "ts")
-        if is_noise(key, item, in_envelope=True) and not isinstance(item, list) and not is_own:
-            ignored.blocks.append(block(f"{key}: {item!r}", path + key))
-        elif isinstance(item, dict):
-            is_envelope = not path and _simple(key) in _ENVELOPES
-            payload[key] = (
-                _open_envelope(item, f"{key}.", margins, ignored) if is_envelope else item
-            )
-        elif len(margins) < 8 and ((is_own and len(value) > 1) or (wraps and _is_stamp(item))):
-            field = [block(f"{key}: {item!r}", path + key)]
-            margins.append(Region(path + key, Zone.MARGIN, "a stamp beside the data", field).seal())
+def zone_of(key: str, value: object, in_envelope: bool, in_page: bool = False) -> Zone:
+    """How a field counts. The envelope is what wraps a document's data."""
+    name = _simple(key)
+    if _is_noise(name, in_page) or (isinstance(value, int) and _COUNTER.fullmatch(name)):
+        return Zone.NOISE
+    if in_envelope and not isinstance(value, list):
+        if _IN_ENVELOPE.fullmatch(name):
+            return Zone.NOISE
+        if not isinstance(value, dict) and (is_time(str(value)) or is_token(str(value))):
+            return Zone.TOKEN
+    if isinstance(value, str) and len(value) >= 16 and "/" not in value[:8] and is_token(value):
+        return Zone.NOISE if in_page and "." not in value[-5:] else Zone.VALUE
+    return Zone.MAIN
+
+
+def clean(value: Any, path: str, aside: Regions, in_page: bool = False) -> Any:
+    """Data with its keys in order. What may not count is moved to `aside`."""
+    kind = type(value)
+    if kind is list:
+        return [clean(item, f"{path}[]", aside, in_page) for item in value]
+    if kind is str:
+        if "?" in value and value.startswith(("http", "/")) and " " not in value:
+            return lasting(value, aside)
+        if "&#" in value:
+            return unescape(value)
+        return steady(value) if len(value) < 30 and (" " in value or not value.isascii()) else value
+    if kind is not dict:
+        return int(value) if kind is float and value.is_integer() else value
+    wraps = not path and any(isinstance(item, dict | list) for item in value.values())
+    in_envelope = wraps or bool(_ENVELOPE.fullmatch(_simple(path)))
+    kept, tokens = {}, {}
+    for key in sorted(value):
+        item, place = value[key], f"{path}.{key}" if path else key
+        zone = zone_of(key, item, in_envelope, in_page)
+        if zone == Zone.MAIN:
+            kept[key] = clean(item, place, aside, in_page)
+        elif zone == Zone.VALUE:
+            tokens[key] = place
         else:
-            payload[key] = item
-    return payload
+            aside.add(place, zone, block(f"{key}: {item!r}", place))
+    # A token is doubted only beside other data, to which it stays bound.
+    if not kept:
+        return {key: value[key] for key in tokens}
+    for key, place in tokens.items():
+        bound = digest(f"{value[key]}{[item for item in kept.values() if type(item) is str]}")
+        aside.add(place, Zone.VALUE, Block(value[key], bound, place))
+    return kept
 
 
-def _is_stamp(value: object) -> bool:
-    if isinstance(value, list):
-        return False
-    return len(text := str(value)) < 200 and bool(_STAMP.fullmatch(text))
-
-
-def _is_error(value: Any) -> bool:
-    if not isinstance(value, dict) or value.get("data"):
-        return False
-    keys = {_simple(key) for key in value if not is_noise(key, value[key], in_envelope=True)}
-    failed = value.get("error") or value.get("errors") or value.get("status") == "error"
-    return bool(failed or value.get("success") is False) and keys <= _ERROR_KEYS
-
-
-def is_noise(key: str, value: object, in_envelope: bool) -> bool:
-    return _is_dropped(key, value, _IN_ENVELOPES if in_envelope else _DROP)
-
-
-def _is_dropped(key: str, value: object, drop_from: int) -> bool:
-    rank = _rank(key)
-    if rank == _IF_NUMBER:
-        return str(value)[:1].isdigit()
-    if rank == _IF_TOKEN:
-        return drop_from == _IN_PAGES or not (str(value).isdigit() and len(str(value)) < 6)
-    return rank >= drop_from
-
-
-def page_data(value: Any) -> Any:
-    """Data that is embedded in a page, less the application's own machinery."""
-    return _clean(value, _IN_PAGES)
+def lasting(url: str, aside: Regions) -> str:
+    found = target(url)
+    for name, zone, value in found.values:
+        aside.add(name, zone, Block(value, digest(found.lasting + value), name))
+    return found.lasting
 
 
 def facts(value: Any) -> list[Any]:
     """The prices and stock levels in embedded data."""
-    found: list[Any] = []
-    pending = [value]
+    found, pending = [], [value]
     while pending:
         item = pending.pop()
         if isinstance(item, list):
@@ -137,14 +119,15 @@ def facts(value: Any) -> list[Any]:
         elif isinstance(item, dict):
             own = {}
             for key, inner in item.items():
-                if _rank(key):
+                if _is_noise(name := _simple(key), True):
                     continue
-                if _is_fact(key) and not (isinstance(inner, str) and len(inner) > 40):
+                if _is_fact(name) and not (isinstance(inner, str) and len(inner) > 40):
                     own[key] = inner
                 elif isinstance(inner, dict | list):
                     pending.append(inner)
             if own:
-                found.append(page_data(own | {"id": item.get("sku") or item.get("id")}))
+                own["id"] = item.get("sku") or item.get("id")
+                found.append(clean(own, "facts", Regions(), in_page=True))
     return sorted(found, key=repr)
 
 
@@ -164,46 +147,30 @@ def _split(value: Any, path: str, depth: int) -> Iterator[tuple[str, Any]]:
         yield path, value
 
 
-def _clean(value: Any, drop_from: int) -> Any:
-    kind = type(value)
-    if kind is dict:
-        return {
-            key: _clean(value[key], drop_from)
-            for key in sorted(value)
-            if not _rank(key) or not _is_dropped(key, value[key], drop_from)
-        }
-    if kind is list:
-        return [_clean(item, drop_from) for item in value]
-    if kind is str:
-        if "?" in value and value.startswith(("http", "/")) and " " not in value:
-            return target(value)
-        if drop_from == _IN_PAGES and len(value) >= 24 and _TOKEN.fullmatch(value):
-            return ""
-        if "&#" in value:
-            return unescape(value)
-        return steady(value) if len(value) < 30 and (" " in value or not value.isascii()) else value
-    return int(value) if kind is float and value.is_integer() else value
+def _is_error(value: Any) -> bool:
+    if not isinstance(value, dict) or value.get("data"):
+        return False
+    failed = value.get("error") or value.get("errors") or value.get("status") == "error"
+    return bool(failed or value.get("success") is False) and all(
+        _ERROR_KEY.fullmatch(_simple(key)) or zone_of(key, item, in_envelope=True) != Zone.MAIN
+        for key, item in value.items()
+    )
 
 
 def _simple(key: str) -> str:
+    return _simplified(key[:80])
+
+
+@lru_cache(8192)
+def _simplified(key: str) -> str:
     return _PUNCTUATION.sub("", key.lower())
 
 
 @lru_cache(8192)
-def _rank(key: str) -> int:
-    """In which places a key is noise."""
-    is_nonce, key = _NONCE.search(key[:80]), _simple(key[:80])
-    if is_nonce or _NOISE.fullmatch(key):
-        return _DROP
-    if _COUNTER.fullmatch(key):
-        return _IF_NUMBER
-    if _RUN_ID.fullmatch(key):
-        return _IF_TOKEN
-    if _ENVELOPE_NOISE.fullmatch(key):
-        return _IN_ENVELOPES
-    return _IN_PAGES if _PAGE_NOISE.fullmatch(key) else _KEEP
+def _is_noise(name: str, in_page: bool) -> bool:
+    return bool(_REQUEST.fullmatch(name) or (in_page and _IN_PAGE.fullmatch(name)))
 
 
 @lru_cache(8192)
-def _is_fact(key: str) -> bool:
-    return bool(_FACT.search(_simple(key[:80])))
+def _is_fact(name: str) -> bool:
+    return bool(_FACT.fullmatch(name))

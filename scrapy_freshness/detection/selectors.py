@@ -20,10 +20,11 @@ _PROBE = etree.XML("<html><body><div/></body></html>")
 
 
 class Selection(Struct, frozen=True, array_like=True):
-    """The selectors that apply to one page."""
+    """The selectors that apply to one page, and how much of it is read."""
 
     content: tuple[str, ...] = ()
     ignore: tuple[str, ...] = ()
+    thorough: bool = False  # menus, attributes and scripts too, as noise
 
     def matches(self, root: Element) -> bool:
         return any(_find(selector, root) for selector in self.content + self.ignore)
@@ -55,13 +56,8 @@ class Selectors:
             for selector in selectors:
                 _compile(selector)
 
-    def for_url(self, url: str) -> Selection:
-        if not self._content and not self._ignore:
-            return NO_SELECTION
-        return Selection(_applying(self._content, url), _applying(self._ignore, url))
-
-
-NO_SELECTION = Selection()
+    def for_url(self, url: str, thorough: bool = False) -> Selection:
+        return Selection(_applying(self._content, url), _applying(self._ignore, url), thorough)
 
 
 def _applying(rules: list[tuple[re.Pattern[str], Sequence[str]]], url: str) -> tuple[str, ...]:

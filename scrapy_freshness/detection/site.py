@@ -1,23 +1,21 @@
-"""What is learned about one host: which regions are template, which churn, and its 404 page.
+"""What is learned about one host: how its regions behave, and its 404 page.
 
-Fingerprints never depend on it. It is applied when two of them are compared, so learning and
-forgetting cannot make a page look changed.
+It is applied when two fingerprints are compared, so learning and forgetting cannot make a page
+look changed.
 """
 
+from contextlib import suppress
 from dataclasses import dataclass
 
 import msgspec
-from msgspec import Struct, field
+from msgspec import Raw, Struct, field
 
-_VERSION = 1
+_VERSION = 2
 _MOST_REGIONS = 200
 _MOST_IGNORED = 50
 _MOST_NOT_FOUND = 16
-_MOST_VALUES = 4
-
-TEMPLATE = "the same across the site"
-CHURN = "different on every visit"
-SPLIT_TEST = "alternating wordings"
+_MOST_SPREADING = 32
+_WIDESPREAD = 3  # pages more with a difference than without
 
 
 @dataclass(frozen=True, slots=True)
@@ -31,53 +29,10 @@ class Habits(Struct, array_like=True):
     """How one region behaves. Every score is bounded, so new evidence soon outweighs the old."""
 
     seen: int = 0
-    sameness: int = 0  # rises when two pages in a row agree on it, and falls when they differ
-    churn: int = 0  # rises when it differs between visits to a page, and falls when it does not
+    churn: int = 0  # rises when it differs on two visits running, and falls when it stands still
     word_churn: int = 0  # the same, for more than its digits
-    returns: int = 0  # how often it went back to an earlier value
-    page: int = 0  # where it was last seen
-    main: int = 0  # and that page's main content
-    values: list[int] = field(default_factory=list)  # its latest digests, the newest last
-    shared: list[int] = field(default_factory=list)  # those seen on more than one page
-
-    @property
-    def is_template(self) -> bool:
-        return self.sameness >= 3
-
-    @property
-    def is_page_specific(self) -> bool:
-        return self.sameness <= -6 and self.churn <= 0
-
-    def is_site_wide(self, value: int, page: int) -> bool:
-        """Whether the other page that was visited last holds this value too."""
-        return value in (self.values[-1:] if page != self.page else self.shared[-1:])
-
-    def observe(self, value: int, page: int, main: int) -> None:
-        """Note what the region holds on a page."""
-        if self.values and page != self.page and main != self.main:
-            if value == self.values[-1]:
-                self.sameness = min(self.sameness + 1, 12)
-                self.shared = _with_latest(self.shared, value)
-            else:
-                self.sameness = max(self.sameness - 3, -12)
-        self.seen += 1
-        self.page, self.main = page, main
-        self.values = _with_latest(self.values, value)
-
-    def compare(self, differs: bool, words_differ: bool) -> None:
-        """Note how the region compares with the previous visit to the same page."""
-        self.churn = _step(self.churn, differs)
-        self.word_churn = _step(self.word_churn, words_differ)
-
-
-def _step(score: int, up: bool) -> int:
-    return min(score + 1, 4) if up else max(score - 1, -3)
-
-
-def _with_latest(values: list[int], value: int, most: int = _MOST_VALUES) -> list[int]:
-    if values and values[-1] == value:
-        return values
-    return [*(other for other in values if other != value), value][-most:]
+    items: int = 0  # rises when the spider's items differ with it, and falls when they do not
+    values: list[int] = field(default_factory=list)  # its latest digests
 
 
 class _State(Struct, array_like=True):
@@ -85,6 +40,11 @@ class _State(Struct, array_like=True):
     habits: dict[int, Habits] = field(default_factory=dict)  # the most recently used last
     ignored: dict[tuple[str, str], int] = field(default_factory=dict)
     not_found: list[int] = field(default_factory=list)
+    spreading: dict[int, int] = field(default_factory=dict)
+    thorough: bool = False
+
+
+_FirstVersion = tuple[int, Raw, dict[tuple[str, str], int], list[int]]
 
 
 class Site:
@@ -94,14 +54,16 @@ class Site:
 
     @classmethod
     def load(cls, data: bytes | None) -> "Site":
-        """Damaged data, or that of another version, gives a site of which nothing is known."""
+        """Damaged data, or that of an unknown version, gives a site of which nothing is known."""
         site = cls()
-        try:
-            state = msgspec.msgpack.decode(data or b"", type=_State)
-        except (msgspec.DecodeError, UnicodeDecodeError):
-            return site
-        if state.version == _VERSION:
-            site._state = state
+        with suppress(msgspec.DecodeError, UnicodeDecodeError):
+            fields = msgspec.msgpack.decode(data or b"", type=list[Raw])
+            version = msgspec.msgpack.decode(fields[0]) if fields else 0
+            if data and version == _VERSION:
+                site._state = msgspec.msgpack.decode(data, type=_State)
+            elif data and version == 1:
+                *_, ignored, not_found = msgspec.msgpack.decode(data, type=_FirstVersion)
+                site._state = _State(ignored=ignored, not_found=not_found)
         return site
 
     def dump(self) -> bytes:
@@ -115,6 +77,7 @@ class Site:
             known = ours.habits.get(key)
             if habits.seen > known.seen if known else len(ours.habits) < _MOST_REGIONS:
                 ours.habits[key] = msgspec.structs.replace(habits)
+                ours.thorough |= theirs.thorough and habits.items > 0
         for region, count in theirs.ignored.items():
             if region in ours.ignored or len(ours.ignored) < _MOST_IGNORED:
                 ours.ignored[region] = max(count, ours.ignored.get(region, 0))
@@ -126,14 +89,44 @@ class Site:
         ranked = sorted(self._state.ignored.items(), key=lambda entry: (-entry[1], entry[0]))
         return [NoisyRegion(region, reason, count) for (region, reason), count in ranked]
 
+    def knows(self, key: int) -> bool:
+        return key in self._state.habits
+
     def habits(self, key: int) -> Habits:
         """A region's record, for the caller to update."""
         known = self._state.habits
         habits = known[key] = known.pop(key) if key in known else Habits()
         if len(known) > _MOST_REGIONS:
-            del known[next(iter(known))]
+            del known[min(known, key=lambda other: known[other].items > 0)]
+        habits.seen += 1
         self.dirty = True
         return habits
+
+    def is_widespread(self, difference: int) -> bool:
+        """Whether most of the pages that were just revisited differed in this way."""
+        return self._state.spreading.get(difference, 0) >= _WIDESPREAD
+
+    def note_revisit(self, differences: list[int]) -> None:
+        if before := self._state.spreading or differences:
+            scores = self._state.spreading
+            after = {key: score - 1 for key, score in scores.items() if score > 1}
+            after |= {key: min(scores.get(key, 0) + 1, 2 * _WIDESPREAD) for key in differences}
+            self._state.spreading = dict([*after.items()][-_MOST_SPREADING:])
+            self.dirty |= after != before
+
+    @property
+    def thorough(self) -> bool:
+        """Whether the spider reads something that is taken for noise, so that noise is watched."""
+        return self._state.thorough
+
+    def note_items(self, keys: list[int], differ: bool, unnoticed: bool) -> None:
+        """Note whether the spider's items differed when only these regions did."""
+        was_trusted = False
+        for habits in map(self.habits, keys):
+            was_trusted |= habits.items > 0
+            habits.items = min(habits.items + 2, 4) if differ else max(habits.items - 3, -5)
+        if unnoticed or (was_trusted and all(h.items <= 0 for h in self._state.habits.values())):
+            self._state.thorough, self.dirty = unnoticed, True
 
     def count_ignored(self, region: str, reason: str) -> None:
         ignored, entry = self._state.ignored, (region[:80], reason)
@@ -142,13 +135,12 @@ class Site:
         ignored[entry] = ignored.get(entry, 0) + 1
         self.dirty = True
 
-    def add_not_found(self, signature: int) -> None:
-        self.dirty |= signature not in self._state.not_found
-        self._state.not_found = _with_latest(self._state.not_found, signature, _MOST_NOT_FOUND)
-
-    def is_not_found(self, signature: int) -> bool:
-        return signature in self._state.not_found
-
     @property
-    def knows_not_found(self) -> bool:
-        return bool(self._state.not_found)
+    def not_found(self) -> list[int]:
+        """The signatures of the pages that came with 404 or 410."""
+        return self._state.not_found
+
+    def add_not_found(self, signature: int) -> None:
+        self.dirty |= signature not in self.not_found
+        others = [other for other in self.not_found if other != signature]
+        self._state.not_found = [*others, signature][-_MOST_NOT_FOUND:]

@@ -96,7 +96,7 @@ def steady(text: str, is_time: bool = False) -> str:
 
 
 def doubtful(text: str) -> tuple[str, str]:
-    """What else in a line may move by itself, such as "a counter", and the line without it."""
+    """A line without what else may move by itself, and what that is, such as "a counter"."""
     if len(text) <= _LONGEST_SOURCE and _DIGIT.search(text):
         cues = _CUES.intersection(_words(text).split())
         other_script = not text.isascii() and OTHER_CUES.search(text)
@@ -105,8 +105,8 @@ def doubtful(text: str) -> tuple[str, str]:
             if other_script or not rule.cues.isdisjoint(cues):
                 rest = rule.pattern.sub(lambda found: FIGURE.sub(MOVED, found[0]), line)
                 if rest != line and not CONDITION.search(line):
-                    return kind, rest
-    return "", text
+                    return rest, kind
+    return text, ""
 
 
 def _is_prose(line: str) -> bool:

@@ -24,19 +24,26 @@ def document(body, content_type="text/html; charset=utf-8", url="https://site.ex
 
 
 class Visitor:
-    """Visits one site as a crawl does, keeping each page's last usable fingerprint."""
+    """Visits one site as a crawl does, keeping each page's last usable version."""
 
-    def __init__(self, **selectors):
+    def __init__(self, stores=True, **selectors):
+        self.stores = stores
+        self.previous = {}
         self.detector = Detector(Selectors(**selectors))
         self.site = Site()
         self.stored = {}
 
     def visit(self, body, path="page", content_type="text/html; charset=utf-8"):
         fetched = document(body, content_type, f"https://site.example/{path}")
-        verdict = self.detector.judge(fetched, self.stored.get(path), self.site)
+        verdict = self.detector.judge(
+            fetched, self.stored.get(path), self.site, self.previous.get(path)
+        )
         self.site = Site.load(self.site.dump())
         if verdict.status not in ("unavailable", "gone"):
-            self.stored[path] = verdict.fingerprint
+            if self.stores:
+                self.stored[path], self.previous[path] = verdict.fingerprint, fetched.bare()
+            else:
+                self.stored[path] = self.detector.standalone(fetched, verdict.fingerprint)
         return verdict
 
     def statuses(self, *bodies, **options):

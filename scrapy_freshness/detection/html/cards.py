@@ -141,7 +141,7 @@ def _links(card: Box, layout: Layout) -> list[str]:
     return [
         target.strip()
         for index in range(card.start, card.end)
-        if layout.owners[index].zone < Zone.SIDE
+        if layout.owners[index].zone < Zone.NOISE
         for target in layout.outline.targets(index)
         if not target.startswith(("#", "javascript:", "mailto:", "tel:"))
     ]
@@ -161,7 +161,7 @@ def _summary(card: Box, layout: Layout, ranked: bool, counters: set[int]) -> int
     above = ""
     for index in range(card.start + ranked, card.end):
         text = layout.outline.lines[index]
-        if layout.owners[index].zone == Zone.NOISE or index in counters:
+        if layout.owners[index].zone >= Zone.NOISE or index in counters:
             continue
         if not is_count(text, above):
             parts.append(steady(text if parts else _RANK.sub("", text)))

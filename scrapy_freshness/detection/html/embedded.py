@@ -1,4 +1,7 @@
-"""What a page says outside its visible text: its head, JSON-LD, and application data."""
+"""What a page holds outside its visible text: its head, JSON-LD, and data for its scripts.
+
+On a page that shows its content, these have to earn their place. In a shell they are the content.
+"""
 
 import json
 import re
@@ -6,163 +9,137 @@ from collections.abc import Iterator
 from typing import Any
 
 from lxml import etree
-from msgspec import Struct
 
-from scrapy_freshness.detection import records, targets
-from scrapy_freshness.detection.content import Block, Region, Zone, block, digest
-from scrapy_freshness.detection.document import Element
+from scrapy_freshness.detection import records
+from scrapy_freshness.detection.content import Block, Regions, Zone, block, digest
+from scrapy_freshness.detection.document import Element, bound
+from scrapy_freshness.detection.values import target
 from scrapy_freshness.detection.volatile import plain, steady
-from scrapy_freshness.detection.words import word_set
 
-_SELECTED_HEAD = etree.XPath("/*/head/*[@data-freshness]", regexp=False)
+FACTS = "prices and stock in scripts"
+
 _PROPERTIES = etree.XPath(
     "//@data-page | //@data-props | //@data-react-props | //@data-state | //astro-island/@props",
     regexp=False,
     smart_strings=False,
 )
 _UNREAD_COUNT = re.compile(r"^\(\d+\) ")
-_SITE_WIDE_TYPES = word_set(
-    """Organization Corporation NewsMediaOrganization WebSite BreadcrumbList
-    SiteNavigationElement WPHeader WPFooter WPSideBar WebPage"""
-)
+_OFFER_FIELD = re.compile(r"product:|:price|:availability")
+# A field for readers has a plain name and holds words. The others instruct browsers and tools.
+_FIELD = re.compile(r"(?!viewport|generator|referrer|hostname)(?:dc(?:terms)?\.)?[a-z]+")
+_WORDS = re.compile(r"[^\W\d_]+(?:[ ,.'’&-]+[^\W\d_]+)*\.?")
+_RESTRICTION = re.compile(r"\bno(?:index|follow|ne|archive|snippet)\b")
+# JSON-LD of these types repeats what is shown, or describes the site.
+_ECHO = re.compile(r"Organi[sz]ation|Corporation|WebSite|Page\b|Article|BlogPost|Breadcrumb|Navig")
 _MACHINERY = re.compile(
     "config|setting|analytic|track|consent|cookie|i18n|translat|feature|flag|env|pixel|recommend"
     "|related|datalayer|session|visit|a(?<![a-z]a)ds?(?![a-z])"
 )
 _NAME = re.compile(r"[\w$]+")
 _ASSIGNMENT = re.compile(r"= ?(?=\{\s*\"|\[\s*[{\[\"\d])")
-_STATE_NAME = re.compile("state|data|product|props|store|initial|item|listing|variant", re.I)
 _FACT = re.compile(
-    r"""(?:rice|tock|vailab)\w{0,20}\\?["']?\s?:\s?"""
-    r"""(?:\\?["']?[\d$€£][\d.,]*|true|false|[{[]|["']\w+["'])"""
+    r"""(?:rice\w{0,20}|tock(?:_?[LCQSlcqs]\w{4,7})?|vailab(?:le|ility)(?:ForSale)?)\\?["']?\s?:\s?"""
+    r"""(?:\\?["']?[\d$€£][\d.,]*|true|false|[{[]|["'][\w:/.]+["'])"""
 )
 # A script that holds no plain JSON, but still looks like a framework's payload.
 _WRITES_CONTENT = re.compile(
     r"__next_f|JSON\.parse\(|document\.write|window\.__(?!CF)\w+ ?= ?[{[(]"
 )
-_FACT_STEMS = "rice", "tock", "vailab"
 # Tokens, times, and the rows of React's server payload that name its code.
 _BUILD = re.compile(
     r"\b(?=[\w-]{0,64}\d)[\w-]{16,}|\b1\d{9,12}\b|[0-9a-f]{1,4}:(?:I|HL)\[.{0,2000}?\]\\n"
 )
-_SMALL = 8000  # characters of data that are read whole even when the page shows its own text
-_MOST_FIELDS = 12
+_LONGEST_CODE = 8000  # characters; a longer script that does not begin with data is a library
 _DECODER = json.JSONDecoder(strict=False)
 
 
-class Head(Struct):
-    title: str
-    base: str
-    regions: list[Region]
-
-
-def read_head(fields: list[str]) -> Head:
-    """`fields` are names and values in turn."""
-    said, about, title, base = [], [], "", ""
-    for name, value in zip(fields[::2], map(_words, fields[1::2]), strict=False):
-        if name == "title":
-            title = title or value
-        elif name == "base":
-            base = base or value
-        elif name.endswith("description"):
-            about.append(block(value, "meta description"))
-        elif name != "refresh":
-            said.append(block(f"{name} {value}", "meta"))
-        elif destination := value.partition("=")[2]:
-            said.append(block(targets.target(destination), "meta refresh"))
-    if title:
-        said.insert(0, Block(title, digest(steady(_UNREAD_COUNT.sub("", title))), "title"))
-    regions = [
-        Region("head", Zone.MAIN, "", said),
-        Region("meta description", Zone.SIDE, "not shown on the page", about),
-    ]
-    return Head(title, base, [region.seal() for region in regions if region.blocks])
-
-
-def read_selected_head(root: Element) -> list[Region]:
-    """What the user's content selectors matched in the head."""
-    texts = [element.get("content") or element.text for element in _SELECTED_HEAD(root)]
-    blocks = [block(_words(text), "head") for text in texts]
-    return [Region("head", Zone.MAIN, "", blocks).seal()] if blocks else []
-
-
-def _words(text: str | None) -> str:
+def words(text: str | None) -> str:
     return " ".join(plain(text).split()) if text else ""
 
 
-def read_scripts(
-    root: Element, scripts: list[Element], is_shell: bool, selected: bool
-) -> list[Region]:
-    """A shell's data is its content. Beside rendered text, large data counts only for its facts."""
-    if not scripts and not is_shell:
-        return []
-    data = Region("embedded data", Zone.MAIN, is_shown=False)
-    site = Region("JSON-LD about the site", Zone.SIDE, "it describes the site")
-    extra = Region("application state", Zone.MARGIN, "not shown on the page", is_shown=False)
+def read_head(title: str, fields: list[Element], regions: Regions) -> None:
+    if title:
+        said = digest(steady(_UNREAD_COUNT.sub("", title)))
+        regions.add("title", Zone.MAIN, Block(title, said, "title"))
+    for field in fields:
+        name = (field.get("name") or field.get("property") or field.get("http-equiv") or "").lower()
+        value, zone = field.get("content", ""), Zone.MAIN
+        if name == "refresh":
+            value = target(value.partition("=")[2]).lasting
+        elif name in ("robots", "googlebot"):
+            value = " ".join(sorted(_RESTRICTION.findall(value.lower())))
+        elif name == "description" or (_FIELD.fullmatch(name) and _WORDS.fullmatch(value)):
+            zone = Zone.VALUE
+        elif not _OFFER_FIELD.search(name):
+            continue
+        if value:
+            regions.add(f"meta {name}", zone, block(words(value), f"meta {name}"))
+
+
+def read_facts(scripts: list[Element], regions: Regions) -> None:
+    """What counts beside rendered text: prices, stock, and JSON-LD about a thing."""
     for script in scripts:
-        source = script.text
-        if not source or (selected and not script.xpath("ancestor-or-self::*[@data-freshness]")):
-            continue
-        kind = script.get("type", "").lower()
+        source, kind = script.text or "", script.get("type", "").lower()
         if "ld+json" in kind:
-            _read_linked_data(source, data, site)
+            _read_linked_data(source, regions)
             continue
-        whole = is_shell or selected or len(source) < _SMALL
         is_data = "json" in kind or _ASSIGNMENT.search(source, 0, 200)
-        has_facts = bool(whole or is_data) and _has_facts(source)
-        if not (is_shell or selected or is_data or has_facts):
-            continue  # code, as most scripts are
-        found = False
-        for name, start in _data_in(source, kind, script.get("id", ""), is_shell or selected):
-            if not (whole or has_facts) or (value := _decode(source, start)) is None:
-                continue
-            found = True
-            if is_shell or selected:
-                data.blocks += records.blocks(records.page_data(value), name)
-                continue
-            if has_facts:
-                data.blocks += records.blocks(records.facts(value), name)
-            if whole and "json" in kind:
-                extra.blocks += records.blocks(records.page_data(value), name)
-        if not found and (selected or (is_shell and _WRITES_CONTENT.search(source))):
-            data.blocks.append(block(_BUILD.sub("", source), "script"))
-        elif not found and has_facts and whole and not _MACHINERY.search(source.lower()):
-            data.blocks.append(block(" ".join(_FACT.findall(source)), "script"))
-    if is_shell and not selected:
-        for source in _PROPERTIES(root):
-            if source.startswith("{") and (value := _decode(source, 0)) is not None:
-                data.blocks += records.blocks(records.page_data(value), "properties")
-    return [region.seal() for region in (data, site, *_by_field(extra)) if region.blocks]
+        if not (is_data or len(source) < _LONGEST_CODE) or not _has_facts(source):
+            continue
+        values = [*_data_in(script)]
+        for name, value in values:
+            for item in records.blocks(facts, name) if (facts := records.facts(value)) else ():
+                regions.add(FACTS, Zone.MAIN, item)
+        if not values and len(source) < _LONGEST_CODE and not _MACHINERY.search(source.lower()):
+            regions.add(FACTS, Zone.MAIN, block(" ".join(_FACT.findall(source)), "script"))
 
 
-def _by_field(state: Region) -> list[Region]:
-    """A region for each field, so that one that churns cannot silence the others."""
-    fields: dict[str, Region] = {}
-    for item in state.blocks:
-        name = item.place if item.place in fields or len(fields) < _MOST_FIELDS else state.name
-        if name not in fields:
-            fields[name] = Region(name, state.zone, state.reason, is_shown=False)
-        fields[name].blocks.append(item)
-    return list(fields.values())
+def read_data(root: Element, scripts: list[Element], regions: Regions, selected: bool) -> None:
+    """All the data in the scripts of a shell, or in those that the user selected."""
+    values = [] if selected else [("properties", _decode(text)) for text in _PROPERTIES(root)]
+    for script in scripts:
+        found, source = [*_data_in(script)], script.text or ""
+        values += found
+        if not found and (selected or _WRITES_CONTENT.search(source)):
+            regions.add("embedded data", Zone.MAIN, block(_BUILD.sub("", source), "script"))
+    for name, value in values:
+        if value and isinstance(value, dict | list):
+            for item in records.blocks(records.clean(value, name, regions, in_page=True), name):
+                regions.add("embedded data", Zone.MAIN, item)
 
 
-def _data_in(source: str, kind: str, name: str, search: bool) -> Iterator[tuple[str, int]]:
-    """The name and offset of each JSON value in a script that may hold the page's data."""
-    if "json" in kind:
-        if not _MACHINERY.search(name.lower()):
-            yield name or "script", len(source) - len(source.lstrip())
-    elif "javascript" in kind or kind in ("", "module"):
-        end = len(source) if search else 200
-        for _, found in zip(range(8), _ASSIGNMENT.finditer(source, 0, end), strict=False):
+def read_rest(root: Element, regions: Regions) -> None:
+    """What is otherwise left unread, to show it to a person or to trace the spider's items."""
+    for element in root.iter(etree.Element):
+        tag = element.tag
+        if tag in ("nav", "header", "footer"):
+            for text in filter(None, map(words, element.itertext())):
+                regions.add(f"text of the {tag}", Zone.NOISE, block(text, tag), "a landmark")
+        elif tag == "script" and element.text:
+            name = element.get("id") or " ".join(_NAME.findall(element.text[:60])[:2])
+            regions.add(f"script {name}", Zone.NOISE, block(element.text, tag))
+        for name, value in element.items():
+            if tag == "meta" and name == "content":
+                name = element.get("name") or element.get("property")
+            if name not in ("href", "src"):
+                regions.add(f"attribute {name} of {tag}", Zone.NOISE, block(value, tag))
+
+
+def _data_in(script: Element) -> Iterator[tuple[str, Any]]:
+    """The name and value of each piece of JSON in a script that may be the page's data."""
+    source, kind = script.text or "", script.get("type", "").lower()
+    starts = [(script.get("id", "script"), 0)] if "json" in kind else []
+    if "javascript" in kind or kind in ("", "module"):
+        for _, found in zip(range(8), _ASSIGNMENT.finditer(source), strict=False):
             before = source[max(found.start() - 40, 0) : found.start()]
-            name = "".join(_NAME.findall(before)[-1:])
-            is_large = search and (len(source) > 300 or source[found.end()] == "[")
-            if (is_large or _STATE_NAME.search(name)) and not _MACHINERY.search(name.lower()):
-                yield name, found.end()
+            starts.append(("".join(_NAME.findall(before)[-1:]), found.end()))
+    for name, start in starts:
+        if not _MACHINERY.search(name.lower()) and (value := _decode(source[start:])) is not None:
+            yield name, value
 
 
 def _has_facts(source: str) -> bool:
-    for stem in _FACT_STEMS:  # str.find is several times faster than a search for the pattern
+    for stem in "rice", "tock", "vailab":  # str.find is several times faster than the pattern
         at = source.find(stem)
         while at >= 0:
             if _FACT.match(source, at):
@@ -171,24 +148,25 @@ def _has_facts(source: str) -> bool:
     return False
 
 
-def _decode(source: str, start: int) -> Any:
+def _decode(source: str) -> Any:
     try:
-        return _DECODER.raw_decode(source, start)[0]
+        return _DECODER.raw_decode(bound(source, ",{[").lstrip())[0]
     except ValueError:
         return None
 
 
-def _read_linked_data(source: str, data: Region, site: Region) -> None:
-    value = _decode(source, len(source) - len(source.lstrip()))
+def _read_linked_data(source: str, regions: Regions) -> None:
+    value = _decode(source)
     if value is None:
-        data.blocks.append(block("".join(source.split()), "JSON-LD"))
+        regions.add("JSON-LD", Zone.MAIN, block(" ".join(_FACT.findall(source)), "JSON-LD"))
         return
-    if isinstance(value, dict) and "@graph" in value:
-        value = value["@graph"]
+    if isinstance(value, dict):
+        value = value.get("@graph", value)
     for thing in value if isinstance(value, list) else [value]:
-        about_site = (
-            isinstance(thing, dict)
-            and str(thing.get("@type")) in _SITE_WIDE_TYPES
-            and "mainEntity" not in thing
-        )
-        (site if about_site else data).blocks += records.blocks(records.page_data(thing), "JSON-LD")
+        if not isinstance(thing, dict):
+            continue
+        for fact in records.facts(thing) if _has_facts(source) else ():
+            regions.add("JSON-LD", Zone.MAIN, block(repr(fact), "JSON-LD"))
+        if not _ECHO.search(str(thing.get("@type"))):
+            for key, item in records.clean(thing, "JSON-LD", Regions(), in_page=True).items():
+                regions.add(f"JSON-LD {key}", Zone.VALUE, block(repr(item), f"JSON-LD {key}"))

@@ -8,7 +8,6 @@ from functools import lru_cache
 
 from msgspec import Struct
 
-from scrapy_freshness.detection import targets
 from scrapy_freshness.detection.words import word_set
 
 # Traits are bits of a plain int, because enum.Flag costs ten times as much for each operation.
@@ -80,6 +79,7 @@ _TAGS = _table(
 _ROLES = _table(
     {
         NAVIGATION | LANDMARK: "navigation menubar",
+        NAVIGATION: "menu",
         FOOTER | LANDMARK: "contentinfo",
         HEADER: "banner",
         SIDEBAR: "complementary",
@@ -178,7 +178,7 @@ class Label(Struct, frozen=True, gc=False):
     name: str  # such as `div.price`, without generated class names
     kind: int
     traits: int
-    state: str = ""  # what the element says through its attributes
+    marks: tuple[tuple[int, str], ...] = ()  # what the element says through its attributes
 
 
 TEXT = Label("", "", BLOCK, 0)
@@ -238,7 +238,14 @@ def _describe(source: str) -> Label:
     kind = BLOCK if "box" in attributes else _KINDS.get(tag, BLOCK)
     if kind == INLINE and traits & (AD | COUNTER | HIDDEN | SELECTED):
         kind = BLOCK
-    return Label(tag, tag + name, kind, traits, " ".join(sorted(set(states))) if states else "")
+    marks = [(INLINE, state) for state in sorted(set(states))]
+    marks += [(MEDIA, f"\ufdd1{url}") for url in _BACKGROUND.findall(attributes.get("style", ""))]
+    marks += [(LINK, url) for url in _SCRIPTED_LINK.findall(attributes.get("onclick", ""))]
+    return Label(tag, tag + name, kind, traits, tuple(marks))
+
+
+def name_of(tag: str, classes: str) -> str:
+    return LABELS[f"{tag}\ufdd1class={classes}"].name
 
 
 @lru_cache(10_000)
@@ -299,10 +306,8 @@ def _attribute_states(attributes: dict[str, str]) -> list[str]:
         states.append("disabled")
     if "checked" in attributes:
         states.append("checked")
-    if style := attributes.get("style"):
-        states += ["struck"] * ("line-through" in style) + _BACKGROUND.findall(style)
-    if script := attributes.get("onclick"):
-        states += map(targets.target, _SCRIPTED_LINK.findall(script))
+    if "line-through" in attributes.get("style", ""):
+        states.append("struck")
     if "datetime" in attributes:
         states.append(f"datetime={attributes['datetime']}")
     if attributes.get("value"):

@@ -1,4 +1,4 @@
-"""Turns the lines of a laid-out page into blocks and digests.
+"""Turns the lines of a laid-out page into blocks, and sets aside the values that may not count.
 
 All lines are hashed in bulk, at the speed of C. Python visits only the few that hold a link, a
 state, or a word that hints at something volatile.
@@ -10,128 +10,194 @@ from operator import attrgetter
 
 from xxhash import xxh3_64_intdigest
 
-from scrapy_freshness.detection import targets
-from scrapy_freshness.detection.content import Block, Region, Zone, block, combine
+from scrapy_freshness.detection import values
+from scrapy_freshness.detection.content import Block, Region, Regions, Zone, combine, digest
 from scrapy_freshness.detection.html import cards, labels, phrases
-from scrapy_freshness.detection.html.outline import Box, Mark, Outline
-from scrapy_freshness.detection.html.steadying import steady_lines
+from scrapy_freshness.detection.html.outline import Mark
 from scrapy_freshness.detection.html.zones import Layout
-from scrapy_freshness.detection.moving_parts import MOVED
+from scrapy_freshness.detection.moving_parts import FIGURE, MOVED
+from scrapy_freshness.detection.volatile import cued, doubtful, is_count, steady
 
+_SPECIAL = labels.TIME | labels.PREFORMATTED | labels.HIDDEN | labels.COUNTER | labels.TALLY
 _ORIGIN = re.compile(r"[^/]*//[^/?#]*")
-_NUMBER = re.compile(r"\d[\d.,]*")
-_DATETIME = re.compile(r"datetime=\S*")
+_TRAILING_SPACE = re.compile(r"(?<![ \t\r])[ \t\r]+\n")
+_SHORT_AGE = re.compile(r"\b\d+(?:[smhdwy]|mo)$")
+_WORD = re.compile(r"[^\W\d]{3,}")
+_DIGIT = re.compile(r"\d")
 _PLACE = attrgetter("place")
+_LONGEST_LABEL = 60
 
 
-def fill(layout: Layout, url: str, whole: bool) -> tuple[int, int]:
-    """Give each region its blocks and its digest, and return `Content.visible`."""
-    outline = layout.outline
-    spans, start = [], 0
-    said = outline.lines.copy()
-    for region, members in groupby(layout.owners):
-        end = start + len([*members])
-        if region.zone != Zone.NOISE:
+class Lines:
+    """Gives each region of a layout its blocks and its digest."""
+
+    def __init__(self, layout: Layout, url: str, thorough: bool) -> None:
+        self._layout, self._thorough = layout, thorough
+        self._origin = found[0] if (found := _ORIGIN.match(url)) else ""
+        self._lines, self._leaves = layout.outline.lines, layout.outline.leaves
+        self._said = said = self._lines.copy()  # what is compared of each line
+        self._marks = [""] * len(said)
+        self.aside = Regions()
+        self.shown: list[str] = []
+        spans, start = [], 0
+        for region, members in groupby(layout.owners):
+            end = start + len([*members])
             spans.append((region, start, end))
+            if region.zone < Zone.NOISE:
+                self.shown += self._lines[start:end]
+            else:
+                said[start:end] = [""] * (end - start)
+            start = end
+        traits = layout.outline.root.holds
+        if not traits & labels.SELECTED:
+            for line in cued(said):
+                self._steady(line)
+            self._read_markup(traits)
+        for line, marks in layout.outline.marks.items():
+            if thorough or layout.owners[line].zone < Zone.NOISE:
+                self._marks[line] = self._spell(line, marks)
+        self.in_order = self._fill(spans)
+
+    def _fill(self, spans: list[tuple[Region, int, int]]) -> int:
+        said, marks = self._said, self._marks
+        if self._thorough:
+            for region, start, end in spans:
+                if region.zone >= Zone.NOISE:
+                    said[start:end] = self._lines[start:end]
+        # White space is dropped, not collapsed: formatters add it around inline elements.
+        text = "\x7f".join(map(str.__add__, said, marks))
+        compact = text.encode().translate(None, b" \t\n\r\f").split(b"\x7f")
+        digests = [xxh3_64_intdigest(line) >> 1 if line else 0 for line in compact]
+        blocks = [
+            *map(Block, self._lines, digests, map(_PLACE, self._leaves), marks, range(len(said)))
+        ]
+        folded = cards.shuffled_digests(self._layout, digests.copy())
+        by_region: dict[Region, list[int]] = {}
+        in_order: list[int] = []
+        for region, start, end in spans:
+            by_region.setdefault(region, []).extend(filter(None, folded[start:end]))
+            if region.zone < Zone.NOISE:
+                region.blocks += compress(blocks[start:end], digests[start:end])
+                in_order += filter(None, digests[start:end])
+            else:
+                region.blocks += blocks[start:end]
+        for region, own in by_region.items():
+            region.digest = cards.in_any_order(own)
+        return combine(in_order)
+
+    def _set_aside(self, line: int, name: str, zone: Zone, text: str, reason: str = "") -> None:
+        """A value stays bound to the words of its line. Outside the content it is dropped."""
+        if zone < Zone.NOISE and self._layout.owners[line].zone != Zone.MAIN:
+            zone, name = Zone.NOISE, "values beside the content"
+        if zone < Zone.NOISE or self._thorough:
+            bound = digest("".join((self._said[line] + text).split()))
+            self.aside.add(name, zone, Block(text, bound, self._leaves[line].place), reason)
+
+    def _move(self, line: int, rest: str, kind: str = "") -> None:
+        """Take the moving parts out of a line. If their `kind` is given, they are only suspected."""
+        text, place = self._said[line], self._leaves[line].place
+        if rest == text or (kind and self._layout.owners[line].zone != Zone.MAIN):
+            return
+        self._said[line] = rest
+        if kind:
+            self._set_aside(line, f"{place} ({kind})", Zone.VALUE, text, f"perhaps {kind}")
         else:
-            said[start:end] = [""] * (end - start)
-            if whole:
-                region.blocks += [block(_in_full(outline, line), "") for line in range(start, end)]
-        start = end
-    if not outline.root.holds & labels.SELECTED:
-        steady_lines(said, layout)
-    if layout.main.holds & labels.BUTTON:
-        _set_aside_buttons(said, layout)
-    _add_marks(said, layout, url)
+            self._set_aside(line, f"{place} (moving)", Zone.NOISE, text, "a time or a counter")
 
-    # White space is dropped, not collapsed: formatters add it around inline elements.
-    compact = "\x7f".join(said).encode().translate(None, b" \t\n\r\f").split(b"\x7f")
-    digests = [xxh3_64_intdigest(line) >> 1 if line else 0 for line in compact]
-    texts = [_in_full(outline, line) for line in range(len(said))] if whole else outline.lines
-    in_order: list[int] = []
-    for region, start, end in spans:
-        if region.zone < Zone.SIDE:
-            in_order += filter(None, digests[start:end])
-        places = map(_PLACE, outline.leaves[start:end])
-        blocks = map(Block, texts[start:end], digests[start:end], places)
-        region.blocks += compress(blocks, digests[start:end])
+    def _steady(self, line: int) -> None:
+        lines, said, leaves, after = self._lines, self._said, self._leaves, line + 1
+        if not leaves[line].around & labels.PREFORMATTED:
+            self._move(line, steady(said[line], is_time=bool(leaves[line].holds & labels.TIME)))
+            self._move(line, *doubtful(said[line]))
+        # The last heading of a table's columns is followed by the first cell of the next row.
+        is_column = line and leaves[line - 1].label.tag == "th"
+        if after < len(lines) and not is_column and is_count(said[after], lines[line]):
+            self._move(after, MOVED)
 
-    folded = cards.shuffled_digests(layout, digests)
-    counted: list[int] = []
-    by_region: dict[Region, list[int]] = {}
-    for region, start, end in spans:
-        values = [*filter(None, folded[start:end])]
-        by_region.setdefault(region, []).extend(values)
-        if region.zone < Zone.SIDE:
-            counted += values
-    for region, values in by_region.items():
-        region.in_body = True
-        region.digest = cards.in_any_order(values)
-    return cards.in_any_order(counted), combine(in_order)
+    def _read_markup(self, traits: int) -> None:
+        """Deal with the lines whose markup says that they are code, times, hidden or buttons."""
+        layout, said = self._layout, self._said
+        if not traits & _SPECIAL and not layout.main.holds & labels.BUTTON:
+            return
+        counters = layout.outline.counter_lines()
+        for line, leaf in enumerate(self._leaves):
+            traits = leaf.holds | leaf.around
+            if not traits & (_SPECIAL | labels.BUTTON) or layout.owners[line].zone >= Zone.NOISE:
+                continue
+            text = said[line]
+            is_label = len(text) < _LONGEST_LABEL and not phrases.OFFER.search(text)
+            if leaf.around & labels.PREFORMATTED:
+                said[line] = _TRAILING_SPACE.sub("\n", text).replace(" ", "·").replace("\n", "¶")
+            elif is_label and (line in counters or (leaf.holds | leaf.label.traits) & labels.TALLY):
+                if _DIGIT.search(text):
+                    rest = FIGURE.sub(MOVED, text.lower())
+                    is_sure = line in counters and len(_WORD.findall(rest)) <= 2
+                    self._move(line, rest, "" if is_sure else "a counter or a clock")
+            elif traits & labels.HIDDEN:
+                self._hide(line, is_label and not traits & labels.FACT and not leaf.links)
+            elif leaf.holds & labels.TIME and leaf.links:
+                # "3h" is an age where it stands by a link, and a duration in a recipe.
+                self._move(line, _SHORT_AGE.sub(MOVED, text))
+            elif is_label and self._is_call_to_action(line):
+                said[line] = "\0button"  # it still counts that there is one
+                self._set_aside(line, "buttons", Zone.WORDING, text, "the wording of a button")
 
+    def _hide(self, line: int, is_label: bool) -> None:
+        text, leaf = self._said[line], self._leaves[line]
+        self._said[line] = ""
+        if values.is_token(text) or not (text or leaf.holds & labels.IMAGE):
+            self._set_aside(line, "hidden tokens", Zone.NOISE, text)
+        elif is_label and text:
+            self._set_aside(line, f"{leaf.place} (hidden)", Zone.VALUE, text)
+        else:
+            # Templates often carry "Sold out" or "Cancelled" all along, and only reveal it.
+            self._said[line] = f"{text}\0hidden"
 
-def _in_full(outline: Outline, line: int) -> str:
-    """A line with its targets and states, as `diff` shows it."""
-    marks = [
-        value[:200].replace("\ufdd1", " ").strip()
-        for kind, value in outline.marks.get(line, ())
-        if kind != labels.ANCHOR
-    ]
-    return " ".join([*outline.lines[line].split(), *(f"[{mark}]" for mark in marks)])
+    def _is_call_to_action(self, line: int) -> bool:
+        leaf = self._leaves[line]
+        return (
+            bool(leaf.holds & labels.BUTTON)
+            and 4 <= leaf.size <= 40
+            and (leaf.label.tag == "button" or (leaf.links == 1 and leaf.size <= leaf.linked))
+            and self._layout.owners[line] is self._layout.content
+            and not _DIGIT.search(self._said[line])
+        )
 
+    def _spell(self, line: int, marks: list[Mark]) -> str:
+        """A line's link targets, images and states."""
+        leaf, said, parts = self._leaves[line], self._said[line], []
+        if not said and (leaf.holds | leaf.around) & labels.HIDDEN:
+            return ""
+        for kind, value in marks:
+            if kind == labels.LINK:
+                if not leaf.holds & labels.SPONSORED:
+                    parts.append(self._lasting(line, values.target(value, self._origin)))
+            elif kind == labels.MEDIA:
+                about, *urls = value.split("\ufdd1")
+                found = [self._lasting(line, values.image(url, self._origin)) for url in urls]
+                if any(found) or not urls:  # a lazy loader keeps several addresses
+                    parts += [self._state(line, about), *dict.fromkeys(found)]
+            elif MOVED not in said or not (kind == labels.ANCHOR or value.startswith("datetime=")):
+                parts.append(self._state(line, value))
+        spelled = "\0".join(filter(None, parts)).replace("\x7f", "\1")
+        return f"\0{spelled}" if spelled else ""
 
-def _add_marks(said: list[str], layout: Layout, url: str) -> None:
-    """Add to each line its link targets, images and states."""
-    outline, owners = layout.outline, layout.owners
-    origin = found[0] if (found := _ORIGIN.match(url)) else ""
-    noise = {region for region in layout.regions if region.zone == Zone.NOISE}
-    for line, marks in outline.marks.items():
-        if owners[line] not in noise:
-            said[line] += _spell(marks, outline.leaves[line], origin, MOVED in said[line])
+    def _lasting(self, line: int, target: values.Target) -> str:
+        for name, zone, value in target.values:
+            self._set_aside(line, name, zone, f"{value} in {target.lasting}")
+        return target.lasting
 
-
-def _set_aside_buttons(said: list[str], layout: Layout) -> None:
-    """Give the labels of buttons a region of their own, where a split test can be learned."""
-    outline = layout.outline
-    wording = Region("buttons", Zone.WORDING, "the wording of a button")
-    for line in range(layout.main.start, layout.main.end):
-        leaf, text = outline.leaves[line], outline.lines[line]
-        is_button = leaf.holds & labels.BUTTON and layout.owners[line] is layout.content
-        if is_button and _is_call_to_action(leaf, text):
-            wording.blocks.append(block(" ".join(text.split()), leaf.place))
-            said[line], outline.lines[line] = "\0button", ""  # it still counts that there is one
-    if wording.blocks:
-        wording.blocks.sort(key=attrgetter("digest"))
-        layout.regions.append(wording.seal())
-
-
-def _is_call_to_action(leaf: Box, text: str) -> bool:
-    """A line that is only a button, whose label says nothing of price or availability."""
-    return (
-        4 <= leaf.size <= 40
-        and (leaf.label.tag == "button" or (leaf.links == 1 and leaf.size <= leaf.linked))
-        and not (leaf.holds | leaf.around) & (labels.SELECTED | labels.HIDDEN)
-        and not _NUMBER.search(text)
-        and not phrases.AVAILABILITY.search(text)
-    )
-
-
-def _picture(mark: str, origin: str) -> str:
-    """An image's description and addresses, of which a lazy loader keeps several."""
-    description, *urls = mark.split("\ufdd1")
-    lasting = [address for url in urls if (address := targets.image(url, origin))]
-    return " ".join([description, *dict.fromkeys(lasting)]) if lasting or not urls else ""
-
-
-def _spell(marks: list[Mark], leaf: Box, origin: str, has_moved: bool) -> str:
-    values = []
-    for kind, value in marks:
-        if kind == labels.LINK:
-            value = "" if leaf.holds & labels.SPONSORED else targets.target(value, origin)
-        elif kind == labels.MEDIA:
-            value = _picture(value, origin)
-        elif has_moved:
-            value = "" if kind == labels.ANCHOR else _DATETIME.sub("", value)
-        if value:
-            values.append(value)
-    return "\0" + "\0".join(values).replace("\x7f", "\1") if values else ""
+    def _state(self, line: int, state: str) -> str:
+        """What an attribute says, unless that is a machine's value or a long description."""
+        name, _, value = state.partition("=")
+        if len(state) < 16 or self._leaves[line].around & labels.SELECTED:
+            return state
+        if values.is_token(value or name) and "/" not in state[:12]:
+            self._set_aside(line, "tokens in attributes", Zone.NOISE, state)
+        elif values.is_time(value):
+            self._set_aside(line, f"{name} attributes", Zone.TOKEN, state)
+        elif state.count(" ") > 4 and not _DIGIT.search(state):
+            self._set_aside(line, "descriptions of images", Zone.VALUE, state)
+        else:
+            return state
+        return ""

@@ -4,7 +4,6 @@ One read-only XSLT pass does the walk, because visiting lxml's elements from Pyt
 parsing them.
 """
 
-from collections import Counter
 from collections.abc import Iterable, Iterator
 from functools import cache
 from importlib.resources import files
@@ -87,16 +86,14 @@ class Outline(Struct):
         return [target for kind, target in self.marks.get(line, ()) if kind == LINK]
 
 
-def prunable(landmarks: list[Element]) -> set[str]:
+def prunable(found: dict[str, list[Element]]) -> set[str]:
     """The tags that may be left unread, given a page's `main`, `footer` and `h1` elements."""
-    found = Counter([element.tag for element in landmarks])
     tags = {"nav"}
-    if "main" in found and "h1" in found:  # or else a header may be the content's own
+    if found["main"] and found["h1"]:  # or else a header may be the content's own
         tags.add("header")
-    if found["footer"] == 1:  # several belong to cards or comments
+    if len(found["footer"]) == 1:  # several belong to cards or comments
         tags.add("footer")
-    if "main" in found:
-        main = next(element for element in landmarks if element.tag == "main")
+    for main in found["main"][:1]:
         tags -= {unclosed.tag for unclosed in main.iterancestors("nav", "header", "footer")}
     return tags
 
@@ -107,10 +104,6 @@ def flatten(root: Element, prunable: Iterable[str] = ()) -> bytes:
         return bytes(_stylesheet()(root, prunable=f"'{' '.join(prunable)}'"))
     except etree.XSLTApplyError:
         raise UnreadableError("it is nested too deeply") from None
-
-
-def head_fields(stream: bytes) -> list[str]:
-    return stream[: stream.index("\ufdd0".encode())].decode(errors="replace").split("\ufdd1")[1:]
 
 
 def outline(stream: bytes) -> Outline:
@@ -175,8 +168,8 @@ def _build(events: Iterator[tuple[str, str, str]]) -> Outline:
                 box = Box(label, place, box.around | own, own, len(lines), [])
             else:
                 traits |= label.traits
-            if label.state:
-                marks.append((INLINE, label.state))
+            if label.marks:
+                marks += label.marks
                 if line:  # or else "disabled" could move from one size to the next unseen
                     marks.append((ANCHOR, "".join(line[-400:].split())[-12:]))
             if kind == MEDIA:

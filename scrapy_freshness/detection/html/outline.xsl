@@ -13,21 +13,10 @@
   <xsl:output method="text" encoding="UTF-8"/>
   <xsl:param name="prunable"/>
 
-  <!-- What the head says comes first, as pairs of (name, value), each field led by U+FDD1. -->
   <xsl:template match="/">
-    <xsl:apply-templates mode="head" select="*/*/title | */*/base/@href | */head/meta[@content]"/>
     <xsl:text>&#xFDD0;body&#xFDD0;&#xFDD0;</xsl:text>
     <xsl:apply-templates/>
     <xsl:text>&#xFDD0;&#xFDD0;&#xFDD0;</xsl:text>
-  </xsl:template>
-
-  <xsl:template mode="head" match="title">&#xFDD1;title&#xFDD1;<xsl:value-of select="."/></xsl:template>
-  <xsl:template mode="head" match="@href">&#xFDD1;base&#xFDD1;<xsl:value-of select="."/></xsl:template>
-  <xsl:template mode="head" match="meta">
-    <xsl:if test="@name = 'description' or @http-equiv = 'refresh' or @property and (contains(@property,
-        'product:') or contains(@property, ':price') or contains(@property, ':availability'))">
-      <xsl:value-of select="concat('&#xFDD1;', @property|@name|@http-equiv, '&#xFDD1;', @content)"/>
-    </xsl:if>
   </xsl:template>
 
   <xsl:template match="*" name="element">
@@ -185,7 +174,7 @@
         or @style and (contains(@style, 'display:none') or contains(@style, 'display: none'))
         and (self::iframe or not(@alt != '')))">
       <xsl:text>&#xFDD0;img&#xFDD0;</xsl:text>
-      <xsl:value-of select="@alt"/>
+      <xsl:value-of select="@alt | @srcdoc"/>
       <xsl:apply-templates mode="address" select="@*"/>
       <xsl:text>&#xFDD0;</xsl:text>
     </xsl:if>

@@ -1,97 +1,170 @@
-"""Turns a parsed page into content."""
+"""Turns a parsed page into content, in steps of rising cost."""
 
 import re
+from contextlib import suppress
 from copy import deepcopy
-from functools import cached_property, partial
+from functools import cached_property
 from urllib.parse import urljoin
 
+from lxml import etree
 from xxhash import xxh3_64_intdigest
 
-from scrapy_freshness.detection import targets
-from scrapy_freshness.detection.content import Content, Region, Zone, block, combine, digest
-from scrapy_freshness.detection.document import MAX_DEPTH, Document, Element, UnreadableError
+from scrapy_freshness.detection import notices, values
+from scrapy_freshness.detection.content import Content, Regions, Zone, block, combine, digest
+from scrapy_freshness.detection.document import (
+    MAX_DEPTH,
+    MAX_PARTS,
+    Document,
+    Element,
+    UnreadableError,
+    bound,
+)
 from scrapy_freshness.detection.html import cards, embedded, labels
-from scrapy_freshness.detection.html.lines import fill
-from scrapy_freshness.detection.html.main_content import path_to
-from scrapy_freshness.detection.html.outline import flatten, head_fields, outline, prunable
+from scrapy_freshness.detection.html.lines import Lines
+from scrapy_freshness.detection.html.outline import flatten, outline, prunable
 from scrapy_freshness.detection.html.zones import Layout
 from scrapy_freshness.detection.selectors import Selection
-from scrapy_freshness.detection.volatile import plain
 
+_TAGS = "script", "meta", "base", "main", "footer", "h1"
 _LIST = re.compile("\ufdd0(?:ul|ol|table)".encode())  # even an empty one is content
 _THIN = 200  # characters of main content, below which a page may be a shell for its scripts
+_SHORTEST = 150  # on a shorter page, a figure or a target is what the page is for
 
 
 class Page:
-    """A page, read as far as its `source`. With `whole`, the text of noise is kept for a person."""
-
-    def __init__(self, document: Document, selection: Selection, whole: bool) -> None:
-        root = document.parsed()
-        if len(document.body) > 3 * MAX_DEPTH and _is_cut_off(root):
-            raise UnreadableError("it is nested too deeply")
+    def __init__(self, document: Document, selection: Selection) -> None:
+        self._original = self._root = document.parsed()
+        self._body, self._url, self._thorough = document.body, document.url, selection.thorough
         self._selected, self._ignored = False, list[str]()
-        if selection.matches(root):
-            root = deepcopy(root)
-            self._selected, self._ignored = selection.apply(root)
-        self._root, self._url, self._whole = root, document.url, whole
-        scripts: list[Element] = []
-        landmarks: list[Element] = []
-        for element in root.iter("script", "main", "footer", "h1"):  # one walk serves both
-            (scripts if element.tag == "script" else landmarks).append(element)
-        self._scripts = scripts
-        self._stream = flatten(root, () if whole or self._selected else prunable(landmarks))
-        self._data = embedded.read_scripts(root, scripts, is_shell=False, selected=self._selected)
-        if self._selected:
-            self._data += embedded.read_selected_head(root)
+        if selection.matches(self._root):
+            self._root = deepcopy(self._root)
+            self._selected, self._ignored = selection.apply(self._root)
+
+    @cached_property
+    def template(self) -> list[str]:
+        """The way down to the heading, which does not vary with the content."""
+        root = self._original
+        # The first of two headings is often the site's name.
+        found = [*zip(range(2), root.iter("h1"), strict=False)] or [*enumerate(root.iter("main"))]
+        path = [*found[-1][1].iterancestors()][:-2] if found else root.findall("body/div")[:3]
+        return [labels.name_of(element.tag, element.get("class", "")) for element in path]
+
+    def glance(self) -> int | None:
+        """See `Reading.glance`."""
+        root = self._original
+        headings = [next(root.iter(tag), None) for tag in ("title", "h1", "h2")]
+        names = [_text(heading)[:200] for heading in headings if heading is not None]
+        if (
+            next(root.iter("a"), None) is None
+            or notices.may_head_a_notice(names)
+            or any(field.get("type", "").lower() == "password" for field in root.iter("input"))
+        ):
+            return None
+        main = next(root.iter("main"), None)
+        text = b"" if main is None else etree.tostring(main, method="text", encoding="utf-8")
+        return combine(
+            [digest(str(names)), xxh3_64_intdigest(text if len(text) > _THIN else self._body)]
+        )
 
     @cached_property
     def source(self) -> int:
-        """A digest of all that `content` reads. It costs a third as much."""
-        others = [region.digest for region in self._data]
-        return combine([xxh3_64_intdigest(targets.reveal_emails(self._stream)) >> 1, *others])
+        """A digest of all that `content` reads, at a third of the cost."""
+        unseen = [region.digest for region in self._unseen.sealed() if region.zone < Zone.NOISE]
+        return combine([xxh3_64_intdigest(self._stream), *unseen])
+
+    def cards(self) -> dict[str, int]:
+        url = self._url
+        for base in self._elements["base"][:1]:
+            with suppress(ValueError):
+                url = urljoin(url, base.get("href", "").strip())
+        return cards.card_digests(self._layout, url)
 
     def content(self) -> Content:
-        layout, is_reread = self._lay_out()
-        visible = fill(layout, self._url, self._whole)
-        shown = sum([len(block.text) for block in layout.content.blocks[:_THIN]])
-        head = embedded.read_head(head_fields(self._stream))
-        is_shell = shown < _THIN and not self._selected
-        data = self._data
-        if is_shell:
-            data = embedded.read_scripts(self._root, self._scripts, is_shell=True, selected=False)
-        has_data = any(region.zone == Zone.MAIN for region in data)
-        regions = [
-            region for region in layout.regions if region.blocks or region.zone == Zone.NOISE
-        ]
-        is_empty = not self._selected and all(region.zone >= Zone.SIDE for region in regions)
-        if self._ignored:
-            blocks = [block(text, "") for text in self._ignored]
-            regions.append(Region("ignore selectors", Zone.NOISE, "your selectors", blocks))
+        layout, source = self._layout, self.source
+        lines = Lines(layout, self._url, self._thorough)
+        size = sum([len(block.text) for block in layout.content.blocks[:_THIN]])
+        unseen = self._unseen
+        if size < _THIN and not self._selected:
+            source = 0
+            embedded.read_data(self._root, self._elements["script"], unseen, selected=False)
+        elif layout.is_document and embedded.FACTS in unseen:
+            unseen[embedded.FACTS].zone = Zone.NOISE  # they belong to the site's catalogue
+        has_data = not {"embedded data", "JSON-LD", embedded.FACTS}.isdisjoint(unseen)
+        for region in lines.aside.values() if size < _SHORTEST else ():
+            if region.zone == Zone.VALUE:
+                region.zone = Zone.MAIN
+        for text in self._ignored:
+            unseen.add("ignore selectors", Zone.EXCLUDED, block(text, ""), "your selectors")
+        if self._thorough and not self._selected:
+            embedded.read_rest(self._root, unseen)
+        shown = [region for region in layout.regions if region.blocks]
+        others = lines.aside.sealed() + unseen.sealed()
+        is_bare = not (self._selected or has_data)
         heading = layout.outline.text(layout.heading) if layout.heading else ""
         return Content(
-            regions + data + ([] if self._selected else head.regions),
-            title=head.title,
+            shown + others,
+            title=self._title,
             heading=" ".join(heading.split()),
-            template=_template(layout),
-            login_form=_has_login_form(layout, shown),
-            is_empty=is_empty and not has_data,
-            is_blank=not (
-                layout.outline.lines or has_data or self._ignored or _LIST.search(self._stream)
+            shown=lines.shown,
+            login_form=layout.has_login_form(anywhere=size < _THIN / 4),
+            is_empty=is_bare and all(region.zone >= Zone.NOISE for region in shown),
+            is_blank=is_bare
+            and not (layout.outline.lines or self._ignored or _LIST.search(self._stream)),
+            in_order=combine(
+                [lines.in_order, *(r.digest for r in others if r.zone <= Zone.MARGIN)]
             ),
-            visible=visible,
-            source=0 if is_shell or is_reread else self.source,
-            cards=partial(cards.card_digests, layout, _base_url(self._url, head.base)),
+            source=0 if self._thorough or self._is_reread else source,
         )
 
-    def _lay_out(self) -> tuple[Layout, bool]:
+    @cached_property
+    def _elements(self) -> dict[str, list[Element]]:
+        if len(self._body) > MAX_PARTS:
+            bound(self._body.decode("latin-1"), "<")
+        if len(self._body) > 3 * MAX_DEPTH and _is_cut_off(self._root):
+            raise UnreadableError("it is nested too deeply")
+        found: dict[str, list[Element]] = {tag: [] for tag in _TAGS}
+        for element in self._root.iter(*_TAGS):
+            found[element.tag].append(element)
+        return found
+
+    @cached_property
+    def _title(self) -> str:
+        return embedded.words(self._root.findtext("*/title"))
+
+    @cached_property
+    def _stream(self) -> bytes:
+        tags = prunable(self._elements)
+        return values.reveal_emails(flatten(self._root, () if self._selected else tags))
+
+    @cached_property
+    def _unseen(self) -> Regions:
+        regions, scripts = Regions(), self._elements["script"]
+        if not self._selected:
+            embedded.read_head(self._title, self._elements["meta"], regions)
+            embedded.read_facts(scripts, regions)
+            return regions
+        for element in self._root.xpath("/*/head/*[@data-freshness][not(self::script)]"):
+            text = embedded.words(element.get("content") or element.text)
+            regions.add("head", Zone.MAIN, block(text, "head"))
+        scripts = [each for each in scripts if each.xpath("ancestor-or-self::*[@data-freshness]")]
+        embedded.read_data(self._root, scripts, regions, selected=True)
+        return regions
+
+    @cached_property
+    def _layout(self) -> Layout:
         layout = Layout(outline(self._stream))
-        if is_reread := _lacks_content(layout):
-            layout = Layout(outline(flatten(self._root)))
+        self._is_reread = _lacks_content(layout)
+        if self._is_reread:
+            layout = Layout(outline(values.reveal_emails(flatten(self._root))))
         if self._selected:
             layout.select()
         else:
             layout.divide()
-        return layout, is_reread
+        return layout
+
+
+def _text(element: Element) -> str:
+    return embedded.words("".join(element.itertext()) if len(element) else element.text)
 
 
 def _lacks_content(layout: Layout) -> bool:
@@ -112,26 +185,3 @@ def _is_cut_off(root: Element) -> bool:
         except IndexError:
             return False
     return True
-
-
-def _has_login_form(layout: Layout, shown: int) -> bool:
-    if not layout.outline.root.holds & labels.PASSWORD:
-        return False
-    return any(
-        leaf.holds & labels.PASSWORD and (region.zone == Zone.MAIN or shown < _THIN / 4)
-        for leaf, region in zip(layout.outline.leaves, layout.owners, strict=True)
-    )
-
-
-def _template(layout: Layout) -> int:
-    """The way down to the heading. Unlike the rest of a page, it does not vary with the content."""
-    path = path_to(layout.outline.root, layout.heading or layout.main)
-    # Ids often hold the page's own name.
-    return digest(" ".join([box.label.name.partition("#")[0] for box in path])) & 0xFFFFFFFF
-
-
-def _base_url(url: str, base: str) -> str:
-    try:
-        return urljoin(url, plain(base).strip()) if base else url
-    except ValueError:
-        return url

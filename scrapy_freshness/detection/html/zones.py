@@ -14,6 +14,7 @@ _WORTH_A_LOOK = labels.SUSPECT | labels.BUTTON
 _PAGE_WIDE = labels.FOOTER | labels.MAIN
 _MARGIN = Zone.MARGIN, "beside the main content"
 _MOST_MARGINS = 24
+_LONG_TEXT = 4000
 _DEEPEST_RULE = 60  # rules read a box's text, which nesting would make quadratic
 
 
@@ -30,9 +31,19 @@ class Layout:
         self._top = 0  # the first line of the content, where no landmark says
         self._names: Counter[str] = Counter()
 
+        # A long text that offers nothing, such as an article or a policy.
+        main = self.main
+        self.is_document = main.size - main.linked > _LONG_TEXT and not main.holds & labels.FACT
+
+    def has_login_form(self, anywhere: bool) -> bool:
+        return bool(self.outline.root.holds & labels.PASSWORD) and any(
+            leaf.holds & labels.PASSWORD and (anywhere or region.zone == Zone.MAIN)
+            for leaf, region in zip(self.outline.leaves, self.owners, strict=True)
+        )
+
     def select(self) -> None:
         """Count what the user's content selectors matched, and nothing else."""
-        self._assign(self.outline.root, Zone.NOISE, "outside the content selectors")
+        self._assign(self.outline.root, Zone.EXCLUDED, "outside the content selectors")
         for box in self.outline.notable:
             if box.label.traits & labels.SELECTED:
                 self.owners[box.start : box.end] = [self.content] * (box.end - box.start)
@@ -93,7 +104,7 @@ class Layout:
         if is_above and (box.start or self._says(box, phrases.FACT, longest=40)):
             return Zone.MAIN, ""  # it stands where the heading would
         if traits & _FURNITURE and not traits & labels.ARTICLE and not box.holds & labels.PROSE:
-            return Zone.NOISE if box.links else Zone.SIDE, "a header, a menu or a dialog"
+            return Zone.NOISE, "a header, a menu or a dialog"
         # Menus differ between pages too, so learning must never promote a list of links.
         is_links = self._is_list(box) or box.linked * 2 > box.size
         if is_links and not (box.links == 1 and box.holds & labels.BUTTON):
@@ -102,7 +113,7 @@ class Layout:
             return Zone.MAIN, ""
         if traits & (labels.SIDEBAR | _FURNITURE) and self._is_small(box):
             is_filler = box.size < 300 and phrases.FILLER.search(self.outline.lines[box.start])
-            return Zone.SIDE if is_filler and box.end - box.start < 5 else Zone.MARGIN, "a sidebar"
+            return Zone.NOISE if is_filler and box.end - box.start < 5 else Zone.MARGIN, "a sidebar"
         if box.holds & labels.TABULAR or self._says(box, phrases.PRICE, longest=400):
             return Zone.MAIN, ""  # so that no amount of churn can silence it
         return _MARGIN
@@ -248,7 +259,7 @@ class Layout:
         name = box.label.name or "text"
         if parent:
             name = f"{parent.label.name} > {name}"
-        if zone != Zone.NOISE:
+        if zone < Zone.NOISE:
             self._names[name] += 1
             if self._names[name] > 1:
                 name = f"{name} ({self._names[name]})"
