@@ -9,7 +9,7 @@ from msgspec import Struct
 from scrapy_freshness.detection.content import Block, Content, Region, Zone, combine
 from scrapy_freshness.detection.fingerprint import Fingerprint, RegionPrint
 from scrapy_freshness.detection.html.phrases import OFFER
-from scrapy_freshness.detection.site import Habits, Site
+from scrapy_freshness.detection.site import Site
 from scrapy_freshness.detection.values import is_token
 from scrapy_freshness.detection.version import Version
 
@@ -25,48 +25,44 @@ class Difference(Struct):
     """A region that differs. One that is gone has no blocks and no name."""
 
     region: Region
-    key: int
+    new: RegionPrint
     old: RegionPrint | None
     excuse: str = ""  # why it does not count
-    is_read: bool = False  # the spider's items follow it, so nothing excuses it
 
 
 def compare(new: Version, old: Fingerprint, rested: bool, site: Site) -> list[Difference]:
     """The regions that differ, as far as digests tell. It also teaches the site."""
     olds, prints = list(old.regions), new.fingerprint.regions
     # Regions pair up by content first, because a deploy can rename them all.
-    twins = [_take(olds, "digest", now.digest) for now in prints]
-    pairs: list[tuple[Region, RegionPrint, RegionPrint | None]] = []
-    for region, now, twin in zip(new.regions, prints, twins, strict=True):
-        now.still = bool(twin)
-        if not twin:
-            pairs.append((region, now, _take(olds, "key", now.key)))
-        elif now.zone != Zone.MAIN and site.knows(now.key):
-            _step(site.habits(now.key), -1, -1)
-    pairs += [(Region("", was.zone), RegionPrint(was.key, was.zone, 0, 0), was) for was in olds]
-
+    for now in prints:
+        now.still = bool(_take(olds, "digest", now.digest))
+    differences = [
+        Difference(region, now, _take(olds, "key", now.key))
+        for region, now in zip(new.regions, prints, strict=True)
+        if not now.still
+    ]
+    differences += [
+        Difference(Region("", o.zone), RegionPrint(o.key, o.zone, 0, 0), o) for o in olds
+    ]
     is_relaid = bool(old.in_order) and old.in_order == new.fingerprint.in_order
-    is_edited = not is_relaid and any(now.zone == Zone.MAIN for _, now, _ in pairs)
-    differences, spreading = [], []
-    for region, now, was in pairs:
-        difference = Difference(region, now.key, was)
-        differences.append(difference)
+    is_edited = not is_relaid and any(each.new.zone == Zone.MAIN for each in differences)
+    kinds = []
+    for each in differences:
+        now, was = each.new, each.old
+        if was and rested:
+            was.still, was.streak, was.word_streak = True, 0, 0
         if is_relaid and now.zone <= Zone.MARGIN:
-            difference.excuse = LAYOUT
-        elif now.zone != Zone.MAIN and not (was and was.zone == Zone.MAIN):
-            habits = site.habits(now.key)
-            if was and rested:
-                was.still, was.moved = True, False
-            spread = _spread(region, now, was)
-            difference.is_read = habits.items > 0
-            if not difference.is_read:
-                is_wide = spread and site.is_widespread(spread)
-                difference.excuse = SITE_WIDE if is_wide else _excuse(region, now, was, habits)
-            # A value that changes along with the text is no evidence of noise.
-            if now.zone == Zone.MARGIN or not is_edited:
-                _learn(now, was, habits)
-                spreading += [spread] if spread else []
-    site.note_revisit(spreading)
+            each.excuse = LAYOUT
+        elif now.zone == Zone.MAIN or (was and was.zone == Zone.MAIN) or site.is_read(now.key):
+            continue
+        elif now.zone == Zone.NOISE or (now.zone == Zone.TOKEN and not (was and now.digest)):
+            each.excuse = each.region.reason or "not shown"
+        elif now.zone == Zone.MARGIN or not is_edited:  # a value may change along with its text
+            own = _kinds(each)
+            kinds += own
+            is_widespread = any(map(site.is_widespread, own))
+            each.excuse = CHURN if was and _churns(now, was) else SITE_WIDE * is_widespread
+    site.note_revisit(kinds)
     return differences
 
 
@@ -77,42 +73,34 @@ def _take(prints: list[RegionPrint], field: str, value: int) -> RegionPrint | No
     return None
 
 
-def _spread(region: Region, now: RegionPrint, was: RegionPrint | None) -> int:
-    """What is equal on pages that differ in the same way, or 0 if that would excuse nothing."""
-    if now.zone == Zone.TOKEN:
-        return now.key
-    if now.zone != Zone.MARGIN or any(OFFER.search(block.text) for block in region.blocks):
-        return 0
-    return combine([now.digest, was.digest if was else 0]) >> 31
-
-
-def _excuse(region: Region, now: RegionPrint, was: RegionPrint | None, habits: Habits) -> str:
-    if now.zone == Zone.NOISE or (now.zone == Zone.TOKEN and not (was and now.digest)):
-        return region.reason or "not shown"
-    if (was and was.still) or (now.zone == Zone.WORDING and now.digest >> 31 not in habits.values):
-        return ""
+def _churns(now: RegionPrint, was: RegionPrint) -> bool:
+    """Whether a region differs for the third visit running. It also counts this one."""
+    if now.zone == Zone.WORDING:  # only a return to the wording before is a split test
+        now.shape = was.digest >> 31
+        now.streak = min(was.streak + 1, 3) if was.shape == now.digest >> 31 else 0
+        return now.streak > 1
+    now.streak = min(was.streak + 1, 3)
     # Churning digits do not silence the words around them.
-    churn = habits.churn if was and was.shape == now.shape else habits.word_churn
-    return CHURN if churn > 0 else ""
+    now.word_streak = min(was.word_streak + 1, 3) if now.shape != was.shape else 0
+    return (now.word_streak or now.streak) > 2
 
 
-def _learn(now: RegionPrint, was: RegionPrint | None, habits: Habits) -> None:
-    now.moved = True
-    if now.zone == Zone.WORDING:
-        habits.values = [*habits.values[-3:], now.digest >> 31]
-    if was and (was.moved or was.still):
-        step = 1 if was.moved else -1
-        _step(habits, step, step if was.shape != now.shape else -1)
+def _kinds(difference: Difference) -> list[int]:
+    """Numbers that are equal on pages that differ in the same way."""
+    now, was = difference.new, difference.old
+    is_still = was is None or was.still
+    kinds = [[now.key, is_still, bool(was and now.shape != was.shape)]]
+    if now.zone == Zone.MARGIN:
+        # Shown text that has stood still is excused only by the very same edit on other pages.
+        is_offer = any(OFFER.search(block.text) for block in difference.region.blocks)
+        kinds = kinds * (not is_still) + [[now.digest, was.digest if was else 0]]
+        kinds *= not is_offer
+    return [combine(kind) >> 31 for kind in kinds if now.zone != Zone.WORDING]
 
 
-def _step(habits: Habits, churn: int, word_churn: int) -> None:
-    habits.churn = max(-1, min(habits.churn + churn, 4))
-    habits.word_churn = max(-1, min(habits.word_churn + word_churn, 4))
-
-
-def look_closer(differences: list[Difference], old: Content, new: Content) -> None:
+def look_closer(differences: list[Difference], old: Content, new: Content, site: Site) -> None:
     """Excuse the differences that only the two versions side by side show to be noise."""
-    doubted = [each for each in differences if not each.excuse and not each.is_read]
+    doubted = [each for each in differences if not each.excuse and not site.is_read(each.new.key)]
     olds = {(region.key, region.digest): region for region in old.regions}
     lines: list[Difference] = []
     before: list[tuple[Block, Zone]] = []

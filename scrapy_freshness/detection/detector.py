@@ -193,7 +193,7 @@ def _judge_revisit(
     differences = compare(like, old, header.rested, site)
     if previous and _is_in_doubt(differences, extent, old.noise != new.fingerprint.noise):
         last = last or Reading(previous, reading.selection)
-        look_closer(differences, last.content, new.content)
+        look_closer(differences, last.content, new.content, site)
     return _conclude(new, differences, extent, site)
 
 
@@ -231,7 +231,7 @@ def _conclude(new: Version, differences: list[Difference], extent: Extent, site:
             reason = f"The bytes differ, and only they are compared because {counted[0].reason}."
         verdict = _verdict(new, "changed", reason, size, (*dict.fromkeys(places),)[:_MOST_REGIONS])
     if all(region.zone != Zone.MAIN for region in counted):
-        verdict.differing.update({each.key: not each.excuse for each in differences})
+        verdict.differing.update({each.new.key: not each.excuse for each in differences})
     return verdict
 
 

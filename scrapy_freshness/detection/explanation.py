@@ -41,7 +41,7 @@ def explain(old: Document, new: Document, selectors: Selectors) -> Explanation:
     )
     differences = compare(after, before.fingerprint, False, Site())
     if verdict.status == "unchanged":
-        look_closer(differences, before.content, after.content)
+        look_closer(differences, before.content, after.content, site)
     olds = {(region.key, region.digest): region for region in before.regions}
     pairs = [
         (olds[each.old.key, each.old.digest] if each.old else each.region, each)

@@ -47,9 +47,10 @@ class RegionPrint(Struct, array_like=True, gc=False):
     key: int
     zone: Zone
     digest: int
-    shape: int  # the digest without digits
+    shape: int  # of a margin, the digest without digits; of a wording, the digest before
     still: bool = False  # it was the same as on the visit before
-    moved: bool = False  # it was not; on a first visit neither is known
+    streak: int | bool = 0  # the visits running on which it differed; a flag until version 3
+    word_streak: int = 0  # the same, for more than its digits
 
     @classmethod
     def of(cls, region: Region) -> "RegionPrint":

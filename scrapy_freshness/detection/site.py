@@ -6,6 +6,7 @@ look changed.
 
 from contextlib import suppress
 from dataclasses import dataclass
+from operator import itemgetter
 
 import msgspec
 from msgspec import Raw, Struct, field
@@ -25,22 +26,12 @@ class NoisyRegion:
     count: int
 
 
-class Habits(Struct, array_like=True):
-    """How one region behaves. Every score is bounded, so new evidence soon outweighs the old."""
-
-    seen: int = 0
-    churn: int = 0  # rises when it differs on two visits running, and falls when it stands still
-    word_churn: int = 0  # the same, for more than its digits
-    items: int = 0  # rises when the spider's items differ with it, and falls when they do not
-    values: list[int] = field(default_factory=list)  # its latest digests
-
-
 class _State(Struct, array_like=True):
     version: int = _VERSION
-    habits: dict[int, Habits] = field(default_factory=dict)  # the most recently used last
+    items: dict[int, int] = field(default_factory=dict)  # by region: do the items follow it?
     ignored: dict[tuple[str, str], int] = field(default_factory=dict)
     not_found: list[int] = field(default_factory=list)
-    spreading: dict[int, int] = field(default_factory=dict)
+    spreading: dict[int, int] = field(default_factory=dict)  # by kind of difference
     thorough: bool = False
 
 
@@ -71,13 +62,11 @@ class Site:
         return msgspec.msgpack.encode(self._state)
 
     def merge(self, other: "Site") -> None:
-        """Take from another worker's copy whatever rests on more evidence. Safe to repeat."""
+        """Take from another worker's copy what this one lacks. Safe to repeat."""
         ours, theirs = self._state, other._state
-        for key, habits in theirs.habits.items():
-            known = ours.habits.get(key)
-            if habits.seen > known.seen if known else len(ours.habits) < _MOST_REGIONS:
-                ours.habits[key] = msgspec.structs.replace(habits)
-                ours.thorough |= theirs.thorough and habits.items > 0
+        ours.items = _latest(theirs.items | ours.items, _MOST_REGIONS)
+        ours.spreading = _latest(theirs.spreading | ours.spreading, _MOST_SPREADING)
+        ours.thorough |= theirs.thorough and max(ours.items.values(), default=1) > 0
         for region, count in theirs.ignored.items():
             if region in ours.ignored or len(ours.ignored) < _MOST_IGNORED:
                 ours.ignored[region] = max(count, ours.ignored.get(region, 0))
@@ -89,44 +78,36 @@ class Site:
         ranked = sorted(self._state.ignored.items(), key=lambda entry: (-entry[1], entry[0]))
         return [NoisyRegion(region, reason, count) for (region, reason), count in ranked]
 
-    def knows(self, key: int) -> bool:
-        return key in self._state.habits
+    def is_widespread(self, kind: int) -> bool:
+        """Whether most of the pages that were just revisited had this kind of difference."""
+        return self._state.spreading.get(kind, 0) >= _WIDESPREAD
 
-    def habits(self, key: int) -> Habits:
-        """A region's record, for the caller to update."""
-        known = self._state.habits
-        habits = known[key] = known.pop(key) if key in known else Habits()
-        if len(known) > _MOST_REGIONS:
-            del known[min(known, key=lambda other: known[other].items > 0)]
-        habits.seen += 1
-        self.dirty = True
-        return habits
-
-    def is_widespread(self, difference: int) -> bool:
-        """Whether most of the pages that were just revisited differed in this way."""
-        return self._state.spreading.get(difference, 0) >= _WIDESPREAD
-
-    def note_revisit(self, differences: list[int]) -> None:
-        if before := self._state.spreading or differences:
-            scores = self._state.spreading
-            after = {key: score - 1 for key, score in scores.items() if score > 1}
-            after |= {key: min(scores.get(key, 0) + 1, 2 * _WIDESPREAD) for key in differences}
-            self._state.spreading = dict([*after.items()][-_MOST_SPREADING:])
-            self.dirty |= after != before
+    def note_revisit(self, kinds: list[int]) -> None:
+        scores = self._state.spreading
+        after = {kind: score - 1 for kind, score in scores.items() if score > 1}
+        after |= {kind: min(scores.get(kind, 0) + 1, 2 * _WIDESPREAD) for kind in kinds}
+        self.dirty |= after != scores
+        self._state.spreading = _latest(after, _MOST_SPREADING)
 
     @property
     def thorough(self) -> bool:
         """Whether the spider reads something that is taken for noise, so that noise is watched."""
         return self._state.thorough
 
-    def note_items(self, keys: list[int], differ: bool, unnoticed: bool) -> None:
+    def is_read(self, region: int) -> bool:
+        return self._state.items.get(region, 0) > 0
+
+    def note_items(self, regions: list[int], differ: bool, unnoticed: bool) -> None:
         """Note whether the spider's items differed when only these regions did."""
-        was_trusted = False
-        for habits in map(self.habits, keys):
-            was_trusted |= habits.items > 0
-            habits.items = min(habits.items + 2, 4) if differ else max(habits.items - 3, -5)
-        if unnoticed or (was_trusted and all(h.items <= 0 for h in self._state.habits.values())):
-            self._state.thorough, self.dirty = unnoticed, True
+        state, was_read = self._state, any(map(self.is_read, regions))
+        for region in regions:
+            # A region that differs without the items loses more than a coincidence gains it.
+            score = state.items.pop(region, 0)
+            state.items[region] = min(score + 2, 4) if differ else max(score - 3, -5)
+        state.items = _latest(state.items, _MOST_REGIONS)
+        if unnoticed or (was_read and max(state.items.values(), default=0) <= 0):
+            state.thorough = unnoticed
+        self.dirty |= bool(regions) or unnoticed
 
     def count_ignored(self, region: str, reason: str) -> None:
         ignored, entry = self._state.ignored, (region[:80], reason)
@@ -144,3 +125,10 @@ class Site:
         self.dirty |= signature not in self.not_found
         others = [other for other in self.not_found if other != signature]
         self._state.not_found = [*others, signature][-_MOST_NOT_FOUND:]
+
+
+def _latest(scores: dict[int, int], most: int) -> dict[int, int]:
+    """The highest scores, and of equal ones the latest."""
+    return (
+        scores if len(scores) <= most else dict(sorted(scores.items(), key=itemgetter(1))[-most:])
+    )

@@ -102,7 +102,7 @@ def _target(url: str) -> Target:
     segments, values = path.split("/"), []
     for index, segment in enumerate(segments):
         # A file's name is its identity, however it is spelled.
-        if len(segment) >= 16 and "." not in segment[-5:] and is_token(segment):
+        if len(segment) >= 16 and "." not in segment[-5:] and is_token(unquote(segment)):
             values.append(("token in a path", Zone.VALUE, segment))
             segments[index] = "*"
     lasting = "/".join(segments)
@@ -118,8 +118,7 @@ def _parameters(path: str, pairs: list[str], values: list[tuple[str, Zone, str]]
     """The parameters that say which document is meant. The others are added to `values`."""
     is_image, is_tool = _IMAGE.search(path), _TOOL.search(path)
     # Where something else names the document, a token beside it can only sign or track the link.
-    is_named = is_image or _DOCUMENT.search(path)
-    is_named = is_named or any(_NESTED.match(pair) or _IDENTIFIER.match(pair) for pair in pairs)
+    is_named = is_image or _DOCUMENT.search(path) or any("=http" in pair for pair in pairs)
     kept = []
     for pair in filter(None, pairs):
         name, _, value = pair.rpartition("=") if "=" not in pair else pair.partition("=")
@@ -134,7 +133,7 @@ def _parameters(path: str, pairs: list[str], values: list[tuple[str, Zone, str]]
         elif is_token(value) or (is_named and _EXPIRY.match(value)):
             kind, zone = ("signature", Zone.NOISE) if is_named else ("token", Zone.TOKEN)
             values.append((f"{kind} {name[:20]} in links", zone, value))
-        elif _SHORT_CODE.fullmatch(value):
+        elif _SHORT_CODE.fullmatch(value) and (is_named or not value.isdigit()):
             kind, zone = ("token", Zone.TOKEN) if is_named else ("code", Zone.VALUE)
             values.append((f"{kind} {name[:20]} in links", zone, value))
         else:

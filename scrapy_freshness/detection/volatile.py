@@ -8,21 +8,13 @@ import string
 import unicodedata
 
 from scrapy_freshness.detection import moving_parts
-from scrapy_freshness.detection.moving_parts import (
-    AGES,
-    CONDITION,
-    DOUBTFUL,
-    FIGURE,
-    MOVED,
-    OTHER_CUES,
-    RULES,
-)
+from scrapy_freshness.detection.moving_parts import AGE_CUES, CONDITION, FIGURE, MOVED, OTHER_CUES
 
-_LONGEST_LINE = 200
-_LONGEST_SOURCE = 320  # before its white space is collapsed
+_LONGEST_LINE = 320
 _LOOKALIKES = dict.fromkeys("\u00ad\u200b\u200c\u200d\u200e\u200f\u2060\ufeff", "")
 _LOOKALIKES |= dict.fromkeys("\u00a0\u2009\u202f\u3000", " ")
-_CUES = frozenset().union(*(rule.cues for rule in (*RULES, *DOUBTFUL.values())))
+_CUES = AGE_CUES | moving_parts.COUNTER_CUES | moving_parts.STAMP_CUES | moving_parts.DOUBT_CUES
+_CUE_BYTES = frozenset(map(str.encode, _CUES))
 _NOT_LETTERS = string.punctuation + string.digits + string.whitespace
 _CUE_WORDS = bytes.maketrans(
     (string.ascii_uppercase + _NOT_LETTERS).encode(),
@@ -51,20 +43,20 @@ def cued(lines: list[str]) -> list[int]:
     indexes = [
         index
         for index, line in enumerate(lines)
-        if line and (len(line) <= 120 or (len(line) <= _LONGEST_SOURCE and line[-1] not in ".;:"))
+        if line and (len(line) <= 120 or (len(line) <= _LONGEST_LINE and line[-1] not in ".;:"))
     ]
     indexes += [index for index in range(len(lines))[-3:] if len(lines[index]) > 120]  # stamps
-    words = _words("\x7f".join([lines[index] for index in indexes]))
+    words = _spaced("\x7f".join([lines[index] for index in indexes]))
     has_other_script = any(byte in words for byte in _OTHER_LEAD_BYTES)
     return [
         index
         for index, line in zip(indexes, words.split(b"\x7f"), strict=False)
-        if not _CUES.isdisjoint(line.split())
+        if not _CUE_BYTES.isdisjoint(line.split())
         or (has_other_script and OTHER_CUES.search(lines[index]))
     ]
 
 
-def _words(text: str) -> bytes:
+def _spaced(text: str) -> bytes:
     """Lower case, with spaces in place of digits and punctuation."""
     return text.encode(errors="replace").translate(_CUE_WORDS).replace(b"il y a", b"ilya")
 
@@ -74,39 +66,33 @@ def steady(text: str, is_time: bool = False) -> str:
 
     `is_time` says that the markup holds a time, so that an age counts as one even in prose.
     """
-    cues = _CUES.intersection(_words(text).split())
-    other_script = not text.isascii() and OTHER_CUES.search(text)
-    has_digit = bool(cues) and _DIGIT.search(text)
-    is_aged = not AGES.cues.isdisjoint(cues)
-    if not other_script and not has_digit and not is_aged:
-        return text
     line = lowered = " ".join(text.lower().split())
-    if len(line) > _LONGEST_LINE * (10 if is_time else 1):
+    cues = _CUES.intersection(_spaced(text).decode().split())
+    has_figure = cues and _DIGIT.search(line)
+    is_aged, is_other = cues & AGE_CUES, not text.isascii() and OTHER_CUES.search(text)
+    if not (has_figure or is_aged or is_other) or len(line) > _LONGEST_LINE:
         return text
-    is_prose = not is_time and (_is_prose(line) or (is_aged and CONDITION.search(line)))
-    if is_aged and not is_prose:
-        line = moving_parts.DATED_EVENT.sub(rf"\1{MOVED}", line)
-    for rule in RULES:
-        applies = (rule.in_sentences or not is_prose) and (has_digit or rule is AGES)
-        if applies and not rule.cues.isdisjoint(cues):
-            line = rule.pattern.sub(MOVED, line)
-    if other_script and not is_prose:
-        line = moving_parts.OTHER_PARTS.sub(MOVED, line)
+    if is_time or not (_is_prose(line) or (is_aged and CONDITION.search(line))):
+        if is_aged:
+            line = moving_parts.AGES.sub(MOVED, moving_parts.DATED_EVENT.sub(rf"\1{MOVED}", line))
+        if has_figure and cues & moving_parts.COUNTER_CUES:
+            line = moving_parts.COUNTERS.sub(MOVED, line)
+        if is_other:
+            line = moving_parts.OTHER_PARTS.sub(MOVED, line)
+    if has_figure and cues & moving_parts.STAMP_CUES:
+        line = moving_parts.STAMPS.sub(MOVED, line)
     return text if line == lowered else line
 
 
-def doubtful(text: str) -> tuple[str, str]:
-    """A line without what else may move by itself, and what that is, such as "a counter"."""
-    if len(text) <= _LONGEST_SOURCE and _DIGIT.search(text):
-        cues = _CUES.intersection(_words(text).split())
-        other_script = not text.isascii() and OTHER_CUES.search(text)
-        line = " ".join(text.lower().split())
-        for kind, rule in DOUBTFUL.items():
-            if other_script or not rule.cues.isdisjoint(cues):
-                rest = rule.pattern.sub(lambda found: FIGURE.sub(MOVED, found[0]), line)
-                if rest != line and not CONDITION.search(line):
-                    return rest, kind
-    return text, ""
+def without_doubts(text: str) -> str:
+    """A line without the figures that may be counters or clocks."""
+    if len(text) > _LONGEST_LINE or not _DIGIT.search(text):
+        return text
+    if text.isascii() and moving_parts.DOUBT_CUES.isdisjoint(_spaced(text).decode().split()):
+        return text
+    line = " ".join(text.lower().split())
+    rest = moving_parts.DOUBTS.sub(lambda found: FIGURE.sub(MOVED, found[0]), line)
+    return text if rest == line or CONDITION.search(line) else rest
 
 
 def _is_prose(line: str) -> bool:

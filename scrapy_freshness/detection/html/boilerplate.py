@@ -1,4 +1,4 @@
-"""The rules that call a box noise. Each needs two witnesses: a name or a notice, and a shape.
+"""The rules that call a box noise. Each needs two witnesses: a name or a caption, and a shape.
 
 Names alone mislead: a restaurant has a `menu`, a privacy policy a section `cookies`, a classifieds
 site its `ad`. Link density as a witness is from Kohlschütter et al., "Boilerplate Detection using
@@ -13,264 +13,172 @@ from scrapy_freshness.detection.html.outline import Box, Outline
 NAVIGATION = "navigation"
 RELATED = "related content"
 AD = "an ad"
-CONSENT = "a consent dialog"
-FOOTER = "the footer"
 
-_LONGEST_AD = 500
-_LONGEST_CAPTION = 60
 _caption = lru_cache(4096)(phrases.CAPTION.match)  # a site repeats its captions
 
 
 class Rules:
-    def __init__(self, outline: Outline, path: list[Box], heading: Box | None) -> None:
-        self._outline = outline
-        self._path = path
-        self._main = path[-1]
-        self._heading = heading
+    def __init__(self, outline: Outline, main: Box, heading: Box | None) -> None:
+        self._outline, self._main, self._heading = outline, main, heading
 
-    def by_name(self, box: Box, parent: Box, in_main: bool) -> str:
-        """Why a box with a suspect tag, role or class is noise, or "" if it is not."""
+    def why_noise(self, box: Box, parent: Box) -> str:
+        """Why a box is noise wherever it stands, or "" if it is not."""
         traits = box.label.traits
         if traits & labels.PRUNED:
-            return FOOTER if traits & labels.FOOTER else NAVIGATION
-        if self._holds_the_page(box):
-            return ""
-        if traits & (labels.CONSENT | labels.DIALOG) and self._asks_consent(box, in_main):
-            return CONSENT
+            return "the footer" if traits & labels.FOOTER else NAVIGATION
+        may_ask = box.holds & labels.BUTTON or traits & labels.CONSENT
+        is_at_end = not box.start or box.end >= self._main.end - 3
+        if (may_ask or is_at_end) and self._asks_consent(box):
+            return "a consent dialog"
+        if not traits & labels.SUSPECT:
+            return AD if box.links == 1 and self._is_paid_link(box) else ""
         if self.is_essential(box):
             return ""
-        if traits & labels.AD and self._is_ad(box, parent, in_main):
+        if traits & labels.AD and self._is_ad(box, parent):
             return AD
-        if traits & labels.NAVIGATION and self._is_navigation(box, in_main):
+        if traits & labels.NAVIGATION and self._is_navigation(box):
             return NAVIGATION
-        if traits & labels.FOOTER and self._is_footer(box, parent, in_main):
-            return FOOTER
-        if traits & labels.RELATED and self.is_teasers(box) and not self._is_card(box, parent):
+        if traits & labels.RELATED and self._is_teasers(box) and not self._is_card(box):
             return RELATED
-        is_widget = traits & labels.WIDGET or (traits & labels.DIALOG and self._asks_address(box))
-        if is_widget and self._is_widget(box):
-            return "a share, search or newsletter box"
+        is_form = box.holds & labels.FIELD and box.size < 400
+        if traits & (labels.WIDGET | labels.DIALOG) and not self.offers_something(box):
+            is_widget = traits & labels.WIDGET and (is_form or self.is_menu(box, fewest=2))
+            if is_widget or (is_form and "newsletter" in self._outline.text(box).lower()):
+                return "a share, search or newsletter box"
         return ""
 
     def by_caption(self, line: int, box: Box) -> str:
-        """Why `box` is noise, going by a short line at its top or just above it."""
+        """Why a box of links is noise, given the line that is its caption."""
         text = self._outline.lines[line]
-        if len(text) > _LONGEST_CAPTION or not (found := _caption(text)):
+        found = len(text) <= 60 and not self._outline.leaves[line].linked and _caption(text)
+        if not found or self.is_essential(box) or (self._heading and self._heading.start == line):
             return ""
-        if self.is_essential(box) or self._outline.leaves[line].around & labels.H1:
-            return ""
-        if found.lastgroup == "ad":
-            is_small = box.size < _LONGEST_AD and box.links < 4 and not box.holds & labels.PROSE
-            return AD if is_small and self._leaves_content(box) else ""
-        is_sentence = text.endswith((".", "。")) and not text.endswith("...")
+        if found["ad"]:
+            return AD if box.size <= 500 and not box.holds & labels.PROSE else ""
         is_paragraph = box.end - box.start == 1 and box.linked * 2 < box.size
-        return RELATED if not is_sentence and not is_paragraph and self.is_teasers(box) else ""
-
-    def by_shape(self, box: Box) -> str:
-        """Why a box outside the main content is noise, though nothing names it so."""
-        if self.is_essential(box):
-            return ""
-        margin = 1 if box.end <= self._main.start else 5
-        if self.is_menu(box) and self._main.size > box.size * margin:
-            return NAVIGATION
-        if self.is_consent_notice(box):
-            return CONSENT
-        return FOOTER if box.start >= self._main.end and self.is_imprint(box) else ""
-
-    def is_consent_notice(self, box: Box) -> bool:
-        """A short box that begins with the site's use of cookies, and has a button to accept it."""
-        if box.size > 1500 or not (box.links or box.holds & labels.BUTTON):
-            return False
-        opening = " ".join(self._outline.lines[box.start : min(box.start + 3, box.end)]).lower()
-        return (
-            ("cookie" in opening or "priv" in opening)  # far quicker than the pattern
-            and self._has_accept_button(box)
-            and bool(phrases.USES_COOKIES.search(opening))
-            and not self._holds_the_page(box)
-        )
-
-    def _has_accept_button(self, box: Box) -> bool:
-        lines, leaves = self._outline.lines, self._outline.leaves
-        return any(
-            (leaves[line].links or (leaves[line].holds | leaves[line].around) & labels.BUTTON)
-            and not lines[line].endswith(".")
-            and phrases.ACCEPT.search(lines[line][-80:])
-            for line in range(max(box.start, box.end - 6), box.end)
-        )
+        is_sentence = text.endswith(".") and not text.endswith("...")
+        return RELATED if not is_sentence and not is_paragraph and self._is_teasers(box) else ""
 
     def is_essential(self, box: Box) -> bool:
         """Whether a box holds the heading, the main content, or for lack of both, most text."""
-        if self._holds_the_page(box):
+        heading, root = self._heading, self._outline.root
+        if box.holds & labels.MAIN or box.contains(self._main):
             return True
-        root = self._outline.root
-        is_anchored = self._heading or self._main.around & labels.MAIN
-        plain = box.size - box.linked
-        return not is_anchored and plain > 100 and plain > 0.6 * (root.size - root.linked)
+        if heading or self._main.around & labels.MAIN:
+            return bool(heading and box.contains(heading))
+        return box.size - box.linked > max(100, 0.6 * (root.size - root.linked))
 
-    def _holds_the_page(self, box: Box) -> bool:
-        return bool(
-            box.holds & labels.MAIN
-            or box.contains(self._main)
-            or (self._heading and box.contains(self._heading))
-        )
-
-    def is_menu(self, box: Box) -> bool:
+    def is_menu(self, box: Box, fewest: int = 3) -> bool:
         """Nearly all links, with short labels, no prices and no files."""
         return (
-            box.links >= 3
-            and box.linked >= 0.7 * (box.size - 2 * box.links)  # less the separators
-            and box.linked <= 22 * box.links
-            and not self._offers_something(box)
+            box.links >= fewest
+            and 0.7 * (box.size - 2 * box.links) <= box.linked <= 22 * box.links  # less separators
+            and not self.offers_something(box)
         )
 
     def is_imprint(self, box: Box) -> bool:
         """A short box with a copyright line."""
         return (
             box.size - box.linked < 400
-            and not box.holds & (labels.FACT | labels.TABULAR)
-            and bool(phrases.COPYRIGHT.search(text := self._outline.text(box)[-600:]))
-            and not phrases.PRICE.search(text)
+            and bool(phrases.COPYRIGHT.search(self._outline.text(box)[-600:]))
+            and not self.offers_something(box)
         )
 
-    def is_teasers(self, box: Box) -> bool:
-        """Links to other pages, with little text for each, on a page that has more to it."""
-        has_image = bool(box.holds & labels.IMAGE)
-        caption = (
-            0 if self._outline.leaves[box.start].links else len(self._outline.lines[box.start])
+    def offers_something(self, box: Box) -> bool:
+        return bool(
+            box.holds & (labels.FACT | labels.TABULAR)
+            or phrases.PRICE.search(self._outline.text(box))
+            or self.links_to_files(box)
         )
-        size = box.size - min(caption, _LONGEST_CAPTION)
+
+    def links_to_files(self, box: Box) -> bool:
+        files = [url for url in self._outline.targets(box) if phrases.DOWNLOAD.search(url)]
+        return 3 * len(files) >= max(box.links, 1)
+
+    def _is_teasers(self, box: Box) -> bool:
+        """Links to other pages, with little text for each, on a page that has more to it."""
+        is_dense = box.linked * 8 >= box.size or box.end - box.start > 3
         return (
             box.size <= 300 * box.links
-            and (box.linked >= 0.2 * size or has_image or box.end - box.start > 3)
-            and (not box.holds & labels.PROSE or has_image)
+            and bool(box.holds & labels.IMAGE or (is_dense and not box.holds & labels.PROSE))
             and self._leaves_content(box)
             and not self.links_to_files(box)
         )
 
+    def _is_card(self, box: Box) -> bool:
+        """Whether a box is about one item, for which "popular" is only a badge."""
+        has_titles = box.linked > 5 * box.links or box.holds & labels.IMAGE
+        is_list = has_titles and len(set(self._outline.targets(box))) > 1
+        return not is_list and not box.label.traits & labels.SURE
+
     def _leaves_content(self, box: Box) -> bool:
         """Whether the main content is more than its heading and this box."""
-        if not self._main.contains(box):
+        main = self._main
+        if not main.contains(box) or self._rest(box) >= min(box.size, 200):
             return True
-        if self._rest(box) >= min(box.size, 200):
-            return True
-        return any(
-            self._outline.leaves[line].holds & labels.FACT
-            or phrases.PRICE.search(self._outline.lines[line])
-            for line in (*range(self._main.start, box.start), *range(box.end, self._main.end))
-        )
+        lines = self._outline.lines
+        rest = lines[main.start : box.start] + lines[box.end : main.end]
+        return any(map(phrases.PRICE.search, rest))
 
     def _rest(self, box: Box) -> int:
         return self._main.size - box.size - (self._heading.size if self._heading else 0)
 
-    def _asks_consent(self, box: Box, in_main: bool) -> bool:
-        named = box.label.traits & labels.CONSENT
-        if named and not in_main and box.around & labels.MAIN != self._main.around & labels.MAIN:
-            return True
-        text = self._outline.text(box)[:4000]
-        is_plainly_named = named and box.label.traits & labels.SURE
-        if is_plainly_named and box.size < 600 and phrases.USES_COOKIES.search(text):
-            return True
-        if not box.holds & labels.BUTTON and (in_main or box.size > 400 or not box.links):
+    def _asks_consent(self, box: Box) -> bool:
+        """A box that begins with the site's use of cookies, and has a button to accept it."""
+        lines, leaves, traits = self._outline.lines, self._outline.leaves, box.label.traits
+        opening = " ".join(lines[box.start : min(box.start + 3, box.end)]).lower()
+        if not ("cookie" in opening or "priv" in opening):  # far quicker than the pattern
             return False
-        if in_main and not box.holds & labels.DIALOG:
-            is_asking = box.size < 1000 and self._has_accept_button(box)
-        else:
-            is_asking = bool(
-                phrases.ACCEPT.search(text if box.holds & labels.BUTTON else text[-30:])
-            )
-        return is_asking and bool(phrases.COOKIES.search(text))
+        has_button = (traits & labels.CONSENT and traits & labels.SURE) or any(
+            (leaves[line].links or (leaves[line].holds | leaves[line].around) & labels.BUTTON)
+            and not lines[line].endswith(".")
+            and phrases.ACCEPT.search(lines[line][-80:])
+            for line in range(max(box.start, box.end - 6), box.end)
+        )
+        is_short = box.size < (4000 if traits & labels.DIALOG else 1500)
+        is_asking = is_short and has_button and phrases.USES_COOKIES.search(opening)
+        is_page = box.contains(self._heading or self._main) or box.holds & labels.MAIN
+        return bool(is_asking) and not is_page
 
-    def _is_ad(self, box: Box, parent: Box, in_main: bool) -> bool:
+    def _is_ad(self, box: Box, parent: Box) -> bool:
         # Where most of a list is "ads", they are classified ones.
-        neighbours = parent.children[:12]
-        alike = [
-            other.size
-            for other in neighbours
-            if other.label.traits == box.label.traits and other.label.tag == box.label.tag
-        ]
-        is_listed = len(alike) > 1 and sum(alike) > 0.6 * sum(other.size for other in neighbours)
-        is_sure = box.label.traits & labels.SURE or (not in_main and (box.links or box.size < 200))
-        if is_sure and not (is_listed and in_main):
-            return box.size < 2 * _LONGEST_AD or box.linked * 2 > box.size
-        if is_listed or box.size > _LONGEST_AD or box.label.tag == "section":
+        others = parent.children[:12]
+        alike = [other.size for other in others if other.label.traits == box.label.traits]
+        is_listed = len(alike) > 1 and sum(alike) > 0.6 * sum(other.size for other in others)
+        if self._main.contains(box) and (is_listed or parent.label.traits & labels.AD):
             return False
-        if parent.label.traits & labels.AD or box.holds & labels.TABULAR:
+        if box.label.traits & labels.SURE:
+            return box.size < 1000 or box.linked * 2 > box.size
+        if box.size > 500 or box.label.tag == "section" or box.holds & labels.TABULAR:
             return False
         is_short = box.end - box.start <= 3 and box.size <= 200
         if self._leaves_content(box):
             return is_short or bool(box.links or box.holds & labels.IMAGE)
         return is_short and box.links == 1 and self._rest(box) > 0
 
-    def _is_navigation(self, box: Box, in_main: bool) -> bool:
-        if box.label.traits & labels.LANDMARK:
-            if in_main:
-                is_all = self._rest(box) <= 0 and self._heading and self._heading.end <= box.start
-                return bool(box.links) and (
-                    self._leaves_content(box) or (box.size < 100 and not is_all)
-                )
-            return box.size - box.linked < max(self._main.size, 200)
-        if box.linked * 2 < box.size or not box.links:
+    def _is_paid_link(self, box: Box) -> bool:
+        """One link with a notice at either end, or to an ad server."""
+        notice = box.size - box.linked
+        if box.size > 200 or notice > 20 or self.is_essential(box):
             return False
-        if not in_main:
-            return True
+        if notice > 1:
+            text = self._outline.text(box)
+            return any(phrases.AD_NOTICE.match(e.strip()) for e in (text[:notice], text[-notice:]))
+        return any(map(phrases.AD_SERVER.search, self._outline.targets(box)))
+
+    def _is_navigation(self, box: Box) -> bool:
+        traits = box.label.traits
+        if not self._main.contains(box):
+            limit = max(self._main.size, 200) if traits & labels.LANDMARK else box.linked
+            return box.size - box.linked <= limit
         is_below = self._heading and self._heading.end <= box.start
-        if is_below and box.size > self._rest(box):
+        if not box.links or (is_below and box.size > self._rest(box)):
             return False  # a table of contents that is what the page is for
+        if traits & labels.LANDMARK:
+            return True
         # A mere "menu" may list dishes, or pick a size.
-        has_titles = is_below and box.linked > 9 * box.links
-        if not box.label.traits & labels.SURE and (has_titles or self._offers_choices(box)):
+        is_choice = any("?" in url or url[0] == "#" for url in self._outline.targets(box))
+        if not traits & labels.SURE and (is_choice or (is_below and box.linked > 9 * box.links)):
             return False
-        return self._leaves_content(box) and not self._offers_something(box)
-
-    def _offers_choices(self, box: Box) -> bool:
-        """Whether a menu picks a variant of this page, such as a size."""
-        return any(
-            kind == labels.INLINE or (kind == labels.LINK and ("?" in value or value[0] == "#"))
-            for line in range(box.start, box.end)
-            for kind, value in self._outline.marks.get(line, ())
-        )
-
-    def _is_card(self, box: Box, parent: Box) -> bool:
-        """Whether a box is about one item, for which "popular" is only a badge."""
-        lines = range(box.start, box.end)
-        if len({url for line in lines for url in self._outline.targets(line)}) > 1:
-            has_titles = box.linked > 5 * box.links or box.holds & labels.IMAGE
-            return not has_titles and not box.label.traits & labels.SURE
-        return not box.label.traits & labels.SURE or any(
-            other is not box and other.label.name == box.label.name for other in parent.children[:9]
-        )
-
-    def _is_footer(self, box: Box, parent: Box, in_main: bool) -> bool:
-        if in_main:
-            if box.end < self._main.end or box.holds & labels.FACT:
-                return False
-            if box.around & (labels.MAIN | labels.ARTICLE):
-                return box.label.tag != "section" and self.is_imprint(box)
-            return box.end == self._outline.root.end and not self._offers_something(box)
-        if box.around & labels.ARTICLE or box.end <= self._main.start:
-            return False
-        # Cards and comments have footers too, but those lie deeper.
-        is_own = parent in self._path or box.end == self._outline.root.end or self.is_menu(box)
-        is_buy_bar = box.holds & labels.BUTTON and box.size < 100 and self._offers_something(box)
-        return (is_own or self.is_imprint(box)) and not box.holds & labels.FACT and not is_buy_bar
-
-    def _asks_address(self, box: Box) -> bool:
-        return bool(box.holds & labels.FIELD) and "newsletter" in self._outline.text(box).lower()
-
-    def _is_widget(self, box: Box) -> bool:
-        if box.size > 400 or box.holds & (labels.FACT | labels.PROSE | labels.TABULAR):
-            return False
-        is_controls = box.holds & labels.FIELD or (box.links > 1 and box.linked * 2 > box.size)
-        return bool(is_controls) and self._leaves_content(box) and not self._offers_something(box)
-
-    def _offers_something(self, box: Box) -> bool:
-        return bool(phrases.PRICE.search(self._outline.text(box))) or self.links_to_files(box)
-
-    def links_to_files(self, box: Box) -> bool:
-        targets = [
-            target
-            for line in range(box.start, box.end)
-            for target in self._outline.targets(line)
-            if "." in target[-5:]
-        ]
-        return 3 * sum(map(bool, map(phrases.DOWNLOAD.search, targets))) >= max(box.links, 1)
+        is_links = box.linked * 2 >= box.size
+        return is_links and self._leaves_content(box) and not self.offers_something(box)

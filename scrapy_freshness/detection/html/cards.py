@@ -138,13 +138,10 @@ def _holds_something(card: Box, outline: Outline) -> bool:
 
 
 def _links(card: Box, layout: Layout) -> list[str]:
-    return [
-        target.strip()
-        for index in range(card.start, card.end)
-        if layout.owners[index].zone < Zone.NOISE
-        for target in layout.outline.targets(index)
-        if not target.startswith(("#", "javascript:", "mailto:", "tel:"))
-    ]
+    if all(region.zone >= Zone.NOISE for region in layout.owners[card.start : card.end]):
+        return []
+    targets = map(str.strip, layout.outline.targets(card))
+    return [url for url in targets if not url.startswith(("#", "javascript:", "mailto:", "tel:"))]
 
 
 def _are_ranked(cards: list[Box], outline: Outline) -> bool:

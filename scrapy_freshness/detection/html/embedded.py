@@ -24,13 +24,15 @@ _PROPERTIES = etree.XPath(
     smart_strings=False,
 )
 _UNREAD_COUNT = re.compile(r"^\(\d+\) ")
-_OFFER_FIELD = re.compile(r"product:|:price|:availability")
+_OFFER_FIELD = re.compile(r"^product:|^og:(?:price|availability)")
 # A field for readers has a plain name and holds words. The others instruct browsers and tools.
-_FIELD = re.compile(r"(?!viewport|generator|referrer|hostname)(?:dc(?:terms)?\.)?[a-z]+")
+_FIELD = re.compile(
+    r"(?!viewport|generator|referrer|hostname|handheld|mobile)(?:dc(?:terms)?\.)?[a-z]+"
+)
 _WORDS = re.compile(r"[^\W\d_]+(?:[ ,.'’&-]+[^\W\d_]+)*\.?")
 _RESTRICTION = re.compile(r"\bno(?:index|follow|ne|archive|snippet)\b")
 # JSON-LD of these types repeats what is shown, or describes the site.
-_ECHO = re.compile(r"Organi[sz]ation|Corporation|WebSite|Page\b|Article|BlogPost|Breadcrumb|Navig")
+_ECHO = re.compile(r"Organi|Corporation|Person|Image|WebSite|Page\b|Article|Blog|Breadcrumb|Navig")
 _MACHINERY = re.compile(
     "config|setting|analytic|track|consent|cookie|i18n|translat|feature|flag|env|pixel|recommend"
     "|related|datalayer|session|visit|a(?<![a-z]a)ds?(?![a-z])"
@@ -66,7 +68,7 @@ def read_head(title: str, fields: list[Element], regions: Regions) -> None:
         value, zone = field.get("content", ""), Zone.MAIN
         if name == "refresh":
             value = target(value.partition("=")[2]).lasting
-        elif name in ("robots", "googlebot"):
+        elif name.endswith(("robots", "bot")):
             value = " ".join(sorted(_RESTRICTION.findall(value.lower())))
         elif name == "description" or (_FIELD.fullmatch(name) and _WORDS.fullmatch(value)):
             zone = Zone.VALUE

@@ -16,7 +16,7 @@ from scrapy_freshness.detection.html import cards, labels, phrases
 from scrapy_freshness.detection.html.outline import Mark
 from scrapy_freshness.detection.html.zones import Layout
 from scrapy_freshness.detection.moving_parts import FIGURE, MOVED
-from scrapy_freshness.detection.volatile import cued, doubtful, is_count, steady
+from scrapy_freshness.detection.volatile import cued, is_count, steady, without_doubts
 
 _SPECIAL = labels.TIME | labels.PREFORMATTED | labels.HIDDEN | labels.COUNTER | labels.TALLY
 _ORIGIN = re.compile(r"[^/]*//[^/?#]*")
@@ -93,22 +93,19 @@ class Lines:
             bound = digest("".join((self._said[line] + text).split()))
             self.aside.add(name, zone, Block(text, bound, self._leaves[line].place), reason)
 
-    def _move(self, line: int, rest: str, kind: str = "") -> None:
-        """Take the moving parts out of a line. If their `kind` is given, they are only suspected."""
+    def _move(self, line: int, rest: str, is_sure: bool = True) -> None:
+        """Take the moving parts out of a line. A margin keeps those that are in doubt."""
         text, place = self._said[line], self._leaves[line].place
-        if rest == text or (kind and self._layout.owners[line].zone != Zone.MAIN):
-            return
-        self._said[line] = rest
-        if kind:
-            self._set_aside(line, f"{place} ({kind})", Zone.VALUE, text, f"perhaps {kind}")
-        else:
-            self._set_aside(line, f"{place} (moving)", Zone.NOISE, text, "a time or a counter")
+        if rest != text and (is_sure or self._layout.owners[line].zone == Zone.MAIN):
+            self._said[line] = rest
+            name, zone = ("moving parts", Zone.NOISE) if is_sure else ("figures", Zone.VALUE)
+            self._set_aside(line, f"{name} in {place}", zone, text, "a time or a counter")
 
     def _steady(self, line: int) -> None:
         lines, said, leaves, after = self._lines, self._said, self._leaves, line + 1
         if not leaves[line].around & labels.PREFORMATTED:
             self._move(line, steady(said[line], is_time=bool(leaves[line].holds & labels.TIME)))
-            self._move(line, *doubtful(said[line]))
+            self._move(line, without_doubts(said[line]), is_sure=False)
         # The last heading of a table's columns is followed by the first cell of the next row.
         is_column = line and leaves[line - 1].label.tag == "th"
         if after < len(lines) and not is_column and is_count(said[after], lines[line]):
@@ -132,26 +129,17 @@ class Lines:
                 if _DIGIT.search(text):
                     rest = FIGURE.sub(MOVED, text.lower())
                     is_sure = line in counters and len(_WORD.findall(rest)) <= 2
-                    self._move(line, rest, "" if is_sure else "a counter or a clock")
+                    self._move(line, rest, is_sure)
             elif traits & labels.HIDDEN:
-                self._hide(line, is_label and not traits & labels.FACT and not leaf.links)
+                # Templates often carry "Sold out" or "Cancelled" all along, and only reveal it.
+                is_content = (text or leaf.holds & labels.IMAGE) and not values.is_token(text)
+                said[line] = f"{text}\0hidden" if is_content else ""
             elif leaf.holds & labels.TIME and leaf.links:
                 # "3h" is an age where it stands by a link, and a duration in a recipe.
                 self._move(line, _SHORT_AGE.sub(MOVED, text))
             elif is_label and self._is_call_to_action(line):
                 said[line] = "\0button"  # it still counts that there is one
                 self._set_aside(line, "buttons", Zone.WORDING, text, "the wording of a button")
-
-    def _hide(self, line: int, is_label: bool) -> None:
-        text, leaf = self._said[line], self._leaves[line]
-        self._said[line] = ""
-        if values.is_token(text) or not (text or leaf.holds & labels.IMAGE):
-            self._set_aside(line, "hidden tokens", Zone.NOISE, text)
-        elif is_label and text:
-            self._set_aside(line, f"{leaf.place} (hidden)", Zone.VALUE, text)
-        else:
-            # Templates often carry "Sold out" or "Cancelled" all along, and only reveal it.
-            self._said[line] = f"{text}\0hidden"
 
     def _is_call_to_action(self, line: int) -> bool:
         leaf = self._leaves[line]

@@ -45,13 +45,13 @@ def path_to_main(outline: Outline, heading: Box | None) -> list[Box]:
     landmarks = [box for box in outline.notable if box.label.traits & labels.MAIN]
     main = max(landmarks, key=lambda box: box.weight, default=None)
     if main and (main.weight * 3 >= outline.root.weight or (heading and main.contains(heading))):
-        return path_to(outline.root, main)
+        return _path_to(outline.root, main)
     while child := _bulk(path[-1], heading):
         path.append(child)
     return path
 
 
-def path_to(root: Box, box: Box) -> list[Box]:
+def _path_to(root: Box, box: Box) -> list[Box]:
     path = [root]
     while path[-1] is not box:
         path.append(next(child for child in path[-1].children if child.contains(box)))

@@ -82,8 +82,9 @@ class Outline(Struct):
         counters = [box for box in self.notable if box.label.traits & labels.COUNTER]
         return {line for box in counters if box.size < 60 for line in range(box.start, box.end)}
 
-    def targets(self, line: int) -> list[str]:
-        return [target for kind, target in self.marks.get(line, ()) if kind == LINK]
+    def targets(self, box: Box) -> list[str]:
+        lines = range(box.start, box.end)
+        return [url for line in lines for kind, url in self.marks.get(line, ()) if kind == LINK]
 
 
 def prunable(found: dict[str, list[Element]]) -> set[str]:

@@ -46,9 +46,6 @@ FILLER = any_of(
     r"(?:spruch|zitat|witz|tipp) des tages",
     r"(?:dicton|citation|blague|pensée|astuce) du jour|每日一[句言]|^(?:weather|wetter|météo|天气)",
 )
-COOKIES = any_of(
-    "cookie|traceurs|tracking|consent|einwillig|privacy|datenschutz|confidentialité|隐私"
-)
 USES_COOKIES = any_of(
     r"(?:\bus(?:es?|ing)|verwende[nt]|nutz(?:t|en)|setz(?:t|en)|utilis\w+|utiliz\w+|使用).{0,30}cookie",
     r"value your privacy|ihre privatsphäre|votre vie privée",
