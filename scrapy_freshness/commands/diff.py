@@ -11,8 +11,8 @@ from pathlib import Path
 from scrapy.settings import BaseSettings
 
 from scrapy_freshness.config import Config
-from scrapy_freshness.detection import Document, Selectors, explain
-from scrapy_freshness.detection.explanation import Explanation, RegionDifference
+from scrapy_freshness.detection import Document, Selectors, Verdict, explain
+from scrapy_freshness.detection.explanation import RegionDifference
 from scrapy_freshness.errors import InputError
 from scrapy_freshness.terminal import printable
 
@@ -35,8 +35,13 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(options: argparse.Namespace, settings: BaseSettings) -> None:
     config = Config.from_settings(settings)
     old, new = (_document(path, options) for path in (options.old, options.new))
-    explanation = explain(old, new, Selectors(config.content_selectors, config.ignore_selectors))
-    print(_as_json(explanation) if options.json else printable(_as_text(explanation)))
+    selectors = Selectors(config.content_selectors, config.ignore_selectors)
+    verdict, differences = explain(old, new, selectors)
+    groups = {
+        "counted": [each for each in differences if not each.reason],
+        "ignored": [each for each in differences if each.reason],
+    }
+    print(_as_json(verdict, groups) if options.json else printable(_as_text(verdict, groups)))
 
 
 def _document(path: Path, options: argparse.Namespace) -> Document:
@@ -48,26 +53,23 @@ def _document(path: Path, options: argparse.Namespace) -> Document:
     return Document(options.url, body, content_type)
 
 
-def _as_json(explanation: Explanation) -> str:
-    verdict = explanation.verdict
+def _as_json(verdict: Verdict, groups: dict[str, list[RegionDifference]]) -> str:
     return json.dumps(
         {
             "status": verdict.status,
             "reason": verdict.reason,
             "size": round(verdict.size, 4),
             "regions": verdict.regions,
-            "counted": [asdict(difference) for difference in explanation.counted],
-            "ignored": [asdict(difference) for difference in explanation.ignored],
+            **{title: [*map(asdict, differences)] for title, differences in groups.items()},
         }
     )
 
 
-def _as_text(explanation: Explanation) -> str:
-    verdict = explanation.verdict
+def _as_text(verdict: Verdict, groups: dict[str, list[RegionDifference]]) -> str:
     lines = [f"{verdict.status}: {verdict.reason}"]
-    for title, differences in ("Counted", explanation.counted), ("Ignored", explanation.ignored):
+    for title, differences in groups.items():
         if differences:
-            lines += ["", title]
+            lines += ["", title.capitalize()]
         for difference in differences[:_MOST_REGIONS]:
             lines += _region_lines(difference)
         if len(differences) > _MOST_REGIONS:

@@ -9,9 +9,9 @@ from msgspec import Struct
 from scrapy_freshness.detection.content import Block, Content, Region, Zone, combine
 from scrapy_freshness.detection.fingerprint import Fingerprint, RegionPrint
 from scrapy_freshness.detection.html.phrases import OFFER
+from scrapy_freshness.detection.reading import Reading
 from scrapy_freshness.detection.site import Site
 from scrapy_freshness.detection.values import is_token
-from scrapy_freshness.detection.version import Version
 
 CHURN = "different on every visit"
 SITE_WIDE = "the same difference across the site"
@@ -29,8 +29,14 @@ class Difference(Struct):
     old: RegionPrint | None
     excuse: str = ""  # why it does not count
 
+    def find_old(self, content: Content) -> Region:
+        """The region as it was, in the content of the last version."""
+        was = (self.old.key, self.old.digest) if self.old else None
+        found = (region for region in content.regions if (region.key, region.digest) == was)
+        return next(found, Region("", self.new.zone))
 
-def compare(new: Version, old: Fingerprint, rested: bool, site: Site) -> list[Difference]:
+
+def compare(new: Reading, old: Fingerprint, rested: bool, site: Site) -> list[Difference]:
     """The regions that differ, as far as digests tell. It also teaches the site."""
     olds, prints = list(old.regions), new.fingerprint.regions
     # Regions pair up by content first, because a deploy can rename them all.
@@ -38,7 +44,7 @@ def compare(new: Version, old: Fingerprint, rested: bool, site: Site) -> list[Di
         now.still = bool(_take(olds, "digest", now.digest))
     differences = [
         Difference(region, now, _take(olds, "key", now.key))
-        for region, now in zip(new.regions, prints, strict=True)
+        for region, now in zip(new.content.watched(new.selection.thorough), prints, strict=True)
         if not now.still
     ]
     differences += [
@@ -100,76 +106,56 @@ def _kinds(difference: Difference) -> list[int]:
 
 def look_closer(differences: list[Difference], old: Content, new: Content, site: Site) -> None:
     """Excuse the differences that only the two versions side by side show to be noise."""
-    doubted = [each for each in differences if not each.excuse and not site.is_read(each.new.key)]
-    olds = {(region.key, region.digest): region for region in old.regions}
-    lines: list[Difference] = []
-    before: list[tuple[Block, Zone]] = []
-    after: list[tuple[Block, Zone]] = []
-    for each in doubted:
-        was = olds.get((each.old.key, each.old.digest)) if each.old else None
-        if each.old and not was:
-            return  # the stored response is not the version that the fingerprint describes
-        blocks = was.blocks if was else []
-        if each.region.zone in (Zone.VALUE, Zone.TOKEN):
-            each.excuse = AT_ONCE * _are_replaced_at_once(blocks, each.region)
-        elif all(block.line >= 0 for block in (*blocks[:1], *each.region.blocks[:1])):
-            lines.append(each)
-            before += [(block, was.zone) for block in blocks] if was else []
-            after += [(block, each.region.zone) for block in each.region.blocks]
-    if lines and _is_same_text(before, after, _noise(old), _noise(new)):
-        for each in lines:
+    pairs = []
+    for each in differences:
+        was = each.find_old(old)
+        if each.excuse or site.is_read(each.new.key) or (each.old and not was.name):
+            continue
+        if each.new.zone in (Zone.VALUE, Zone.TOKEN):
+            each.excuse = AT_ONCE * _are_replaced_at_once(was, each.region)
+        elif all(block.line >= 0 for block in was.blocks[:1] + each.region.blocks[:1]):
+            pairs.append((was, each))
+    before, after = [was for was, _ in pairs], [each.region for _, each in pairs]
+    old_rest, lost_label = _rest(before, after, new, old)
+    new_rest, gained_label = _rest(after, before, old, new)
+    if old_rest == new_rest and not (lost_label and gained_label):  # which would be an edit
+        for _, each in pairs:
             each.excuse = LAYOUT
 
 
-def _are_replaced_at_once(before: list[Block], region: Region) -> bool:
-    old, new = (
-        [block.text.partition(" in ")[0] for block in side] for side in (before, region.blocks)
-    )
+def _are_replaced_at_once(was: Region, now: Region) -> bool:
+    old, new = ([block.text for block in region.blocks] for region in (was, now))
     if len(old) != len(new) or len(new) < 2 or not set(old).isdisjoint(new):
         return False
     # A token that several targets share cannot say which document each of them is.
-    is_shared = len({block.text for block in region.blocks}) > 2 and len({*old, *new}) == 2
-    return region.zone == Zone.TOKEN or (is_shared and is_token(new[0]))
+    is_shared = len({block.marks for block in now.blocks}) > 2 and len({*old, *new}) == 2
+    return now.zone == Zone.TOKEN or (is_shared and is_token(new[0]))
 
 
-def _noise(content: Content) -> Counter[str]:
-    return Counter(block.text for block in content.blocks(Zone.NOISE) if block.line >= 0)
+def _rest(
+    own: list[Region], others: list[Region], there: Content, here: Content
+) -> tuple[list[int], bool]:
+    """The lines of `own`, less those that are noise `there`, and less labels that only it has."""
+    crossed = Counter(block.text for block in there.blocks(Zone.NOISE) if block.line >= 0)
+    crossed.subtract(block.text for block in here.blocks(Zone.NOISE) if block.line >= 0)
+    blocks = sorted((block for region in own for block in region.blocks), key=attrgetter("line"))
+    margins = {b.line for region in own if region.zone == Zone.MARGIN for b in region.blocks}
+    dropped, has_label = set(), False
+    for block in lacking(blocks, [block for region in others for block in region.blocks]):
+        crossed[block.text] -= 1
+        # A few words such as "Copy link", which state no fact and lead nowhere.
+        is_label = block.line in margins and len(block.text) < 40 and _LABEL.fullmatch(block.text)
+        if crossed[block.text] >= 0 or (is_label and not (block.marks or OFFER.search(block.text))):
+            dropped.add(block.line)
+            has_label |= crossed[block.text] < 0
+    return [block.digest for block in blocks if block.line not in dropped], has_label
 
 
-def _is_same_text(
-    before: list[tuple[Block, Zone]],
-    after: list[tuple[Block, Zone]],
-    old_noise: Counter[str],
-    new_noise: Counter[str],
-) -> bool:
-    """Whether lines only crossed the border of the noise, or labels came or went in a margin."""
-    sides, labels = [], []
-    for own, other, crossed in (
-        (before, after, new_noise - old_noise),
-        (after, before, old_noise - new_noise),
-    ):
-        surplus = Counter(block.digest for block, _ in own)
-        surplus.subtract(block.digest for block, _ in other)
-        kept, has_label = [], False
-        for block, zone in own:
-            is_label = zone == Zone.MARGIN and _is_label(block)
-            if surplus[block.digest] > 0 and (crossed[block.text] > 0 or is_label):
-                has_label |= crossed[block.text] <= 0
-                surplus[block.digest] -= 1
-                crossed[block.text] -= 1
-            else:
-                kept.append(block)
-        sides.append([block.digest for block in sorted(kept, key=attrgetter("line"))])
-        labels.append(has_label)
-    return sides[0] == sides[1] and not all(labels)  # one label in place of another is an edit
-
-
-def _is_label(block: Block) -> bool:
-    """A few words such as "Copy link", which state no fact and lead nowhere."""
-    text = block.text
-    return (
-        len(text) < 40
-        and not block.marks
-        and bool(_LABEL.fullmatch(text))
-        and not OFFER.search(text)
-    )
+def lacking(blocks: list[Block], others: list[Block]) -> list[Block]:
+    """The blocks that have no equal among the others."""
+    counts, found = Counter(block.digest for block in others), []
+    for block in blocks:
+        counts[block.digest] -= 1
+        if counts[block.digest] < 0:
+            found.append(block)
+    return found

@@ -77,6 +77,9 @@ class Content(Struct):
     in_order: int = 0  # a digest of what a page says, however that is divided into regions
     source: int = 0  # see `Reading.source`; 0 if that does not cover all that was read
 
+    def watched(self, thorough: bool) -> list[Region]:
+        return [each for each in self.regions if each.zone < Zone.NOISE + thorough]
+
     def blocks(self, *zones: Zone) -> list[Block]:
         return [block for region in self.regions if region.zone in zones for block in region.blocks]
 

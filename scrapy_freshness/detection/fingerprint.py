@@ -13,7 +13,7 @@ from typing import NamedTuple
 import msgspec
 from msgspec import Struct
 
-from scrapy_freshness.detection.content import Block, Region, Zone, digest
+from scrapy_freshness.detection.content import Block, Content, Region, Zone, digest
 from scrapy_freshness.detection.selectors import Selection
 
 # Raise this with any edit that alters the digest of an unchanged page. The stored response is
@@ -81,47 +81,56 @@ class Fingerprint(Struct, array_like=True):
     chunks: bytes  # 16 bits for each chunk of about 2**level blocks, to measure a change
     noise: int = 0  # the number of lines that are noise
 
+    @classmethod
+    def of(cls, content: Content, selection: Selection, notice: str) -> "Fingerprint":
+        blocks = content.blocks(Zone.MAIN, Zone.MARGIN)
+        level = (max(len(blocks) - 1, 0) // _MOST_CHUNKS).bit_length()
+        chunks = _chunked(blocks, level)[0][: 2 * _MOST_CHUNKS]
+        names = (digest(name) >> 31 if name else 0 for name in (content.title, content.heading))
+        return cls(
+            [*map(RegionPrint.of, content.watched(selection.thorough))],
+            selection,
+            content.source,
+            content.in_order,
+            next(names),
+            next(names),
+            "blank" if content.is_empty else notice,
+            _size(blocks),
+            level,
+            struct.pack(f"<{len(chunks)}H", *chunks),
+            len(content.blocks(Zone.NOISE)),
+        )
+
     def pack(self, header: Header) -> bytes:
-        return header.onto() + _ENCODER.encode(self)
+        return header.onto() + msgspec.msgpack.encode(self)
 
     @classmethod
     def unpack(cls, data: bytes) -> "Fingerprint | None":
         try:
-            fingerprint = _DECODER.decode(data[_HEADER.size :])
+            fingerprint = msgspec.msgpack.decode(data[_HEADER.size :], type=cls)
         except (msgspec.DecodeError, UnicodeDecodeError):
             return None
         is_sound = len(fingerprint.chunks) % 2 == 0 and 0 <= fingerprint.level < 32
         return fingerprint if is_sound else None
 
-    def measure(self, blocks: list[Block]) -> Extent:
+    def measure(self, content: Content) -> Extent:
+        blocks = content.blocks(Zone.MAIN, Zone.MARGIN)
         unmatched = Counter(struct.unpack(f"<{len(self.chunks) // 2}H", self.chunks))
         added: list[Block] = []
-        start = 0
-        for chunk, end in zip(*_chunked(blocks, self.level), strict=True):
+        chunks, ends = _chunked(blocks, self.level)
+        for chunk, (start, end) in zip(chunks, pairwise([0, *ends]), strict=True):
             if unmatched.get(chunk):
                 unmatched[chunk] -= 1
             else:
                 added += blocks[start:end]
-            start = end
-        size = total_size(blocks)
-        kept = min(size - total_size(added), self.size)
+        size = _size(blocks)
+        kept = min(size - _size(added), self.size)
         share = 1 - kept / max(size, self.size, 1)
         return Extent(share, kept / max(self.size, 1), added, unmatched.total())
 
 
-_ENCODER = msgspec.msgpack.Encoder()
-_DECODER = msgspec.msgpack.Decoder(Fingerprint)
-
-
-def total_size(blocks: list[Block]) -> int:
+def _size(blocks: list[Block]) -> int:
     return sum([len(block.text) or 20 for block in blocks])  # an image is worth a few words
-
-
-def sketch(blocks: list[Block]) -> tuple[int, bytes]:
-    """The level and the chunks of a fingerprint."""
-    level = (max(len(blocks) - 1, 0) // _MOST_CHUNKS).bit_length()
-    digests = _chunked(blocks, level)[0][: 2 * _MOST_CHUNKS]
-    return level, struct.pack(f"<{len(digests)}H", *digests)
 
 
 def _chunked(blocks: list[Block], level: int) -> tuple[list[int], Sequence[int]]:

@@ -12,7 +12,7 @@ _TIME = re.compile(r"\d{4}-\d\d-\d\d[T ]\d\d:\d\d:\d\d\S*|1\d{9}(?:\d{3})?(?:\.\
 _UNBROKEN = re.compile(r"[A-Za-z0-9_+/=%.~:|*,$-]{16,}")
 _RANDOM = re.compile(r"[0-9a-fA-F]{16}|[0-9a-f]{8}(?:-[0-9a-f]{4}){3}|[A-Za-z0-9]{40}")
 _SWITCH = re.compile(r"[a-z](?=[A-Z\d])|[A-Z](?=\d)|\d(?=[A-Za-z])")
-_EXPIRY = re.compile(r"\d{4}-?\d\d-?\d\dT\d\d|1\d{9}")
+_EXPIRY = re.compile(r"\d{4}-?\d\d-?\d\dT\d\d.*|1\d{9}\d*|[0-9A-F]{8}")
 _SHORT_CODE = re.compile(r"(?=.*\d)[A-Za-z0-9]{6,}")
 
 # Their values have any shape, so only their names tell.
@@ -119,6 +119,7 @@ def _parameters(path: str, pairs: list[str], values: list[tuple[str, Zone, str]]
     is_image, is_tool = _IMAGE.search(path), _TOOL.search(path)
     # Where something else names the document, a token beside it can only sign or track the link.
     is_named = is_image or _DOCUMENT.search(path) or any("=http" in pair for pair in pairs)
+    is_signed = is_named and any(is_token(pair.partition("=")[2]) for pair in pairs)
     kept = []
     for pair in filter(None, pairs):
         name, _, value = pair.rpartition("=") if "=" not in pair else pair.partition("=")
@@ -130,7 +131,7 @@ def _parameters(path: str, pairs: list[str], values: list[tuple[str, Zone, str]]
             values += inner.values
         elif _IDENTIFIER.match(pair):
             kept.append(pair)
-        elif is_token(value) or (is_named and _EXPIRY.match(value)):
+        elif is_token(value) or (is_signed and _EXPIRY.fullmatch(value)):
             kind, zone = ("signature", Zone.NOISE) if is_named else ("token", Zone.TOKEN)
             values.append((f"{kind} {name[:20]} in links", zone, value))
         elif _SHORT_CODE.fullmatch(value) and (is_named or not value.isdigit()):

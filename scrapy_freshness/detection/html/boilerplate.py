@@ -27,8 +27,7 @@ class Rules:
         if traits & labels.PRUNED:
             return "the footer" if traits & labels.FOOTER else NAVIGATION
         may_ask = box.holds & labels.BUTTON or traits & labels.CONSENT
-        is_at_end = not box.start or box.end >= self._main.end - 3
-        if (may_ask or is_at_end) and self._asks_consent(box):
+        if (may_ask or not box.start or box.end >= self._main.end - 3) and self._asks_consent(box):
             return "a consent dialog"
         if not traits & labels.SUSPECT:
             return AD if box.links == 1 and self._is_paid_link(box) else ""
@@ -50,8 +49,10 @@ class Rules:
     def by_caption(self, line: int, box: Box) -> str:
         """Why a box of links is noise, given the line that is its caption."""
         text = self._outline.lines[line]
-        found = len(text) <= 60 and not self._outline.leaves[line].linked and _caption(text)
-        if not found or self.is_essential(box) or (self._heading and self._heading.start == line):
+        found = box.links and len(text) <= 60 and _caption(text)
+        if not found or self._outline.leaves[line].linked:
+            return ""
+        if self.is_essential(box) or (self._heading and self._heading.start == line):
             return ""
         if found["ad"]:
             return AD if box.size <= 500 and not box.holds & labels.PROSE else ""
@@ -145,11 +146,11 @@ class Rules:
         others = parent.children[:12]
         alike = [other.size for other in others if other.label.traits == box.label.traits]
         is_listed = len(alike) > 1 and sum(alike) > 0.6 * sum(other.size for other in others)
-        if self._main.contains(box) and (is_listed or parent.label.traits & labels.AD):
+        if is_listed and self._main.contains(box):
             return False
         if box.label.traits & labels.SURE:
             return box.size < 1000 or box.linked * 2 > box.size
-        if box.size > 500 or box.label.tag == "section" or box.holds & labels.TABULAR:
+        if box.size > 500 or box.label.tag == "section" or parent.label.traits & labels.AD:
             return False
         is_short = box.end - box.start <= 3 and box.size <= 200
         if self._leaves_content(box):
@@ -169,7 +170,7 @@ class Rules:
     def _is_navigation(self, box: Box) -> bool:
         traits = box.label.traits
         if not self._main.contains(box):
-            limit = max(self._main.size, 200) if traits & labels.LANDMARK else box.linked
+            limit = max(self._main.size, 200) if traits & labels.LANDMARK else box.linked + 60
             return box.size - box.linked <= limit
         is_below = self._heading and self._heading.end <= box.start
         if not box.links or (is_below and box.size > self._rest(box)):

@@ -57,49 +57,36 @@ def _table(words: dict[int, str]) -> dict[str, int]:
     return {word: traits for traits, text in words.items() for word in text.split()}
 
 
-_TAGS = _table(
+# By tag, by attribute, and by attribute with its value.
+_MARKUP = _table(
     {
-        NAVIGATION | LANDMARK: "nav",
-        FOOTER | LANDMARK: "footer",
-        HEADER: "header",
-        SIDEBAR: "aside",
-        DIALOG: "dialog",
-        MAIN: "main",
+        NAVIGATION | LANDMARK: "nav role=navigation role=menubar",
+        NAVIGATION: "role=menu",
+        FOOTER | LANDMARK: "footer role=contentinfo",
+        HEADER: "header role=banner",
+        SIDEBAR: "aside role=complementary",
+        DIALOG: "dialog role=dialog role=alertdialog aria-modal=",
+        WIDGET: "role=search",
+        MAIN: "main role=main",
         ARTICLE: "article",
         H1: "h1",
         TABULAR: "th dt caption",
-        BUTTON: "button",
-        FIELD: "select",
+        BUTTON: "button role=button type=submit type=button",
+        FIELD: "select type=",
+        PASSWORD: "type=password",
         IMAGE: "img",
         TIME: "time relative-time time-ago",
-        AD: "amp-ad",
+        COUNTER: "role=timer",
+        AD: "amp-ad data-ad=",
+        AD | SURE: "data-ad-slot= data-ad-unit=",
+        FACT: "itemprop=price itemprop=offers itemprop=availability",
         PREFORMATTED: "pre",
+        HIDDEN: "hidden=",
+        PRUNED: "pruned=",
+        SELECTED: "data-freshness=",
     }
 )
-_ROLES = _table(
-    {
-        NAVIGATION | LANDMARK: "navigation menubar",
-        NAVIGATION: "menu",
-        FOOTER | LANDMARK: "contentinfo",
-        HEADER: "banner",
-        SIDEBAR: "complementary",
-        DIALOG: "dialog alertdialog",
-        WIDGET: "search",
-        MAIN: "main",
-        BUTTON: "button",
-        COUNTER: "timer",
-    }
-)
-_ATTRIBUTES = _table(
-    {
-        AD: "data-ad",
-        AD | SURE: "data-ad-slot data-ad-unit",
-        DIALOG: "aria-modal",
-        PRUNED: "pruned",
-        SELECTED: "data-freshness",
-    }
-)
-_NAMING = ("class", "."), ("id", "#"), ("data-testid", "."), ("data-component", ".")
+_NAMING = {"class": ".", "id": "#", "data-testid": ".", "data-component": "."}
 # Single words, and two neighbouring words joined: `view-count` and `viewCount` are "viewcount".
 _WORDS = _table(
     {
@@ -158,14 +145,9 @@ _BACKGROUND = re.compile(r"url\(['\" ]*(?!data:)([^'\")?]+)")
 _SCRIPTED_LINK = re.compile(r"(?:location(?:\.href)? ?= ?|\bopen\()['\"]([^'\"]+)")
 _TELLING = _STATES.union(_WORDS, ["status"])
 _RATING = re.compile(r"\b(?:one|two|three|four|five)\b|(?<=[a-z][-_])\d[\d_-]{0,2}(?!\S)")
-_VALUES = word_set(
-    """content aria-valuenow data-price data-price-amount data-amount data-stock data-in-stock
-    data-available data-availability data-quantity data-status data-rating
-    data-product_variations data-product price amount max"""
-)
-_VOLATILE_PROPERTIES = frozenset(
-    ["dateModified", "priceValidUntil", "interactionCount", "userInteractionCount", "position"]
-)
+# Every other attribute that the outline passes on is a state.
+_NO_STATE = word_set("role rel itemprop style onclick box")
+_VOLATILE = re.compile(r"itemprop=(?:dateModified|priceValidUntil|\w*nteractionCount|position)")
 _PIECE = re.compile(r"(?<![^\W_])[a-zA-Z]{2,}(?=\d{0,3}(?![^\W_]))")
 _UUID = re.compile(r"[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}")
 _WORD = re.compile(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])")
@@ -201,47 +183,42 @@ LABELS = _Labels()
 
 def _describe(source: str) -> Label:
     tag, *fields = source.split("\ufdd1")
-    attributes = {}
-    for field in fields:
-        attribute, _, value = field.partition("=")
-        attributes[attribute] = value
-    traits, name = _TAGS.get(tag, 0), ""
-    states: list[str] = []
-    classes = attributes.get("class", "")
-    for attribute, sign in _NAMING:
-        tokens = attributes.pop(attribute, None)
-        # The ids of headings and anchors are made from their text, and say nothing of their role.
-        if not tokens or (sign == "#" and traits & (H1 | TABULAR)):
-            continue
-        for token in tokens.split():
-            token_traits, state, stable = _read_name(token[:100])
-            traits |= token_traits
-            if state and sign == ".":
-                states.append(state)
-            if stable and not name:
-                name = sign + token
+    attributes = {name: value for name, _, value in (field.partition("=") for field in fields)}
+    classes, style = attributes.get("class", ""), attributes.get("style", "")
+    traits, name = _MARKUP.get(tag, 0), ""
+    states = ["struck"] * (tag in ("del", "s", "strike") or "line-through" in style)
+    for attribute, value in sorted(attributes.items()):
+        own = _MARKUP.get(f"{attribute}=", 0)
+        traits |= own | _MARKUP.get(f"{attribute}={value.lower()}", 0)
+        if attribute in ("disabled", "checked"):
+            states.append(attribute)
+        elif attribute not in _NAMING:
+            is_state = value not in ("", "false") and not own and attribute not in _NO_STATE
+            states += [f"{attribute}={value}"] * (is_state and not _VOLATILE.search(source))
+        # The ids of headings are made from their text, and say nothing of their role.
+        elif attribute != "id" or not traits & (H1 | TABULAR):
+            for token in value.split():
+                token_traits, state, stable = _read_name(token[:100])
+                traits |= token_traits
+                states += [state] if state and attribute != "id" else []
+                name = name or (_NAMING[attribute] + token if stable else "")
     if "rating" in classes or "stars" in classes:
         states += _RATING.findall(classes.lower())
     if _INDICATOR.search(classes):
         states += _COLOUR.findall(classes)
     if traits & HIDDEN and _RESPONSIVE.search(classes):
         traits &= ~HIDDEN
-    if attributes:
-        traits |= _attribute_traits(tag, attributes)
-        states += _attribute_states(attributes)
-    if tag in ("del", "s", "strike"):
-        states.append("struck")
-    if traits & FACT:
+    if traits & FACT or "alert" in classes or attributes.get("role") in ("alert", "status"):
         traits &= ~(AD | WIDGET | HEADER | COUNTER | TALLY)
-    if "alert" in classes or attributes.get("role") in ("alert", "status"):
-        traits &= ~HEADER
-    kind = BLOCK if "box" in attributes else _KINDS.get(tag, BLOCK)
-    if kind == INLINE and traits & (AD | COUNTER | HIDDEN | SELECTED):
-        kind = BLOCK
+    traits |= HIDDEN * bool(_HIDING.search(style)) | SPONSORED * (
+        "sponsored" in attributes.get("rel", "")
+    )
+    is_box = traits & (AD | COUNTER | HIDDEN | SELECTED)
+    kind = BLOCK if is_box and tag not in ("a", "img") else _KINDS.get(tag, BLOCK)
     marks = [(INLINE, state) for state in sorted(set(states))]
-    marks += [(MEDIA, f"\ufdd1{url}") for url in _BACKGROUND.findall(attributes.get("style", ""))]
+    marks += [(MEDIA, f"\ufdd1{url}") for url in _BACKGROUND.findall(style)]
     marks += [(LINK, url) for url in _SCRIPTED_LINK.findall(attributes.get("onclick", ""))]
-    return Label(tag, tag + name, kind, traits, tuple(marks))
+    return Label(tag, tag + name, BLOCK if "box" in attributes else kind, traits, tuple(marks))
 
 
 def name_of(tag: str, classes: str) -> str:
@@ -254,7 +231,9 @@ def _read_name(token: str) -> tuple[int, str, bool]:
     if ":" in token or "[" in token:  # a utility class such as `disabled:opacity-50`
         return 0, "", False
     stable = bool(_STABLE_NAME.fullmatch(token))
-    words = _words(token)
+    # The words in `top-ad`, `topAd` or `ad300`. A generated name such as `kAdXy` has none.
+    parts = map(_WORD.findall, _PIECE.findall(_UUID.sub("", token)))
+    words = [word.lower() for part in parts if min(map(len, part)) > 1 for word in part]
     terms = [*words, *map(str.__add__, words, words[1:]), "".join(words[-3:])]
     if _TELLING.isdisjoint(terms):
         return _WHOLE_NAMES.get(token, 0), "", stable
@@ -270,46 +249,3 @@ def _read_name(token: str) -> tuple[int, str, bool]:
     elif words[:1] == ["status"]:
         state = "+".join(words)
     return traits, state, stable and not state
-
-
-def _words(token: str) -> list[str]:
-    """The words in `top-ad`, `topAd` or `ad300`. A generated name such as `kAdXy` has none."""
-    pieces: list[str] = _PIECE.findall(_UUID.sub("", token) if len(token) > 35 else token)
-    if token.islower():
-        return pieces
-    parts = [_WORD.findall(piece) for piece in pieces]
-    return [word.lower() for words in parts if min(map(len, words)) > 1 for word in words]
-
-
-def _attribute_traits(tag: str, attributes: dict[str, str]) -> int:
-    traits = _ROLES.get(attributes.get("role", ""), 0)
-    if tag == "input":
-        kind = attributes.get("type", "").lower()
-        inputs = {"password": PASSWORD | FIELD, "submit": BUTTON, "button": BUTTON, "hidden": 0}
-        traits |= inputs.get(kind, FIELD)
-    if "hidden" in attributes or _HIDING.search(attributes.get("style", "")):
-        traits |= HIDDEN
-    if "sponsored" in attributes.get("rel", ""):
-        traits |= SPONSORED
-    if attributes.get("itemprop") in ("price", "offers", "availability"):
-        traits |= FACT
-    for attribute in attributes:
-        traits |= _ATTRIBUTES.get(attribute, 0)
-    return traits
-
-
-def _attribute_states(attributes: dict[str, str]) -> list[str]:
-    if attributes.get("itemprop") in _VOLATILE_PROPERTIES:
-        return []
-    states = [f"{name}={attributes[name]}" for name in _VALUES.intersection(attributes)]
-    if "disabled" in attributes or attributes.get("aria-disabled") == "true":
-        states.append("disabled")
-    if "checked" in attributes:
-        states.append("checked")
-    if "line-through" in attributes.get("style", ""):
-        states.append("struck")
-    if "datetime" in attributes:
-        states.append(f"datetime={attributes['datetime']}")
-    if attributes.get("value"):
-        states.append(f"value={attributes['value']}")
-    return states

@@ -85,13 +85,15 @@ class Lines:
             region.digest = cards.in_any_order(own)
         return combine(in_order)
 
-    def _set_aside(self, line: int, name: str, zone: Zone, text: str, reason: str = "") -> None:
+    def _set_aside(
+        self, line: int, name: str, zone: Zone, text: str, reason: str = "", about: str = ""
+    ) -> None:
         """A value stays bound to the words of its line. Outside the content it is dropped."""
         if zone < Zone.NOISE and self._layout.owners[line].zone != Zone.MAIN:
             zone, name = Zone.NOISE, "values beside the content"
         if zone < Zone.NOISE or self._thorough:
-            bound = digest("".join((self._said[line] + text).split()))
-            self.aside.add(name, zone, Block(text, bound, self._leaves[line].place), reason)
+            bound = digest("".join((self._said[line] + about + text).split()))
+            self.aside.add(name, zone, Block(text, bound, self._leaves[line].place, about), reason)
 
     def _move(self, line: int, rest: str, is_sure: bool = True) -> None:
         """Take the moving parts out of a line. A margin keeps those that are in doubt."""
@@ -172,7 +174,7 @@ class Lines:
 
     def _lasting(self, line: int, target: values.Target) -> str:
         for name, zone, value in target.values:
-            self._set_aside(line, name, zone, f"{value} in {target.lasting}")
+            self._set_aside(line, name, zone, value, about=target.lasting)
         return target.lasting
 
     def _state(self, line: int, state: str) -> str:

@@ -13,17 +13,7 @@ from msgspec import Struct
 
 from scrapy_freshness.detection.document import MAX_DEPTH, Element, UnreadableError
 from scrapy_freshness.detection.html import labels
-from scrapy_freshness.detection.html.labels import (
-    ANCHOR,
-    BLOCK,
-    INLINE,
-    LABELS,
-    LINK,
-    MEDIA,
-    PROSE,
-    TEXT,
-    Label,
-)
+from scrapy_freshness.detection.html.labels import BLOCK, INLINE, LABELS, LINK, MEDIA, TEXT, Label
 from scrapy_freshness.detection.volatile import plain
 
 _PROSE_LENGTH = 160
@@ -51,6 +41,12 @@ class Box(Struct, gc=False, eq=False):
     links: int = 0
     weight: float = 0  # how much it looks like content
 
+    def path_to(self, box: "Box") -> list["Box"]:
+        path = [self]
+        while path[-1] is not box:
+            path.append(next(child for child in path[-1].children if child.contains(box)))
+        return path
+
     def contains(self, other: "Box") -> bool:
         return self.start <= other.start and other.end <= self.end
 
@@ -63,7 +59,7 @@ class Box(Struct, gc=False, eq=False):
             return True
         # A wrapper can be named after the sidebar that it makes room for, and a menu can be food.
         is_ambiguous = not traits & (labels.HEADER | labels.SIDEBAR | labels.WIDGET | labels.SURE)
-        return not is_ambiguous and not self.holds & (PROSE | labels.ARTICLE)
+        return not is_ambiguous and not self.holds & (labels.PROSE | labels.ARTICLE)
 
 
 class Outline(Struct):
@@ -134,18 +130,38 @@ def _build(events: Iterator[tuple[str, str, str]]) -> Outline:
     line, linked, links, traits, in_link = "", 0, 0, 0, 0
     marks: list[Mark] = []
 
+    def add(texts: list[str], size: int, linked: int, traits: int, is_last: bool) -> None:
+        """Add lines to the box: as its own text if they are all that it holds, or as a leaf."""
+        weight, leaf, start = size - _LINK_DISCOUNT * linked, box, len(lines)
+        if box.children or not is_last:
+            end = start + len(texts)
+            leaf = Box(
+                TEXT, box.place, box.around, traits, start, [], end, size, linked, links, weight
+            )
+            box.children.append(leaf)
+        lines.extend(texts)
+        page.leaves += [leaf] * len(texts)
+        box.size += size
+        box.weight += weight
+        box.holds |= traits
+        box.linked += linked
+        box.links += links
+
     def end_line(is_last: bool) -> None:
         nonlocal line, linked, links, traits, marks
         text = line.strip()
         if text or marks or traits & labels.FIELD:
             if marks:
-                page.marks[len(lines)] = marks
-                marks = []
+                page.marks[len(lines)], marks = marks, []
             # Sizes steer the rules, so they should not depend on how the source is indented.
             size = len(text) if len(text) > 400 or "  " not in text else len(" ".join(text.split()))
-            if size - linked > _PROSE_LENGTH:
-                traits |= PROSE
-            _add(page, box, [text], size, linked, links, traits, is_last)
+            add(
+                [text],
+                size,
+                linked,
+                traits | labels.PROSE * (size - linked > _PROSE_LENGTH),
+                is_last,
+            )
         line, linked, links, traits = "", 0, 0, 0
 
     for source, target, text in events:
@@ -172,7 +188,7 @@ def _build(events: Iterator[tuple[str, str, str]]) -> Outline:
             if label.marks:
                 marks += label.marks
                 if line:  # or else "disabled" could move from one size to the next unseen
-                    marks.append((ANCHOR, "".join(line[-400:].split())[-12:]))
+                    marks.append((labels.ANCHOR, "".join(line[-400:].split())[-12:]))
             if kind == MEDIA:
                 marks.append((MEDIA, target))
             elif target:
@@ -196,9 +212,9 @@ def _build(events: Iterator[tuple[str, str, str]]) -> Outline:
                 end_line(False)
             if whole := [*filter(None, map(str.strip, whole))]:
                 sizes = [*map(len, whole)]
-                prose = PROSE if max(sizes) > _PROSE_LENGTH and not in_link else 0
+                prose = labels.PROSE if max(sizes) > _PROSE_LENGTH and not in_link else 0
                 size = sum(sizes)
-                _add(page, box, whole, size, size if in_link else 0, 0, prose, False)
+                add(whole, size, size if in_link else 0, prose, False)
             text = text.lstrip()
         if len(line) > _LONGEST_LINE:
             end_line(False)  # or else appending to it would take quadratic time
@@ -210,34 +226,6 @@ def _build(events: Iterator[tuple[str, str, str]]) -> Outline:
         raise ValueError("an element is left open")
     page.root = top.children[0] if top.children else top
     return page
-
-
-def _add(
-    page: Outline,
-    box: Box,
-    lines: list[str],
-    size: int,
-    linked: int,
-    links: int,
-    traits: int,
-    is_last: bool,
-) -> None:
-    """Add lines to a box: as its own text if they are all that it holds, or else as a leaf."""
-    weight = size - _LINK_DISCOUNT * linked
-    leaf = box
-    if box.children or not is_last:
-        start = len(page.lines)
-        end = start + len(lines)
-        leaf = Box(TEXT, box.place, box.around, traits, start, [], end, size, linked, links, weight)
-        box.children.append(leaf)
-    page.lines += lines
-    page.leaves += [leaf] * len(lines)
-    box.size += size
-    box.weight += weight
-    if traits or links or linked:
-        box.holds |= traits
-        box.linked += linked
-        box.links += links
 
 
 def _close(page: Outline, box: Box, parent: Box) -> Box:

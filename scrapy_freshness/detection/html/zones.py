@@ -49,78 +49,65 @@ class Layout:
             for box in parent.children:
                 if box is not inner:
                     self._place_outside(box, parent, 0, 0)
-        main, last = self.main, self.main.children[-1:]
+        main, lines = self.main, self.outline.lines
         # With no landmark, the main content may still begin with a menu and end with a footer.
-        if last and not main.around & (labels.MAIN | labels.ARTICLE):
-            lines = range(main.start, main.end)
-            long = next((n for n in lines if len(self.outline.lines[n]) > 30), main.children[0].end)
-            self._top = self.heading.start if self.heading else long
-            is_footer = last[0].label.traits & labels.FOOTER and main.end == self.outline.root.end
-            if last[0].size * 2 < main.size and not self._rules.is_essential(last[0]):
-                if is_footer and not self._rules.offers_something(last[0]):
-                    self._assign(last[0], Zone.NOISE, "the footer")
-                elif last[0].end - last[0].start < 12 and self._rules.is_imprint(last[0]):
-                    self._assign(last[0], Zone.MARGIN, "the last lines of the page")
-        self._find_noise(main.children, main)
+        if main.children and not main.around & (labels.MAIN | labels.ARTICLE):
+            long = (n for n in range(main.start, main.end) if len(lines[n]) > 30)
+            self._top = self.heading.start if self.heading else next(long, main.children[0].end)
+            last = main.children[-1]
+            if last.size * 2 < main.size and not self._rules.is_essential(last):
+                if last.label.traits & labels.FOOTER and not self._rules.offers_something(last):
+                    self._assign(last, Zone.NOISE, "the footer")
+                elif self._rules.is_imprint(last):
+                    self._assign(last, Zone.MARGIN, "the last lines of the page")
+        self._find_noise(main)
 
     def _place_outside(self, box: Box, parent: Box, depth: int, traits: int) -> None:
         """`traits` are those of the box's ancestors that are also outside the main content."""
         if reason := self._why_noise(box, parent):
             self._assign(box, Zone.NOISE, reason)
             return
-        traits |= self._role(box, parent)
+        inner, own = box, box.label.traits
+        while len(inner.children) == 1:
+            inner = inner.children[0]
+            own |= inner.label.traits
+        # A column may be named after its menu, and a card has a header and a footer too.
+        if box.linked * 4 < box.size and not own & labels.SURE:
+            own &= ~labels.NAVIGATION
+        if box.around & labels.ARTICLE or (depth and box.start > self.main.start):
+            own &= ~(labels.HEADER | labels.FOOTER)
+        traits |= own
         zone, reason = self._zone_outside(box, traits)
         self._assign(box, zone, reason, parent)
-        # Each panel of a column is judged alone, so that a restless one cannot hide its neighbour.
-        while len(box.children) == 1 and not box.children[0].label.traits & labels.SUSPECT:
-            box = box.children[0]
-        panels = [
-            child for child in box.children if child.label.tag and child.end > child.start + 1
-        ]
-        if depth > 1 or len(panels) > 8 or box.holds & labels.MAIN or self._is_list(box):
-            panels = []
-        for panel in panels:
-            self._place_outside(panel, box, depth + 1, traits)
         if zone != Zone.NOISE:
-            self._find_noise([child for child in box.children if child not in panels], box)
-
-    def _role(self, box: Box, parent: Box) -> int:
-        """A box's traits, less those that its shape or position belies."""
-        traits = box.label.traits
-        if box.linked * 4 < box.size and not traits & labels.SURE:
-            traits &= ~labels.NAVIGATION
-        if box.end <= self.main.start or box.around & labels.ARTICLE:
-            traits &= ~labels.FOOTER
-        # Cards and comments have headers and footers too, but those lie deeper.
-        if parent.start and not (parent.holds | self.main.around) & (labels.FOOTER | labels.MAIN):
-            traits &= ~labels.HEADER
-        if parent not in self._path and box.end < self.outline.root.end:
-            traits &= ~labels.FOOTER
-        return traits
+            self._find_noise(box)
+        # Each panel of a column is judged alone, so that a restless one cannot hide its neighbour.
+        panels = [each for each in inner.children if each.label.tag and each.end > each.start + 1]
+        for panel in panels if depth < 2 and len(panels) <= 8 else ():
+            if self.owners[panel.start].zone != Zone.NOISE or zone == Zone.NOISE:
+                self._place_outside(panel, inner, depth + 1, traits)
 
     def _zone_outside(self, box: Box, traits: int) -> tuple[Zone, str]:
         rules, main = self._rules, self.main
-        if rules.is_essential(box):
-            return Zone.MARGIN if traits & labels.HEADER else Zone.MAIN, "a header"
         has_fact = box.holds & labels.FACT or self._says(box, phrases.FACT, longest=40)
+        # It holds the heading, or stands where the heading would.
         is_above = not self.heading and box.end == main.start and not box.links
-        if is_above and (box.start or has_fact):
-            return Zone.MAIN, ""  # it stands where the heading would
+        if rules.is_essential(box) or (is_above and (box.start or has_fact)):
+            return Zone.MAIN, ""
         # Frameworks stream parts of a page in hidden boxes, and a footer may hold a bar to buy with.
         is_spared = has_fact and traits & (labels.HIDDEN | labels.FOOTER) and box.size < 100
-        is_slight = not box.holds & labels.PROSE or traits & (labels.FOOTER | labels.CONSENT)
-        if traits & _FURNITURE and not traits & labels.ARTICLE and not is_spared:
-            if is_slight or (self.is_document and box.size * 2 < main.size):
-                return Zone.NOISE, "a header, a footer, a menu or a dialog"
-        if box.start >= main.end and rules.is_imprint(box):
-            return Zone.NOISE, "the footer"
-        if rules.is_menu(box) and main.size > box.size * (1 if box.end <= main.start else 5):
-            return Zone.NOISE, boilerplate.NAVIGATION
+        is_slight = traits & (labels.FOOTER | labels.CONSENT) or not box.holds & labels.PROSE
+        is_slight = is_slight or (self.is_document and box.size * 2 < main.size)
+        is_imprint = box.start >= main.end and rules.is_imprint(box)
+        if is_imprint or (traits & _FURNITURE and is_slight and not is_spared):
+            return Zone.NOISE, "a header, a footer, a menu or a dialog"
         is_small = box.size - box.linked < max(main.size / 2, 300)
-        is_links = self._is_list(box) or box.linked * 2 > box.size
-        if is_links and not (box.links == 1 and box.holds & labels.BUTTON):
+        if box.linked * 2 > box.size and not (box.links == 1 and box.holds & labels.BUTTON):
             is_apart = traits & labels.SIDEBAR or main.around & labels.MAIN or self.is_document
-            if is_small and is_apart and not rules.links_to_files(box):
+            is_menu = rules.is_menu(box) and main.size > box.size * (
+                1 + 4 * (box.start > main.start)
+            )
+            if is_menu or (is_small and is_apart and not rules.links_to_files(box)):
                 return Zone.NOISE, "links beside the content"
         elif is_small and traits & labels.SIDEBAR and not has_fact:
             is_filler = box.size < 300 and phrases.FILLER.search(self.outline.lines[box.start])
@@ -137,55 +124,27 @@ class Layout:
             for line in range(box.start, box.end)
         )
 
-    def _is_list(self, box: Box) -> bool:
-        """Whether a box is mostly like items that each link somewhere."""
-        items = Counter(child.label.name for child in box.children if child.links)
-        is_repeated = max(items.values(), default=0) >= max(2, 0.6 * len(box.children))
-        return is_repeated and box.size <= min(300 * box.links, 6 * box.linked)
-
-    def _find_noise(self, boxes: list[Box], parent: Box, depth: int = 0) -> None:
-        for box in boxes:
+    def _find_noise(self, parent: Box, depth: int = 0) -> None:
+        for above, box in pairwise([parent, *parent.children]):
             if not (box.links or box.holds & _WORTH_A_LOOK):
                 continue
-            above, is_header = box.start - 1, box.label.traits & labels.HEADER
+            is_links = box.linked * 5 >= box.size or box.holds & labels.IMAGE
+            is_headed = is_links and above is not parent and not above.links
             if reason := self._why_noise(box, parent):
                 self._assign(box, Zone.NOISE, reason)
-            elif self._has_caption(box, parent) and (reason := self._rules.by_caption(above, box)):
+            elif is_headed and (reason := self._rules.by_caption(box.start - 1, box)):
                 self._assign(box, Zone.NOISE, reason)
-                self.owners[above] = self.owners[box.start]
-            elif (
-                box.end <= self._top and box.size * 4 < self.main.size and self._rules.is_menu(box)
-            ):
-                self._assign(box, Zone.NOISE, boilerplate.NAVIGATION)
-            elif depth < _DEEPEST_RULE:
-                is_masthead = is_header and parent is self.main and box.end <= self._top
-                if (is_masthead or self._is_side_column(box)) and not box.holds & labels.FACT:
-                    self._assign(box, Zone.MARGIN, "a header or a sidebar", parent)
-                self._find_noise(box.children, box, depth + 1)
+                self.owners[box.start - 1] = self.owners[box.start]
+            elif box.children and depth < _DEEPEST_RULE:
+                self._find_noise(box, depth + 1)
 
     def _why_noise(self, box: Box, parent: Box) -> str:
+        if box.end <= self._top and box.size * 3 < self.main.size and self._rules.is_menu(box):
+            return boilerplate.NAVIGATION
         # A first line is a caption, unless it heads only the first of several sections.
-        may_have_caption = box.links and box.children[1:] and not box.children[0].linked
+        may_have_caption = len(box.children) > 1 and not box.children[0].linked
         return self._rules.why_noise(box, parent) or (
             self._rules.by_caption(box.start, box) if may_have_caption else ""
-        )
-
-    def _has_caption(self, box: Box, parent: Box) -> bool:
-        """Whether a box of links follows a line that stands alone."""
-        is_links = box.links and (box.linked * 5 >= box.size or box.holds & labels.IMAGE)
-        if not is_links or box.start == parent.start:
-            return False
-        caption = self.outline.leaves[box.start - 1]
-        stands_alone = caption.end - caption.start == 1 or not caption.label.tag
-        return stands_alone and self.owners[box.start - 1].zone != Zone.NOISE
-
-    def _is_side_column(self, box: Box) -> bool:
-        return bool(
-            box.label.traits & labels.SIDEBAR
-            and not box.around & labels.ARTICLE
-            and box.links > 2
-            and box.size < min(box.linked * 2, self.main.size / 2)
-            and not self._rules.is_essential(box)
         )
 
     def _assign(self, box: Box, zone: Zone, reason: str = "", parent: Box | None = None) -> None:
