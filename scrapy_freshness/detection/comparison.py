@@ -1,6 +1,5 @@
 """Judges each difference between two versions: by its kind, and by the habits of the site."""
 
-import re
 from collections import Counter
 from operator import attrgetter
 
@@ -9,6 +8,7 @@ from msgspec import Struct
 from scrapy_freshness.detection.content import Block, Content, Region, Zone, combine
 from scrapy_freshness.detection.fingerprint import Fingerprint, RegionPrint
 from scrapy_freshness.detection.html.phrases import OFFER
+from scrapy_freshness.detection.html.zones import HIDDEN
 from scrapy_freshness.detection.reading import Reading
 from scrapy_freshness.detection.site import Site
 from scrapy_freshness.detection.values import is_token
@@ -17,8 +17,6 @@ CHURN = "different on every visit"
 SITE_WIDE = "the same difference across the site"
 AT_ONCE = "tokens that were all replaced at once"
 LAYOUT = "the same content, laid out differently"
-
-_LABEL = re.compile(r"\s*(?:[^\s\d.:!]{1,20}\s*){0,4}")
 
 
 class Difference(Struct):
@@ -47,9 +45,10 @@ def compare(new: Reading, old: Fingerprint, rested: bool, site: Site) -> list[Di
         for region, now in zip(new.content.watched(new.selection.thorough), prints, strict=True)
         if not now.still
     ]
-    differences += [
-        Difference(Region("", o.zone), RegionPrint(o.key, o.zone, 0, 0), o) for o in olds
-    ]
+    for lost in olds:
+        differences.append(
+            Difference(Region("", lost.zone), RegionPrint(lost.key, lost.zone), lost)
+        )
     is_relaid = bool(old.in_order) and old.in_order == new.fingerprint.in_order
     is_edited = not is_relaid and any(each.new.zone == Zone.MAIN for each in differences)
     kinds = []
@@ -62,9 +61,9 @@ def compare(new: Reading, old: Fingerprint, rested: bool, site: Site) -> list[Di
         elif now.zone == Zone.MAIN or (was and was.zone == Zone.MAIN) or site.is_read(now.key):
             continue
         elif now.zone == Zone.NOISE or (now.zone == Zone.TOKEN and not (was and now.digest)):
-            each.excuse = each.region.reason or "not shown"
+            each.excuse = each.region.reason or "a machine's value"
         elif now.zone == Zone.MARGIN or not is_edited:  # a value may change along with its text
-            own = _kinds(each)
+            own = [] if is_edited else _kinds(each)
             kinds += own
             is_widespread = any(map(site.is_widespread, own))
             each.excuse = CHURN if was and _churns(now, was) else SITE_WIDE * is_widespread
@@ -115,10 +114,9 @@ def look_closer(differences: list[Difference], old: Content, new: Content, site:
             each.excuse = AT_ONCE * _are_replaced_at_once(was, each.region)
         elif all(block.line >= 0 for block in was.blocks[:1] + each.region.blocks[:1]):
             pairs.append((was, each))
-    before, after = [was for was, _ in pairs], [each.region for _, each in pairs]
-    old_rest, lost_label = _rest(before, after, new, old)
-    new_rest, gained_label = _rest(after, before, old, new)
-    if old_rest == new_rest and not (lost_label and gained_label):  # which would be an edit
+    before = [block for was, _ in pairs for block in was.blocks]
+    after = [block for _, each in pairs for block in each.region.blocks]
+    if _rest(before, after, old, new) == _rest(after, before, new, old):
         for _, each in pairs:
             each.excuse = LAYOUT
 
@@ -132,23 +130,19 @@ def _are_replaced_at_once(was: Region, now: Region) -> bool:
     return now.zone == Zone.TOKEN or (is_shared and is_token(new[0]))
 
 
-def _rest(
-    own: list[Region], others: list[Region], there: Content, here: Content
-) -> tuple[list[int], bool]:
-    """The lines of `own`, less those that are noise `there`, and less labels that only it has."""
-    crossed = Counter(block.text for block in there.blocks(Zone.NOISE) if block.line >= 0)
-    crossed.subtract(block.text for block in here.blocks(Zone.NOISE) if block.line >= 0)
-    blocks = sorted((block for region in own for block in region.blocks), key=attrgetter("line"))
-    margins = {b.line for region in own if region.zone == Zone.MARGIN for b in region.blocks}
-    dropped, has_label = set(), False
-    for block in lacking(blocks, [block for region in others for block in region.blocks]):
+def _rest(own: list[Block], others: list[Block], here: Content, there: Content) -> list[int]:
+    """The digests of some lines, less those that the other version shows too, but as noise."""
+    crossed: Counter[str] = Counter()
+    for content, step in (there, 1), (here, -1):
+        for region in content.regions:
+            for block in region.blocks if region.zone == Zone.NOISE else ():
+                crossed[block.text] += step * (block.line >= 0 and region.reason != HIDDEN)
+    dropped = set()
+    for block in lacking(own, others):
         crossed[block.text] -= 1
-        # A few words such as "Copy link", which state no fact and lead nowhere.
-        is_label = block.line in margins and len(block.text) < 40 and _LABEL.fullmatch(block.text)
-        if crossed[block.text] >= 0 or (is_label and not (block.marks or OFFER.search(block.text))):
+        if crossed[block.text] >= 0:
             dropped.add(block.line)
-            has_label |= crossed[block.text] < 0
-    return [block.digest for block in blocks if block.line not in dropped], has_label
+    return [b.digest for b in sorted(own, key=attrgetter("line")) if b.line not in dropped]
 
 
 def lacking(blocks: list[Block], others: list[Block]) -> list[Block]:

@@ -21,9 +21,6 @@ class Zone(IntEnum):
     EXCLUDED = 6  # by the user's selectors: it never counts
 
 
-_REASONS = {Zone.VALUE: "not shown", Zone.TOKEN: "a machine's value", Zone.NOISE: "not shown"}
-
-
 class Block(Struct, gc=False):
     """A paragraph, a table cell, a JSON record or a page of a PDF."""
 
@@ -54,11 +51,13 @@ class Region(Struct, eq=False):
 class Regions(dict[str, Region]):
     """Collects values under their names, so that one that churns cannot silence another."""
 
-    def add(self, name: str, zone: Zone, item: Block, reason: str = "") -> None:
-        if name not in self and len(self) >= (_MOST_NOISE if zone >= Zone.NOISE else _MOST_REGIONS):
-            name, zone = ("other noise", zone) if zone >= Zone.NOISE else ("values", Zone.MAIN)
+    def add(self, name: str, zone: Zone, item: Block) -> None:
         if name not in self:
-            self[name] = Region(name, zone, reason or _REASONS.get(zone, ""))
+            is_noise = zone >= Zone.NOISE
+            known = sum((region.zone >= Zone.NOISE) == is_noise for region in self.values())
+            if known >= (_MOST_NOISE if is_noise else _MOST_REGIONS):
+                name, zone = ("other noise", zone) if is_noise else ("other values", Zone.MAIN)
+            self.setdefault(name, Region(name, zone, "no content" if is_noise else ""))
         self[name].blocks.append(item)
 
     def sealed(self) -> list[Region]:

@@ -97,6 +97,7 @@ class Detector:
                 for each in verdict.versions
             )
             keys += {key for key, _ in old ^ new}.difference(keys)
+            unnoticed = bool(keys)  # or else reading more of the pages would not help
         site.note_items(keys, items_differ, unnoticed)
 
     def learn_not_found(self, document: Document, site: Site) -> None:
@@ -204,7 +205,8 @@ def _judge_by_sketch(new: Reading, content: Content, extent: Extent, is_exact: b
         for block in extent.added
         if id(block) not in margins
     ]
-    if are_plain and (any if is_exact else all)(are_plain):
+    has_shrunk = is_exact and extent.removed and not extent.added
+    if has_shrunk or (are_plain and (any if is_exact else all)(are_plain)):
         return _verdict(new, "changed", "The text differs.", max(extent.size, _SMALLEST_CHANGE))
     return _verdict(new, "unchanged", _UPGRADED)
 

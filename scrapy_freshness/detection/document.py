@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, TypeAlias
+from typing import Any, AnyStr, TypeAlias
 
 from lxml import etree
 from w3lib.encoding import html_to_unicode
@@ -18,7 +18,7 @@ class UnreadableError(Exception):
     """The body can only be compared by its bytes. The message completes "because ..."."""
 
 
-def bound(text: str, separators: str) -> str:
+def bound(text: AnyStr, *separators: AnyStr) -> AnyStr:
     """The text, unless reading its parts would take too much time and memory."""
     if len(text) > MAX_PARTS and sum(map(text.count, separators)) > MAX_PARTS:
         raise UnreadableError(f"it has more than {MAX_PARTS:,} parts")

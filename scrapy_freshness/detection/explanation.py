@@ -34,9 +34,8 @@ def explain(
     differences = compare(after, before.fingerprint, False, Site())
     if verdict.status == "unchanged":
         look_closer(differences, before.content, after.content, site)
-    sides = [
-        ("selectors", "your selectors", *(v.content.blocks(Zone.EXCLUDED) for v in (before, after)))
-    ]
+    lost, gained = (version.content.blocks(Zone.EXCLUDED) for version in (before, after))
+    sides = [("selectors", "your selectors", lost, gained)]
     for each in differences:
         was = each.find_old(before.content)
         region = each.region if each.region.name else was
@@ -44,11 +43,14 @@ def explain(
         name = "" if region.zone == Zone.MAIN else region.name
         sides.append((name, reason, was.blocks, each.region.blocks))
     entries: dict[tuple[str, str], RegionDifference] = {}
-    for name, reason, *both in sides:
-        for side, blocks in zip(("removed", "added"), _unmatched(*both), strict=True):
+    for name, reason, lost, gained in sides:
+        removed, added = _unmatched(lost, gained)
+        is_spacing = [*map(_shown, removed)] == [*map(_shown, added)]
+        for side, blocks in ("removed", removed), ("added", added):
             for block in blocks:
                 key = name or block.place, reason
-                getattr(entries.setdefault(key, RegionDifference(*key)), side).append(_shown(block))
+                texts = getattr(entries.setdefault(key, RegionDifference(*key)), side)
+                texts.append(repr(block.text) if is_spacing else _shown(block))
     return verdict, [*entries.values()]
 
 
@@ -58,8 +60,10 @@ def _unmatched(old: list[Block], new: list[Block]) -> tuple[list[Block], list[Bl
     if removed or added:
         return removed, added
     first = next((n for n, block in enumerate(old) if block.digest != new[n].digest), len(old))
-    digests = ([block.digest for block in side[first:][:_MOST_ALIGNED]] for side in (old, new))
-    for kind, *ends in SequenceMatcher(None, *digests).get_opcodes():
+    before, after = (
+        [block.digest for block in side[first:][:_MOST_ALIGNED]] for side in (old, new)
+    )
+    for kind, *ends in SequenceMatcher(None, before, after).get_opcodes():
         for side, moved, (start, end) in (old, removed, ends[:2]), (new, added, ends[2:]):
             for n in range(first + start, first + end) if kind != "equal" else ():
                 where = f"after {_shown(side[n - 1])[:40]}" if n else "first"

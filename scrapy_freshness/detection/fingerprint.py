@@ -46,8 +46,8 @@ class Header(NamedTuple):
 class RegionPrint(Struct, array_like=True, gc=False):
     key: int
     zone: Zone
-    digest: int
-    shape: int  # of a margin, the digest without digits; of a wording, the digest before
+    digest: int = 0
+    shape: int = 0  # of a margin, the digest without digits; of a wording, the digest before
     still: bool = False  # it was the same as on the visit before
     streak: int | bool = 0  # the visits running on which it differed; a flag until version 3
     word_streak: int = 0  # the same, for more than its digits

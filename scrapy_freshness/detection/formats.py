@@ -26,7 +26,9 @@ def read_text(document: Document, selection: Selection) -> Content:
     if not text.strip():
         return Content([], is_empty=True, is_blank=True)
     if start := JSON.match(text):
-        data = bound(text, ",{[")[start.end() :].rstrip().removesuffix(";").removesuffix(")")
+        data = (
+            bound(text, ",", "{", "[")[start.end() :].rstrip().removesuffix(";").removesuffix(")")
+        )
         with suppress(ValueError):  # or else it only begins like JSON
             return records.read_json(json.loads(data, strict=False))
     if BINARY.search(text[:1024].encode(errors="replace")) or not _TEXT_TYPE.search(
@@ -36,14 +38,14 @@ def read_text(document: Document, selection: Selection) -> Content:
     if "\ufffd" in text:
         raise UnreadableError("it is not in the encoding that it declares")
     # Tabs and indentation carry meaning in tables, code and YAML.
-    lines = [*filter(None, map(str.rstrip, plain(bound(text, "\n\r")).splitlines()))]
+    lines = [*filter(None, map(str.rstrip, plain(bound(text, "\n", "\r")).splitlines()))]
     said = [steady(line) if _COMMENT_STAMP.match(line) else line for line in lines]
     blocks = [Block(line, digest(own), "text") for line, own in zip(lines, said, strict=True)]
     return Content([Region("text", Zone.MAIN, "", blocks).seal()], shown=lines)
 
 
 def read_xml(document: Document, selection: Selection) -> Content:
-    bound(document.body.decode("latin-1"), "<=")
+    bound(document.body, b"<", b"=")
     parser = etree.XMLParser(resolve_entities="internal", remove_comments=True, remove_pis=True)
     try:
         root = etree.fromstring(document.body.lstrip(), parser)
@@ -56,6 +58,8 @@ def read_xml(document: Document, selection: Selection) -> Content:
             main.blocks.append(block(" ".join(markup.replace("<", " <").split()), "selected"))
     else:
         _read_element(root, "", 0, main, aside)
+        if not any(item.text for item in main.blocks):  # its values are what the document is for
+            main.blocks += [item for region in aside.values() for item in region.blocks]
     return Content([main.seal(), *aside.sealed()])
 
 

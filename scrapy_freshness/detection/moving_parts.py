@@ -47,8 +47,8 @@ _MOMENT = (
 FIGURE = lower_case(r"\d+(?:[.,' ]\d+)*(?:[km万]|st|nd|rd|th)?", _CALENDAR)
 
 AGE_CUES = word_set(
-    """ago now seit yesterday today last vor gerade soeben gestern vorgestern heute ilya instant hier
-    hui hace ayer fa há atrás geleden temu önce sedan siden sitten před"""
+    """ago now seit yesterday today last vor gerade soeben gestern vorgestern heute ilya instant
+    hier hui hace ayer fa há atrás geleden temu önce sedan siden sitten před"""
 )
 AGES = lower_case(
     rf"(?:(?:about|over|almost|less than) )?{_SPAN}(?:ago|atrás)\b",

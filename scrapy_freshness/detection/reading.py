@@ -31,8 +31,12 @@ class Reading:
         self.body, self._read = xxh3_64_intdigest(document.body), _reader(document, head)
         is_page = not self._read and len(document.body) <= MAX_BYTES
         self._page = Page(document, selection) if is_page else None
-        name = self._page.template if self._page else _FIRST_NAME.findall(head)[:1]
-        self.template = digest(str(name)) & 0xFFFFFFFF  # equal for documents that are built alike
+        self._head = head
+
+    @property
+    def template(self) -> int:
+        name = self._page.template() if self._page else _FIRST_NAME.findall(self._head)[:1]
+        return digest(str(name)) & 0xFFFFFFFF
 
     def glance(self) -> Header | None:
         """A header that took no reading, if the document surely is no notice or login form."""

@@ -56,7 +56,7 @@ def read_json(value: Any) -> Content:
 def zone_of(key: str, value: object, in_envelope: bool, in_page: bool = False) -> Zone:
     """How a field counts. The envelope is what wraps a document's data."""
     name = _simple(key)
-    if _is_noise(name, in_page) or (isinstance(value, int) and _COUNTER.fullmatch(name)):
+    if _is_noise(name, in_page) or (_COUNTER.fullmatch(name) and str(value)[:1].isdigit()):
         return Zone.NOISE
     if in_envelope and not isinstance(value, list):
         if _IN_ENVELOPE.fullmatch(name):
@@ -121,7 +121,8 @@ def facts(value: Any) -> list[Any]:
             for key, inner in item.items():
                 if _is_noise(name := _simple(key), True):
                     continue
-                if _is_fact(name) and not (isinstance(inner, str) and len(inner) > 40):
+                is_other = isinstance(inner, str) and (len(inner) > 40 or is_time(inner))
+                if _FACT.fullmatch(name) and not is_other:
                     own[key] = inner
                 elif isinstance(inner, dict | list):
                     pending.append(inner)
@@ -158,19 +159,9 @@ def _is_error(value: Any) -> bool:
 
 
 def _simple(key: str) -> str:
-    return _simplified(key[:80])
-
-
-@lru_cache(8192)
-def _simplified(key: str) -> str:
-    return _PUNCTUATION.sub("", key.lower())
+    return _PUNCTUATION.sub("", key[:80].lower())
 
 
 @lru_cache(8192)
 def _is_noise(name: str, in_page: bool) -> bool:
     return bool(_REQUEST.fullmatch(name) or (in_page and _IN_PAGE.fullmatch(name)))
-
-
-@lru_cache(8192)
-def _is_fact(name: str) -> bool:
-    return bool(_FACT.fullmatch(name))

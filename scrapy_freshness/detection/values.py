@@ -13,7 +13,7 @@ _UNBROKEN = re.compile(r"[A-Za-z0-9_+/=%.~:|*,$-]{16,}")
 _RANDOM = re.compile(r"[0-9a-fA-F]{16}|[0-9a-f]{8}(?:-[0-9a-f]{4}){3}|[A-Za-z0-9]{40}")
 _SWITCH = re.compile(r"[a-z](?=[A-Z\d])|[A-Z](?=\d)|\d(?=[A-Za-z])")
 _EXPIRY = re.compile(r"\d{4}-?\d\d-?\d\dT\d\d.*|1\d{9}\d*|[0-9A-F]{8}")
-_SHORT_CODE = re.compile(r"(?=.*\d)[A-Za-z0-9]{6,}")
+_CODE = re.compile(r"(?=.*(?:\d[A-Za-z]+\d|\d{5}|[A-Za-z]\d+[A-Za-z]))[\w:-]{6,}")
 
 # Their values have any shape, so only their names tell.
 _TRACKING = re.compile(
@@ -36,8 +36,9 @@ _IMAGE = re.compile(r"\.(?:png|jpe?g|gif|webp|avif|svg|ico)$", re.IGNORECASE)
 _DOCUMENT = re.compile(r"\.(?:pdf|zip|docx?|xlsx?|csv|mp[34])$|/\w+(?:-\w+){2,}(?:/|\.html?)?$")
 # These lead to a tool, and carry the way back or the state of the session.
 _TOOL = re.compile(r"/(?:log-?in|sign-?(?:in|up)|cdn-cgi/content|sharer?|intent)(?:[/.]|$)", re.I)
+_EDITOR = re.compile(r"^[^?]*/(?:wp-admin|admin|editor|edit)[/.]\w|[?&](?:ve)?action=edit")
 _PATH_NOISE = re.compile(
-    r"^https?:|;(?:jsessionid|sid|phpsessid)=[^/?]*|/\(S\(\w+\)\)|/ref=[^/?]*$"
+    r"^https?:|(?<=//)www\.|;(?:jsessionid|sid|phpsessid)=[^/?]*|/\(S\(\w+\)\)|/ref=[^/?]*$"
     r"|/(?:version|v)1\d{9}(?=/)",
     re.IGNORECASE,
 )
@@ -59,6 +60,11 @@ def is_token(text: str) -> bool:
     return bool(_RANDOM.search(text)) or len(_SWITCH.findall(text)) >= max(4, len(text) // 6)
 
 
+def is_code(text: str) -> bool:
+    """Whether a text may be generated, though it is too short to be sure."""
+    return len(text) < 100 and bool(_CODE.fullmatch(text))
+
+
 def is_time(text: str) -> bool:
     """Whether a text is a time to the second, as programs write it."""
     return bool(_TIME.fullmatch(text))
@@ -69,7 +75,7 @@ def target(url: str, origin: str = "") -> Target:
     if origin and url.startswith(origin):
         url = url[len(origin) :] or "/"
     if _PLAIN.fullmatch(url):
-        return Target(url)
+        return Target(url.rstrip("/") or "/")
     return _target(url) if len(url) < 2000 else _target.__wrapped__(url)
 
 
@@ -96,6 +102,10 @@ def _target(url: str) -> Target:
     url = url.strip()
     if url.startswith(("mailto:", "tel:")):
         return Target(unquote(unescape(url)))
+    if url.startswith("javascript:") and "/" not in url:
+        return Target("", (("scripts in links", Zone.TOKEN, url),))
+    if _EDITOR.search(url):
+        return Target("", (("links for editors", Zone.NOISE, url),))
     url, _, fragment = url.partition("#")
     path, _, query = url.partition("?")
     path = _PATH_NOISE.sub("", path)
@@ -105,11 +115,12 @@ def _target(url: str) -> Target:
         if len(segment) >= 16 and "." not in segment[-5:] and is_token(unquote(segment)):
             values.append(("token in a path", Zone.VALUE, segment))
             segments[index] = "*"
-    lasting = "/".join(segments)
+    lasting = "/".join(segments).rstrip("/") or path[:1]
     if query and (kept := _parameters(path, query.split("&"), values)):
         lasting += "?" + "&".join(sorted(kept))
-    is_place = path and "=" not in fragment and not is_token(fragment)
-    if fragment.startswith(("/", "!", "page=")) or (fragment and is_place):
+    if path and (is_code(fragment) or is_token(fragment)):
+        values.append(("codes in fragments", Zone.TOKEN, fragment))
+    elif fragment.startswith(("/", "!", "page=")) or (fragment and path and "=" not in fragment):
         lasting += f"#{fragment}"
     return Target(lasting, tuple(values))
 
@@ -134,7 +145,7 @@ def _parameters(path: str, pairs: list[str], values: list[tuple[str, Zone, str]]
         elif is_token(value) or (is_signed and _EXPIRY.fullmatch(value)):
             kind, zone = ("signature", Zone.NOISE) if is_named else ("token", Zone.TOKEN)
             values.append((f"{kind} {name[:20]} in links", zone, value))
-        elif _SHORT_CODE.fullmatch(value) and (is_named or not value.isdigit()):
+        elif is_code(value) and (is_named or not value.isdigit()):
             kind, zone = ("token", Zone.TOKEN) if is_named else ("code", Zone.VALUE)
             values.append((f"{kind} {name[:20]} in links", zone, value))
         else:

@@ -5,7 +5,7 @@ import pytest
 from lxml import etree
 from parsel import Selector
 
-from scrapy_freshness.detection import Detector, Selectors, Site
+from scrapy_freshness.detection import Detector, Document, Selectors, Site
 from tests.detection.helpers import STORY, Visitor, document, page, second
 
 
@@ -25,8 +25,10 @@ def test_a_long_page_has_a_small_fingerprint_and_still_a_fair_size():
         return page("".join(f"<p>Row {n} is {n < edited}</p>" for n in range(20_000)))
 
     visitor = Visitor()
-    assert len(visitor.visit(table(0)).fingerprint) < 1500
-    assert 0 < visitor.visit(table(1)).size < 0.03
+    visitor.visit(table(0))
+    verdict = visitor.visit(table(1))
+    assert len(verdict.fingerprint) < 1500
+    assert 0 < verdict.size < 0.03
     assert visitor.visit(table(5000)).size == pytest.approx(0.25, abs=0.05)
 
 
@@ -57,17 +59,74 @@ def test_pages_share_a_content_digest_by_what_they_show_and_a_template_by_their_
     assert first.template == sibling.template != stranger.template
 
 
-def test_an_upgrade_makes_no_page_look_changed():
+def test_a_first_visit_is_read_only_when_the_response_is_not_stored():
+    stored, alone = Visitor(), Visitor(stores=False)
+    for visitor in stored, alone:
+        visitor.visit(page())
+    assert len(stored.stored["page"]) < 30 < len(alone.stored["page"])
+
+
+def test_a_response_that_was_lost_hides_no_change():
+    visitor = Visitor()
+    visitor.visit(page())
+    visitor.previous.clear()
+    assert visitor.statuses(page(), page(STORY + "!")) == ["unchanged", "changed"]
+
+
+def test_neither_noise_nor_a_plain_edit_needs_the_stored_response(monkeypatch):
+    visitor = Visitor()
+    visitor.statuses(page("<p>Fee 1</p>" + STORY), page("<p>Fee 2</p>" + STORY))
+    parsed, parse = [], Document.parsed
+    monkeypatch.setattr(Document, "parsed", lambda self: parsed.append(self.body) or parse(self))
+    bodies = page(f"<p>Fee 2</p>{STORY}<div class=ad-slot>Pie</div>"), page("<p>Fee 3</p>" + STORY)
+    assert visitor.statuses(*bodies) == ["unchanged", "changed"]
+    assert parsed == [body.encode() for body in bodies]
+
+
+@pytest.mark.parametrize(("body", "status"), [(" ", "unchanged"), ("<p>Shut</p>", "changed")])
+def test_after_an_upgrade_the_stored_response_is_read_again(body, status):
     visitor = Visitor()
     stored = visitor.visit(page()).fingerprint
     visitor.stored["page"] = bytes([stored[0] + 1]) + stored[1:23] + b"another layout"
-    assert visitor.statuses(page(), page("Closed")) == ["unchanged", "changed"]
+    assert visitor.visit(page(STORY + body)).status == status
+
+
+# Written by the detector of version 2, for `page()` and after a 404 page headed "Ojej".
+OLD_FINGERPRINT = bytes.fromhex(
+    "028af8e1aeac32ab5a010ab682262f9c262b35b81500009a9296ce64e5f21400cf5016c2e48864c4bd00c2c296ce"
+    "71c86b9400cf12379eb35724dea700c2c2929090cf7e67cd20eaa2fa5ccf269c2f2682b60a01ce762a0f12ced944"
+    "4d3aa0cd015000c4089ef44079be13db5b"
+)
+OLD_SITE = bytes.fromhex(
+    "9401808292a6666f6f746572aa74686520666f6f7465720192a36e6176aa6e617669676174696f6e0191cf00007e"
+    "921423d110"
+)
+
+
+@pytest.mark.parametrize(
+    ("body", "status"),
+    [
+        (page(), "unchanged"),
+        (page(f"{STORY}<div class=ad-slot>Pizza</div>"), "unchanged"),
+        (page(STORY.replace("April", "June")), "changed"),
+        (page(STORY[: STORY.index("<p>Crews")]), "changed"),
+        (page("<p>We'll be back shortly.</p>", "Down for maintenance"), "unavailable"),
+        (page("<p>Nic tu nie ma</p>", "Ojej"), "gone"),
+    ],
+)
+def test_what_an_earlier_release_stored_is_still_compared(body, status):
+    visitor = Visitor(stores=False)
+    visitor.stored["page"], visitor.site = OLD_FINGERPRINT, Site.load(OLD_SITE)
+    assert "nav" in [entry.region for entry in visitor.site.noise()]
+    assert visitor.visit(body).status == status
+    assert visitor.visit(page(STORY + "<p>Closed</p>")).status == "changed"
 
 
 def test_a_damaged_fingerprint_hides_no_change():
-    stored = Visitor().visit(page()).fingerprint
+    visitor = Visitor(stores=False)
+    visitor.visit(page())
+    stored = visitor.stored["page"]
     for length in range(1, len(stored)):
-        visitor = Visitor()
         visitor.stored["page"] = stored[:length]
         assert visitor.visit(page("Closed")).status == "changed"
 
@@ -95,6 +154,54 @@ def test_the_text_is_that_of_the_content():
 )
 def test_link_targets(old, new, status):
     assert second(*(page(f'<p><a href="{url}">Here</a></p>') for url in (old, new))) == status
+
+
+def links(*urls):
+    return page(STORY + "".join(f'<p><a href="{url}">Link {n}</a>' for n, url in enumerate(urls)))
+
+
+A, B, C, D = "Ab3dEf6hIj9kLm2nQ", "Zy8xWv5uTs2rQp9oN", "k4Lm7nOp1qRs5tUv8", "h2Gf6eDc9bAz3yXw7"
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "status"),
+    [
+        ([f"/out?to=https://a.example&zq={A}"], [f"/out?to=https://a.example&zq={B}"], "unchanged"),
+        ([f"/out?to=https://a.example&zq={A}"], [f"/out?to=https://b.example&zq={B}"], "changed"),
+        ([f"/a?zq={A}", f"/b?zq={B}"], [f"/a?zq={C}", f"/b?zq={D}"], "unchanged"),
+        ([f"/a?zq={A}", f"/b?zq={B}"], [f"/a?zq={A}", f"/b?zq={D}"], "changed"),
+        ([f"/a?zq={A}", f"/a?zq={B}"], [f"/a?zq={B}", f"/a?zq={A}"], "changed"),
+        ([f"/get?id={A}", f"/get?id={B}"], [f"/get?id={C}", f"/get?id={D}"], "changed"),
+        ([f"/d/{A}/edit", f"/d/{B}/edit"], [f"/d/{C}/edit", f"/d/{D}/edit"], "changed"),
+        ([f"/{A}/{n}.pdf" for n in "abc"], [f"/{B}/{n}.pdf" for n in "abc"], "unchanged"),
+        (["/wp-admin/post.php?post=1"], ["/wp-admin/post.php?post=2"], "unchanged"),
+        (["http://www.a.example/terms"], ["https://a.example/terms/"], "unchanged"),
+    ],
+)
+def test_tokens_in_links_are_judged_by_what_else_names_the_document(old, new, status):
+    assert second(links(*old), links(*new)) == status
+
+
+def test_text_that_only_crosses_the_border_of_the_noise_is_no_change_unless_it_was_hidden():
+    box = "<div {}><a href=/a>Ash</a> <a href=/b>Elm</a></div>"
+    named, unnamed = (page(STORY + box.format(name)) for name in ("class=nav", ""))
+    assert Visitor().statuses(named, unnamed, named) == ["new", "unchanged", "unchanged"]
+    hidden, shown = (page(before=f"<div {how}>Flood warning</div>") for how in ("hidden", ""))
+    assert Visitor().statuses(hidden, shown, hidden) == ["new", "changed", "changed"]
+
+
+@pytest.mark.parametrize(
+    ("margin", "status"),
+    [
+        ("<div>Back to top</div>", "unchanged"),
+        ("<div><img src=/seal.png></div>", "unchanged"),
+        ("<div>In force from 4 May</div>", "changed"),
+        ("<div>Status: withdrawn</div>", "changed"),
+        ("<div role=alert>Superseded</div>", "changed"),
+    ],
+)
+def test_beside_a_long_text_a_margin_has_to_state_something(margin, status):
+    assert second(page(STORY * 12), page(STORY * 12, after=margin)) == status
 
 
 @pytest.mark.parametrize(

@@ -5,7 +5,9 @@ import pytest
 from scrapy.settings import Settings
 
 from scrapy_freshness.commands import Command
-from tests.detection.helpers import STORY, page
+from scrapy_freshness.detection import Selectors, explain
+from tests.detection.helpers import STORY, document, page
+from tests.detection.test_pages import PAGES, render, slots
 
 
 @pytest.fixture
@@ -48,3 +50,24 @@ def test_a_missing_file_is_named(diff):
     result = diff("old", "newer")
     assert result.returncode == 1
     assert "cannot read newer: No such file" in result.stderr
+
+
+@pytest.mark.parametrize("name", sorted(PAGES))
+def test_something_is_shown_as_counted_exactly_when_the_page_has_changed(name):
+    for slot in slots(name, "+") + slots(name, "-") + slots(name, "?"):
+        old, new = document(render(name)), document(render(name, [slot]))
+        verdict, differences = explain(old, new, Selectors())
+        counted = [each for each in differences if not each.reason]
+        assert bool(counted) == (verdict.status == "changed"), slot[0]
+        assert all(each.removed != each.added for each in counted), slot[0]
+
+
+def test_a_line_that_only_moved_is_shown_with_its_places():
+    def cards(holder):
+        badge = {holder: "<div class=badge>Seller online</div>"}
+        rows = [f"<li><a href=/{n}>Car {n}</a><p>${n}</p>{badge.get(n, '')}" for n in range(4)]
+        return document(page(f"<ul>{''.join(rows)}</ul>"))
+
+    _, (difference,) = explain(cards(0), cards(2), Selectors())
+    assert difference.removed == ["Seller online [after $0]"]
+    assert difference.added == ["Seller online [after $2]"]

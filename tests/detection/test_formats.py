@@ -2,16 +2,16 @@ import io
 import json
 
 import pytest
-from pypdf import PdfWriter
+from pypdf import PageObject, PdfWriter
 from pypdf.generic import DictionaryObject, NameObject, StreamObject
 
-from scrapy_freshness.detection.document import MAX_BYTES
+from scrapy_freshness.detection.document import MAX_BYTES, MAX_PARTS
 from tests.detection.helpers import STORY, Visitor, page, second, versions
 
 JSON, XML, TEXT, HTML = "application/json", "application/xml", "text/plain", "text/html"
 
 
-def pdf(text, created="D:2031", compress=False):
+def pdf(text, created="D:2031", compress=False, stamps=0):
     writer = PdfWriter()
     sheet = writer.add_blank_page(300, 300)
     font = {"/Type": "/Font", "/Subtype": "/Type1", "/BaseFont": "/Helvetica"}
@@ -19,7 +19,14 @@ def pdf(text, created="D:2031", compress=False):
     fonts = DictionaryObject({NameObject("/F1"): font})
     sheet[NameObject("/Resources")] = DictionaryObject({NameObject("/Font"): fonts})
     drawing = StreamObject()
-    drawing.set_data(f"BT /F1 12 Tf 20 200 Td ({text}) Tj ET".encode())
+    drawing.set_data(f"BT /F1 12 Tf 20 200 Td ({text}) Tj ET".encode() + b" /X Do" * stamps)
+    if stamps:
+        form = StreamObject()
+        form.set_data(b"BT /F1 12 Tf (stamp) Tj ET " * 750)
+        form[NameObject("/Subtype")] = NameObject("/Form")
+        form[NameObject("/Resources")] = DictionaryObject({NameObject("/Font"): fonts})
+        forms = DictionaryObject({NameObject("/X"): writer._add_object(form)})
+        sheet["/Resources"][NameObject("/XObject")] = forms
     sheet.replace_contents(drawing)
     if compress:
         sheet.compress_content_streams()
@@ -98,6 +105,30 @@ def test_a_stamp_of_any_name_beside_json_data_is_learned():
 def test_no_depth_hides_a_change(content_type, opening, closing, depth):
     old, new = (f"{opening * depth}{digit}{closing * depth}" for digit in "12")
     assert second(old, new, content_type=content_type) == "changed"
+
+
+def test_a_form_that_is_drawn_thousands_of_times_is_run_only_a_few(monkeypatch):
+    runs, run = [], PageObject._extract_text
+    monkeypatch.setattr(
+        PageObject, "_extract_text", lambda *args, **named: runs.append(1) or run(*args, **named)
+    )
+    old, new = (pdf(text, stamps=5000) for text in ("Fee 240", "Fee 260"))
+    assert second(old, new, content_type="application/pdf") == "changed"
+    assert 0 < len(runs) < 50
+
+
+@pytest.mark.parametrize(
+    ("content_type", "opening", "part", "closing"),
+    [(JSON, "[", "{},", "0]"), (XML, "<a>", "<b/>", "</a>"), (TEXT, "", "a\n", "")],
+)
+def test_a_document_of_too_many_parts_is_compared_by_its_bytes(
+    content_type, opening, part, closing
+):
+    visitor = Visitor()
+    for count in MAX_PARTS + 1, MAX_PARTS + 2:
+        verdict = visitor.visit(opening + part * count + closing, content_type=content_type)
+    assert verdict.status == "changed"
+    assert "400,000 parts" in verdict.reason
 
 
 def test_past_the_size_limit_bytes_are_compared_without_parsing():

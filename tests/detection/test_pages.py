@@ -22,12 +22,13 @@ def render(name, switched=()):
     return SLOT.sub(lambda slot: slot[3 if slot.start() in starts else 2], PAGES[name])
 
 
+@pytest.mark.parametrize("stores", [True, False])
 @pytest.mark.parametrize("name", sorted(PAGES))
-def test_every_edit_is_caught(name):
+def test_every_edit_is_caught(name, stores):
     missed = [
         slot[0]
         for slot in slots(name, "+")
-        if Visitor().statuses(render(name), render(name, [slot]), render(name))
+        if Visitor(stores).statuses(render(name), render(name, [slot]), render(name))
         != ["new", "changed", "changed"]
     ]
     assert not missed

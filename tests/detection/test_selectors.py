@@ -64,11 +64,21 @@ def test_selectors_apply_to_xml():
 @pytest.mark.parametrize(
     ("edit", "status"), [({"menu": "y"}, "unchanged"), ({"price": 2}, "changed")]
 )
-def test_a_change_of_selectors_neither_makes_nor_hides_a_change(before, after, edit, status):
-    visitor = Visitor(**before)
+@pytest.mark.parametrize("stores", [True, False])
+def test_a_change_of_selectors_neither_makes_nor_hides_a_change(
+    stores, before, after, edit, status
+):
+    visitor = Visitor(stores, **before)
     visitor.visit(shop())
     visitor.detector = Detector(Selectors(**after))
     assert visitor.statuses(shop(**edit), shop(**edit) + " ") == [status, "unchanged"]
+
+
+def test_an_edit_that_only_the_new_selectors_count_is_found():
+    visitor = Visitor(content={"": [".price"]})
+    visitor.statuses(shop(), shop(menu="y"))
+    visitor.detector = Detector(Selectors())
+    assert visitor.visit(shop(tip="b")).status == "changed"
 
 
 def test_a_new_ignore_selector_takes_effect_at_once():

@@ -16,8 +16,6 @@ from scrapy_freshness.detection.document import Element, bound
 from scrapy_freshness.detection.values import target
 from scrapy_freshness.detection.volatile import plain, steady
 
-FACTS = "prices and stock in scripts"
-
 _PROPERTIES = etree.XPath(
     "//@data-page | //@data-props | //@data-react-props | //@data-state | //astro-island/@props",
     regexp=False,
@@ -91,9 +89,11 @@ def read_facts(scripts: list[Element], regions: Regions) -> None:
         values = [*_data_in(script)]
         for name, value in values:
             for item in records.blocks(facts, name) if (facts := records.facts(value)) else ():
-                regions.add(FACTS, Zone.MAIN, item)
+                regions.add("prices and stock", Zone.MAIN, item)
         if not values and len(source) < _LONGEST_CODE and not _MACHINERY.search(source.lower()):
-            regions.add(FACTS, Zone.MAIN, block(" ".join(_FACT.findall(source)), "script"))
+            regions.add(
+                "prices and stock", Zone.MAIN, block(" ".join(_FACT.findall(source)), "script")
+            )
 
 
 def read_data(root: Element, scripts: list[Element], regions: Regions, selected: bool) -> None:
@@ -116,7 +116,7 @@ def read_rest(root: Element, regions: Regions) -> None:
         tag = element.tag
         if tag in ("nav", "header", "footer"):
             for text in filter(None, map(words, element.itertext())):
-                regions.add(f"text of the {tag}", Zone.NOISE, block(text, tag), "a landmark")
+                regions.add(f"text of the {tag}", Zone.NOISE, block(text, tag))
         elif tag == "script" and element.text:
             name = element.get("id") or " ".join(_NAME.findall(element.text[:60])[:2])
             regions.add(f"script {name}", Zone.NOISE, block(element.text, tag))
@@ -152,7 +152,7 @@ def _has_facts(source: str) -> bool:
 
 def _decode(source: str) -> Any:
     try:
-        return _DECODER.raw_decode(bound(source, ",{[").lstrip())[0]
+        return _DECODER.raw_decode(bound(source, ",", "{", "[").lstrip())[0]
     except ValueError:
         return None
 

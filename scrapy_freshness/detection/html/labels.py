@@ -11,46 +11,23 @@ from msgspec import Struct
 from scrapy_freshness.detection.words import word_set
 
 # Traits are bits of a plain int, because enum.Flag costs ten times as much for each operation.
-NAVIGATION = 1 << 0
-FOOTER = 1 << 1
-HEADER = 1 << 2
-SIDEBAR = 1 << 3
-AD = 1 << 4
-CONSENT = 1 << 5
-DIALOG = 1 << 6
-RELATED = 1 << 7
-WIDGET = 1 << 8  # share buttons, newsletter and search forms
-COUNTER = 1 << 9
-LANDMARK = 1 << 10  # the tag or role says so, not just a class name
-PRUNED = 1 << 11
-MAIN = 1 << 12
-ARTICLE = 1 << 13
-H1 = 1 << 14
-SURE = 1 << 15  # the name has only one meaning, unlike "menu" and "ad"
-FACT = 1 << 16  # a price, a stock level, a review
-TABULAR = 1 << 17
-BUTTON = 1 << 18
-FIELD = 1 << 19
-PASSWORD = 1 << 20
-IMAGE = 1 << 21
-TIME = 1 << 22
-LOGO = 1 << 23
-SPONSORED = 1 << 24
-PROSE = 1 << 25
-SELECTED = 1 << 26  # by the user's content selectors
-PREFORMATTED = 1 << 27
-HIDDEN = 1 << 28
-TALLY = 1 << 29  # named like a counter or a clock, but not surely one
-SUSPECT = NAVIGATION | FOOTER | HEADER | SIDEBAR | AD | CONSENT | DIALOG | RELATED | WIDGET
+_BITS = [1 << bit for bit in range(31)]
+# What may be noise. A widget is a row of share buttons, or a newsletter or search form.
+NAVIGATION, FOOTER, HEADER, SIDEBAR, AD, CONSENT, DIALOG, RELATED, WIDGET = _BITS[:9]
+SUSPECT = sum(_BITS[:9])
+# How well that is known: by tag or role, or by a name with one meaning, unlike "menu" and "ad".
+LANDMARK, SURE, PRUNED = _BITS[9:12]
+# Signs of content. A fact is a price, a stock level or a review. The user's selectors select.
+MAIN, ARTICLE, H1, FACT, TABULAR, PROSE, SELECTED, ALERT = _BITS[12:20]
+BUTTON, FIELD, PASSWORD, IMAGE, TIME, LOGO, PREFORMATTED, HIDDEN, SPONSORED = _BITS[20:29]
+COUNTER, TALLY = _BITS[29:]  # a tally is named like a counter or a clock, but may be none
 
 BLOCK, INLINE, LINK, MEDIA, ANCHOR = range(5)  # kinds of elements, and of their marks
-_KINDS = {"a": LINK, "img": MEDIA, "svg": MEDIA} | dict.fromkeys(
-    word_set(
-        """span i small big mark cite q kbd samp var tt dfn bdi bdo time data del s strike ins label
-        input meta progress meter nobr acronym"""
-    ),
-    INLINE,
+_INLINE = word_set(
+    """span i small big mark cite q kbd samp var tt dfn bdi bdo time data del s strike ins label
+    input meta progress meter nobr acronym"""
 )
+_KINDS = {"a": LINK, "img": MEDIA, "svg": MEDIA} | dict.fromkeys(_INLINE, INLINE)
 
 
 def _table(words: dict[int, str]) -> dict[str, int]:
@@ -80,6 +57,8 @@ _MARKUP = _table(
         AD: "amp-ad data-ad=",
         AD | SURE: "data-ad-slot= data-ad-unit=",
         FACT: "itemprop=price itemprop=offers itemprop=availability",
+        ALERT: "role=alert role=status",
+        SPONSORED: "sponsored=",
         PREFORMATTED: "pre",
         HIDDEN: "hidden=",
         PRUNED: "pruned=",
@@ -117,6 +96,7 @@ _WORDS = _table(
         TALLY: "counter clock eye currentdate currenttime servertime todaysdate zaehler compteur",
         FACT: """price prices preis prix precio prezzo stock availability buybox addtocart salary
             comments reviews infobox""",
+        ALERT: "alert warning",
         BUTTON: "btn button cta",
         TIME: "timeago ago age timestamp reltime relativetime",
         LOGO: "logo brand sitetitle sitename",
@@ -143,16 +123,15 @@ _RESPONSIVE = re.compile(r":|\bd-(?:sm|md|lg|xl|print)")  # hidden at some width
 _HIDING = re.compile(r"display: ?none")
 _BACKGROUND = re.compile(r"url\(['\" ]*(?!data:)([^'\")?]+)")
 _SCRIPTED_LINK = re.compile(r"(?:location(?:\.href)? ?= ?|\bopen\()['\"]([^'\"]+)")
-_TELLING = _STATES.union(_WORDS, ["status"])
+_RATED = re.compile(r"(?<![a-z])rating|Rating|stars")
 _RATING = re.compile(r"\b(?:one|two|three|four|five)\b|(?<=[a-z][-_])\d[\d_-]{0,2}(?!\S)")
 # Every other attribute that the outline passes on is a state.
-_NO_STATE = word_set("role rel itemprop style onclick box")
+_NO_STATE = word_set("role itemprop style onclick box")
 _VOLATILE = re.compile(r"itemprop=(?:dateModified|priceValidUntil|\w*nteractionCount|position)")
 _PIECE = re.compile(r"(?<![^\W_])[a-zA-Z]{2,}(?=\d{0,3}(?![^\W_]))")
 _UUID = re.compile(r"[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}")
 _WORD = re.compile(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])")
 _STABLE_NAME = re.compile(r"(?!css-|sc-|jsx-)[a-zA-Z][a-zA-Z_-]{0,30}\d{0,2}")
-_LONGEST_CACHED = 600
 
 
 class Label(Struct, frozen=True, gc=False):
@@ -166,21 +145,12 @@ class Label(Struct, frozen=True, gc=False):
 TEXT = Label("", "", BLOCK, 0)
 
 
-class _Labels(dict[str, Label]):
-    """Labels by their source text. A site repeats a few hundred of them on all its pages."""
-
-    def __missing__(self, source: str) -> Label:
-        label = _describe(source)
-        if len(source) <= _LONGEST_CACHED:
-            if len(self) >= 10_000:
-                self.clear()
-            self[source] = label
-        return label
+def label_of(source: str) -> Label:
+    """The label of a tag with its attributes. A site repeats a few hundred on all its pages."""
+    return _describe(source) if len(source) < 600 else _describe.__wrapped__(source)
 
 
-LABELS = _Labels()
-
-
+@lru_cache(10_000)
 def _describe(source: str) -> Label:
     tag, *fields = source.split("\ufdd1")
     attributes = {name: value for name, _, value in (field.partition("=") for field in fields)}
@@ -202,27 +172,21 @@ def _describe(source: str) -> Label:
                 traits |= token_traits
                 states += [state] if state and attribute != "id" else []
                 name = name or (_NAMING[attribute] + token if stable else "")
-    if "rating" in classes or "stars" in classes:
+    if _RATED.search(classes):
         states += _RATING.findall(classes.lower())
     if _INDICATOR.search(classes):
         states += _COLOUR.findall(classes)
     if traits & HIDDEN and _RESPONSIVE.search(classes):
         traits &= ~HIDDEN
-    if traits & FACT or "alert" in classes or attributes.get("role") in ("alert", "status"):
+    if traits & (FACT | ALERT):
         traits &= ~(AD | WIDGET | HEADER | COUNTER | TALLY)
-    traits |= HIDDEN * bool(_HIDING.search(style)) | SPONSORED * (
-        "sponsored" in attributes.get("rel", "")
-    )
+    traits |= HIDDEN if _HIDING.search(style) else 0
     is_box = traits & (AD | COUNTER | HIDDEN | SELECTED)
     kind = BLOCK if is_box and tag not in ("a", "img") else _KINDS.get(tag, BLOCK)
     marks = [(INLINE, state) for state in sorted(set(states))]
     marks += [(MEDIA, f"\ufdd1{url}") for url in _BACKGROUND.findall(style)]
     marks += [(LINK, url) for url in _SCRIPTED_LINK.findall(attributes.get("onclick", ""))]
     return Label(tag, tag + name, BLOCK if "box" in attributes else kind, traits, tuple(marks))
-
-
-def name_of(tag: str, classes: str) -> str:
-    return LABELS[f"{tag}\ufdd1class={classes}"].name
 
 
 @lru_cache(10_000)
@@ -235,9 +199,7 @@ def _read_name(token: str) -> tuple[int, str, bool]:
     parts = map(_WORD.findall, _PIECE.findall(_UUID.sub("", token)))
     words = [word.lower() for part in parts if min(map(len, part)) > 1 for word in part]
     terms = [*words, *map(str.__add__, words, words[1:]), "".join(words[-3:])]
-    if _TELLING.isdisjoint(terms):
-        return _WHOLE_NAMES.get(token, 0), "", stable
-    state, traits = "", 0
+    state, traits = "", _WHOLE_NAMES.get(token, 0)
     for term in terms:
         traits |= _WORDS.get(term, 0)
     if traits & SUSPECT and not _MODIFIERS.isdisjoint(words):

@@ -24,7 +24,6 @@ _TRAILING_SPACE = re.compile(r"(?<![ \t\r])[ \t\r]+\n")
 _SHORT_AGE = re.compile(r"\b\d+(?:[smhdwy]|mo)$")
 _WORD = re.compile(r"[^\W\d]{3,}")
 _DIGIT = re.compile(r"\d")
-_PLACE = attrgetter("place")
 _LONGEST_LABEL = 60
 
 
@@ -48,11 +47,10 @@ class Lines:
             else:
                 said[start:end] = [""] * (end - start)
             start = end
-        traits = layout.outline.root.holds
-        if not traits & labels.SELECTED:
+        if not layout.outline.root.holds & labels.SELECTED:
             for line in cued(said):
                 self._steady(line)
-            self._read_markup(traits)
+            self._read_markup()
         for line, marks in layout.outline.marks.items():
             if thorough or layout.owners[line].zone < Zone.NOISE:
                 self._marks[line] = self._spell(line, marks)
@@ -60,17 +58,15 @@ class Lines:
 
     def _fill(self, spans: list[tuple[Region, int, int]]) -> int:
         said, marks = self._said, self._marks
-        if self._thorough:
-            for region, start, end in spans:
-                if region.zone >= Zone.NOISE:
-                    said[start:end] = self._lines[start:end]
+        for region, start, end in spans if self._thorough else ():
+            if region.zone >= Zone.NOISE:
+                said[start:end] = self._lines[start:end]
         # White space is dropped, not collapsed: formatters add it around inline elements.
         text = "\x7f".join(map(str.__add__, said, marks))
         compact = text.encode().translate(None, b" \t\n\r\f").split(b"\x7f")
         digests = [xxh3_64_intdigest(line) >> 1 if line else 0 for line in compact]
-        blocks = [
-            *map(Block, self._lines, digests, map(_PLACE, self._leaves), marks, range(len(said)))
-        ]
+        places = map(attrgetter("place"), self._leaves)
+        blocks = [*map(Block, self._lines, digests, places, marks, range(len(said)))]
         folded = cards.shuffled_digests(self._layout, digests.copy())
         by_region: dict[Region, list[int]] = {}
         in_order: list[int] = []
@@ -85,23 +81,21 @@ class Lines:
             region.digest = cards.in_any_order(own)
         return combine(in_order)
 
-    def _set_aside(
-        self, line: int, name: str, zone: Zone, text: str, reason: str = "", about: str = ""
-    ) -> None:
+    def _set_aside(self, line: int, name: str, zone: Zone, text: str, about: str = "") -> None:
         """A value stays bound to the words of its line. Outside the content it is dropped."""
         if zone < Zone.NOISE and self._layout.owners[line].zone != Zone.MAIN:
             zone, name = Zone.NOISE, "values beside the content"
         if zone < Zone.NOISE or self._thorough:
             bound = digest("".join((self._said[line] + about + text).split()))
-            self.aside.add(name, zone, Block(text, bound, self._leaves[line].place, about), reason)
+            self.aside.add(name, zone, Block(text, bound, self._leaves[line].place, about))
 
     def _move(self, line: int, rest: str, is_sure: bool = True) -> None:
         """Take the moving parts out of a line. A margin keeps those that are in doubt."""
         text, place = self._said[line], self._leaves[line].place
         if rest != text and (is_sure or self._layout.owners[line].zone == Zone.MAIN):
             self._said[line] = rest
-            name, zone = ("moving parts", Zone.NOISE) if is_sure else ("figures", Zone.VALUE)
-            self._set_aside(line, f"{name} in {place}", zone, text, "a time or a counter")
+            name, zone = ("times and counters", Zone.NOISE) if is_sure else ("figures", Zone.VALUE)
+            self._set_aside(line, f"{name} in {place}", zone, text)
 
     def _steady(self, line: int) -> None:
         lines, said, leaves, after = self._lines, self._said, self._leaves, line + 1
@@ -113,11 +107,9 @@ class Lines:
         if after < len(lines) and not is_column and is_count(said[after], lines[line]):
             self._move(after, MOVED)
 
-    def _read_markup(self, traits: int) -> None:
+    def _read_markup(self) -> None:
         """Deal with the lines whose markup says that they are code, times, hidden or buttons."""
         layout, said = self._layout, self._said
-        if not traits & _SPECIAL and not layout.main.holds & labels.BUTTON:
-            return
         counters = layout.outline.counter_lines()
         for line, leaf in enumerate(self._leaves):
             traits = leaf.holds | leaf.around
@@ -141,7 +133,7 @@ class Lines:
                 self._move(line, _SHORT_AGE.sub(MOVED, text))
             elif is_label and self._is_call_to_action(line):
                 said[line] = "\0button"  # it still counts that there is one
-                self._set_aside(line, "buttons", Zone.WORDING, text, "the wording of a button")
+                self._set_aside(line, "buttons", Zone.WORDING, text)
 
     def _is_call_to_action(self, line: int) -> bool:
         leaf = self._leaves[line]
@@ -168,24 +160,28 @@ class Lines:
                 if any(found) or not urls:  # a lazy loader keeps several addresses
                     parts += [self._state(line, about), *dict.fromkeys(found)]
             elif MOVED not in said or not (kind == labels.ANCHOR or value.startswith("datetime=")):
-                parts.append(self._state(line, value))
+                parts.append(value if kind == labels.ANCHOR else self._state(line, value))
         spelled = "\0".join(filter(None, parts)).replace("\x7f", "\1")
         return f"\0{spelled}" if spelled else ""
 
     def _lasting(self, line: int, target: values.Target) -> str:
+        lasting = target.lasting
         for name, zone, value in target.values:
-            self._set_aside(line, name, zone, value, about=target.lasting)
-        return target.lasting
+            if zone == Zone.VALUE and self._layout.owners[line].zone != Zone.MAIN:
+                lasting += f" {value}"  # it may name the document, and a margin is learned whole
+            else:
+                self._set_aside(line, name, zone, value, target.lasting)
+        return lasting
 
     def _state(self, line: int, state: str) -> str:
         """What an attribute says, unless that is a machine's value or a long description."""
         name, _, value = state.partition("=")
-        if len(state) < 16 or self._leaves[line].around & labels.SELECTED:
+        if not state or self._leaves[line].around & labels.SELECTED:
             return state
         if values.is_token(value or name) and "/" not in state[:12]:
             self._set_aside(line, "tokens in attributes", Zone.NOISE, state)
-        elif values.is_time(value):
-            self._set_aside(line, f"{name} attributes", Zone.TOKEN, state)
+        elif values.is_time(value) or values.is_code(state):
+            self._set_aside(line, f"{name if value else 'generated'} attributes", Zone.TOKEN, state)
         elif state.count(" ") > 4 and not _DIGIT.search(state):
             self._set_aside(line, "descriptions of images", Zone.VALUE, state)
         else:

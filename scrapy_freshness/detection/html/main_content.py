@@ -47,6 +47,8 @@ def _bulk(box: Box, heading: Box | None) -> Box | None:
         return None
     rivals = [each for each in box.children if each is not bulk and not each.is_furniture()]
     plain = [rival for rival in rivals if rival.linked * 2 < rival.size]
+    if bulk.label.name != bulk.label.tag and any(each.label is bulk.label for each in plain):
+        return None  # one of several like boxes
     if len(plain) > 3 or (bulk.label.traits & labels.HEADER and len(box.children) > 1):
         return None
     # Plain text above the bulk is more likely its beginning than a masthead.

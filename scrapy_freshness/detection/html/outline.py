@@ -13,7 +13,7 @@ from msgspec import Struct
 
 from scrapy_freshness.detection.document import MAX_DEPTH, Element, UnreadableError
 from scrapy_freshness.detection.html import labels
-from scrapy_freshness.detection.html.labels import BLOCK, INLINE, LABELS, LINK, MEDIA, TEXT, Label
+from scrapy_freshness.detection.html.labels import BLOCK, INLINE, LINK, MEDIA, TEXT, Label
 from scrapy_freshness.detection.volatile import plain
 
 _PROSE_LENGTH = 160
@@ -134,10 +134,8 @@ def _build(events: Iterator[tuple[str, str, str]]) -> Outline:
         """Add lines to the box: as its own text if they are all that it holds, or as a leaf."""
         weight, leaf, start = size - _LINK_DISCOUNT * linked, box, len(lines)
         if box.children or not is_last:
-            end = start + len(texts)
-            leaf = Box(
-                TEXT, box.place, box.around, traits, start, [], end, size, linked, links, weight
-            )
+            sizes = size, linked, links, weight
+            leaf = Box(TEXT, box.place, box.around, traits, start, [], start + len(texts), *sizes)
             box.children.append(leaf)
         lines.extend(texts)
         page.leaves += [leaf] * len(texts)
@@ -155,13 +153,8 @@ def _build(events: Iterator[tuple[str, str, str]]) -> Outline:
                 page.marks[len(lines)], marks = marks, []
             # Sizes steer the rules, so they should not depend on how the source is indented.
             size = len(text) if len(text) > 400 or "  " not in text else len(" ".join(text.split()))
-            add(
-                [text],
-                size,
-                linked,
-                traits | labels.PROSE * (size - linked > _PROSE_LENGTH),
-                is_last,
-            )
+            traits |= labels.PROSE if size - linked > _PROSE_LENGTH else 0
+            add([text], size, linked, traits, is_last)
         line, linked, links, traits = "", 0, 0, 0
 
     for source, target, text in events:
@@ -174,7 +167,7 @@ def _build(events: Iterator[tuple[str, str, str]]) -> Outline:
             elif kind == LINK:
                 in_link -= 1
         else:
-            label = LABELS[source]
+            label = labels.label_of(source)
             kind = label.kind
             if kind == BLOCK:
                 if line or marks or traits:

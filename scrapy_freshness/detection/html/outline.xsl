@@ -204,8 +204,8 @@
 
   <!-- Most values of form fields are tokens. -->
   <xsl:template match="input|progress|meter|data">
-    <xsl:variable name="tells" select="not(self::input) or @readonly or @disabled or @type='submit'
-        or @type='button' or contains(@name, 'rice') or contains(@name, 'tock')"/>
+    <xsl:variable name="tells" select="not(self::input) or (@readonly or @disabled) and not(@type='hidden')
+        or @type='submit' or @type='button' or contains(@name, 'rice') or contains(@name, 'tock')"/>
     <xsl:if test="$tells or not(@type='hidden')">
       <xsl:value-of select="concat('&#xFDD0;', name(), '&#xFDD1;type=', @type,
           '&#xFDD1;value=', @value[$tells])"/>
@@ -219,7 +219,7 @@
   <xsl:template match="@*"/>
   <xsl:template match="@class">&#xFDD1;class=<xsl:value-of select="."/></xsl:template>
   <xsl:template match="@id">&#xFDD1;id=<xsl:value-of select="."/></xsl:template>
-  <xsl:template match="@role|@rel|@itemprop|@content|@datetime|@hidden|@disabled|@checked
+  <xsl:template match="@role|@itemprop|@content|@datetime|@hidden|@disabled|@checked
       |@aria-disabled|@aria-modal|@aria-valuenow|@data-testid|@data-component
       |@data-ad|@data-ad-slot|@data-ad-unit|@data-price|@data-price-amount|@data-amount|@data-stock
       |@data-in-stock|@data-available|@data-availability|@data-quantity|@data-status|@data-rating
@@ -235,6 +235,9 @@
       <xsl:value-of select="."/>
     </xsl:if>
   </xsl:template>
+  <xsl:template match="@rel">
+    <xsl:if test="contains(., 'sponsored')">&#xFDD1;sponsored=</xsl:if>
+  </xsl:template>
   <xsl:template match="@onclick">
     <xsl:if test="contains(., 'location') or contains(., 'open(')">
       <xsl:text>&#xFDD1;onclick=</xsl:text>
@@ -245,7 +248,10 @@
     <xsl:choose>
       <xsl:when test="parent::a"/>
       <xsl:when test=". = 'Advertisement'">&#xFDD1;data-ad-slot=</xsl:when>
-      <xsl:when test="../@role = 'img' or contains(../@class, 'stars') or contains(../@class, 'rating')">
+      <!-- A tooltip is mostly advice. It is a state where it gives a rating's figure. -->
+      <xsl:when test="../@role = 'img' and name() = 'aria-label'
+          or (contains(../@class, 'stars') or contains(../@class, 'rating'))
+          and translate(., '0123456789', '') != .">
         <xsl:text>&#xFDD1;content=</xsl:text>
         <xsl:value-of select="."/>
       </xsl:when>

@@ -4,6 +4,7 @@ import re
 from contextlib import suppress
 from copy import deepcopy
 from functools import cached_property
+from itertools import islice
 from urllib.parse import urljoin
 
 from lxml import etree
@@ -11,14 +12,7 @@ from xxhash import xxh3_64_intdigest
 
 from scrapy_freshness.detection import notices, values
 from scrapy_freshness.detection.content import Content, Regions, Zone, block, combine, digest
-from scrapy_freshness.detection.document import (
-    MAX_DEPTH,
-    MAX_PARTS,
-    Document,
-    Element,
-    UnreadableError,
-    bound,
-)
+from scrapy_freshness.detection.document import MAX_DEPTH, Document, Element, UnreadableError, bound
 from scrapy_freshness.detection.html import cards, embedded, labels
 from scrapy_freshness.detection.html.lines import Lines
 from scrapy_freshness.detection.html.outline import flatten, outline, prunable
@@ -39,32 +33,27 @@ class Page:
         if selection.matches(self._root):
             self._root = deepcopy(self._root)
             self._selected, self._ignored = selection.apply(self._root)
+        self._title = embedded.words(self._root.findtext("*/title"))
 
-    @cached_property
     def template(self) -> list[str]:
         """The way down to the heading, which does not vary with the content."""
         root = self._original
         # The first of two headings is often the site's name.
-        found = [*zip(range(2), root.iter("h1"), strict=False)] or [*enumerate(root.iter("main"))]
-        path = [*found[-1][1].iterancestors()][:-2] if found else root.findall("body/div")[:3]
-        return [labels.name_of(element.tag, element.get("class", "")) for element in path]
+        found = [*islice(root.iter("h1"), 2)] or [*islice(root.iter("main"), 1)]
+        path = [*found[-1].iterancestors()][:-2] if found else root.findall("body/div")[:3]
+        return [labels.label_of(f"{e.tag}\ufdd1class={e.get('class', '')}").name for e in path]
 
     def glance(self) -> int | None:
-        """See `Reading.glance`."""
+        """A rough digest of a page that surely is no notice or login form, or else None."""
         root = self._original
-        headings = [next(root.iter(tag), None) for tag in ("title", "h1", "h2")]
-        names = [_text(heading)[:200] for heading in headings if heading is not None]
-        if (
-            next(root.iter("a"), None) is None
-            or notices.may_head_a_notice(names)
-            or any(field.get("type", "").lower() == "password" for field in root.iter("input"))
-        ):
+        headings = [each for tag in ("h1", "h2") for each in islice(root.iter(tag), 2)]
+        names = [self._title[:200], *("".join(each.itertext())[:200] for each in headings)]
+        has_password = any(e.get("type", "").lower() == "password" for e in root.iter("input"))
+        if has_password or next(root.iter("a"), None) is None or notices.may_head_a_notice(names):
             return None
         main = next(root.iter("main"), None)
         text = b"" if main is None else etree.tostring(main, method="text", encoding="utf-8")
-        return combine(
-            [digest(str(names)), xxh3_64_intdigest(text if len(text) > _THIN else self._body)]
-        )
+        return xxh3_64_intdigest(text if len(text) > _THIN else self._body, digest(str(names))) >> 1
 
     @cached_property
     def source(self) -> int:
@@ -87,49 +76,44 @@ class Page:
         if size < _THIN and not self._selected:
             source = 0
             embedded.read_data(self._root, self._elements["script"], unseen, selected=False)
-        elif layout.is_document and embedded.FACTS in unseen:
-            unseen[embedded.FACTS].zone = Zone.NOISE  # they belong to the site's catalogue
-        has_data = not {"embedded data", "JSON-LD", embedded.FACTS}.isdisjoint(unseen)
+        has_data = not {"embedded data", "JSON-LD", "prices and stock"}.isdisjoint(unseen)
         for region in lines.aside.values() if size < _SHORTEST else ():
             if region.zone == Zone.VALUE:
                 region.zone = Zone.MAIN
         for text in self._ignored:
-            unseen.add("ignore selectors", Zone.EXCLUDED, block(text, ""), "your selectors")
+            unseen.add("ignore selectors", Zone.EXCLUDED, block(text, ""))
         if self._thorough and not self._selected:
             embedded.read_rest(self._root, unseen)
         shown = [region for region in layout.regions if region.blocks]
         others = lines.aside.sealed() + unseen.sealed()
         is_bare = not (self._selected or has_data)
-        heading = layout.outline.text(layout.heading) if layout.heading else ""
+        has_lines = layout.outline.lines or self._ignored or _LIST.search(self._stream)
+        digests = [region.digest for region in others if region.zone == Zone.MAIN]
         return Content(
             shown + others,
             title=self._title,
-            heading=" ".join(heading.split()),
+            heading=embedded.words(layout.outline.text(layout.heading)) if layout.heading else "",
             shown=lines.shown,
             login_form=layout.has_login_form(anywhere=size < _THIN / 4),
             is_empty=is_bare and all(region.zone >= Zone.NOISE for region in shown),
-            is_blank=is_bare
-            and not (layout.outline.lines or self._ignored or _LIST.search(self._stream)),
-            in_order=combine(
-                [lines.in_order, *(r.digest for r in others if r.zone <= Zone.MARGIN)]
-            ),
+            is_blank=is_bare and not has_lines,
+            in_order=combine([lines.in_order, *digests]),
             source=0 if self._thorough or self._is_reread else source,
         )
 
     @cached_property
     def _elements(self) -> dict[str, list[Element]]:
-        if len(self._body) > MAX_PARTS:
-            bound(self._body.decode("latin-1"), "<")
-        if len(self._body) > 3 * MAX_DEPTH and _is_cut_off(self._root):
+        bound(self._body, b"<")
+        # libxml2 stops at a depth of 2048 and drops the rest, so such a page ends that deep.
+        last = self._root
+        with suppress(IndexError):
+            for _ in range(MAX_DEPTH):
+                last = last[-1]
             raise UnreadableError("it is nested too deeply")
         found: dict[str, list[Element]] = {tag: [] for tag in _TAGS}
         for element in self._root.iter(*_TAGS):
             found[element.tag].append(element)
         return found
-
-    @cached_property
-    def _title(self) -> str:
-        return embedded.words(self._root.findtext("*/title"))
 
     @cached_property
     def _stream(self) -> bytes:
@@ -163,10 +147,6 @@ class Page:
         return layout
 
 
-def _text(element: Element) -> str:
-    return embedded.words("".join(element.itertext()) if len(element) else element.text)
-
-
 def _lacks_content(layout: Layout) -> bool:
     """Whether so little is left that the content may lie in what was pruned."""
     main, root = layout.main, layout.outline.root
@@ -175,13 +155,3 @@ def _lacks_content(layout: Layout) -> bool:
         return bool(main.holds & labels.PRUNED) and main.size - heading < _THIN
     # A menu that was never closed holds the rest of the page.
     return bool(root.holds & labels.PRUNED) and root.weight - heading < (3 if heading else 40)
-
-
-def _is_cut_off(root: Element) -> bool:
-    """libxml2 stops at a depth of 2048 and drops the rest, so such a page ends that deep."""
-    for _ in range(MAX_DEPTH):
-        try:
-            root = root[-1]
-        except IndexError:
-            return False
-    return True

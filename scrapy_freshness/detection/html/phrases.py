@@ -79,4 +79,5 @@ FACT = any_of(
     r"[有无缺现]货|售罄|库存|加入购物车",
 )
 OFFER = any_of(PRICE.pattern, AVAILABILITY.pattern)
+STATEMENT = any_of(r"[\d:!.：。！]", AVAILABILITY.pattern)
 DOWNLOAD = any_of(r"\.(?:pdf|docx?|xlsx?|csv|zip|gz|xz|exe|dmg|msi|iso)(?:$|[?#])")

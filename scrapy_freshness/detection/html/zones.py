@@ -9,6 +9,8 @@ from scrapy_freshness.detection.html import boilerplate, labels, phrases
 from scrapy_freshness.detection.html.main_content import find_heading, path_to_main
 from scrapy_freshness.detection.html.outline import Box, Outline
 
+HIDDEN = "hidden"
+
 _FURNITURE = (labels.SUSPECT | labels.HIDDEN) & ~(labels.SIDEBAR | labels.RELATED | labels.AD)
 _WORTH_A_LOOK = labels.SUSPECT | labels.BUTTON
 _MOST_MARGINS = 24
@@ -52,7 +54,8 @@ class Layout:
         main, lines = self.main, self.outline.lines
         # With no landmark, the main content may still begin with a menu and end with a footer.
         if main.children and not main.around & (labels.MAIN | labels.ARTICLE):
-            long = (n for n in range(main.start, main.end) if len(lines[n]) > 30)
+            least = max(30, min(60, max(map(len, lines[main.start : main.end]))))
+            long = (n for n in range(main.start, main.end) if len(lines[n]) >= least)
             self._top = self.heading.start if self.heading else next(long, main.children[0].end)
             last = main.children[-1]
             if last.size * 2 < main.size and not self._rules.is_essential(last):
@@ -94,13 +97,13 @@ class Layout:
         is_above = not self.heading and box.end == main.start and not box.links
         if rules.is_essential(box) or (is_above and (box.start or has_fact)):
             return Zone.MAIN, ""
-        # Frameworks stream parts of a page in hidden boxes, and a footer may hold a bar to buy with.
+        # Frameworks stream parts of a page in hidden boxes, and a footer may hold a buy button.
         is_spared = has_fact and traits & (labels.HIDDEN | labels.FOOTER) and box.size < 100
         is_slight = traits & (labels.FOOTER | labels.CONSENT) or not box.holds & labels.PROSE
         is_slight = is_slight or (self.is_document and box.size * 2 < main.size)
         is_imprint = box.start >= main.end and rules.is_imprint(box)
         if is_imprint or (traits & _FURNITURE and is_slight and not is_spared):
-            return Zone.NOISE, "a header, a footer, a menu or a dialog"
+            return Zone.NOISE, HIDDEN if traits & labels.HIDDEN else "a header, footer or dialog"
         is_small = box.size - box.linked < max(main.size / 2, 300)
         if box.linked * 2 > box.size and not (box.links == 1 and box.holds & labels.BUTTON):
             is_apart = traits & labels.SIDEBAR or main.around & labels.MAIN or self.is_document
@@ -114,6 +117,9 @@ class Layout:
             return Zone.NOISE if is_filler else Zone.MARGIN, "a sidebar"
         elif has_fact or box.holds & labels.TABULAR or self._says(box, phrases.PRICE, longest=400):
             return Zone.MAIN, ""  # so that no amount of churn can silence it
+        elif self.is_document and not (box.holds & labels.ALERT or box.size > 2 * box.linked + 80):
+            is_telling = phrases.STATEMENT.search(self.outline.text(box))
+            return Zone.MARGIN if is_telling else Zone.NOISE, "labels beside a long text"
         return Zone.MARGIN, "beside the main content"
 
     def _says(self, box: Box, wording: re.Pattern[str], longest: int) -> bool:
