@@ -1,5 +1,6 @@
 """Judges a fetched body against its last usable version."""
 
+import re
 from dataclasses import dataclass, field, replace
 from typing import Literal
 from weakref import WeakKeyDictionary
@@ -19,6 +20,7 @@ Status = Literal["new", "changed", "unchanged", "unavailable", "gone"]
 
 _MOST_REGIONS = 5
 _SMALLEST_CHANGE = 0.0001
+_PLAIN_LINKS = re.compile(r"(?:\0/[\w/.-]*)*")
 _FIRST = "This is the first usable version."
 _UPGRADED = "The detector was upgraded, so this version is the baseline."
 _ONLY_NOISE = "At most markup, navigation, ads or other noise differ."
@@ -186,7 +188,7 @@ def _judge_revisit(new: Reading, stored: bytes, previous: Document | None, site:
         status: Status = "gone" if kind == "a not-found page" else "unavailable"
         return _verdict(new, status, f"{kind.capitalize()} stands in place of the page.")
     if header.version != VERSION:
-        return _judge_by_sketch(new, content, extent, is_exact=not old.level)
+        return _judge_by_sketch(new, content, extent, old)
 
     differences = compare(like, old, header.rested, site)
     zones = {each.new.zone for each in differences if not each.excuse}
@@ -197,16 +199,20 @@ def _judge_revisit(new: Reading, stored: bytes, previous: Document | None, site:
     return _conclude(new, differences, extent, site)
 
 
-def _judge_by_sketch(new: Reading, content: Content, extent: Extent, is_exact: bool) -> Verdict:
+def _judge_by_sketch(new: Reading, content: Content, extent: Extent, old: Fingerprint) -> Verdict:
     """Every release digests plain text alike, so a plain block is new if the sketch lacks it."""
-    margins = {id(block) for block in content.blocks(Zone.MARGIN)}
+    main = {id(block) for block in content.regions[0].blocks} if content.regions else set()
     are_plain = [
-        block.digest in (digest(block.text), digest("".join(block.text.split())))
+        block.digest in (digest(block.text), digest("".join((block.text + block.marks).split())))
+        and _PLAIN_LINKS.fullmatch(block.marks)
         for block in extent.added
-        if id(block) not in margins
+        if id(block) in main
     ]
-    has_shrunk = is_exact and extent.removed and not extent.added
-    if has_shrunk or (are_plain and (any if is_exact else all)(are_plain)):
+    # Releases disagree on margins, so a block that is gone tells only where there were none.
+    has_shrunk = (
+        extent.removed and not extent.added and all(r.zone != Zone.MARGIN for r in old.regions)
+    )
+    if has_shrunk or any(are_plain):
         return _verdict(new, "changed", "The text differs.", max(extent.size, _SMALLEST_CHANGE))
     return _verdict(new, "unchanged", _UPGRADED)
 

@@ -38,7 +38,7 @@ _DOCUMENT = re.compile(r"\.(?:pdf|zip|docx?|xlsx?|csv|mp[34])$|/\w+(?:-\w+){2,}(
 _TOOL = re.compile(r"/(?:log-?in|sign-?(?:in|up)|cdn-cgi/content|sharer?|intent)(?:[/.]|$)", re.I)
 _EDITOR = re.compile(r"^[^?]*/(?:wp-admin|admin|editor|edit)[/.]\w|[?&](?:ve)?action=edit")
 _PATH_NOISE = re.compile(
-    r"^https?:|(?<=//)www\.|;(?:jsessionid|sid|phpsessid)=[^/?]*|/\(S\(\w+\)\)|/ref=[^/?]*$"
+    r"^https?:|;(?:jsessionid|sid|phpsessid)=[^/?]*|/\(S\(\w+\)\)|/ref=[^/?]*$"
     r"|/(?:version|v)1\d{9}(?=/)",
     re.IGNORECASE,
 )
@@ -75,7 +75,7 @@ def target(url: str, origin: str = "") -> Target:
     if origin and url.startswith(origin):
         url = url[len(origin) :] or "/"
     if _PLAIN.fullmatch(url):
-        return Target(url.rstrip("/") or "/")
+        return Target(url)
     return _target(url) if len(url) < 2000 else _target.__wrapped__(url)
 
 
@@ -115,7 +115,7 @@ def _target(url: str) -> Target:
         if len(segment) >= 16 and "." not in segment[-5:] and is_token(unquote(segment)):
             values.append(("token in a path", Zone.VALUE, segment))
             segments[index] = "*"
-    lasting = "/".join(segments).rstrip("/") or path[:1]
+    lasting = "/".join(segments)
     if query and (kept := _parameters(path, query.split("&"), values)):
         lasting += "?" + "&".join(sorted(kept))
     if path and (is_code(fragment) or is_token(fragment)):

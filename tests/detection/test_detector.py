@@ -175,7 +175,7 @@ A, B, C, D = "Ab3dEf6hIj9kLm2nQ", "Zy8xWv5uTs2rQp9oN", "k4Lm7nOp1qRs5tUv8", "h2G
         ([f"/d/{A}/edit", f"/d/{B}/edit"], [f"/d/{C}/edit", f"/d/{D}/edit"], "changed"),
         ([f"/{A}/{n}.pdf" for n in "abc"], [f"/{B}/{n}.pdf" for n in "abc"], "unchanged"),
         (["/wp-admin/post.php?post=1"], ["/wp-admin/post.php?post=2"], "unchanged"),
-        (["http://www.a.example/terms"], ["https://a.example/terms/"], "unchanged"),
+        (["http://a.example/terms"], ["https://a.example/terms"], "unchanged"),
     ],
 )
 def test_tokens_in_links_are_judged_by_what_else_names_the_document(old, new, status):

@@ -202,7 +202,7 @@ def _read_name(token: str) -> tuple[int, str, bool]:
     state, traits = "", _WHOLE_NAMES.get(token, 0)
     for term in terms:
         traits |= _WORDS.get(term, 0)
-    if traits & SUSPECT and not _MODIFIERS.isdisjoint(words):
+    if not _MODIFIERS.isdisjoint(words):
         traits &= ~SUSPECT
     if traits & AD and not _AD_PARTS.isdisjoint(words) and "sponsored" not in words:
         traits &= ~AD

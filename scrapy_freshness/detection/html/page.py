@@ -21,6 +21,7 @@ from scrapy_freshness.detection.selectors import Selection
 
 _TAGS = "script", "meta", "base", "main", "footer", "h1"
 _LIST = re.compile("\ufdd0(?:ul|ol|table)".encode())  # even an empty one is content
+_NAME = re.compile(r"[a-z]+")  # class names go on with numbers and hashes
 _THIN = 200  # characters of main content, below which a page may be a shell for its scripts
 _SHORTEST = 150  # on a shorter page, a figure or a target is what the page is for
 
@@ -41,7 +42,7 @@ class Page:
         # The first of two headings is often the site's name.
         found = [*islice(root.iter("h1"), 2)] or [*islice(root.iter("main"), 1)]
         path = [*found[-1].iterancestors()][:-2] if found else root.findall("body/div")[:3]
-        return [labels.label_of(f"{e.tag}\ufdd1class={e.get('class', '')}").name for e in path]
+        return [each.tag + "".join(_NAME.findall(each.get("class", ""))[:1]) for each in path]
 
     def glance(self) -> int | None:
         """A rough digest of a page that surely is no notice or login form, or else None."""

@@ -92,7 +92,10 @@ class Layout:
 
     def _zone_outside(self, box: Box, traits: int) -> tuple[Zone, str]:
         rules, main = self._rules, self.main
-        has_fact = box.holds & labels.FACT or self._says(box, phrases.FACT, longest=40)
+        # The comments in a sidebar are those of other pages.
+        is_others = traits & labels.SIDEBAR and "comments" in self.outline.text(box)[:99].lower()
+        is_named = box.holds & labels.FACT and not is_others
+        has_fact = is_named or self._says(box, phrases.FACT, longest=40)
         # It holds the heading, or stands where the heading would.
         is_above = not self.heading and box.end == main.start and not box.links
         if rules.is_essential(box) or (is_above and (box.start or has_fact)):
