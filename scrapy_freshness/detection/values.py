@@ -28,12 +28,15 @@ _TRACKING = re.compile(
     re.IGNORECASE,
 )
 _IDENTIFIER = re.compile(
-    r"(?:[ug]?u?id|v|list|\w*(?:doc|file|item|product|article|video|asset|attach)\w*)=", re.I
+    r"(?:[ug]?u?id|v|list|\w*(?:doc|file|item|product|article|video|asset|attach|form|map)\w*)=",
+    re.I,
 )
 _VERSION = re.compile(r"(?:v|ver|version|t|rev|hash|build|cache|s)=|[^=]*$")
 _NESTED = re.compile(r"[^=]*=(?:https?(?::|%3A)|/|%2F)", re.IGNORECASE)
 _IMAGE = re.compile(r"\.(?:png|jpe?g|gif|webp|avif|svg|ico)$", re.IGNORECASE)
-_DOCUMENT = re.compile(r"\.(?:pdf|zip|docx?|xlsx?|csv|mp[34])$|/\w+(?:-\w+){2,}(?:/|\.html?)?$")
+_DOCUMENT = re.compile(  # a file, a slug, or another site's front page
+    r"\.(?:pdf|zip|docx?|xlsx?|csv|mp[34])$|/\w+(?:-\w+){2,}(?:/|\.html?)?$|^//[^/]+/?$"
+)
 # These lead to a tool, and carry the way back or the state of the session.
 _TOOL = re.compile(r"/(?:log-?in|sign-?(?:in|up)|cdn-cgi/content|sharer?|intent)(?:[/.]|$)", re.I)
 _EDITOR = re.compile(r"^[^?]*/(?:wp-admin|admin|editor|edit)[/.]\w|[?&](?:ve)?action=edit")

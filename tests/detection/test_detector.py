@@ -174,6 +174,8 @@ A, B, C, D = "Ab3dEf6hIj9kLm2nQ", "Zy8xWv5uTs2rQp9oN", "k4Lm7nOp1qRs5tUv8", "h2G
         ([f"/get?id={A}", f"/get?id={B}"], [f"/get?id={C}", f"/get?id={D}"], "changed"),
         ([f"/d/{A}/edit", f"/d/{B}/edit"], [f"/d/{C}/edit", f"/d/{D}/edit"], "changed"),
         ([f"/{A}/{n}.pdf" for n in "abc"], [f"/{B}/{n}.pdf" for n in "abc"], "unchanged"),
+        ([f"https://a.example/?zq={A}"], [f"https://a.example/?zq={B}"], "unchanged"),
+        ([f"https://a.example/?form={A}"], [f"https://a.example/?form={B}"], "changed"),
         (["/wp-admin/post.php?post=1"], ["/wp-admin/post.php?post=2"], "unchanged"),
         (["http://a.example/terms"], ["https://a.example/terms"], "unchanged"),
     ],

@@ -25,7 +25,7 @@ _UNREAD_COUNT = re.compile(r"^\(\d+\) ")
 _OFFER_FIELD = re.compile(r"^product:|^og:(?:price|availability)")
 # A field for readers has a plain name and holds words. The others instruct browsers and tools.
 _FIELD = re.compile(
-    r"(?!viewport|generator|referrer|hostname|handheld|mobile)(?:dc(?:terms)?\.)?[a-z]+"
+    r"(?!viewport|generator|referrer|hostname|google|handheld|mobile)(?:dc(?:terms)?\.)?[a-z]+"
 )
 _WORDS = re.compile(r"[^\W\d_]+(?:[ ,.'’&-]+[^\W\d_]+)*\.?")
 _RESTRICTION = re.compile(r"\bno(?:index|follow|ne|archive|snippet)\b")

@@ -25,12 +25,12 @@ class Layout:
         self._path = path_to_main(outline, self.heading)
         self.main = main = self._path[-1]
         # A long text that offers nothing, such as an article or a policy.
-        self.is_document = main.size - main.linked > _LONG_TEXT and not main.holds & labels.FACT
+        self._is_long = main.size - main.linked > _LONG_TEXT and not main.holds & labels.FACT
         self.content = Region("main content", Zone.MAIN)
         self.regions = [self.content]
         self.owners = [self.content] * len(outline.leaves)  # each line's region
         self._rules = boilerplate.Rules(outline, main, self.heading)
-        self._top = 0  # the first line of the content, where no landmark says
+        self._top = 0  # the first line of the content, above which menus are noise
         self._names: Counter[str] = Counter()
 
     def has_login_form(self, anywhere: bool) -> bool:
@@ -52,6 +52,8 @@ class Layout:
                 if box is not inner:
                     self._place_outside(box, parent, 0, 0)
         main, lines = self.main, self.outline.lines
+        if self._is_long and self.heading:
+            self._top = self.heading.start
         # With no landmark, the main content may still begin with a menu and end with a footer.
         if main.children and not main.around & (labels.MAIN | labels.ARTICLE):
             least = max(30, min(60, max(map(len, lines[main.start : main.end]))))
@@ -62,7 +64,7 @@ class Layout:
                 if last.label.traits & labels.FOOTER and not self._rules.offers_something(last):
                     self._assign(last, Zone.NOISE, "the footer")
                 elif self._rules.is_imprint(last):
-                    self._assign(last, Zone.MARGIN, "the last lines of the page")
+                    self._assign(last, Zone.NOISE if self._is_long else Zone.MARGIN, "an imprint")
         self._find_noise(main)
 
     def _place_outside(self, box: Box, parent: Box, depth: int, traits: int) -> None:
@@ -103,13 +105,13 @@ class Layout:
         # Frameworks stream parts of a page in hidden boxes, and a footer may hold a buy button.
         is_spared = has_fact and traits & (labels.HIDDEN | labels.FOOTER) and box.size < 100
         is_slight = traits & (labels.FOOTER | labels.CONSENT) or not box.holds & labels.PROSE
-        is_slight = is_slight or (self.is_document and box.size * 2 < main.size)
+        is_slight = is_slight or (self._is_long and box.size * 2 < main.size)
         is_imprint = box.start >= main.end and rules.is_imprint(box)
         if is_imprint or (traits & _FURNITURE and is_slight and not is_spared):
             return Zone.NOISE, HIDDEN if traits & labels.HIDDEN else "a header, footer or dialog"
         is_small = box.size - box.linked < max(main.size / 2, 300)
         if box.linked * 2 > box.size and not (box.links == 1 and box.holds & labels.BUTTON):
-            is_apart = traits & labels.SIDEBAR or main.around & labels.MAIN or self.is_document
+            is_apart = traits & labels.SIDEBAR or main.around & labels.MAIN or self._is_long
             is_menu = rules.is_menu(box) and main.size > box.size * (
                 1 + 4 * (box.start > main.start)
             )
@@ -120,7 +122,7 @@ class Layout:
             return Zone.NOISE if is_filler else Zone.MARGIN, "a sidebar"
         elif has_fact or box.holds & labels.TABULAR or self._says(box, phrases.PRICE, longest=400):
             return Zone.MAIN, ""  # so that no amount of churn can silence it
-        elif self.is_document and not (box.holds & labels.ALERT or box.size > 2 * box.linked + 80):
+        elif self._is_long and not (box.holds & labels.ALERT or box.size > 2 * box.linked + 80):
             is_telling = phrases.STATEMENT.search(self.outline.text(box))
             return Zone.MARGIN if is_telling else Zone.NOISE, "labels beside a long text"
         return Zone.MARGIN, "beside the main content"
@@ -144,8 +146,16 @@ class Layout:
             elif is_headed and (reason := self._rules.by_caption(box.start - 1, box)):
                 self._assign(box, Zone.NOISE, reason)
                 self.owners[box.start - 1] = self.owners[box.start]
+            elif self.main.contains(box) and self._is_side_column(box):
+                self._assign(box, Zone.NOISE if self._is_long else Zone.MARGIN, "a sidebar", parent)
             elif box.children and depth < _DEEPEST_RULE:
                 self._find_noise(box, depth + 1)
+
+    def _is_side_column(self, box: Box) -> bool:
+        is_aside = box.label.traits & labels.SIDEBAR and not box.around & labels.ARTICLE
+        is_links = is_aside and box.links > 2 and box.size < min(box.linked * 2, self.main.size / 2)
+        rules = self._rules
+        return bool(is_links) and not rules.is_essential(box) and not rules.offers_something(box)
 
     def _why_noise(self, box: Box, parent: Box) -> str:
         if box.end <= self._top and box.size * 3 < self.main.size and self._rules.is_menu(box):
