@@ -13,6 +13,7 @@ import tarfile
 import tempfile
 from collections import Counter
 from collections.abc import Callable, Iterator
+from copy import deepcopy
 from dataclasses import dataclass
 from pathlib import Path
 from statistics import mean
@@ -25,7 +26,7 @@ from resiliparse.extract.html2text import extract_plain_text
 from w3lib.encoding import html_to_unicode
 from xxhash import xxh3_64_intdigest
 
-from scrapy_freshness.detection import Detector, Document, Selectors, Site, Verdict
+from scrapy_freshness.detection import Detector, Document, Selectors, Site
 
 VISIBLE = "//body//text()[not(ancestor::script or ancestor::style)]"
 
@@ -46,7 +47,9 @@ PEERS: dict[str, Callable[[Version, Any], object]] = {
     "resiliparse": lambda version, tree: extract_plain_text(version.text, main_content=True),
     "trafilatura": lambda version, tree: trafilatura.extract(version.text),
 }
-OURS, FIRST, IDENTICAL = "scrapy-freshness", "  a first visit", "  identical bytes"
+OURS, ALONE = "scrapy-freshness", "  nothing stored"
+BY_VISIT = ["  a first visit", "  the second", "  a later one"]
+IDENTICAL = "  identical bytes"
 
 
 def histories(folder: Path) -> Iterator[list[Version]]:
@@ -63,18 +66,25 @@ def histories(folder: Path) -> Iterator[list[Version]]:
 
 
 class History:
-    """What each method keeps of one page."""
+    """What a crawl keeps of one page, with or without its response."""
 
-    def __init__(self) -> None:
-        self.stored: bytes | None = None
-        self.last: dict[str, object] = {}
+    def __init__(self, stores: bool) -> None:
+        self.fingerprint: bytes | None = None
+        self._stores, self._previous = stores, None
         self._detector, self._site = Detector(Selectors()), Site()
 
-    def judge(self, version: Version, tree: Any) -> Verdict:
+    def judge(self, version: Version, tree: Any) -> str:
         document = Document(
             version.url, version.body, version.content_type, lambda: version.text, lambda: tree
         )
-        return self._detector.judge(document, self.stored, self._site)
+        verdict = self._detector.judge(document, self.fingerprint, self._site, self._previous)
+        if verdict.status in ("unavailable", "gone"):
+            return verdict.status
+        if self._stores:
+            self.fingerprint, self._previous = verdict.fingerprint, document.bare()
+        else:
+            self.fingerprint = self._detector.standalone(document, verdict.fingerprint)
+        return verdict.status
 
 
 class Tally:
@@ -87,29 +97,38 @@ class Tally:
         self._parse = 0.0
 
     def add(self, versions: list[Version], peers: list[str]) -> None:
-        history = History()
-        for version in versions:
-            self._visit(version, history, peers)
+        histories, last = {OURS: History(stores=True), ALONE: History(stores=False)}, {}
+        for number, version in enumerate(versions):
+            self.expected[version.expected] += 1
+            statuses = self._visit(version, histories, BY_VISIT[min(number, 2)], peers, last)
+            for name, status in statuses.items():
+                self.wrong[name, version.expected] += status != version.expected
+            if fingerprint := histories[ALONE].fingerprint:
+                self.fingerprints.append(len(fingerprint))
 
-    def _visit(self, version: Version, history: History, peers: list[str]) -> None:
+    def _visit(
+        self,
+        version: Version,
+        histories: dict[str, History],
+        row: str,
+        peers: list[str],
+        last: dict[str, object],
+    ) -> dict[str, str]:
         # The last page's tree is freed by now, so that no method pays for the allocator's tidying.
-        self.expected[version.expected] += 1
         start = process_time()
         Selector(version.text, type="html")
         self._parse = process_time() - start
         tree = Selector(version.text, type="html").root
-        rows = [OURS] if history.stored else [OURS, FIRST]
-        verdict = self._time(rows, history.judge, version, tree)
-        self.wrong[OURS, version.expected] += verdict.status != version.expected
-        if verdict.status not in ("unavailable", "gone"):
-            history.stored = verdict.fingerprint
-            self.fingerprints.append(len(history.stored))
-            self._time([IDENTICAL], history.judge, version, tree)
+        statuses = {OURS: self._time([OURS, row], histories[OURS].judge, version, tree)}
+        statuses[ALONE] = self._time([ALONE], histories[ALONE].judge, version, tree)
+        if statuses[OURS] not in ("unavailable", "gone"):
+            copy = deepcopy(histories[OURS])  # a repeat would tell it that the page stood still
+            self._time([IDENTICAL], copy.judge, version, tree)
         for name in peers:
             value = self._time([name], PEERS[name], version, tree)
-            status = "unchanged" if value == history.last.get(name) else "changed"
-            self.wrong[name, version.expected] += status != version.expected
-            history.last[name] = value
+            statuses[name] = "unchanged" if value == last.get(name) else "changed"
+            last[name] = value
+        return statuses
 
     def _time(self, rows: list[str], function: Callable[..., Any], *arguments: object) -> Any:
         start = process_time()
@@ -127,14 +146,17 @@ class Tally:
         )
         print(f"a fingerprint averages {mean(self.fingerprints):.0f} bytes")
         print(f"\n{'':18}{'CPU, in parses':>16}{'missed changes':>16}{'false alarms':>16}")
-        for name in [OURS, FIRST, IDENTICAL, *peers]:
+        for name in [OURS, *BY_VISIT, IDENTICAL, ALONE, *peers]:
+            if not self.parse_seconds[name]:
+                continue
             errors = [
                 f"{self.wrong[name, kind]} of {self.expected[kind]}"
                 for kind in ("changed", "unchanged")
-                if name not in (FIRST, IDENTICAL)
+                if name not in (*BY_VISIT, IDENTICAL)
             ]
             ratio = self.seconds[name] / self.parse_seconds[name]
-            print(f"{name:18}{ratio:16.2f}" + "".join(f"{cell:>16}" for cell in errors))
+            cpu = "" if name == ALONE else f"{ratio:.2f}"  # it runs second, on warm caches
+            print(f"{name:18}" + "".join(f"{cell:>16}" for cell in (cpu, *errors)))
 
 
 def main() -> None:

@@ -1,4 +1,4 @@
-"""Tells a meaningful change from noise: bytes -> regions -> fingerprint -> verdict."""
+"""Tells a meaningful change from noise: bytes -> regions -> differences -> verdict."""
 
 from scrapy_freshness.detection.detector import Detector, Verdict
 from scrapy_freshness.detection.document import Document

@@ -65,8 +65,10 @@ def compare(new: Reading, old: Fingerprint, rested: bool, site: Site) -> list[Di
         elif now.zone == Zone.MARGIN or not is_edited:  # a value may change along with its text
             own = [] if is_edited else _kinds(each)
             kinds += own
-            is_widespread = any(map(site.is_widespread, own))
-            each.excuse = CHURN if was and _churns(now, was) else SITE_WIDE * is_widespread
+            if was and _churns(now, was):
+                each.excuse = CHURN
+            elif any(map(site.is_widespread, own)):
+                each.excuse = SITE_WIDE
     site.note_revisit(kinds)
     return differences
 
@@ -94,13 +96,15 @@ def _kinds(difference: Difference) -> list[int]:
     """Numbers that are equal on pages that differ in the same way."""
     now, was = difference.new, difference.old
     is_still = was is None or was.still
-    kinds = [[now.key, is_still, bool(was and now.shape != was.shape)]]
-    if now.zone == Zone.MARGIN:
-        # Shown text that has stood still is excused only by the very same edit on other pages.
-        is_offer = any(OFFER.search(block.text) for block in difference.region.blocks)
-        kinds = kinds * (not is_still) + [[now.digest, was.digest if was else 0]]
-        kinds *= not is_offer
-    return [combine(kind) >> 31 for kind in kinds if now.zone != Zone.WORDING]
+    same_place = [now.key, is_still, bool(was and now.shape != was.shape)]
+    same_edit = [now.digest, was.digest if was else 0]
+    if now.zone in (Zone.VALUE, Zone.TOKEN):
+        kinds = [same_place]
+    elif now.zone == Zone.WORDING or any(OFFER.search(b.text) for b in difference.region.blocks):
+        kinds = []
+    else:  # shown text that has stood still is excused only by the very same edit on other pages
+        kinds = [same_edit] if is_still else [same_place, same_edit]
+    return [combine(kind) >> 31 for kind in kinds]
 
 
 def look_closer(differences: list[Difference], old: Content, new: Content, site: Site) -> None:
@@ -111,7 +115,7 @@ def look_closer(differences: list[Difference], old: Content, new: Content, site:
         if each.excuse or site.is_read(each.new.key) or (each.old and not was.name):
             continue
         if each.new.zone in (Zone.VALUE, Zone.TOKEN):
-            each.excuse = AT_ONCE * _are_replaced_at_once(was, each.region)
+            each.excuse = AT_ONCE if _are_replaced_at_once(was, each.region) else ""
         elif all(block.line >= 0 for block in was.blocks[:1] + each.region.blocks[:1]):
             pairs.append((was, each))
     before = [block for was, _ in pairs for block in was.blocks]

@@ -51,13 +51,16 @@ class Region(Struct, eq=False):
 class Regions(dict[str, Region]):
     """Collects values under their names, so that one that churns cannot silence another."""
 
+    _values = 0  # how many of the regions may count
+
     def add(self, name: str, zone: Zone, item: Block) -> None:
+        is_noise = zone >= Zone.NOISE
+        is_full = len(self) >= _MOST_NOISE if is_noise else self._values >= _MOST_REGIONS
+        if is_full and name not in self and zone in (Zone.VALUE, Zone.TOKEN, Zone.NOISE):
+            name, zone = ("other noise", zone) if is_noise else ("other values", Zone.MAIN)
         if name not in self:
-            is_noise = zone >= Zone.NOISE
-            known = sum((region.zone >= Zone.NOISE) == is_noise for region in self.values())
-            if known >= (_MOST_NOISE if is_noise else _MOST_REGIONS):
-                name, zone = ("other noise", zone) if is_noise else ("other values", Zone.MAIN)
-            self.setdefault(name, Region(name, zone, "no content" if is_noise else ""))
+            self[name] = Region(name, zone, "not content" if is_noise else "")
+            self._values += not is_noise
         self[name].blocks.append(item)
 
     def sealed(self) -> list[Region]:
@@ -77,7 +80,8 @@ class Content(Struct):
     source: int = 0  # see `Reading.source`; 0 if that does not cover all that was read
 
     def watched(self, thorough: bool) -> list[Region]:
-        return [each for each in self.regions if each.zone < Zone.NOISE + thorough]
+        limit = Zone.EXCLUDED if thorough else Zone.NOISE
+        return [region for region in self.regions if region.zone < limit]
 
     def blocks(self, *zones: Zone) -> list[Block]:
         return [block for region in self.regions if region.zone in zones for block in region.blocks]

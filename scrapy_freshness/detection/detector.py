@@ -22,6 +22,7 @@ _MOST_REGIONS = 5
 _SMALLEST_CHANGE = 0.0001
 _PLAIN_LINKS = re.compile(r"(?:\0/[\w/.-]*)*")
 _FIRST = "This is the first usable version."
+_LOST = "Nothing is left of the last version to compare with."
 _UPGRADED = "The detector was upgraded, so this version is the baseline."
 _ONLY_NOISE = "At most markup, navigation, ads or other noise differ."
 
@@ -67,7 +68,7 @@ class Detector:
         reading = self._read(document, site.thorough)
         if not fingerprint:
             if header := reading.glance():
-                return Verdict("new", header.onto(), _FIRST, 0.0, (), *header[2:5])
+                return Verdict("new", header.onto(), _FIRST, 0.0, (), *header.summary)
             return _unusable(reading, site) or _verdict(reading, "new", _FIRST)
         verdict = _judge_revisit(reading, fingerprint, previous, site)
         if previous and verdict.status == "unchanged":
@@ -133,11 +134,11 @@ def _as_before(header: Header, fingerprint: bytes, body: int, site: Site) -> Ver
     identical = header.body == body
     fingerprint = header._replace(body=body, rested=True).onto(fingerprint)
     reason = "The bytes are the same as last time." if identical else _ONLY_NOISE
-    return Verdict("unchanged", fingerprint, reason, 0.0, (), *header[2:5], identical)
+    return Verdict("unchanged", fingerprint, reason, 0.0, (), *header.summary, identical)
 
 
 def _verdict(new: Reading, status: Status, reason: str, size: float = 0.0) -> Verdict:
-    return Verdict(status, new.fingerprint.pack(new.header), reason, size, (), *new.header[2:5])
+    return Verdict(status, new.fingerprint.pack(new.header), reason, size, (), *new.header.summary)
 
 
 def _unusable(new: Reading, site: Site) -> Verdict | None:
@@ -152,11 +153,10 @@ def _unusable(new: Reading, site: Site) -> Verdict | None:
 
 
 def _is_sites_not_found(new: Reading, site: Site) -> bool:
-    if site.not_found and new.selection != Selection():
-        new = Reading(new.document, Selection())
-    return (
-        bool(site.not_found) and notices.signature(new.content, new.document.url) in site.not_found
-    )
+    if not site.not_found:
+        return False
+    whole = new if new.selection == Selection() else Reading(new.document, Selection())
+    return notices.signature(whole.content, new.document.url) in site.not_found
 
 
 def _judge_revisit(new: Reading, stored: bytes, previous: Document | None, site: Site) -> Verdict:
@@ -167,23 +167,21 @@ def _judge_revisit(new: Reading, stored: bytes, previous: Document | None, site:
     elif previous:
         last = Reading(previous, new.selection)
         if new.source and new.source == last.source and new.content.source:
-            return _as_before(
-                new.header._replace(body=0), new.fingerprint.pack(new.header), new.body, site
-            )
+            site.note_revisit([])
+            rested = new.fingerprint.pack(new.header._replace(rested=True))
+            return replace(_verdict(new, "unchanged", _ONLY_NOISE), fingerprint=rested)
         header, old = last.header._replace(rested=bool(header and header.rested)), last.fingerprint
     if not (header and old):
-        is_upgraded = header and header.version != VERSION
-        lost = _verdict(new, "changed", "Nothing is left of the last version to compare with.", 1.0)
-        return _unusable(new, site) or (
-            _verdict(new, "unchanged", _UPGRADED) if is_upgraded else lost
-        )
+        if header and header.version != VERSION:
+            return _unusable(new, site) or _verdict(new, "unchanged", _UPGRADED)
+        return _unusable(new, site) or _verdict(new, "changed", _LOST, 1.0)
 
     # With no response to read again under new selectors, the old ones decide once more.
     like = new if old.selection == new.selection else Reading(new.document, old.selection)
     content, now, extent = like.content, like.fingerprint, old.measure(like.content)
     kind = notices.stand_in(content, like.notice, now, old, extent.kept, header.login_form)
-    if (now.heading, now.heading or now.title) != (old.heading, old.heading or old.title):
-        kind = "a not-found page" if _is_sites_not_found(new, site) else kind
+    if not now.is_named_like(old) and _is_sites_not_found(new, site):
+        kind = "a not-found page"
     if kind and extent.size:
         status: Status = "gone" if kind == "a not-found page" else "unavailable"
         return _verdict(new, status, f"{kind.capitalize()} stands in place of the page.")
@@ -209,10 +207,8 @@ def _judge_by_sketch(new: Reading, content: Content, extent: Extent, old: Finger
         if id(block) in main
     ]
     # Releases disagree on margins, so a block that is gone tells only where there were none.
-    has_shrunk = (
-        extent.removed and not extent.added and all(r.zone != Zone.MARGIN for r in old.regions)
-    )
-    if has_shrunk or any(are_plain):
+    had_margins = any(region.zone == Zone.MARGIN for region in old.regions)
+    if any(are_plain) or (extent.removed and not extent.added and not had_margins):
         return _verdict(new, "changed", "The text differs.", max(extent.size, _SMALLEST_CHANGE))
     return _verdict(new, "unchanged", _UPGRADED)
 

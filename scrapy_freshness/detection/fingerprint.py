@@ -38,6 +38,10 @@ class Header(NamedTuple):
     def read(cls, data: bytes) -> "Header | None":
         return cls._make(_HEADER.unpack_from(data)) if len(data) >= _HEADER.size else None
 
+    @property
+    def summary(self) -> tuple[int, int, bool]:
+        return self.content, self.template, self.login_form
+
     def onto(self, data: bytes = b"") -> bytes:
         """A stored fingerprint with this header in place of its own."""
         return _HEADER.pack(*self) + data[_HEADER.size :]
@@ -100,6 +104,9 @@ class Fingerprint(Struct, array_like=True):
             struct.pack(f"<{len(chunks)}H", *chunks),
             len(content.blocks(Zone.NOISE)),
         )
+
+    def is_named_like(self, other: "Fingerprint") -> bool:
+        return self.heading == other.heading and bool(self.heading or self.title == other.title)
 
     def pack(self, header: Header) -> bytes:
         return header.onto() + msgspec.msgpack.encode(self)

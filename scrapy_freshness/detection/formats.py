@@ -1,4 +1,4 @@
-"""Plain text and XML."""
+"""Plain text, JSON and XML, which are compared line by line, record by record or tag by tag."""
 
 import json
 import re
@@ -12,8 +12,8 @@ from scrapy_freshness.detection.document import Document, Element, UnreadableErr
 from scrapy_freshness.detection.selectors import Selection
 from scrapy_freshness.detection.volatile import plain, steady
 
-BINARY = re.compile(rb"[\x00-\x08\x0e-\x1a]")
-JSON = re.compile(r"""\s*(\)]}',?\s*|[\w$.]+\()?(?=[{[]\s*[]}{["\d-])""")  # an XSSI guard, or JSONP
+# JSON may follow a guard against inclusion, or be wrapped in a call.
+JSON = re.compile(r"""\s*(\)]}',?\s*|[\w$.]+\()?(?=[{[]\s*(?:[]}{["\d-]|true|false|null))""")
 _TEXT_TYPE = re.compile("text/|json|xml|html|javascript|yaml", re.IGNORECASE)
 _FEED_STAMP = re.compile(
     r"(?:channel|feed) > (?:pubDate|updated|date|generator|ttl|copyright)|.*lastBuildDate"
@@ -31,10 +31,8 @@ def read_text(document: Document, selection: Selection) -> Content:
         )
         with suppress(ValueError):  # or else it only begins like JSON
             return records.read_json(json.loads(data, strict=False))
-    if BINARY.search(text[:1024].encode(errors="replace")) or not _TEXT_TYPE.search(
-        document.content_type
-    ):
-        raise UnreadableError("it is not text")
+    if not _TEXT_TYPE.search(document.content_type):
+        raise UnreadableError("its format is not known")
     if "\ufffd" in text:
         raise UnreadableError("it is not in the encoding that it declares")
     # Tabs and indentation carry meaning in tables, code and YAML.

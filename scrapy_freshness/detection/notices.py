@@ -79,7 +79,7 @@ def stand_in(
         return "a blank page"
     if content.is_error:
         return notice.kind if not old.notice and now.title != old.title else ""
-    keeps_name = now.heading == old.heading and bool(old.heading or now.title == old.title)
+    keeps_name = now.is_named_like(old)
     if content.login_form and not had_login and kept < 0.5 and now.size < 3 * _LONGEST:
         says_more = (
             len(line) > 80 and not _LOGIN_TALK.search(line.lower()) for line in content.shown

@@ -14,6 +14,7 @@ from scrapy_freshness.detection.fingerprint import VERSION, Fingerprint, Header
 from scrapy_freshness.detection.html.page import Page
 from scrapy_freshness.detection.selectors import Selection
 
+_BINARY = re.compile(rb"[\x00-\x08\x0e-\x1a]")
 _HTML = re.compile(rb"<(?:!doctype html|html|head|body)[\s>]", re.IGNORECASE)
 _XML = re.compile(rb"<(?:\?xml|rss|feed|urlset|sitemapindex)\s")
 _FIRST_NAME = re.compile(rb'[<"][A-Za-z_]+')
@@ -95,17 +96,20 @@ def _reader(document: Document, head: bytes) -> Callable[[Document, Selection], 
     if head.startswith(b"%PDF-"):
         return _read_pdf
     if not head.startswith(b"<"):
-        is_markup = "html" in declared and b"<" in document.body and not formats.BINARY.search(head)
-        return (
-            None
-            if is_markup and not formats.JSON.match(head.decode("latin-1"))
-            else formats.read_text
-        )
+        if _BINARY.search(head):
+            return _refuse
+        is_markup = "html" in declared and b"<" in document.body
+        is_data = formats.JSON.match(head.decode("latin-1"))
+        return None if is_markup and not is_data else formats.read_text
     if _HTML.search(head) and not (_XML.match(head) and b"CDATA" in head):
         return None
     if _XML.match(head) or ("xml" in declared and "html" not in declared):
         return formats.read_xml
     return None if "html" in declared else formats.read_text
+
+
+def _refuse(document: Document, selection: Selection) -> Content:
+    raise UnreadableError("it is not text")
 
 
 def _read_pdf(document: Document, selection: Selection) -> Content:

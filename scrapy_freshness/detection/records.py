@@ -96,9 +96,9 @@ def clean(value: Any, path: str, aside: Regions, in_page: bool = False) -> Any:
     # A token is doubted only beside other data, to which it stays bound.
     if not kept:
         return {key: value[key] for key in tokens}
+    record = tokens and digest(str([item for item in kept.values() if type(item) is str]))
     for key, place in tokens.items():
-        bound = digest(f"{value[key]}{[item for item in kept.values() if type(item) is str]}")
-        aside.add(place, Zone.VALUE, Block(value[key], bound, place))
+        aside.add(place, Zone.VALUE, Block(value[key], digest(f"{value[key]}{record}"), place))
     return kept
 
 

@@ -62,10 +62,12 @@ class Site:
         return msgspec.msgpack.encode(self._state)
 
     def merge(self, other: "Site") -> None:
-        """Take from another worker's copy what this one lacks. Safe to repeat."""
+        """Take from another worker's copy what this one lacks. Safe to repeat.
+
+        The scores of spreading differences stay apart, or a stale copy would keep them from fading.
+        """
         ours, theirs = self._state, other._state
         ours.items = _latest(theirs.items | ours.items, _MOST_REGIONS)
-        ours.spreading = _latest(theirs.spreading | ours.spreading, _MOST_SPREADING)
         ours.thorough |= theirs.thorough and max(ours.items.values(), default=1) > 0
         for region, count in theirs.ignored.items():
             if region in ours.ignored or len(ours.ignored) < _MOST_IGNORED:
@@ -110,7 +112,8 @@ class Site:
         self.dirty |= bool(regions) or unnoticed
 
     def count_ignored(self, region: str, reason: str) -> None:
-        ignored, entry = self._state.ignored, (region[:80], reason)
+        name = region[:80].encode(errors="replace").decode()  # a JSON key may be half a character
+        ignored, entry = self._state.ignored, (name, reason)
         if entry not in ignored and len(ignored) >= _MOST_IGNORED:
             del ignored[min(ignored, key=ignored.__getitem__)]
         ignored[entry] = ignored.get(entry, 0) + 1

@@ -48,6 +48,7 @@ _PATH_NOISE = re.compile(
 _MIRROR = re.compile(r"^//(?:[a-z-]+\d+|\d+|[a-z]+-[a-z])\.")
 _CAPTCHA = re.compile(r"captcha|(?:verify|check|sec|valid\w*)_?code|/verify\.", re.IGNORECASE)
 _PROTECTED_EMAIL = re.compile(rb"/email-protection#((?:[0-9a-f]{2})+)")
+_LONGEST_URL = 4000
 _PLAIN = re.compile(r"[^?;#(=&\s:\d]+")
 
 
@@ -77,9 +78,7 @@ def target(url: str, origin: str = "") -> Target:
     """`origin` is left out, so that relative and absolute links are equal."""
     if origin and url.startswith(origin):
         url = url[len(origin) :] or "/"
-    if _PLAIN.fullmatch(url):
-        return Target(url)
-    return _target(url) if len(url) < 2000 else _target.__wrapped__(url)
+    return Target(url) if len(url) > _LONGEST_URL or _PLAIN.fullmatch(url) else _target(url)
 
 
 def image(url: str, origin: str) -> Target:
@@ -100,7 +99,7 @@ def reveal_emails(data: bytes) -> bytes:
     return _PROTECTED_EMAIL.sub(reveal, data) if b"/email-protection#" in data else data
 
 
-@lru_cache(8192)
+@lru_cache(4096)
 def _target(url: str) -> Target:
     url = url.strip()
     if url.startswith(("mailto:", "tel:")):
@@ -139,7 +138,7 @@ def _parameters(path: str, pairs: list[str], values: list[tuple[str, Zone, str]]
         name, _, value = pair.rpartition("=") if "=" not in pair else pair.partition("=")
         if is_tool or _TRACKING.fullmatch(pair) or (is_image and _VERSION.match(pair)):
             values.append(("tracking in links", Zone.NOISE, pair))
-        elif _NESTED.match(pair) and len(pair) < 2000:
+        elif _NESTED.match(pair):
             inner = target(unquote(value))
             kept.append(f"{name}={inner.lasting}")
             values += inner.values

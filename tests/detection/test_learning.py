@@ -224,14 +224,25 @@ def test_forgetting_makes_no_page_look_changed():
 
 def test_merging_shares_what_was_learned_and_can_be_repeated():
     teacher, pupil = Visitor(), Visitor()
-    teacher.statuses(*(soup(teasers(n)) for n in range(5)))
-    pupil.visit(soup(teasers(0)))
+    banners = [page(before=f"<div class=promo-bar>Code {n}</div>") for n in range(2)]
+    confirmed(teacher, *((banner, True) for banner in banners))
+    pupil.visit(banners[0])
     pupil.site.merge(teacher.site)
     once = pupil.site.dump()
     pupil.site.merge(teacher.site)
     pupil.site.merge(Site.load(once))
     assert pupil.site.dump() == once
-    assert pupil.visit(soup(teasers(1))).status == "unchanged"
+    assert pupil.visit(banners[1]).status == "changed"
+
+
+def test_a_stale_copy_does_not_keep_a_difference_widespread():
+    visitor = Visitor()
+    for edition in 1, 1, 2, 2:
+        stale = Site.load(visitor.site.dump())
+        for n in range(8):
+            visitor.visit(unseen(UNSEEN[0], edition), path=n)
+    visitor.site.merge(stale)
+    assert visitor.visit(unseen(UNSEEN[0], 3), path=0).status == "changed"
 
 
 def test_a_site_is_bounded():

@@ -89,6 +89,9 @@ def test_a_counter_that_is_all_a_page_says_is_never_learned_away():
         + "<div class=toc><a href=/1>[[+Intro|Basics]]</a>"
         + "<br><a href=/2>Writing a new tool</a>" * 20,
         "<frameset><frame src=/[[+a|b]].html></frameset>",
+        f"<body><div><h1>Terms</h1>{STORY * 12}</div><div hidden><p>{'Tab. ' * 40}[[+1|2]]</div>",
+        f"<body><div><h1>Terms</h1>{STORY * 12}</div><div id=cookies><p>We keep [[+3|4]].</div>",
+        page(after="<aside><p>Read <a href=/d/[[+Ab3dEf6h|Zy8xWv5u]]Ij9kLm2nQ/view>it</a> first."),
         "<title>Shop</title><div id=app></div>"
         "<script>window.__D={a:{name:'[[+Ash|Elm]]'}}</script>",
         "<title>Shop</title><div id=app data-product='{\"n\":[[+1|2]]}'></div><script "

@@ -102,19 +102,14 @@ class Layout:
         is_above = not self.heading and box.end == main.start and not box.links
         if rules.is_essential(box) or (is_above and (box.start or has_fact)):
             return Zone.MAIN, ""
-        # Frameworks stream parts of a page in hidden boxes, and a footer may hold a buy button.
-        is_spared = has_fact and traits & (labels.HIDDEN | labels.FOOTER) and box.size < 100
-        is_slight = traits & (labels.FOOTER | labels.CONSENT) or not box.holds & labels.PROSE
-        is_slight = is_slight or (self._is_long and box.size * 2 < main.size)
         is_imprint = box.start >= main.end and rules.is_imprint(box)
-        if is_imprint or (traits & _FURNITURE and is_slight and not is_spared):
+        if is_imprint or self._is_furniture(box, traits, bool(has_fact)):
             return Zone.NOISE, HIDDEN if traits & labels.HIDDEN else "a header, footer or dialog"
         is_small = box.size - box.linked < max(main.size / 2, 300)
         if box.linked * 2 > box.size and not (box.links == 1 and box.holds & labels.BUTTON):
+            is_below = box.start > main.start
             is_apart = traits & labels.SIDEBAR or main.around & labels.MAIN or self._is_long
-            is_menu = rules.is_menu(box) and main.size > box.size * (
-                1 + 4 * (box.start > main.start)
-            )
+            is_menu = rules.is_menu(box) and main.size > box.size * (5 if is_below else 1)
             if is_menu or (is_small and is_apart and not rules.links_to_files(box)):
                 return Zone.NOISE, "links beside the content"
         elif is_small and traits & labels.SIDEBAR and not has_fact:
@@ -126,6 +121,18 @@ class Layout:
             is_telling = phrases.STATEMENT.search(self.outline.text(box))
             return Zone.MARGIN if is_telling else Zone.NOISE, "labels beside a long text"
         return Zone.MARGIN, "beside the main content"
+
+    def _is_furniture(self, box: Box, traits: int, has_fact: bool) -> bool:
+        """Whether a box outside the main content is the header or dialog that it is named as."""
+        traits &= _FURNITURE
+        if not self.main.around & labels.MAIN:
+            traits &= ~labels.CONSENT  # it may be a policy's section on cookies
+        if has_fact and box.size < 100:  # a price that a script reveals, or a bar to buy with
+            traits &= ~(labels.HIDDEN | labels.FOOTER)
+        if box.holds & labels.PROSE:  # a closed tab, or the opening of an article
+            is_slight = self._is_long and box.size * 2 < self.main.size
+            traits &= ~labels.HIDDEN if is_slight else labels.FOOTER | labels.CONSENT
+        return bool(traits)
 
     def _says(self, box: Box, wording: re.Pattern[str], longest: int) -> bool:
         """Whether a line of a box that is no link has this wording."""
