@@ -49,6 +49,7 @@ class Attempts:
         self._outages, self._client, self._requests = frontier.judge.outages, client, requests
         self._links, self._obstacles, self._feeds, self._changed = links, obstacles, feeds, changed
         self._one_at_a_time = crawler.settings.getint("CONCURRENT_REQUESTS") == 1
+        self._judge = frontier.judge
         self._waiting: list[tuple[Visit, Deferred[None]]] = []
         self._suspects: dict[Visit, Attempt] = {}
 
@@ -173,6 +174,7 @@ class Attempts:
         if attempt.tell:
             attempt.tell()
         self._obstacles.seal(attempt)
+        self._judge.complete(visit)
         if attempt.unused is None and not visit.failed and visit.reached_spider:
             visit.is_login_step = is_login_step(attempt)
         if not (visit.failed or visit.output.error) and visit.reached_spider:

@@ -158,7 +158,7 @@ class Obstacles:
         disguise = self._secrets.disguise
         headers = {name: list(map(disguise, values)) for name, values in exchange.headers.items()}
         body = disguise(exchange.body)
-        return msgspec.structs.replace(exchange, headers=headers, body=body, judged=False)
+        return msgspec.structs.replace(exchange, headers=headers, body=body)
 
     def _share(self, tokens: set[str], parent: Attempt | None) -> None:
         if not (new := tokens - self._shared_tokens):

@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Callable, Collection
+from contextlib import suppress
 from functools import partial
 from typing import Any
 
@@ -22,6 +23,7 @@ from scrapy_freshness.frontier.visit import Visit
 from scrapy_freshness.hints.listings import add_hints, listing
 from scrapy_freshness.pages.page import ELSEWHERE, Flag, Status
 from scrapy_freshness.pages.reasons import FetchReason
+from scrapy_freshness.serialization import UnstorableError, responses
 
 logger = logging.getLogger(__name__)
 
@@ -129,15 +131,25 @@ class Statuses:
             fetch.document = _document(response)
             etag, modified = (_validator(response, name) for name in (b"ETag", b"Last-Modified"))
             cached = "cached" in response.flags
-            reply = Reply(response.status, fetch.document, fetch.landing, etag, modified, cached)
+            previous = self._previous(fetch, visit, response)
+            reply = Reply(
+                response.status, fetch.document, fetch.landing, etag, modified, cached, previous
+            )
             status = self._judge.response(visit, reply)
-            if fetch.exchange:
-                fetch.exchange.judged = fetch.exchange.body == response.body
         # Under a budget, a first page that is as it was has pushed no row on to the next.
         is_needless = self._context.config.has_budget and status == "unchanged"
         if visit.page.series and (visit.reason is FetchReason.PAGINATION or not is_needless):
             self._due_series.add(visit.page.series)
         return status
+
+    def _previous(self, fetch: Fetch, visit: Visit, response: Response) -> Document | None:
+        for stored in visit.stored:
+            if stored.body == response.body:
+                break  # nothing to compare
+            if self._judge.detector.describes(visit.record.fingerprint, stored.body):
+                with suppress(UnstorableError):
+                    return _document(responses.thaw(stored, fetch.request))
+        return None
 
     def _failed(self, fetch: Fetch, attempt: Attempt, failure: Failure) -> None:
         visit, is_refused = attempt.visit, isinstance(failure.value, IgnoreRequest)

@@ -75,6 +75,12 @@ class Detector:
             return replace(verdict, versions=(previous.bare(), reading.document))
         return verdict
 
+    @staticmethod
+    def describes(fingerprint: bytes, body: bytes) -> bool:
+        """Whether `body` is the version that the fingerprint was taken of."""
+        header = Header.read(fingerprint)
+        return header is not None and header.body == xxh3_64_intdigest(body)
+
     def standalone(self, document: Document, fingerprint: bytes) -> bytes:
         """The fingerprint to store, in place of the verdict's, if the response is not stored."""
         header = Header.read(fingerprint)

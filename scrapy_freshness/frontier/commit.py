@@ -7,6 +7,7 @@ from email.utils import mktime_tz, parsedate_tz
 from scrapy_freshness import urls
 from scrapy_freshness.frontier.callbacks import HANDED, Callbacks, Fields, digest_fields
 from scrapy_freshness.frontier.context import Context
+from scrapy_freshness.frontier.judge import Judge
 from scrapy_freshness.frontier.leases import Leases
 from scrapy_freshness.frontier.visit import Download, Visit
 from scrapy_freshness.importance.impacts import Impacts
@@ -31,6 +32,7 @@ class Committer:
         leases: Leases,
         archive: ResponseArchive,
         callbacks: Callbacks,
+        judge: Judge,
         impacts: Impacts,
         version: int,
     ) -> None:
@@ -38,7 +40,7 @@ class Committer:
         self.links_lost = False  # whether a page has lost a link, since this was last cleared
         self._context, self._config, self._leases = context, context.config, leases
         self._archive, self._callbacks, self._impacts = archive, callbacks, impacts
-        self._version = version
+        self._judge, self._version = judge, version
         self._named = self._yielded = self._dried = 0
         self._warned = False
 
@@ -166,6 +168,8 @@ class Committer:
             shared = old.keys() & fields.keys()
             old, fields = ({name: each[name] for name in shared} for each in (old, fields))
         differs = self._callbacks.differ(record.kind, old, fields, suspected=suspected)
+        if differs is not None and output.items and not output.follow_ups:
+            self._judge.confirm(visit, download.verdict, items_differ=differs)
         if self._config.watch == "page":
             return looks_changed or bool(differs)
         # A product's links to others come and go. Those of a list are its content.

@@ -35,7 +35,7 @@ class Frontier:
         self.judge = Judge(context, self._impacts)
         self._admission = Admission(context, self.leases, self._hosts, self.archive, self._impacts)
         self.committer = Committer(
-            context, self.leases, self.archive, self.callbacks, self._impacts, version
+            context, self.leases, self.archive, self.callbacks, self.judge, self._impacts, version
         )
 
     def join(self, refund: Callable[[int], None], resume: int | None = None) -> str | None:

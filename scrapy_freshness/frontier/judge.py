@@ -2,7 +2,9 @@
 
 import logging
 import re
-from dataclasses import dataclass
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
 from urllib.parse import parse_qsl, urlsplit
 
 from scrapy_freshness import urls
@@ -31,6 +33,7 @@ class Reply:
     etag: bytes = b""
     last_modified: bytes = b""
     cached: bool = False
+    previous: Document | None = None  # the stored response that the page's fingerprint describes
 
 
 class Judge:
@@ -50,14 +53,11 @@ class Judge:
             return self._settle(visit, download)
         if reply.code in _NOT_FOUND:
             download.status = "gone"
-        try:
+        else:
+            download.status = "changed" if visit.known else "new"
+            download.reason = "It could not be judged."
+        with self._guard(visit):
             self._compare(visit, download, reply)
-        except Exception:
-            logger.exception("Could not judge %s, so it counts as changed.", visit.url)
-            self._context.count("errors/detection")
-            if download.status != "gone":
-                download.status = "changed" if visit.known else "new"
-                download.reason = "It could not be judged."
         if (verdict := download.verdict) and not visit.passive:
             download.content = self._impacts.read(
                 visit.record, verdict, reply.document, self.detector
@@ -86,6 +86,33 @@ class Judge:
     def failure(self, visit: Visit, reason: str) -> Status:
         return self._settle(visit, self._start(visit, "unavailable", reason))
 
+    def complete(self, visit: Visit) -> None:
+        """Call before the commit. Without a stored response, the fingerprint has to hold more."""
+        download = visit.download
+        if not (download and download.verdict and (document := download.document)):
+            return
+        download.document, verdict = None, download.verdict
+        kept = visit.stored if visit.exchanges is None else visit.exchanges
+        if all(each.body != document.body for each in kept):
+            with self._guard(visit):
+                fingerprint = self.detector.standalone(document, verdict.fingerprint)
+                download.verdict = replace(verdict, fingerprint=fingerprint)
+
+    def confirm(self, visit: Visit, verdict: Verdict, *, items_differ: bool) -> None:
+        """Teach the detector what the spider made of a download."""
+        assert visit.host
+        with visit.host.lock, self._guard(visit):
+            self.detector.confirm(verdict, visit.host.site, items_differ)
+
+    @contextmanager
+    def _guard(self, visit: Visit) -> Iterator[None]:
+        """A fault of the detector must not cost a page."""
+        try:
+            yield
+        except Exception:
+            logger.exception("Could not judge %s, so it counts as changed.", visit.url)
+            self._context.count("errors/detection")
+
     def _start(self, visit: Visit, status: Status, reason: str) -> Download:
         visit.download = Download(self._context.now(), status, reason)
         return visit.download
@@ -102,8 +129,10 @@ class Judge:
                 self.detector.learn_not_found(reply.document, visit.host.site)
                 return
             verdict = download.verdict = self.detector.judge(
-                reply.document, visit.record.fingerprint or None, visit.host.site
+                reply.document, visit.record.fingerprint or None, visit.host.site, reply.previous
             )
+            if verdict.status not in ("gone", "unavailable"):
+                download.document = reply.document
             download.status, download.reason = verdict.status, verdict.reason
             download.soft = verdict.status == "gone"
             if verdict.status == "new" and visit.known:

@@ -4,7 +4,7 @@ from collections import Counter
 from dataclasses import dataclass, field
 from typing import NamedTuple, Protocol
 
-from scrapy_freshness.detection import Verdict
+from scrapy_freshness.detection import Document, Verdict
 from scrapy_freshness.frontier.hosts import Host
 from scrapy_freshness.pages.page import ROOT, Flag, Record, Status, Summary
 from scrapy_freshness.pages.reasons import FetchReason
@@ -72,6 +72,7 @@ class Download:
     status: Status
     reason: str
     verdict: Verdict | None = None
+    document: Document | None = None  # until it is known whether its response is stored
     landing: int = 0  # the key that it redirects to
     landing_url: str = ""
     etag: bytes = b""

@@ -42,7 +42,6 @@ class Exchange(msgspec.Struct, array_like=True, omit_defaults=True):
     attributes: dict[str, Any]  # the other arguments of its class
     added_meta: list[str]  # the keys that its download added to the request's meta
     early: bool = False  # a middleware gave it, before the request reached the downloader
-    judged: bool = False  # its body is the one that the detector saw
 
 
 _decode = msgspec.msgpack.Decoder(list[Exchange]).decode
