@@ -168,7 +168,8 @@ class Committer:
             shared = old.keys() & fields.keys()
             old, fields = ({name: each[name] for name in shared} for each in (old, fields))
         differs = self._callbacks.differ(record.kind, old, fields, suspected=suspected)
-        if differs is not None and output.items and not output.follow_ups:
+        is_plain = output.items and not output.follow_ups and record.version == self._version
+        if is_plain and differs is not None:
             self._judge.confirm(visit, download.verdict, items_differ=differs)
         if self._config.watch == "page":
             return looks_changed or bool(differs)

@@ -164,6 +164,7 @@ class _Pass:
         answer = self._site(visit.url)
         document = Document(visit.url, answer.body, answer.content_type)
         self._frontier.judge.response(visit, Reply(answer.status, document))
+        self._frontier.judge.complete(visit)
         if answer.links or visit.key in self._lists:
             self._lists[visit.key], visit.obstacle = answer, FetchReason.NONE
             visit.exchanges = [Exchange(0, answer.status, {}, answer.body, "", {}, [])]
