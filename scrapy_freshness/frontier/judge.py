@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 from urllib.parse import parse_qsl, urlsplit
 
 from scrapy_freshness import urls
-from scrapy_freshness.detection import Detector, Document, Selectors
+from scrapy_freshness.detection import Detector, Document, Selectors, Verdict
 from scrapy_freshness.frontier.context import Context
 from scrapy_freshness.frontier.outages import OutageDetector
 from scrapy_freshness.frontier.visit import Download, Visit
@@ -44,18 +44,17 @@ class Judge:
         self._context, self._impacts = context, impacts
 
     def response(self, visit: Visit, reply: Reply) -> Status:
-        download = self._start(visit, "unavailable", f"The server answered {reply.code}.")
+        status: Status = "changed" if visit.known else "new"
+        download = self._start(visit, status, "It could not be judged.")
+        if reply.code >= 400:
+            download.status = "gone" if reply.code in _NOT_FOUND else "unavailable"
+            download.reason = f"The server answered {reply.code}."
         download.landing, download.cached = reply.landing, reply.cached
         download.landing_url = reply.document.url if reply.landing else ""
         download.etag, download.last_modified = reply.etag, reply.last_modified
         if reply.code >= 400 and reply.code not in _NOT_FOUND:
             self._note_lockout(visit, reply.code == 401)
             return self._settle(visit, download)
-        if reply.code in _NOT_FOUND:
-            download.status = "gone"
-        else:
-            download.status = "changed" if visit.known else "new"
-            download.reason = "It could not be judged."
         with self._guard(visit):
             self._compare(visit, download, reply)
         if (verdict := download.verdict) and not visit.passive:
