@@ -159,9 +159,9 @@ class Secrets:
                 self._remember_all(name, tree)
             return MASK
         if isinstance(tree, str):
-            return self.redact(tree)
+            return self._mask_text(tree, sent=sent)
         if isinstance(tree, bytes):
-            return self.redact(tree.decode("latin-1")).encode("latin-1")
+            return self._mask_text(tree.decode("latin-1"), sent=sent).encode("latin-1")
         if isinstance(tree, dict):
             # Browsers and their APIs spell a header as {"name": ..., "value": ...}.
             label = tree.get("name") if "value" in tree else None
@@ -176,6 +176,14 @@ class Secrets:
                 return [tree[0], self.mask(tree[1]), self.mask(tree[2], tree[1], sent=sent)]
             return [self.mask(value, sent=sent) for value in tree]
         return tree
+
+    def _mask_text(self, text: str, *, sent: bool) -> str:
+        """A text may spell more data, whose keys name its secrets."""
+        if (parsed := _parse_json(text)) is not text:
+            with suppress(RecursionError):
+                if (masked := self.mask(parsed, sent=sent)) != parsed:
+                    text = json.dumps(masked)
+        return self.redact(text)
 
     def learn_from_body(self, body: str) -> None:
         parsed = _parse_json(body)
