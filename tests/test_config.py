@@ -32,6 +32,8 @@ def read(**settings):
         ("max_interval", timedelta(hours=2), 7200),
         ("keep_unlinked", "Forever", math.inf),
         ("mode", "FULL", "full"),
+        ("watch", "page", "page"),
+        ("find_hints", "False", False),
         ("enabled", "0", False),
         ("ignore_fields", "at, id", ("at", "id")),
         ("ignore_fields", '["at"]', ("at",)),
@@ -63,6 +65,9 @@ def test_values(name, value, expected):
         ("max_interval", 0),
         ("max_interval", True),
         ("emit", "new"),
+        ("replay", "none"),
+        ("watch", "items"),
+        ("find_hints", "maybe"),
         ("lease", "1m"),
         ("sitemaps", "sitemap.xml"),
         ("ignore_fields", "['at']"),
@@ -81,6 +86,9 @@ def test_settings_that_conflict():
         read(min_interval="2d", max_interval="1d")
     with pytest.raises(SettingError, match="no runs"):
         read(mode="continuous", budget="5/run")
+    with pytest.raises(SettingError, match="FRESHNESS_EMIT"):
+        read(replay="lists")
+    assert read(replay="Lists", emit="changed").replay == "lists"
 
 
 def test_defaults_that_follow_other_settings(monkeypatch):

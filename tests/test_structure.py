@@ -15,15 +15,18 @@ LAYERS = [
     {"addon", "commands"},
     {"downloadermiddlewares", "spidermiddlewares", "dupefilters"},
     {"scheduler"},
-    {"worker", "reporting", "simulation"},
-    {"capture", "project", "signals"},
+    {"crawl", "simulation"},
+    {"report"},
+    {"serialization", "project", "signals"},
+    {"planner"},
     {"frontier"},
-    {"config"},
-    {"detection", "model", "stores"},
+    {"hints", "importance"},
+    {"config", "pages"},
+    {"detection", "model", "stores", "csvfile"},
     {"errors", "terminal", "units", "urls"},
 ]
 LAYER = {part: number for number, parts in enumerate(LAYERS) for part in parts}
-FREE_OF_SCRAPY = {"simulation"}.union(*LAYERS[LAYER["frontier"] :])
+FREE_OF_SCRAPY = {"simulation"}.union(*LAYERS[LAYER["planner"] :])
 
 
 def imports():

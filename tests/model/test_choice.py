@@ -41,7 +41,7 @@ def test_any_run_uses_its_budget_within_the_caps(seed):
         forecast = world.forecast([world.listing(dates, kind, pages, int(world.addresses[1]))])
         count, own, other = rng.integers(0, 25, 3).tolist()
         caps = dict.fromkeys(hosts, other) | {hosts[0]: own}
-        chosen = world.choose(forecast, count, host_caps={hosts[0]: own}, host_cap=other).tolist()
+        chosen = world.choose(forecast, count, count // 2, host_caps=caps).tolist()
         possible = sum(min(caps[host], pages) for host, pages in Counter(hosts).items())
         assert len(set(chosen)) == len(chosen) == min(count, possible)
         assert all(n <= caps[host] for host, n in Counter(hosts[i] for i in chosen).items())
@@ -59,8 +59,7 @@ def test_any_run_uses_its_budget_within_the_caps(seed):
 def test_a_forecast_of_no_pages():
     forecast, none = model.Forecast(policy(), None), np.zeros(0, np.float32)
     forecast.update(np.zeros(0, np.uint64), np.zeros(0, model.HISTORY), [], 0)
-    limits = {"count": 5, "budget": 5, "round": 0, "host_caps": None, "host_cap": None}
-    assert forecast.choose(none > 0, none, none, **limits).tolist() == []
+    assert forecast.choose(none > 0, none, none, count=5, overdue=2).tolist() == []
     assert forecast.next_visits(none, none, None).tolist() == forecast.stale().tolist() == []
     assert model.Forecast(policy(), forecast.dump()).calibration() == []
 
@@ -173,3 +172,11 @@ def test_a_damaged_state_is_dropped():
         state[:99] + bytes([state[99] ^ 1]) + state[100:],
     ):
         np.testing.assert_array_equal(world.forecast().stale(), afresh)
+
+
+def test_without_a_budget_a_page_of_many_items_is_revisited_sooner():
+    world = crawl(World(site(200), 0.005 / DAY, target=0.5), 10, 200)
+    world.wait(DAY)
+    sizes = np.where(np.arange(200) == 7, 1000, 1).astype(np.uint16)
+    assert world.choose(world.forecast(), None).tolist() == []
+    assert world.choose(world.forecast(), None, sizes=sizes).tolist() == [7]

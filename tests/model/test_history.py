@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 
 from scrapy_freshness.model import HISTORY, Listing, Past, Traits, begin, describe, host_id, observe
+from scrapy_freshness.model.history import rewind
 from scrapy_freshness.model.traits import GROUPS
 
 PAGE = Traits("https://Shop.example/tea/1", "parse", 1, 0, None)
@@ -67,3 +68,32 @@ def test_a_listing_survives_the_store():
     assert (copy.kind, copy.source, copy.site, copy.seen) == ("feed", 2**63 + 1, 7, 9.5)
     np.testing.assert_array_equal(copy.addresses, addresses)
     np.testing.assert_array_equal(copy.values, values)
+
+
+def rewound(history, now):
+    rewind(histories := np.frombuffer(history, HISTORY).copy(), now)
+    return describe(histories.tobytes())
+
+
+@pytest.mark.parametrize("seed", range(10))
+def test_visits_in_the_future_are_taken_back(seed):
+    rng = np.random.default_rng(seed)
+    history, now = begin(PAGE, 1000, None), 1000
+    for gap in rng.integers(1, 5000, rng.integers(0, 5)).tolist():
+        history = revisit(history, now := now + gap, bool(rng.integers(2)))
+    true = describe(history)
+    assert rewound(history, now - 299) == true  # clocks differ a little
+    for ahead in range(1, rng.integers(2, 5)):
+        history = revisit(history, now + 10**6 * ahead, bool(rng.integers(2)))
+    past = rewound(history, now)
+    assert (past.visited, past.visits, past.recent) == (true.visited, true.visits, true.recent)
+    assert describe(revisit(history, now + 60, True)).recent == [*true.recent, (now + 60, True)]
+
+
+@pytest.mark.parametrize(("first_seen", "revisits"), [(10**6, 0), (10**6, 2), (1000, 9)])
+def test_a_page_with_no_visit_that_can_be_dated_is_overdue(first_seen, revisits):
+    history = begin(PAGE, first_seen, None)
+    for number in range(revisits):
+        history = revisit(history, 2 * 10**6 + 1000 * number, False)
+    assert rewound(history, 5000).visited == 0
+    assert describe(revisit(history, 5000, False)).visited == 5000

@@ -6,6 +6,7 @@ from scrapy_freshness import model, urls
 
 HOUR, DAY = 3600, 86_400
 START = 1.7e9
+MOST_ROUNDS = 25
 
 
 def policy(**changes):
@@ -61,27 +62,32 @@ class World:
         forecast.update(self.addresses, self.histories, listings, self.now)
         return forecast
 
-    def choose(self, forecast, count, budget=None, round=0, host_caps=None, host_cap=None):
+    def choose(self, forecast, count, overdue=0, **options):
         return forecast.choose(
             self.histories["visited"] <= self.now - self.policy.min_interval,
             self.weights,
             np.full(self.size, self.policy.max_interval, np.float32),
             count=count,
-            budget=budget or count,
-            round=round,
-            host_caps=host_caps,
-            host_cap=host_cap,
+            overdue=overdue,
+            **options,
         )
 
     def run(self, budget, listings=()):
         """One batch run in a new forecast. Returns the pages that it revisited, in order."""
         forecast, fetched, before = self.forecast(listings), [], self.stale.copy()
-        for round, share in enumerate(np.cumsum(forecast.rounds(budget))):
-            count = None if budget is None else int(share * budget + 0.5) - len(fetched)
-            pages = self.choose(forecast, count, budget, round).tolist()
-            heard = [listing for page in pages for listing in self.fetch(page)]
+        overdue = forecast.begin_run(np.count_nonzero(self.weights), budget)
+        for _ in range(MOST_ROUNDS):
+            count = None if budget is None else budget - len(fetched)
+            plan = self.choose(forecast, count, overdue, sampling=not fetched)
+            pages = plan[: forecast.round_size(len(fetched) + len(plan), first=not fetched)]
+            if not len(pages):
+                break
+            waited = self.now - self.histories["visited"][pages]
+            overdue -= np.count_nonzero(waited >= self.policy.max_interval)
+            forecast.spend(len(pages))
+            heard = [listing for page in pages.tolist() for listing in self.fetch(page)]
             forecast.update(self.addresses, self.histories, heard, self.now)
-            fetched += pages
+            fetched += pages.tolist()
         self.state = forecast.dump()
         self.losses += [before, self.stale.copy()]
         return fetched

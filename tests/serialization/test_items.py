@@ -16,19 +16,38 @@ import pytest
 import scrapy
 from lxml import etree
 
-from scrapy_freshness.serialization import ItemCodec, Secrets, UnstorableError
+from scrapy_freshness.serialization import ItemReader, RequestCodec, Secrets, UnstorableError
 from scrapy_freshness.serialization.tree import Tag, pack
 
+URL = "https://shop.test/"
 
-def codec(ignore=(), *, keep=True, **arguments):
-    return ItemCodec(Secrets(arguments), frozenset(ignore), keep=keep)
+
+def capture(item, ignore=()):
+    return ItemReader(frozenset(ignore)).capture(item)
+
+
+def codec():
+    return RequestCodec(scrapy.Spider("shop"), Secrets({}), frozenset())
+
+
+def store(item):
+    """Values are stored as what a request passes on."""
+    return codec().freeze(scrapy.Request(URL, cb_kwargs={"item": item}))
+
+
+def restore(data):
+    return codec().thaw(data).cb_kwargs["item"]
+
+
+def assert_unstorable(item):
+    with pytest.raises(UnstorableError):
+        store(item)
 
 
 def round_trip(item):
-    captured = codec().capture(item)
-    restored = codec().restore(captured.data)
+    restored = restore(store(item))
     assert type(restored) is type(item)
-    assert codec().capture(restored)[:2] == captured[:2]
+    assert capture(restored) == capture(item)
     return restored
 
 
@@ -46,6 +65,12 @@ class Shouted(str):
 class Product(scrapy.Item):
     name = scrapy.Field()
     offer = scrapy.Field()
+
+
+class Open(scrapy.Item):
+    def __setitem__(self, key, value):
+        self.fields.setdefault(key, scrapy.Field())
+        super().__setitem__(key, value)
 
 
 @dataclass(frozen=True, slots=True)
@@ -101,7 +126,7 @@ def test_a_value_keeps_its_type(value):
 
 
 def test_different_values_have_different_digests():
-    assert len({codec().capture({"value": value}).digest for value in VALUES}) == len(VALUES)
+    assert len({capture({"value": value}).digest for value in VALUES}) == len(VALUES)
 
 
 def test_random_nestings_come_back():
@@ -113,10 +138,9 @@ def test_random_nestings_come_back():
         parts = [nest(rng.randrange(depth)) for _ in range(rng.randrange(4))]
         return rng.choice([parts, tuple(parts), dict(enumerate(parts)), Point(parts, None)])
 
-    items = codec()
     for _ in range(300):
         item = {"value": nest(4)}
-        assert repr(items.restore(items.capture(item).data)) == repr(item)
+        assert repr(restore(store(item))) == repr(item)
 
 
 def test_a_pydantic_model_is_not_validated_twice():
@@ -124,59 +148,44 @@ def test_a_pydantic_model_is_not_validated_twice():
     restored = round_trip(item)
     assert restored == item
     assert restored.model_dump_json(exclude_unset=True) == item.model_dump_json(exclude_unset=True)
-    assert set(codec().capture(item).fields) == {"title", "link", "seen", "tags", "more"}
+    assert set(capture(item).fields) == {"title", "link", "seen", "tags", "more"}
 
 
 def test_an_item_that_declares_fields_as_they_are_set():
-    class Open(scrapy.Item):
-        def __setitem__(self, key, value):
-            self.fields.setdefault(key, scrapy.Field())
-            super().__setitem__(key, value)
-
-    data = codec().capture(Open(colour="red")).data
+    data = store(Open(colour="red"))
     Open.fields.clear()
-    assert dict(codec().restore(data)) == {"colour": "red"}
+    assert dict(restore(data)) == {"colour": "red"}
     assert "colour" in Open.fields
 
 
-def test_a_local_class_is_stored_only_while_its_name_is_unambiguous():
-    def define():
-        @dataclass(slots=True)
-        class Local:
-            name: str
+def test_a_local_class_is_compared_but_not_stored():
+    @dataclass(slots=True)
+    class Local:
+        name: str
 
-        return Local
-
-    first = define()
-    assert round_trip(first("a")) == first("a")
-    second = define()
-    assert codec().capture(second("a")).data is None
-    assert codec().capture(second("a")).digest == codec().capture(second("a")).digest
+    assert capture(Local("a")) == capture(Local("a")) != capture(Local("b"))
+    assert_unstorable(Local("a"))
 
 
-def test_order_and_ignored_fields_leave_the_digest_alone_but_are_stored():
-    items = codec(["at"])
-    first = items.capture({"a": 1, "b": {"x": 1, "y": 2, "at": 1}, "at": 1})
-    second = items.capture({"at": object(), "b": {"y": 2, "x": 1}, "a": 1})
-    assert first[:2] == second[:2]
-    assert items.restore(first.data) == {"a": 1, "b": {"x": 1, "y": 2, "at": 1}, "at": 1}
-    assert second.data is None
+def test_order_and_ignored_fields_leave_the_digest_alone():
+    first = capture({"a": 1, "b": {"x": 1, "y": 2, "at": 1}, "at": 1}, ["at"])
+    assert first == capture({"at": object(), "b": {"y": 2, "x": 1}, "a": 1}, ["at"])
+    assert first != capture({"a": 1, "b": {"x": 1, "y": 3}}, ["at"])
 
 
 def test_fields_tell_which_one_changed():
-    old, new = (codec(keep=False).capture(Product(name="a", offer=price)) for price in (1, 2))
+    old, new = (capture(Product(name="a", offer=price)) for price in (1, 2))
     assert old.fields["name"] == new.fields["name"]
     assert old.fields["offer"] != new.fields["offer"]
-    assert old.data is None
 
 
 def test_what_cannot_be_read_is_never_equal():
     cycle = {}
     cycle["a"] = cycle["b"] = cycle
     for item in ({"a": object()}, {"a": iter([])}, {"a": pydantic.SecretStr("x")}, cycle):
-        first, second = codec().capture(item), codec().capture(item)
+        first, second = capture(item), capture(item)
         assert first.digest != second.digest
-        assert first.data is None
+        assert_unstorable(item)
 
 
 def test_what_would_come_back_different_is_compared_but_not_stored():
@@ -188,31 +197,31 @@ def test_what_would_come_back_different_is_compared_but_not_stored():
             return None
 
     for value in (defaultdict(lambda: 1), datetime(2024, 3, 5, tzinfo=Seasonal())):
-        assert codec().capture({"a": value}) == codec().capture({"a": value})
-        assert codec().capture({"a": value}).data is None
+        assert capture({"a": value}) == capture({"a": value})
+        assert_unstorable({"a": value})
 
 
-def test_only_the_crawls_own_credentials_keep_an_item_out():
-    items = codec(api_key="k-9f8e7d6c5b4a")
-    assert items.capture({"key": "a1b2c3d4e5f6a7b8", "token": "Bearer abc.def.ghi"}).data
-    assert items.capture({"links": [{"self": "/v1/k-9f8e7d6c5b4a/1"}]}).data is None
+def test_only_the_crawls_own_credentials_are_found_in_an_item():
+    found_in = Secrets({"api_key": "k-9f8e7d6c5b4a"}).found_in
+    assert not found_in(capture({"key": "a1b2c3d4e5f6a7b8", "token": "Bearer abc.def.ghi"}).data)
+    assert found_in(capture({"links": [{"self": "/v1/k-9f8e7d6c5b4a/1"}]}).data)
 
 
 def test_an_item_whose_class_has_changed_is_refused(monkeypatch):
     module = sys.modules[__name__]
-    stored = [codec().capture(item).data for item in (Offer(1), Product(name="a"))]
+    stored = [store(item) for item in (Offer(1), Product(name="a"))]
     monkeypatch.setattr(module, "Offer", make_dataclass("Offer", ["cents", "currency"]))
     monkeypatch.setattr(Product, "fields", {})
     for data in stored:
         with pytest.raises(UnstorableError):
-            codec().restore(data)
+            restore(data)
 
 
 @pytest.mark.parametrize("tag", [Tag.TEXTUAL, Tag.ENUM, Tag.RECORD, Tag.SUBCLASS, Tag.OPAQUE])
 @pytest.mark.parametrize("name", ["this:s", "subprocess:Popen", "builtins:print"])
 def test_stored_data_can_name_only_loaded_data_classes(tag, name):
     with pytest.raises(UnstorableError) as refusal:
-        codec().restore(pack([tag, name, 0, None, {}]))
+        restore(pack({"u": URL, "k": {"item": [tag, name, 0, None, {}]}}))
     assert refusal.value.reason == "class"
     assert "this" not in sys.modules
 
@@ -221,7 +230,7 @@ def test_digests_are_the_same_in_another_process():
     item = "{'a': {'x', 'y', 'z'}, 'b': {1: frozenset('pqr')}}"
     script = (
         "from scrapy_freshness.serialization import *;"
-        f"print(ItemCodec(Secrets({{}}), frozenset(), keep=False).capture({item}).digest)"
+        f"print(ItemReader(frozenset()).capture({item}).digest)"
     )
     output = subprocess.check_output([sys.executable, "-c", script])
-    assert int(output) == codec().capture(eval(item)).digest
+    assert int(output) == capture(eval(item)).digest

@@ -1,3 +1,4 @@
+from collections import namedtuple
 from dataclasses import dataclass
 from decimal import Decimal
 from functools import partial
@@ -55,8 +56,16 @@ def codec(of=spider, ignore=()):
     return RequestCodec(of, Secrets({"api_key": KEY}), frozenset(ignore))
 
 
+Description = namedtuple("Description", "kind data variant")
+
+
+def read(request, of=spider):
+    reader = codec(of, ignore=["at"])
+    return Description(reader.kind(request), reader.passed_data(request), reader.variant(request))
+
+
 def describe(callback=spider.product, **options):
-    return codec(ignore=["at"]).describe(Request(URL, callback, **options))
+    return read(Request(URL, callback, **options))
 
 
 def refusal(action, argument):
@@ -75,6 +84,7 @@ def refusal(action, argument):
         Request(URL, cb_kwargs={"draft": Draft(Decimal("1.5")), "key": "colour", "auth": False}),
         Request(URL, meta={"depth": 2, "cookiejar": 1, "freshness_key": "a1b2c3d4e5", "_own": 1}),
         Request(URL, meta={"playwright": True, "zyte_api": {"a": [1]}, "proxy": "http://p.test"}),
+        Request(URL, meta={"row": '{"key": "colour",  "n": NaN}', "deep": "[" * 900 + "]" * 900}),
         JsonRequest(URL, dumps_kwargs={"indent": 2}),
         ApiRequest(URL, version=2, priority=0),
     ],
@@ -84,7 +94,7 @@ def test_a_request_comes_back(request_):
     assert type(thawed) is type(request_)
     for name in set(request_.attributes) - {"parent_id"}:
         assert getattr(thawed, name) == getattr(request_, name)
-    assert codec().describe(thawed) == codec().describe(request_)
+    assert read(thawed) == read(request_)
 
 
 def test_bookkeeping_and_a_secret_referer_are_dropped():
@@ -116,12 +126,14 @@ def test_bookkeeping_and_a_secret_referer_are_dropped():
         ({"cb_kwargs": {"innocent": Draft(KEY)}}, "credentials"),
         ({"cb_kwargs": {"innocent": {(KEY, 1): 1}}}, "credentials"),
         ({"cb_kwargs": {"innocent": "Bearer abc.def"}}, "credentials"),
+        ({"meta": {"login": '{"user": "ann", "password": "tiger"}'}}, "credentials"),
+        ({"meta": {"login": b' [{"db": "{\\"pwd\\": \\"tiger\\"}"}]'}}, "credentials"),
     ],
 )
 def test_what_cannot_be_stored_is_still_described(options, reason):
     request = Request(**{"url": URL, **options})
     assert refusal(codec().freeze, request) == reason
-    assert codec().describe(request) == codec().describe(request)
+    assert read(request) == read(request)
 
 
 @pytest.mark.parametrize(
@@ -155,19 +167,18 @@ def loader(name):
         lambda value: {"callback": lambda response, a=value: None},
     ],
 )
-def test_the_spec_follows_the_data_passed_on(options):
+def test_the_digest_follows_the_data_passed_on(options):
     assert describe(**options("a")) == describe(**options("a"))
-    assert describe(**options("a")).spec != describe(**options("b")).spec
-    assert describe(**options("a")).carries_data
+    assert 0 != describe(**options("a")).data != describe(**options("b")).data != 0
 
 
 def test_a_spiders_own_meta_counts_whatever_its_name():
-    assert describe(meta={"_item": 1}).spec != describe(meta={"_item": 2}).spec
+    assert describe(meta={"_item": 1}).data != describe(meta={"_item": 2}).data
 
 
-def test_the_spec_leaves_out_bookkeeping_secrets_and_ignored_fields():
+def test_the_digest_leaves_out_bookkeeping_secrets_and_ignored_fields():
     inherited = {"depth": 3, "download_latency": 0.1, "download_timeout": 180, "at": 1, "_ban": 1}
-    assert describe(meta=inherited) == describe() == ("product", describe().spec, False)
+    assert describe(meta=inherited) == describe() == ("product", 0, 0)
     assert describe(None) == describe(spider.parse)
     first, second = (
         describe(cb_kwargs={"copy": token, "token": token, "item": {"at": token}})
@@ -176,29 +187,40 @@ def test_the_spec_leaves_out_bookkeeping_secrets_and_ignored_fields():
     assert first == second
 
 
-def test_callbacks_and_control_keys_change_the_spec_but_are_not_data():
+def test_what_can_alter_the_answer_makes_a_variant_but_is_not_data():
     def scripted(*arguments):
         return describe(meta={"playwright_page_methods": [PageMethod(*arguments)]})
 
     descriptions = [
         describe(),
-        describe(spider.review),
-        describe(errback=spider._failed),
-        describe(lambda response: spider.product(response)),
-        describe(lambda response: spider.review(response)),
-        describe(meta={"handle_httpstatus_list": [404]}),
+        describe(headers={"Accept-Language": "de"}),
+        describe(headers={"Accept-Language": "fr"}),
+        describe(cookies={"currency": "EUR"}),
+        describe(meta={"download_handler": "browser"}),
         scripted("click"),
         scripted("scroll"),
     ]
-    assert len({each.spec for each in descriptions}) == len(descriptions)
-    assert not any(each.carries_data for each in descriptions)
+    assert len({each.variant for each in descriptions}) == len(descriptions)
+    assert not any(each.data for each in descriptions)
     assert scripted("click", "result") == scripted("click")
+
+
+def test_callbacks_credentials_and_incidental_headers_make_no_variant():
+    for options in (
+        {"callback": spider.review, "errback": spider._failed},
+        {"callback": lambda response: spider.review(response)},
+        {"meta": {"handle_httpstatus_list": [404]}},
+        {"headers": {"User-Agent": "a", "Referer": URL, "Authorization": "Bearer abc.def"}},
+    ):
+        assert describe(**options)[1:] == (0, 0)
+    first, second = (describe(cookies={"sessionid": value}) for value in ("a1b2c3", "d4e5f6"))
+    assert first == second
 
 
 def test_a_cycle_hides_no_other_value():
     cycle = []
     cycle.append(cycle)
-    assert describe(meta={"a": cycle, "b": 1}).spec != describe(meta={"a": cycle, "b": 2}).spec
+    assert describe(meta={"a": cycle, "b": 1}).data != describe(meta={"a": cycle, "b": 2}).data
 
 
 def crawl_spider(*rules):
@@ -217,10 +239,10 @@ def test_a_rule_is_found_again_after_reordering():
     thawed = codec(new).thaw(codec(old).freeze(followed(old)))
     meta = followed(old).meta | {"rule": 0}
     assert (thawed.callback, thawed.meta) == (new._callback, meta)
-    assert codec(new).describe(thawed) == codec(old).describe(followed(old))
-    assert codec(new).describe(thawed)[::2] == ("product", False)
+    assert read(thawed, new) == read(followed(old), old)
+    assert read(thawed, new) == ("product", 0, 0)
     follower = crawl_spider(("/p/", None))
-    assert codec(follower).describe(followed(follower)).kind == "follow"
+    assert codec(follower).kind(followed(follower)) == "follow"
 
 
 @pytest.mark.parametrize(

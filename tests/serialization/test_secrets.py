@@ -1,11 +1,16 @@
+import json
+import random
 import tracemalloc
 from base64 import b64encode
+from html import escape
+from urllib.parse import quote, quote_plus
 
 import pytest
 from scrapy import Request
 from scrapy.http import JsonRequest
 
 from scrapy_freshness.serialization import Secrets, redact
+from scrapy_freshness.serialization.secrets import has_stand_in
 
 JWT = "eyJhbGciOiJIUzI1NiJ9.eyJzdWIiOiIxIn0.c2lnbmF0dXJl"
 UUID = "123e4567-e89b-12d3-a456-426614174000"
@@ -76,6 +81,7 @@ def post(body):
         Request(URL, meta={"api": [{"credentials": {"user": "EURO", "pin": VALUE}}]}),
         Request(URL, cb_kwargs={"refresh_token": VALUE}),
         Request(URL + "?apikey=Zq8%20xT4%2BmW2%2FvLp9"),
+        Request(URL, meta={"login": json.dumps({"user": "EURO", "password": VALUE})}),
         post("user=EURO&password=Zq8+xT4%2BmW2%2FvLp9"),
         post(f'--x\r\nContent-Disposition: form-data; name="pwd"\r\n\r\n{VALUE}\r\n--x--'),
         JsonRequest(URL, data={"login": {"name": "EURO", "password": VALUE}}),
@@ -85,13 +91,21 @@ def test_a_value_once_seen_is_known_under_any_name(request_):
     secrets = Secrets({})
     secrets.learn(request_)
     assert secrets.redact(URL + "?x=Zq8+xT4%2BmW2%2FvLp9") == URL + "?x=***"
-    assert secrets.appear_in({"note": [f"see {VALUE}."]})
-    assert not secrets.appear_in({"currency": "EURO"})
+    assert secrets.found_in(f"see {VALUE}.".encode())
+    assert not secrets.found_in(b"currency: EURO")
 
 
 def test_arguments_at_any_depth():
-    secrets = Secrets({"config": '{"db": {"password": "tiger"}}', "url": "ftp://a:lion42@b.test"})
-    assert secrets.redact(URL + "tiger/lion42/tigers") == URL + "***/***/tigers"
+    secrets = Secrets({"config": '{"db": {"password": "tiger7"}}', "url": "ftp://a:lion42@b.test"})
+    assert secrets.redact(URL + "tiger7/lion42/tiger7s") == URL + "***/***/tiger7s"
+
+
+def test_a_password_that_is_a_plain_word_counts_only_where_it_is_sent():
+    secrets, page = Secrets({"db_password": "Product"}), b"<h1>Product 7</h1>"
+    assert secrets.redact(URL + "Product?p=Product&q=Products") == URL + "Product?p=***&q=Products"
+    assert not secrets.found_in(page)
+    secrets.learn(post("password=Product"))
+    assert secrets.found_in(page) == {"Product"}
 
 
 def test_a_flood_of_signatures_takes_no_memory_and_hides_nothing():
@@ -105,4 +119,62 @@ def test_a_flood_of_signatures_takes_no_memory_and_hides_nothing():
     used = tracemalloc.get_traced_memory()[0]
     tracemalloc.stop()
     assert used < 100_000
-    assert all(map(secrets.appear_in, ["from-an-argument", "from-the-login", urls[0]]))
+    for value in "from-an-argument", "from-the-login":
+        assert secrets.found_in(value.encode()) == {value}
+    assert secrets.may_remain_in(urls[0].encode())
+    assert not secrets.may_remain_in(f"{URL}?page=2".encode())
+
+
+def test_a_secret_is_found_and_disguised_in_any_spelling():
+    rng = random.Random(1)
+    spellings = [str, quote, quote_plus, escape, lambda text: text.replace("/", r"\/")]
+    for _ in range(200):
+        value = "7" + "".join(rng.choices("abXY09/+= &<é", k=rng.randrange(8, 40))) + "z"
+        secrets = Secrets({"password": value})
+        page = f"<a>{rng.choice(spellings)(value)}</a><b>{rng.choice(spellings)(value)}</b>"
+        assert secrets.found_in(page.encode()) == {value}
+        disguised = secrets.disguise(page.encode())
+        assert not secrets.found_in(disguised)
+        assert len(disguised) == len(page.encode())
+        assert secrets.comparable(disguised.decode()) == secrets.comparable(page)
+        assert secrets.comparable(page) == "<a>***</a><b>***</b>"
+
+
+def test_a_short_secret_counts_only_as_a_whole_word():
+    secrets = Secrets({"password": "ab12"})
+    assert secrets.found_in(b"crab123") == set()
+    assert secrets.found_in(b"is ab12.") == {"ab12"}
+    assert secrets.disguise(b"crab123 ab12") == b"crab123 5ec2e7"
+
+
+def test_a_stand_in_is_recognised_and_never_learned():
+    secrets = Secrets({"password": VALUE})
+    stand_in = secrets.disguise(VALUE.encode()).decode()
+    for request in (
+        Request(f"{URL}?token={stand_in}"),
+        Request(URL, headers={"X-Csrf-Token": stand_in}),
+        post(f"token={stand_in}"),
+    ):
+        assert has_stand_in(request)
+        assert secrets.sent_by(request) == set()
+    assert not has_stand_in(post(f"token={VALUE}"))
+
+
+@pytest.mark.parametrize(
+    ("request_", "is_sent"),
+    [
+        (Request(f"{URL}?token={UUID}"), True),
+        (Request(URL, headers={"Authorization": f"Bearer {UUID}"}), True),
+        (JsonRequest(URL, data={"csrf": UUID}), True),
+        (Request(URL, headers={"Cookie": f"sessionid={UUID}"}), False),
+        (Request(URL, cookies={"sessionid": UUID}), False),
+        (Request(URL, headers={"Referer": f"{URL}?token={UUID}"}), False),
+        (Request(f"{URL}p/{UUID}", meta={"token": UUID}), False),
+    ],
+)
+def test_what_a_request_sends_outside_its_cookies(request_, is_sent):
+    assert Secrets({}).sent_by(request_) == ({UUID} if is_sent else set())
+
+
+def test_a_known_token_is_sent_under_any_name():
+    assert Secrets({"api_key": UUID}).sent_by(Request(f"{URL}v1/{UUID}/a")) == {UUID}
