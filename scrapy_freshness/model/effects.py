@@ -153,4 +153,4 @@ def _of_time(block: Block) -> dict[str, Floats]:
 def _fading(age: Floats, waited: Floats, span: Floats | float) -> Floats:
     """The mean of exp(-age / span) over the time since the last visit."""
     spans = np.maximum(waited / span, 1e-6)
-    return np.asarray(np.exp(-np.minimum(age / span, 30)) * chance(spans) / spans)
+    return np.asarray(np.exp(-np.clip(age / span, 0, 30)) * chance(spans) / spans)
