@@ -16,8 +16,6 @@ if TYPE_CHECKING:
     from scrapy_freshness.config import Config
     from scrapy_freshness.crawl.worker import Worker
 
-_SCRAPYS_STATS = "scrapy.downloadermiddlewares.stats.DownloaderStats"
-
 
 class Addon:
     def __init__(self, crawler: Crawler) -> None:
@@ -33,8 +31,6 @@ class Addon:
         return cls(crawler)
 
     def update_settings(self, settings: Settings) -> None:
-        from scrapy.downloadermiddlewares.stats import DownloaderStats
-
         from scrapy_freshness import downloadermiddlewares as downloader
         from scrapy_freshness.crawl import compat, startup
         from scrapy_freshness.dupefilters import CompactDupeFilter
@@ -59,15 +55,6 @@ class Addon:
         first, last = _outermost(settings, name)
         add(name, downloader.EarlyReplayMiddleware, first)
         add(name, downloader.FreshnessDownloaderMiddleware, last)
-        if _SCRAPYS_STATS not in settings.getdict(name) and DownloaderStats not in settings.getdict(
-            name
-        ):
-            settings[name][_SCRAPYS_STATS] = None
-            add(
-                name,
-                downloader.TrafficStats,
-                settings.getdict(f"{name}_BASE").get(_SCRAPYS_STATS, 850),
-            )
         # Next to the engine, so that it sees the output as the other middlewares leave it.
         first, _ = _outermost(settings, "SPIDER_MIDDLEWARES")
         add("SPIDER_MIDDLEWARES", FreshnessSpiderMiddleware, first)

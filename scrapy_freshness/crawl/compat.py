@@ -1,4 +1,4 @@
-"""What leans on parts of Scrapy's engine and crawler that have no public interface."""
+"""What leans on parts of Scrapy and its plugins that have no public interface."""
 
 import sys
 import threading
@@ -9,10 +9,11 @@ from types import FrameType
 from typing import Any, cast
 
 import scrapy
-from scrapy import Request
+from scrapy import Request, Spider, signals
 from scrapy.commands import ScrapyCommand
 from scrapy.core.engine import ExecutionEngine
 from scrapy.crawler import Crawler
+from scrapy.extensions.throttle import AutoThrottle
 from scrapy.http import Response
 
 from scrapy_freshness.errors import FreshnessError
@@ -62,6 +63,34 @@ def wrap_pipeline_close(
     scraper.close_spider_async = lambda: wrapper(close)
 
 
+def before_engine_stopped(crawler: Crawler, work: Callable[[], Awaitable[None]]) -> None:
+    """Ahead of the signal's receivers: Scrapy Cloud's saves the folder that holds the store."""
+    manager: Any = crawler.signals
+    send = manager.send_catch_log_async
+
+    async def send_later(signal: object, **arguments: Any) -> Any:
+        if signal is signals.engine_stopped:
+            await work()
+        return await send(signal, **arguments)
+
+    manager.send_catch_log_async = send_later
+
+
+def throttle(extension: AutoThrottle, response: Response, request: Request, spider: Spider) -> None:
+    extension._response_downloaded(response, request, spider)
+
+
+def hide_proxy(request: Request) -> None:
+    """From scrapy-rotating-proxies, which would judge an unused proxy by a stored response."""
+    if request.meta.get("_rotating_proxy"):
+        request.meta["_rotating_proxy"] = False
+
+
+def show_proxy(request: Request) -> None:
+    if request.meta.get("_rotating_proxy") is False:
+        request.meta["_rotating_proxy"] = True
+
+
 def untie_selector(response: Response) -> None:
     """A response and its selector hold each other, so parsed pages would pile up until a full
     garbage collection. With a large plan in memory that is rare, and the pile is hundreds of MB.
@@ -109,15 +138,21 @@ def spider_arguments(crawler: Crawler) -> dict[str, Any]:
 
 def check_engine(engine: ExecutionEngine) -> None:
     """Without one of these the crawl would hang, or lose items in silence."""
-    needed = [
+    slot = getattr(engine, "_slot", None)
+    needed: list[tuple[object, str]] = [
         (engine, "_handle_downloader_output"),
-        (engine._slot, "nextcall"),
-        (engine._slot, "closing"),
+        (engine, "_slot"),
+        (slot, "nextcall"),
+        (slot, "closing"),
         (engine.scraper, "handle_spider_output_async"),
         (engine.scraper, "close_spider_async"),
         (engine.scraper, "start_itemproc_async"),
+        (engine.scraper, "spidermw"),
+        (engine.signals, "send_catch_log_async"),
         (Request("data:,"), "_meta"),
     ]
+    if extension := engine.crawler.get_extension(AutoThrottle):
+        needed.append((extension, "_response_downloaded"))
     for owner, name in needed:
         if not hasattr(owner, name):
             raise FreshnessError(

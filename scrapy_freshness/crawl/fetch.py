@@ -42,6 +42,7 @@ class Fetch:
     reason: FetchReason | None = None  # None leaves it to the plan
     spec: int = 0  # digest of the data that it passes on
     is_follow_up: bool = False
+    is_awaited: bool = False  # so it has bypassed the scheduler
     is_repeat: bool = False
     is_claimed: bool = False  # made from its page's stored request
     entry: bool = False
@@ -61,6 +62,8 @@ class Fetch:
     reached_downloader: bool = False
     conditional: bool = False
     not_modified: bool = False
+    is_answered: bool = False  # its response is on its way through the middlewares
+    awaited: list[Request] | None = None  # by them, to complete it
     is_counted: bool = False
     is_skipped: bool = False
     document: Document | None = None  # while its callback runs
@@ -113,6 +116,9 @@ class Scope:
 
 
 SCOPE: ContextVar[Scope | None] = ContextVar("freshness_scope", default=None)
+
+DOWNLOAD: ContextVar[Fetch | None] = ContextVar("freshness_download", default=None)
+"""The fetch that the downloader's middlewares are at work on."""
 
 
 def current_scope() -> Scope | None:

@@ -30,6 +30,11 @@ def untracked_reason(request: Request) -> str | None:
     return "direct" if request.meta.get("body_file") else None
 
 
+def is_robots_txt(request: Request) -> bool:
+    """From Scrapy 2.20, the spider's own request for it gives the crawl its rules."""
+    return request.url.endswith("/robots.txt")
+
+
 def repeat_key(key: int, repeat: int) -> int:
     """Scrapy fetches a start URL apart from links to it, and some URLs each time they are given."""
     return xxh3_64_intdigest(key.to_bytes(8, "little"), 2 + repeat)

@@ -15,7 +15,7 @@ from twisted.python.failure import Failure
 
 from scrapy_freshness.crawl import compat
 from scrapy_freshness.crawl.attempts import Attempts, series_of
-from scrapy_freshness.crawl.fetch import SCOPE, Attempt, Fetch, Scope
+from scrapy_freshness.crawl.fetch import DOWNLOAD, SCOPE, Attempt, Fetch, Scope
 from scrapy_freshness.crawl.links import LinkReader, untracked_reason
 from scrapy_freshness.crawl.loop import Condition, next_turn
 from scrapy_freshness.crawl.queues import Queues
@@ -57,12 +57,17 @@ class SpiderOutput:
     # From the downloader
 
     def _on_result(self, handle: compat.Handle, result: Any, request: Request) -> Any:
+        DOWNLOAD.set(None)  # which may be inherited from another request
         fetch = self._requests.active.pop(request, None)
         if fetch is None:
             return handle(result, request)
+        while fetch.awaited:
+            self._requests.active.pop(fetch.awaited.pop(), None)
         attempt = fetch.attempt
         if attempt is None or fetch.is_skipped:
             return self._attempts.release(fetch)
+        if fetch.not_modified and not fetch.exchange:
+            result = Response(request.url, status=304)  # which was kept from the middlewares
         if isinstance(result, Request):
             return self._on_redirect(handle, fetch, attempt, result)
         if isinstance(result, Failure) and not self._reaches_errback(attempt, result):

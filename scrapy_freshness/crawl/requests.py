@@ -19,7 +19,7 @@ from scrapy_freshness.crawl.fetch import (
     Source,
     current_scope,
 )
-from scrapy_freshness.crawl.links import LinkReader, repeat_key, untracked_reason
+from scrapy_freshness.crawl.links import LinkReader, is_robots_txt, repeat_key, untracked_reason
 from scrapy_freshness.crawl.loop import Condition
 from scrapy_freshness.crawl.obstacles import Obstacles
 from scrapy_freshness.crawl.queues import Queues
@@ -64,6 +64,7 @@ class Requests:
             changed,
         )
         self._concurrency = crawler.settings.getint("CONCURRENT_REQUESTS")
+        self._obeys_robots = crawler.settings.getbool("ROBOTSTXT_OBEY")
         self._repeats: Counter[int] = Counter()
         self._sending: Fetch | None = None
 
@@ -143,7 +144,7 @@ class Requests:
     def _reason(self, fetch: Fetch, known: KnownPage | None) -> FetchReason | None:
         if known is None or known.reason is FetchReason.NEW:
             return FetchReason.NEW
-        if fetch.entry:
+        if fetch.entry or (self._obeys_robots and is_robots_txt(fetch.request)):
             return FetchReason.ENTRY
         if fetch.request.meta.get("freshness_force"):
             return FetchReason.FORCED

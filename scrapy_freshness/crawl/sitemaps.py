@@ -101,7 +101,7 @@ class Sitemaps:
         self._budget.open(eligibility)
         known = KnownPages(context.store, table.keys, table.rows, eligibility.counted)
         if config.continuous:
-            undecided = eligibility.counted
+            undecided = eligibility.counted & ~eligibility.paused
             downloaded = table.rows["attempted"] > context.now() - config.entry_interval
         else:
             undecided = eligibility.may & ~eligibility.answered

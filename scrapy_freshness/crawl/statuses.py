@@ -128,7 +128,8 @@ class Statuses:
         elif "dataloss" in response.flags:
             status = self._judge.failure(visit, "The response was cut short.")
         else:
-            fetch.document = _document(response)
+            is_placeholder = fetch.exchange and fetch.exchange.is_placeholder
+            fetch.document = _placeholder(visit) if is_placeholder else _document(response)
             etag, modified = (_validator(response, name) for name in (b"ETag", b"Last-Modified"))
             cached = "cached" in response.flags
             previous = self._previous(fetch, visit, response)
@@ -242,6 +243,11 @@ def _document(response: Response) -> Document:
         text=(lambda: response.text) if isinstance(response, TextResponse) else None,
         tree=(lambda: response.selector.root) if isinstance(response, HtmlResponse) else None,
     )
+
+
+def _placeholder(visit: Visit) -> Document:
+    """Only the spider's output can tell whether such a page has changed."""
+    return Document(visit.url, b"Not downloaded: %d" % visit.key, "text/plain")
 
 
 def _validator(response: Response, name: bytes) -> bytes:

@@ -2,14 +2,17 @@
 
 import logging
 from collections.abc import Mapping
+from datetime import UTC, datetime
 from functools import partial
 
 from scrapy_freshness.crawl.run import Run
 from scrapy_freshness.crawl.stats import ROLES, stat
 from scrapy_freshness.pages.reasons import FetchReason
+from scrapy_freshness.terminal import printable
 
 logger = logging.getLogger("scrapy_freshness")
 
+_MOST_HOSTS = 5
 _UNTRACKED = {
     "method": "not GET",
     "dont_filter": "repeats of a URL",
@@ -67,6 +70,9 @@ def _summary(run: Run) -> str:
     if untracked := count("requests/untracked"):
         reasons = parts("requests/untracked", _UNTRACKED, "{1}: {0:,}")
         lines.append(f"Untracked requests: {untracked:,} ({reasons}).")
+    for host, until in list(run.context.pauses.long().items())[:_MOST_HOSTS]:
+        moment = datetime.fromtimestamp(until, UTC).isoformat(" ", "seconds")
+        lines.append(f"{printable(host)} asked for a pause until {moment}, so it gets no revisits.")
     if log and log.failing:
         lines.append(
             f"Pages that failed when last fetched and will be tried again: {log.failing:,}."

@@ -62,13 +62,14 @@ class Worker:
         self._metrics = None if config.metrics_port is None else Metrics(crawler, context)
         self._restore_collector = garbage.collect_less_often()
         self._tasks: list[Deferred[bool]] = []
-        self._joined = self._failed = self._pipelines_closed = False
+        self._joined = self._failed = self._pipelines_closed = self._has_stopped = False
         self._endings_to_come = (
             1  # the scheduler's close, and the stop of an engine that has started
         )
         compat.wrap_pipeline_close(self._engine, self._close_pipelines)
         crawler.signals.connect(self._on_engine_started, signals.engine_started)
-        crawler.signals.connect(self._on_ending, signals.engine_stopped)
+        compat.before_engine_stopped(crawler, self._on_engine_stopped)
+        crawler.signals.connect(self._on_engine_stopped, signals.engine_stopped)
 
     async def joined(self) -> bool:
         """Wait for a place in a run. False if the spider closes first."""
@@ -95,6 +96,11 @@ class Worker:
     def _on_engine_started(self) -> None:
         self._endings_to_come += 1
         self._spawn(self._work)
+
+    async def _on_engine_stopped(self) -> None:
+        if not self._has_stopped:
+            self._has_stopped = True
+            await self._on_ending()
 
     async def _on_ending(self) -> None:
         self._endings_to_come -= 1

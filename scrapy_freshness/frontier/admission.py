@@ -19,6 +19,7 @@ logger = logging.getLogger(__name__)
 
 _AUDIT_AFTER = 4  # 304s in a row, and up to as many again, so that audits are spread out
 _EVERY_TIME = (FetchReason.ENTRY, FetchReason.FORCED, FetchReason.REPEATED)
+_NEVER_PUT_OFF = (FetchReason.FULL, FetchReason.REQUESTED, FetchReason.UNDELIVERED)
 
 
 class Admission:
@@ -60,6 +61,7 @@ class Admission:
         context = self._context
         if context.config.continuous or len(context.run.workers) > 1:
             context.deliveries.refresh()
+            context.pauses.refresh()
         # A lease takes its page off the queue, so pages that only wait there are left alone.
         wanted = self._unanswered(visits) if context.config.continuous else visits
         keys = [visit.key for visit in wanted if visit.key not in self.open]
@@ -109,9 +111,19 @@ class Admission:
         visit.unconfirmed = page.delivery in deliveries.pending
         if visit.link:
             self._adopt(visit.link, page, visit.record)
+        if self._is_put_off(visit):
+            visit.reason = FetchReason.NONE
         visit.skipped = bool(visit.optional and page.obstacle and not (visit.reason or visit.news))
         if not visit.skipped:
             self.open.add(visit.key)
+
+    def _is_put_off(self, visit: Visit) -> bool:
+        """Whether it is a revisit that was picked before its host asked for a long pause."""
+        reason = visit.reason
+        if not reason or reason.role != "revisited" or reason in _NEVER_PUT_OFF:
+            return False
+        can_do_without = visit.optional or not visit.page.obstacle
+        return can_do_without and self._context.pauses.is_long(urls.host(visit.url))
 
     def _stand_by(self, visits: list[Visit]) -> None:
         """Another visit answers these pages. This worker may still need their cookies or links."""

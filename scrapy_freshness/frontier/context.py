@@ -6,6 +6,7 @@ from collections import Counter
 from scrapy_freshness.config import Config
 from scrapy_freshness.frontier.deliveries import Deliveries
 from scrapy_freshness.frontier.fleet import Fleet, Run
+from scrapy_freshness.frontier.pauses import Pauses
 from scrapy_freshness.stores.protocol import Store
 
 
@@ -18,6 +19,7 @@ class Context:
         self.worker = self.fleet.worker
         self.now = self.fleet.now
         self.deliveries = Deliveries(store, self.worker)
+        self.pauses = Pauses(store, self.now)
         self.gauges: dict[str, float] = {}
         """The planner's latest figures, for the progress line and metrics. Replaced, not edited."""
         self.entry_failure: str | None = None

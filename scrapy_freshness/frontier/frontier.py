@@ -62,6 +62,7 @@ class Frontier:
         """Store what came of the visits, and release their pages."""
         self._admission.open.difference_update(visit.key for visit in visits)
         self.committer.commit(visits)
+        self._context.pauses.save()
 
     def bar_replay(self, key: int, obstacle: FetchReason) -> None:
         """What came after a page's commit has shown that it cannot be replayed."""
@@ -75,6 +76,7 @@ class Frontier:
     def save(self) -> None:
         """Keep what was learned about sites and callbacks, and look for a new query log."""
         self._hosts.save()
+        self._context.pauses.save()
         self.callbacks.save()
         self._impacts.index.refresh()
 

@@ -43,6 +43,11 @@ class Exchange(msgspec.Struct, array_like=True, omit_defaults=True):
     added_meta: list[str]  # the keys that its download added to the request's meta
     early: bool = False  # a middleware gave it, before the request reached the downloader
 
+    @property
+    def is_placeholder(self) -> bool:
+        """A middleware gave a blank one, because it gets the page's data in another way."""
+        return self.early and self.status == 200 and not (self.body or self.headers)
+
 
 _decode = msgspec.msgpack.Decoder(list[Exchange]).decode
 

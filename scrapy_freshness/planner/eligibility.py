@@ -4,6 +4,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from scrapy_freshness.frontier.context import Context
+from scrapy_freshness.model import host_id
 from scrapy_freshness.pages.page import Flag, Mask
 from scrapy_freshness.pages.reasons import FetchReason
 from scrapy_freshness.pages.table import PageTable
@@ -88,6 +89,11 @@ class Eligibility:
             needed = np.unique(series[((self.must | self.due) != 0) & self.in_plan & ~gone])
             together = (series != 0) & (self.due == FetchReason.NONE) & np.isin(series, needed)
             self.due[together] = FetchReason.PAGINATION
+
+        self.paused = np.isin(rows["host"], list(map(host_id, context.pauses.long())))
+        """Their hosts have asked for a pause that is too long to wait for."""
+        self.may &= ~self.paused
+        self.due[self.paused] = FetchReason.NONE
 
 
 def entry_chain(table: PageTable) -> Mask:

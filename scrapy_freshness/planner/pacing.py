@@ -61,7 +61,7 @@ class Pacing:
     def _urgent(self, eligibility: Eligibility) -> Mask:
         """The pages that go out now, on top of the budget: mostly replays for a delivery."""
         table, must, now = self._planner.table, eligibility.must, self._context.now()
-        unseen = (must == FetchReason.NEW) & (table.rows["failures"] > 0)
+        unseen = (must == FetchReason.NEW) & (table.rows["failures"] > 0) & ~eligibility.paused
         urgent = eligibility.lost | (
             eligibility.in_plan & (unseen | (must == FetchReason.REQUESTED))
         )

@@ -43,6 +43,7 @@ class Planner:
     def look(self, asked: Keys | None = None) -> Eligibility:
         """Catch up with the store. Indices from before are void."""
         self._context.deliveries.refresh()
+        self._context.pauses.refresh()
         self.table.refresh()
         return self._eligibility(self.table.mask([] if asked is None else asked))
 

@@ -23,6 +23,7 @@ _BOOKKEEPING = frozenset(
         *("retry_times", "proxy_retry_times", "is_start_request"),
         *("freshness_status", "freshness_fetched", "_download_slot_stamp"),
         *("_auth_origin", "_httpcache_downloading", "_delay_deadline", "delayed"),
+        *("_hsid", "_hsparent"),  # Scrapy Cloud's
         *("skip_dupefilter_once", "playwright_security_details", "playwright_suggested_filename"),
     }
 )

@@ -19,6 +19,10 @@ _SET_APART = frozenset({"status", "headers", "body", "request", "certificate"})
 _classes = Classes()
 
 
+def is_blank(response: Response) -> bool:
+    return response.status == 200 and not (response.body or response.headers)
+
+
 def freeze(response: Response, request: Request, digest: int) -> Exchange:
     """`digest` names the request."""
     cls = type(response)

@@ -178,6 +178,7 @@ def test_a_spiders_own_meta_counts_whatever_its_name():
 
 def test_the_digest_leaves_out_bookkeeping_secrets_and_ignored_fields():
     inherited = {"depth": 3, "download_latency": 0.1, "download_timeout": 180, "at": 1, "_ban": 1}
+    inherited |= {"_hsparent": 7}
     assert describe(meta=inherited) == describe() == ("product", 0, 0)
     assert describe(None) == describe(spider.parse)
     first, second = (

@@ -1,0 +1,53 @@
+"""Keeps the components that watch the traffic from misreading a replay or a 304."""
+
+from typing import Any
+
+from scrapy import Request, signals
+from scrapy.crawler import Crawler
+from scrapy.downloadermiddlewares.stats import DownloaderStats
+from scrapy.extensions.throttle import AutoThrottle
+from scrapy.http import Response
+
+from scrapy_freshness.crawl import compat
+from scrapy_freshness.crawl.fetch import DOWNLOAD
+
+_BY_STATUS = "downloader/response_status_count/"
+
+
+class Traffic:
+    def __init__(self, crawler: Crawler) -> None:
+        assert crawler.stats
+        self._counter: DownloaderStats | None = None
+        # Other add-ons put subclasses in its place, so the middleware itself is left alone.
+        if middleware := crawler.get_downloader_middleware(DownloaderStats):
+            self._counter = DownloaderStats(crawler.stats)
+            middleware.stats = _Stats(middleware.stats)  # type: ignore[assignment]
+        self._throttle = crawler.get_extension(AutoThrottle)
+        if self._throttle:
+            crawler.signals.connect(self._on_downloaded, signals.response_downloaded)
+
+    def count(self, request: Request, response: Response) -> None:
+        """A 304, which no other middleware will see."""
+        if self._counter:
+            self._counter.process_response(request, response)
+
+    def _on_downloaded(self, request: Request, response: Response, spider: Any) -> None:
+        """AutoThrottle speeds up only on a 200, since errors come quickly too."""
+        if self._throttle and response.status == 304:
+            compat.throttle(self._throttle, response.replace(status=200), request, spider)
+
+
+class _Stats:
+    """The downloader's stats. A stored response counts by its status, but as no traffic."""
+
+    def __init__(self, stats: Any) -> None:
+        self._stats = stats
+
+    def inc_value(self, key: str, *arguments: Any, **options: Any) -> None:
+        fetch = DOWNLOAD.get()
+        is_stored = fetch and (fetch.is_replayed or (fetch.not_modified and fetch.exchange))
+        if not is_stored or key.startswith(_BY_STATUS):
+            self._stats.inc_value(key, *arguments, **options)
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._stats, name)
