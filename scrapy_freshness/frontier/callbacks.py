@@ -51,6 +51,10 @@ class Callbacks:
         """The same code has read the same bytes again, so what differs is not from the page."""
         _count(self._learned.replays.setdefault(kind, {}), old, new)
 
+    def note_same_bytes(self, kind: str, old: Fields, new: Fields) -> None:
+        """A download has brought them. A field that only carried noise would rarely see that."""
+        _count(self._learned.fields.setdefault(kind, {}), old, new)
+
     def differ(self, kind: str, old: Fields, new: Fields, *, suspected: bool) -> bool | None:
         """Whether a download's output differs because of the page. None if no field could tell.
 

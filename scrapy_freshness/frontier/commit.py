@@ -95,6 +95,8 @@ class Committer:
         record, output = visit.record, visit.output
         if record.version == self._version and not (output.error or output.incomplete):
             self._callbacks.note_replay(record.kind, record.fields, fields)
+            if visit.download:
+                self._callbacks.note_same_bytes(record.kind, record.fields, fields)
         if not output.error:
             visit.page.set(Flag.ERRED, False)
 

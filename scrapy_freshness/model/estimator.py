@@ -40,7 +40,7 @@ class Estimator:
 
     def _clear(self) -> None:
         self.beliefs = Beliefs(np.zeros(0, np.uint64), np.zeros(0, HISTORY), np.zeros(0, int), 0)
-        self._least = np.zeros(0, np.float32)  # of the changes expected, by the events
+        self._by_events = np.zeros(0, np.float32)  # changes that are expected on top
         for hints in self._hints:
             hints.clear()
 
@@ -77,12 +77,12 @@ class Estimator:
             np.maximum(prompted, hints.announced(), out=prompted)
         least_cycle = max(self._policy.min_interval, 1)
         self.beliefs.infer(histories, self._hazard, least_cycle, vouched, prompted, mass_edits)
-        self._least = self.events.least_changes(histories)[order]
+        self._by_events = self.events.changes(histories)[order]
 
     def expected(self, pages: Indices | slice = slice(None)) -> Floats:
         """The changes expected since these pages' last visits."""
         factor, extra = self._hinted(pages)
-        return np.maximum(self.beliefs.changes[pages] * factor + extra, self._least[pages])
+        return self.beliefs.changes[pages] * factor + extra + self._by_events[pages]
 
     def hinted(self) -> Mask:
         factor, extra = self._hinted(slice(None))

@@ -120,9 +120,13 @@ class Forecast:
         """Each page's changes a second."""
         return self._aligned(self._estimator.beliefs.rate)
 
+    def changes(self) -> NDArray[np.float32]:
+        """Those expected since each page's last visit."""
+        return self._aligned(self._estimator.expected())
+
     def stale(self) -> NDArray[np.float32]:
         """The chance that each copy is out of date now."""
-        return self._aligned(chance(self._estimator.expected()))
+        return np.asarray(chance(self.changes()), np.float32)
 
     def clusters(self) -> NDArray[np.uint32]:
         return self._aligned(self._estimator.beliefs.cluster)

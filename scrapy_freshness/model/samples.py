@@ -10,10 +10,9 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from scrapy_freshness.model.arrays import Floats, Mask, find
+from scrapy_freshness.model.arrays import Floats, Indices, Mask, find
 from scrapy_freshness.model.history import RECENT, Histories
 from scrapy_freshness.model.state import Saved, restore
-from scrapy_freshness.model.traits import KIND
 
 LEAST_SAMPLE = 14
 """Catches a change to a fifth of the pages 19 times in 20."""
@@ -25,14 +24,21 @@ _MOST_WIDENED = 8  # times the first sample
 _OWN_GROUP = 2.0  # samples of a group that count as much as all the others
 _MASS_SHARE = 0.5
 _RARE = 4  # runs without another, for a mass edit to count as an event and not as the usual pace
+_MOST_ROWS = 2000
 _ALL = 0  # the group of pages that are in no sampled one
 
-_EVENT = np.dtype([("time", "<f8"), ("group", "<u4"), ("share", "<f4"), ("mass", "?")])
+_EVENT = np.dtype(
+    [("time", "<f8"), ("column", "u1"), ("group", "<u4"), ("share", "<f4"), ("mass", "?")]
+)
 
 
 class Finding(NamedTuple):
     doubt: float  # the chance that the forecast has missed a cause
-    share: float  # of the sampled kind of pages that has changed, if it has
+    share: float  # of the pages that this cause has changed, if it has
+
+    @property
+    def is_likely(self) -> bool:
+        return self.doubt >= _LIKELY
 
     def next_size(self, size: int, first: int) -> int:
         """A surprise widens the sample, until it is plain what it means."""
@@ -46,20 +52,41 @@ def sample_size(pages: int) -> int:
 
 def weigh(predicted: Floats, changed: Mask) -> Finding:
     """`predicted` is each sampled page's chance of a change, as it stood before its download."""
-    shares = np.append(0, _SHARES)[:, None]
-    stale = (1 - (1 - predicted) * (1 - shares)).clip(1e-4, 1 - 1e-4)
-    likelihoods = np.log(np.where(changed, stale, 1 - stale)).sum(1)
+    likelihoods = _log_likelihoods(predicted, changed, np.append(0, _SHARES)[:, None]).sum(1)
     posterior = np.exp(likelihoods - likelihoods.max())
     posterior *= np.append(1 - _PRIOR, np.full(len(_SHARES), _PRIOR / len(_SHARES)))
     doubt = float(posterior[1:].sum() / posterior.sum())
-    share = posterior[1:] @ stale[1:].mean(1) / max(posterior[1:].sum(), 1e-300)
-    return Finding(doubt, float(share))
+    shares = np.exp(likelihoods[1:] - likelihoods[1:].max())
+    return Finding(doubt, float(shares @ _SHARES / shares.sum()))
+
+
+class _Fit(NamedTuple):
+    """A cause's share in each group of pages, for one way to group them."""
+
+    likelihood: float  # of each outcome, given the others
+    groups: NDArray[np.uint32]
+    shares: Floats
+
+
+def _fit(groups: NDArray[np.uint32], predicted: Floats, changed: Mask, share: float) -> _Fit:
+    names, members = np.unique(groups, return_inverse=True)
+    excess, room = changed - predicted, 1 - predicted
+    excesses = np.bincount(members, excess) + _OWN_GROUP * share
+    rooms = np.bincount(members, room) + _OWN_GROUP
+    by_others = (excesses[members] - excess) / (rooms[members] - room)
+    likelihood = _log_likelihoods(predicted, changed, by_others.clip(0, 1)).sum()
+    return _Fit(float(likelihood), names, excesses / rooms)
+
+
+def _log_likelihoods(predicted: Floats, changed: Mask, shares: Floats) -> Floats:
+    stale = (1 - (1 - predicted) * (1 - shares)).clip(1e-4, 1 - 1e-4)
+    return np.asarray(np.log(np.where(changed, stale, 1 - stale)))
 
 
 class Events:
     """Times at which more pages had changed than the forecast allowed for.
 
-    A page that has not been visited since is at least that likely to be stale. And a page that a
+    A page that has not been visited since is that much likelier to be stale. And a page that a
     mass edit has changed is no likelier to change again.
     """
 
@@ -69,39 +96,39 @@ class Events:
     def save(self) -> Saved:
         return {"events": self._rows.view(np.uint8).data}
 
-    def note_sample(
-        self, time: float, finding: Finding, histories: Histories, changed: Mask
-    ) -> None:
-        """What the run that began at `time` has found so far, in pages with these histories."""
+    def withdraw(self, time: float) -> None:
         self._rows = self._rows[self._rows["time"] != time]
-        if finding.doubt < _LIKELY:
-            return
-        groups, members = np.unique(histories["groups"][:, KIND], return_inverse=True)
-        shares = np.bincount(members, changed) + _OWN_GROUP * finding.share
-        shares /= np.bincount(members) + _OWN_GROUP
+
+    def note(self, time: float, histories: Histories, predicted: Floats, changed: Mask) -> None:
+        """What the run that began at `time` has found so far, in pages with these histories."""
+        self.withdraw(time)
+        share = weigh(predicted, changed).share
+        fits = [_fit(groups, predicted, changed, share) for groups in histories["groups"].T]
+        column = int(np.argmax([fit.likelihood for fit in fits]))
+        _, groups, shares = fits[column]
         rows = np.zeros(len(groups) + 1, _EVENT)
-        rows["time"], rows["group"], rows["share"] = time, [_ALL, *groups], [finding.share, *shares]
+        rows["time"], rows["column"] = time, column
+        rows["group"], rows["share"] = [_ALL, *groups], [share, *shares]
         rows["mass"] = rows["share"] >= _MASS_SHARE
         self._rows = np.concatenate([self._rows, rows])
 
     def note_changes(self, time: float, share: float) -> None:
         """The run has found that share of all pages changed, perhaps just as hints had said."""
         if share >= _MASS_SHARE and not (self._rows["time"] == time).any():
-            self._rows = np.append(self._rows, np.array((time, _ALL, 0, True), _EVENT))
+            self._rows = np.append(self._rows, np.array((time, 0, _ALL, 0, True), _EVENT))
 
     def prune(self, oldest: float, latest: float) -> None:
-        self._rows = self._rows[(self._rows["time"] > oldest) & (self._rows["time"] <= latest)][
-            -2000:
-        ]
+        times = self._rows["time"]
+        self._rows = self._rows[(times > oldest) & (times <= latest)][-_MOST_ROWS:]
 
-    def least_changes(self, histories: Histories) -> Floats:
-        """For each page, what the events since its last visit make the least to be expected."""
-        least = np.zeros(len(histories), np.float32)
-        for time in np.unique(self._rows["time"]).tolist():
+    def changes(self, histories: Histories, since: float = -math.inf) -> Floats:
+        """For each page, the changes to be expected from the events after its last visit."""
+        changes = np.zeros(len(histories), np.float32)
+        for time in np.unique(self._rows["time"][self._rows["time"] >= since]).tolist():
             pages = np.flatnonzero(histories["visited"] < time)
-            shares = self._rows_for(time, histories["groups"][:, KIND][pages])["share"]
-            least[pages] = np.maximum(least[pages], -np.log1p(-shares.clip(0, 0.999)))
-        return least
+            shares = self._rows_for(time, histories, pages)["share"]
+            changes[pages] -= np.log1p(-shares.clip(0, _SHARES[-1]))
+        return changes
 
     def mass_edits(self, histories: Histories, run_gap: float | None) -> NDArray[np.uint8]:
         """For each page, the bits of `outcomes` whose gaps hold one."""
@@ -110,20 +137,20 @@ class Events:
         apart = np.diff(times, prepend=-np.inf, append=np.inf) > _RARE * (run_gap or np.inf)
         apart[[0, -1]] = True
         for time in times[apart[:-1] & apart[1:]].tolist():
-            hit, end = (
-                self._rows_for(time, histories["groups"][:, KIND])["mass"],
-                histories["visited"],
-            )
+            hit = self._rows_for(time, histories, slice(None))["mass"]
+            end = histories["visited"]
             for back in range(RECENT):
                 gap = histories["gaps"][:, back].astype(float)
                 slack = 1e-5 * (histories["visited"] - end + gap)  # gaps are rounded
-                bits |= (hit & (end - gap + slack < time) & (time <= end + slack)).astype(
-                    np.uint8
-                ) << back
+                holds = hit & (end - gap + slack < time) & (time <= end + slack)
+                bits |= holds.astype(np.uint8) << back
                 end = end - gap
         return bits
 
-    def _rows_for(self, time: float, groups: NDArray[np.uint32]) -> NDArray[np.void]:
+    def _rows_for(
+        self, time: float, histories: Histories, pages: Indices | slice
+    ) -> NDArray[np.void]:
         rows = self._rows[self._rows["time"] == time]
+        groups = histories["groups"][:, rows["column"][0]][pages]
         places, found = find(rows["group"].astype(np.uint64), groups.astype(np.uint64))
         return np.asarray(rows[np.where(found, places, 0)])

@@ -53,5 +53,8 @@ def _for_freshness(pages: Outlook, goal: Goal, gap: float) -> Floats:
 
 def _for_age(pages: Outlook, gap: float) -> Floats:
     rate = pages.rate * pages.unannounced
-    own = worth(pages.changes + rate * gap / 2, "age") / rate**2
+    changes = pages.changes + rate * gap / 2
+    # Whatever bursts and hints add to the changes, no copy is out of date since before its visit.
+    oldest = chance(changes) * (pages.waited + gap / 2) ** 2 / 2
+    own = np.minimum(worth(changes, "age") / rate**2, oldest)
     return pages.weights * own + pages.reveals * (pages.waited + gap / 2) ** 3 / 3

@@ -48,6 +48,9 @@ class Pacing:
                 self._retries -= picks[at][0] is FetchReason.RETRY
                 self._revisits += 1
                 planner.estimates.forecast.spend(1)
+        if planner.sample:
+            planned = [at for at, (why, _) in picks.items() if why is FetchReason.PLANNED]
+            planner.sample.note_picks(np.array(planned, np.intp))
         if account.available:
             account.forfeit()
         # The account first: a crash in between then wastes budget instead of exceeding it.

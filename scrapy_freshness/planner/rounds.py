@@ -277,6 +277,8 @@ class Rounds:
         pages, reasons = pages[paid], plan.reasons[pages[paid]]
         table.marks[pages] = _PICKED
         self._picks += len(pages)
+        if sample := self._planner.sample:
+            sample.note_picks(pages[reasons == FetchReason.PLANNED])
         self._sampled += int(np.count_nonzero(reasons == FetchReason.SAMPLE))
         self._has_sampled |= FetchReason.SAMPLE in reasons
         self._retries -= np.count_nonzero(reasons == FetchReason.RETRY)

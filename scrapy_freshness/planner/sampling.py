@@ -2,22 +2,26 @@
 
 import math
 import struct
+from itertools import repeat
 from typing import NamedTuple
 
 import numpy as np
 
 from scrapy_freshness.model import samples
+from scrapy_freshness.model.arrays import chance
 from scrapy_freshness.pages.page import Flag, Indices, Mask
 from scrapy_freshness.planner.estimates import PageEstimates
 
 _PAGE_SHARE, _BUDGET_SHARE = 0.2, 0.1  # at most, before a surprise
+_MOST_WATCHED = 2000
 _MIX = np.uint64(0x9E3779B97F4A7C15)
 
 
-class Drawn(NamedTuple):
+class Watched(NamedTuple):
     chance: float  # of a change, by the forecast
     attempted: float  # so that its download can be told from the last
     visits: int
+    is_blind: bool
 
 
 class SampleResult(NamedTuple):
@@ -36,18 +40,20 @@ class Sample:
         self.result = SampleResult()
         self._estimates, self._table, self._time = estimates, estimates.table, time
         self._first = self.size = min(samples.sample_size(pages), int(most))
+        self._widest = math.inf if budget is None else max(2 * _BUDGET_SHARE * budget, self.size)
         self._seed = np.uint64(struct.unpack("<Q", struct.pack("<d", time))[0])
-        self._waiting: dict[int, Drawn] = {}
-        self._found: dict[int, tuple[float, bool]] = {}  # key -> (chance, changed)
-        self._failed = 0
+        self._waiting: dict[int, Watched] = {}
+        self._found: dict[int, tuple[float, bool, bool]] = {}  # key -> (chance, changed, is blind)
+        self._is_surprised = False
 
     @property
     def lacking(self) -> int:
         """How many more pages are to be drawn."""
-        return max(self.size - len(self._waiting) - len(self._found) - self._failed, 0)
+        drawn = sum(page.is_blind for page in self._waiting.values())
+        return max(self.size - drawn - self.result.pages - self.result.failed, 0)
 
     def waiting(self) -> Indices:
-        pages = self._table.find(list(self._waiting))
+        pages = self._table.find([key for key, page in self._waiting.items() if page.is_blind])
         return pages[pages >= 0]
 
     def review(self, reachable: Mask) -> None:
@@ -55,39 +61,59 @@ class Sample:
 
         Pages that have not been downloaded, and are not `reachable` any more, give way to others.
         """
-        table, known = self._table, len(self._found)
-        for (key, drawn), at in zip(
-            list(self._waiting.items()), table.find(list(self._waiting)), strict=True
-        ):
-            if at >= 0 and table.histories["visits"][at] > drawn.visits:
-                self._found[key] = drawn.chance, bool(table.rows["flags"][at] & Flag.CHANGED)
-            elif at >= 0 and table.rows["attempted"][at] != drawn.attempted:
-                self._failed += bool(table.rows["failures"][at])
+        table, known, failed = self._table, len(self._found), self.result.failed
+        waiting = list(self._waiting.items())
+        for (key, page), at in zip(waiting, table.find(list(self._waiting)), strict=True):
+            if at >= 0 and table.histories["visits"][at] > page.visits:
+                has_changed = bool(table.rows["flags"][at] & Flag.CHANGED)
+                self._found[key] = page.chance, has_changed, page.is_blind
+            elif at >= 0 and table.rows["attempted"][at] != page.attempted:
+                failed += page.is_blind and bool(table.rows["failures"][at])
             elif at >= 0 and reachable[at]:
                 continue
             del self._waiting[key]
-        chances = np.array([chance for chance, _ in self._found.values()])
-        changed = np.array([found for _, found in self._found.values()], bool)
-        self.result = SampleResult(
-            len(changed), int(changed.sum()), float(chances.sum()), self._failed
-        )
+        self.result = self.result._replace(failed=failed)
         if len(self._found) > known:
-            finding = samples.weigh(chances, changed)
-            histories = table.histories[table.find(list(self._found))]
-            self._estimates.forecast.events.note_sample(self._time, finding, histories, changed)
-            self.size = max(self.size, finding.next_size(len(changed), self._first))
+            self._conclude()
+
+    def _conclude(self) -> None:
+        """The blind pages say whether the forecast is wrong, and then all others how far."""
+        chances, changed, blind = map(np.array, zip(*self._found.values(), strict=True))
+        size, events = int(blind.sum()), self._estimates.forecast.events
+        self.result = SampleResult(
+            size, int(changed[blind].sum()), float(chances[blind].sum()), self.result.failed
+        )
+        finding = samples.weigh(chances[blind], changed[blind])
+        self.size = int(min(max(self.size, finding.next_size(size, self._first)), self._widest))
+        self._is_surprised = finding.is_likely
+        if finding.is_likely:
+            histories = self._table.histories[self._table.find(list(self._found))]
+            events.note(self._time, histories, chances, changed)
+        else:
+            events.withdraw(self._time)
 
     def draw(self, candidates: Indices, count: int) -> Indices:
         """Add up to `count` of the candidates. Every worker of a fleet draws the same ones."""
-        table = self._table
-        candidates = candidates[
-            ~np.isin(table.keys[candidates], np.array(list(self._waiting), np.uint64))
-        ]
-        lots = (table.keys[candidates] ^ self._seed) * _MIX
+        keys = self._table.keys
+        candidates = candidates[~np.isin(keys[candidates], np.array([*self._waiting], np.uint64))]
+        lots = (keys[candidates] ^ self._seed) * _MIX
         pages = candidates[np.argsort((lots ^ lots >> np.uint64(29)) * _MIX)[:count]]
-        if len(pages):
-            chances = self._estimates.forecast.stale()[pages].tolist()
-            attempted, visits = table.rows["attempted"][pages], table.histories["visits"][pages]
-            drawn = map(Drawn, chances, attempted.tolist(), visits.tolist())
-            self._waiting.update(zip(table.keys[pages].tolist(), drawn, strict=True))
+        self._watch(pages, is_blind=True)
         return pages
+
+    def note_picks(self, pages: Indices) -> None:
+        """The model has picked these."""
+        if self._is_surprised:
+            room = max(_MOST_WATCHED - len(self._found) - len(self._waiting), 0)
+            self._watch(pages[:room], is_blind=False)
+
+    def _watch(self, pages: Indices, *, is_blind: bool) -> None:
+        if not len(pages):
+            return
+        table, forecast = self._table, self._estimates.forecast
+        histories = table.histories[pages]
+        # Less what this sample has added, which is the very thing to be measured.
+        changes = forecast.changes()[pages] - forecast.events.changes(histories, self._time)
+        columns = chance(changes.clip(0)), table.rows["attempted"][pages], histories["visits"]
+        watched = map(Watched, *(column.tolist() for column in columns), repeat(is_blind))
+        self._waiting.update(zip(table.keys[pages].tolist(), watched, strict=True))

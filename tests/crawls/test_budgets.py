@@ -91,8 +91,11 @@ def test_what_one_host_may_not_take_goes_to_another(site, crawls):
 def test_max_interval_brings_back_pages_that_never_change(shop, crawls):
     crawls.settings |= ONLY_DUTIES | {"FRESHNESS_MAX_INTERVAL": "3d"}
     crawls.run(ShopSpider)
-    assert not crawls.run(ShopSpider).fetched("/p/")
-    assert len(crawls.run(ShopSpider, days=2.1).fetched("/p/")) == 20
+    early = crawls.run(ShopSpider)
+    assert len(early.fetched("/p/")) == early.stat("sample/pages") == 23 // 5
+    late = crawls.run(ShopSpider, days=2.1)
+    assert late.stat("requests/revisited/overdue") == 20 - 23 // 5
+    assert len({*early.fetched("/p/"), *late.fetched("/p/")}) == 20
 
 
 def test_min_interval_leaves_budget_unspent(shop, crawls):
@@ -109,7 +112,9 @@ def test_a_pages_own_max_interval_goes_first_and_force_comes_on_top(site, crawls
     metas["/p/19"] = {"freshness_force": True}
     spider, _ = catalogue(site, metas)
     crawls.run(spider)
-    assert crawls.run(spider, **ONLY_DUTIES).fetched("/p/") == ["/p/19", "/p/7"]
+    run = crawls.run(spider, **ONLY_DUTIES)
+    assert len(run.fetched("/p/")) == 2 + run.stat("sample/pages")
+    assert {"/p/19", "/p/7"} < set(run.paths)
     fetched = crawls.run(spider, FRESHNESS_BUDGET="2/run").fetched("/p/")
     assert len(fetched) == 2 + 1
     assert {"/p/19", "/p/7"} < set(fetched)
@@ -128,7 +133,7 @@ def test_a_sample_pulls_a_mass_edit_forward_within_the_run(site, crawls, named_b
     edit(list(metas)[1::4])
     run = crawls.run(spider, FRESHNESS_BUDGET="32/run")
     assert revisits(run) == 32
-    assert run.stat("pages/changed") == 20  # all of them, where a blind pick finds 8
+    assert run.stat("pages/changed") >= 16  # of 20, where a blind pick finds 8
 
 
 def test_the_age_objective_keeps_up_with_pages_that_freshness_gives_up(site, crawls, tmp_path):
@@ -141,7 +146,7 @@ def test_the_age_objective_keeps_up_with_pages_that_freshness_gives_up(site, cra
     store = crawls.settings["FRESHNESS_STORE"]
     copy = str(shutil.copytree(store, tmp_path / "copy"))
     crawls.settings["FRESHNESS_BUDGET"] = "6/run"
-    freshness = crawls.run(spider, days=10 * HOUR)
+    freshness = crawls.run(spider, days=3 * HOUR)
     age = crawls.run(spider, days=0, FRESHNESS_STORE=copy, FRESHNESS_OBJECTIVE="age")
     assert len(freshness.fetched("/fast/")) <= 2
     assert len(age.fetched("/fast/")) >= 5

@@ -1,15 +1,16 @@
-"""Random sites, spiders and edits: in time, the output is plain Scrapy's."""
+"""Random sites, spiders and edits: each run is plain Scrapy's on the pages as last downloaded."""
 
 import json
 import os
 import random
-from collections import Counter
+from pathlib import Path
 
 import pytest
 from scrapy import Request
+from scrapy.exceptions import CloseSpider
 
 from tests.crawling import Loopback
-from tests.crawls.checks import MOST_RUNS, assert_catches_up
+from tests.crawls.checks import MOST_RUNS
 from tests.website import Answer, html, redirect
 
 SEEDS = range(int(os.environ.get("TEST_SEEDS", 8)))
@@ -90,6 +91,12 @@ class RandomShop:
 
 
 class RandomSpider(Loopback):
+    def __init__(self):
+        self.shelves, self.seen, self.rows, self.is_done = 0, set(), [], False
+
+    def closed(self, reason):
+        Path("own.json").write_text(json.dumps([reason, self.shelves, sorted(self.rows)]))
+
     @property
     def shape(self):
         return self.settings["TEST_SHAPE"]
@@ -103,13 +110,16 @@ class RandomSpider(Loopback):
         yield from self.parse_shelf(response)
 
     def parse_shelf(self, response):
+        self.shelves += not self.is_done
         if "list items" in self.shape:
             yield {"id": response.url, "lists": response.css("a.p::text").getall()}
         # A product that several pages link to would get the data of whichever comes first.
         passes = "cb_kwargs" in self.shape and "related" not in self.shape
         data = {"shelf": response.css("h1::text").get()} if passes else {}
         for path in response.css("a.p::attr(href)").getall():
-            yield self.request(path, self.parse_product, **data)
+            if "own filter" not in self.shape or path not in self.seen:
+                self.seen.add(path)
+                yield self.request(path, self.parse_product, **data)
         for path in response.css("a.shelf::attr(href)").getall():
             yield self.request(path, self.parse_shelf)
 
@@ -119,6 +129,12 @@ class RandomSpider(Loopback):
             "price": response.css("b::text").get(),
             **data,
         }
+        if self.is_done:
+            return
+        self.rows.append([item["id"], item["price"]])
+        if "closes" in self.shape and len(self.rows) == 6:
+            self.is_done = True
+            raise CloseSpider("enough")
         if "api" in self.shape:
             method = "POST" if "post" in self.shape else "GET"
             url = f"{self.base}/api/{item['id']}"
@@ -134,40 +150,50 @@ class RandomSpider(Loopback):
 
 
 TRAITS = ["list items", "cb_kwargs", "api", "post", "related", "parse_shelf", "parse_product"]
+TRAITS += ["own filter"]
 
 
 @pytest.mark.parametrize("seed", SEEDS)
 def test_against_plain_scrapy(site, crawls, seed):
     rng = random.Random(seed)
-    shop = site.guard = RandomShop(rng)
+    shop = RandomShop(rng)
     site.etags = rng.random() < 0.5
     budget, emit = rng.choice([None, 10, 14]), ["all", "changed"][seed % 2]
+    shape = [trait for trait in TRAITS if rng.random() < 0.4]
+    if seed % 4 > 2 or seed % 8 == 2:
+        # Plain Scrapy itself would cut a different request short each time, were any under way.
+        shape = [*{*shape} - {"api", "list items"}, "closes"]
+        crawls.settings |= {"CONCURRENT_REQUESTS": 1, "DOWNLOAD_DELAY": 0.01}
     crawls.settings |= {
-        "TEST_SHAPE": [trait for trait in TRAITS if rng.random() < 0.4],
+        "TEST_SHAPE": shape,
         "FRESHNESS_BUDGET": budget and f"{budget}/run",
         "FRESHNESS_EMIT": emit,
     }
-    held = {}
+    downloaded, held = {}, {}
 
-    def run(**options):
-        result = crawls.run(RandomSpider, **options)
-        assert max(Counter(item["id"] for item in result.items).values(), default=1) == 1
-        assert not budget or result.stat("requests/revisited") <= budget
-        held.update({item["id"]: item for item in result.items})
-        return result
+    def record(hit):
+        downloaded[hit.path] = shop(hit)
+        return downloaded[hit.path]
 
-    assert run().data == crawls.plain(RandomSpider).data
-    for _ in range(4):
+    def outcome(guard, crawl, **options):
+        site.guard = guard
+        items = crawl(RandomSpider, **options).items
+        assert len({item["id"] for item in items}) == len(items)
+        own = json.loads((crawls.folder / "own.json").read_text())
+        return {item["id"]: item for item in items}, own
+
+    def run(days):
+        items, own = outcome(record, crawls.run, days=days)
+        expected, expected_own = outcome(
+            lambda hit: downloaded.get(hit.path) or shop(hit), crawls.plain
+        )
+        held.update(items)
+        assert own == expected_own
+        assert items == expected if emit == "all" else expected.items() <= held.items()
+        return expected
+
+    for _ in range(5):
+        run(rng.choice([0.1, 1, 5]))
         shop.edit()
-        ids = {item["id"] for item in run(days=rng.choice([0.1, 1, 5])).items}
-        listed = {str(number) for shelf in shop.shelves for number in shelf}
-        assert emit == "changed" or listed & held.keys() <= ids
-    if emit == "all":
-        assert_catches_up(crawls, RandomSpider)
-        return
-    expected = {item["id"]: item for item in crawls.plain(RandomSpider).items}
-    for _ in range(MOST_RUNS):
-        if expected.items() <= held.items():
-            break
-        run(days=8)
-    assert {name: held.get(name) for name in expected} == expected
+    current, _ = outcome(shop, crawls.plain)
+    assert any(run(8) == current for _ in range(MOST_RUNS))

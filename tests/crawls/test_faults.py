@@ -12,6 +12,7 @@ from scrapy.exceptions import CloseSpider
 from scrapy.extensions.feedexport import FileFeedStorage
 
 from tests.crawling import ShopSpider, wait_for
+from tests.website import Answer
 
 EMITS = pytest.mark.parametrize("emit", ["all", "changed"])
 
@@ -177,7 +178,8 @@ def test_failures_of_callbacks_pipelines_and_feeds(site, shop, consumer):
         failed = consumer.run(Faulty, errors=True, FRESHNESS_MODE="full", **fault)
         changed = {path for signal, path in failed.signals if signal == "changed"}
         run = consumer.run(Faulty, days=0, FRESHNESS_BUDGET="0/run")
-        assert changed <= {path for signal, path in run.signals if signal == "changed"}, name
+        again = {path for signal, path in run.signals if signal == "changed"}
+        assert changed <= again or name == "CloseSpider", name  # which is no failure
         consumer.assert_holds(int(path[3:]) for path in changed)
         assert changed or name == "CloseSpider"
 
@@ -201,13 +203,21 @@ def test_a_full_disk_under_the_store(shop, crawls, emit):
     consumer.assert_holds(shop.prices)
 
 
-def test_a_page_that_always_fails_backs_off_and_is_reported(shop, crawls):
+def test_a_page_that_always_fails_backs_off_and_is_reported(site, shop, crawls):
+    crawls.run(ShopSpider)
+    site.pages["/p/3"], crawls.settings["RETRY_ENABLED"] = Answer("Oops", 500), False
+    runs = [crawls.run(ShopSpider, FRESHNESS_BUDGET="100/run") for _ in range(9)]
+    assert [run.paths.count("/p/3") for run in runs] == [1, 1, 1, 1, 0, 1, 0, 0, 0]
+    assert "/p/3 has failed 3 times in a row" in runs[2].log
+    assert "will be tried again: 1." in runs[-1].log
+
+
+def test_a_callbacks_error_is_no_reason_to_back_off(shop, crawls):
     class Stumbling(ShopSpider):
         def parse_product(self, response):
             assert not response.url.endswith("/p/3")
             yield from super().parse_product(response)
 
-    runs = [crawls.run(Stumbling, errors=True, FRESHNESS_BUDGET="100/run") for _ in range(9)]
-    assert [run.paths.count("/p/3") for run in runs] == [1, 1, 1, 1, 0, 1, 0, 0, 0]
-    assert "/p/3 has failed 3 times in a row" in runs[2].log
-    assert "will be tried again: 1." in runs[-1].log
+    for _ in range(7):
+        assert crawls.run(Stumbling, errors=True).paths.count("/p/3") == 1
+    assert len(crawls.run(ShopSpider, FRESHNESS_BUDGET="0/run").items) == 20

@@ -1,9 +1,10 @@
-"""Stored items stand in for fresh ones, and items count as evidence of change."""
+"""Replays give the items that downloads do, and items decide what counts as a change."""
 
 import dataclasses
 import datetime
 import decimal
 import time
+import uuid
 
 import attrs
 import pydantic
@@ -77,27 +78,28 @@ class Opaque:
         return "opaque"
 
 
-def test_a_page_whose_items_cannot_be_stored_is_fetched_on_top(site, shop, crawls):
+def test_an_item_that_cannot_be_compared_costs_no_request_and_is_never_withheld(shop, crawls):
     class Odd(ShopSpider):
         def parse_product(self, response):
             for item in super().parse_product(response):
                 yield item | {"extra": Opaque()} if response.url.endswith("/3") else item
 
-    site.etags = True
+    crawls.settings["FRESHNESS_BUDGET"] = "0/run"
     crawls.run(Odd)
-    run = crawls.run(Odd, FRESHNESS_BUDGET="2/run")
-    assert (run.stat("requests/unstored"), run.stat("requests/revisited")) == (1, 2)
-    assert len(run.items) == 20
+    run = crawls.run(Odd)
+    assert (run.paths, len(run.items)) == (["/"], 20)
+    assert [item["name"] for item in crawls.run(Odd, FRESHNESS_EMIT="changed").items] == [
+        "Product 3"
+    ]
 
 
-def test_going_from_changed_to_all_fetches_what_is_not_stored(site, shop, crawls):
-    site.etags = True
+def test_going_from_changed_to_all_costs_no_request(shop, crawls):
     first = crawls.run(ShopSpider, FRESHNESS_EMIT="changed")
-    runs = [crawls.run(ShopSpider, FRESHNESS_BUDGET="0/run") for _ in range(2)]
-    assert [(len(run.paths), run.data) for run in runs] == [(21, first.data), (1, first.data)]
+    run = crawls.run(ShopSpider, FRESHNESS_BUDGET="0/run")
+    assert (run.paths, run.data) == (["/"], first.data)
 
 
-def test_items_whose_class_is_no_longer_loaded_are_fetched_again(shop, crawls):
+def test_items_of_a_class_that_the_spider_makes(shop, crawls):
     class Dynamic(ShopSpider):
         def __init__(self):
             self.kinds = {}
@@ -117,11 +119,26 @@ class Stamping(ShopSpider):
             yield item | {"scraped": time.time_ns(), "stock": response.css("#s::attr(x)").get()}
 
 
-@pytest.mark.parametrize(("ignored", "emitted"), [(None, 20), ("scraped", 0)])
-def test_ignored_fields(shop, crawls, ignored, emitted):
-    crawls.settings |= {"FRESHNESS_EMIT": "changed", "FRESHNESS_IGNORE_FIELDS": ignored}
+def test_the_time_of_the_scrape_is_no_change(shop, crawls):
+    crawls.settings["FRESHNESS_EMIT"] = "changed"
     crawls.run(Stamping)
-    assert len(crawls.run(Stamping, FRESHNESS_MODE="full").items) == emitted
+    assert crawls.run(Stamping, FRESHNESS_MODE="full").items == []
+
+
+@pytest.mark.parametrize(("ignored", "emitted"), [(None, 20), ("id", 0)])
+def test_a_field_that_always_differs_is_named_and_costs_no_request(shop, crawls, ignored, emitted):
+    class Numbering(ShopSpider):
+        def parse_product(self, response):
+            for item in super().parse_product(response):
+                yield item | {"id": uuid.uuid4().hex}
+
+    crawls.settings |= {"FRESHNESS_EMIT": "changed", "FRESHNESS_IGNORE_FIELDS": ignored}
+    for _ in range(5):
+        shop.publish()
+        run = crawls.run(Numbering)
+    assert len(run.items) == emitted
+    assert ("counts as changed: id." in run.log) == (not ignored)
+    assert len(run.fetched("/p/")) < 10
 
 
 def test_an_item_that_differs_unseen_is_emitted_and_raises_the_rate(site, shop, crawls):
@@ -132,9 +149,12 @@ def test_an_item_that_differs_unseen_is_emitted_and_raises_the_rate(site, shop, 
 
     site.guard = hidden_stock
     crawls.settings |= {"FRESHNESS_EMIT": "changed", "FRESHNESS_MODE": "full"}
+    statuses = []
     for day in range(8):
         run = crawls.run(Stamping)
-        assert day == 0 or run.statuses["/p/1"] == "unchanged"
+        assert day == 0 or len(run.items) == 2 * (day % 2 == 0)
+        statuses.append(run.statuses["/p/1"])
+    assert (statuses[2], statuses[6]) == ("unchanged", "changed")  # the detector learns from items
     run = crawls.run(Stamping, days=2, FRESHNESS_MODE="batch", FRESHNESS_BUDGET="2/run")
     assert sorted(run.paths) == ["/", "/p/1", "/p/2"]
 

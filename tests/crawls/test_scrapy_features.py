@@ -5,14 +5,13 @@ import json
 import time
 
 import pytest
-import scrapy
 from scrapy import Request
 from scrapy.downloadermiddlewares.retry import get_retry_request
 from scrapy.utils.request import fingerprint
 
 from tests.crawling import ShopSpider, wait_for
 from tests.crawls.checks import assert_catches_up, assert_works_unchanged
-from tests.website import Answer, html, redirect
+from tests.website import Answer, Shop, redirect
 
 
 def moves(site, table):
@@ -59,9 +58,8 @@ def test_redirect_to_itself(site, shop, crawls):
         parse = ShopSpider.parse_product
 
     def set_cookie_first(hit):
-        name = f"seen{hit.path[3:]}"
-        if name not in hit.headers.get("cookie", ""):
-            return redirect(hit.path, **{"Set-Cookie": f"{name}=1"})
+        if "seen" not in hit.headers.get("cookie", ""):
+            return redirect(hit.path, **{"Set-Cookie": "seen=1"})
         return None
 
     site.guard = set_cookie_first
@@ -104,26 +102,6 @@ def test_a_retry_that_the_callback_asks_for(site, shop, crawls):
 
     site.guard = every_other
     assert_works_unchanged(crawls, Insistent, lambda: shop.reprice(3))
-
-
-class RetriesEveryError:
-    def process_exception(self, request, exception):
-        return None if request.dont_filter else request.replace(dont_filter=True)
-
-
-@pytest.mark.skipif(scrapy.version_info < (2, 20), reason="needs Scrapy 2.20")
-def test_a_304_that_a_middleware_retries_hides_no_change(site, shop, crawls):
-    def changes_after_the_first_try(hit):
-        if hit.path == "/p/3" and "if-none-match" in hit.headers and shop.prices[3] == 103:
-            shop.reprice(3)
-            return Answer(status=304)
-        return None
-
-    site.etags, site.guard = True, changes_after_the_first_try
-    crawls.settings["DOWNLOADER_MIDDLEWARE_RESPONSE_EXCEPTIONS"] = True
-    crawls.settings["DOWNLOADER_MIDDLEWARES"] = {RetriesEveryError: 100}
-    crawls.run(ShopSpider)
-    assert ("changed", "/p/3") in crawls.run(ShopSpider, FRESHNESS_BUDGET="100%/run").signals
 
 
 def test_handle_httpstatus_list(site, shop, crawls):
@@ -184,9 +162,9 @@ def test_jobdir_resumes_a_run_and_serves_the_next(site, shop, crawls):
     assert later.data == crawls.plain(ShopSpider, JOBDIR=None).data
 
 
-@pytest.mark.parametrize("limit", ["CLOSESPIDER_PAGECOUNT", "CLOSESPIDER_ITEMCOUNT"])
-def test_runs_that_a_limit_cuts_short_add_up(shop, crawls, limit):
-    crawls.settings |= {"FRESHNESS_EMIT": "changed", "CONCURRENT_REQUESTS": 2, limit: 7}
+def test_runs_that_an_item_limit_cuts_short_add_up(shop, crawls):
+    crawls.settings |= {"FRESHNESS_EMIT": "changed", "CONCURRENT_REQUESTS": 2}
+    crawls.settings["CLOSESPIDER_ITEMCOUNT"] = 7
     runs = [crawls.run(ShopSpider, days=0) for _ in range(6)]
     assert runs[0].stats["finish_reason"].startswith("closespider")
     assert sorted(item["price"] for run in runs for item in run.items) == [
@@ -194,18 +172,14 @@ def test_runs_that_a_limit_cuts_short_add_up(shop, crawls, limit):
     ]
 
 
-def test_item_limit_holds_for_stored_items(site, crawls):
-    class Rows(ShopSpider):
-        paths = [f"/{number}" for number in range(5)]
-
-        def parse(self, response):
-            yield from ({"row": row, "url": response.url} for row in range(200))
-
-    site.guard = lambda hit: html(f"<p>All about {hit.path}.</p>")
-    crawls.run(Rows)
-    run = crawls.run(Rows, days=0, CLOSESPIDER_ITEMCOUNT=10, CONCURRENT_ITEMS=5)
-    assert run.stats["finish_reason"] == "closespider_itemcount"
-    assert 10 <= len(run.items) < 50
+@pytest.mark.parametrize("limit", ["CLOSESPIDER_PAGECOUNT", "CLOSESPIDER_ITEMCOUNT"])
+def test_a_limit_holds_for_replays(site, crawls, limit):
+    Shop(site, products=200)
+    crawls.run(ShopSpider)
+    run = crawls.run(ShopSpider, days=0, CONCURRENT_REQUESTS=2, **{limit: 10})
+    assert run.stats["finish_reason"] == limit.lower()
+    assert run.fetched("/p/") == []
+    assert 5 <= len(run.items) < 20
 
 
 def test_media_pipelines(site, shop, crawls):

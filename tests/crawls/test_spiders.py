@@ -128,7 +128,8 @@ def test_start_urls_past_the_hundredth_are_ordinary_pages(site, crawls):
             pass
 
     site.guard = lambda hit: html(f"<p>All about {hit.path}.</p>")
-    first, second = (crawls.run(Many, FRESHNESS_BUDGET="5/run") for _ in range(2))
+    crawls.settings |= {"FRESHNESS_BUDGET": "5/run", "FRESHNESS_FIND_HINTS": False}
+    first, second = crawls.run(Many), crawls.run(Many)
     assert (second.stat("requests/entry"), second.stat("requests/revisited")) == (100, 5)
     assert second.data == first.data
 
@@ -144,7 +145,11 @@ def test_the_same_start_url_twice_is_fetched_twice(shop, crawls):
         def parse(self, response, label):
             yield product(response) | {"label": label}
 
-    assert_works_unchanged(crawls, Twice, lambda: shop.reprice(2))
+    for _ in range(2):
+        shop.reprice(2)
+        plain, run = crawls.plain(Twice), crawls.run(Twice, FRESHNESS_BUDGET="0/run")
+        assert (run.data, sorted(run.paths)) == (plain.data, sorted(plain.paths))
+    assert run.stat("requests/untracked/dont_filter") == 6
 
 
 def test_async_callbacks_and_inline_downloads(site, crawls, edit):
@@ -182,7 +187,7 @@ def test_spider_idle_phases(site, shop, crawls, edit, storable):
             if found:
                 raise DontCloseSpider
 
-    assert_works_unchanged(crawls, Phased, edit, budget="40%/run" if storable else "1/run")
+    assert_works_unchanged(crawls, Phased, edit)
 
 
 def test_lists_that_yield_items_and_a_next_link(site, shop, crawls):
@@ -250,7 +255,7 @@ def test_a_page_and_its_api_call_are_one_unit(site, crawls, shop, spider):
 
     stock, site.guard, site.etags = {}, api, True
     assert_works_unchanged(crawls, spider, lambda: stock.update({"/api/3": 2}))
-    run = crawls.run(spider, FRESHNESS_TARGET=0.01)
+    run = crawls.run(spider, FRESHNESS_MIN_INTERVAL="25d")
     assert sorted(run.paths) == ["/", "/list/0", "/list/1"]
     run = crawls.run(spider, FRESHNESS_BUDGET="9/run")
     assert [path[5:] for path in run.fetched("/api/")] == [path[3:] for path in run.fetched("/p/")]
@@ -439,7 +444,7 @@ def test_two_parents_with_their_own_cb_kwargs_do_not_fight(shop, crawls):
         assert crawls.run(Partials, days=0).fetched("/p/") == []
 
 
-def test_new_cb_kwargs_go_first(site, shop, crawls):
+def test_new_cb_kwargs_need_no_download(site, shop, crawls):
     class Carrying(ShopSpider):
         def parse_list(self, response):
             for link in response.css("a.p"):
@@ -453,4 +458,4 @@ def test_new_cb_kwargs_go_first(site, shop, crawls):
     crawls.run(Carrying)
     site.pages["/list/0"] = site.pages["/list/0"].replace("Product 4<", "Bargain<")
     run = assert_catches_up(crawls, Carrying, FRESHNESS_MIN_INTERVAL="20d")
-    assert [hit.headers.get("if-none-match") for hit in run.hits if "/p/" in hit.path] == [None]
+    assert run.fetched("/p/") == []

@@ -127,7 +127,7 @@ def test_the_summary(shop, crawls):
     crawls.run(Posting)
     shop.reprice(*shop.prices)
     log = crawls.run(Posting, FRESHNESS_BUDGET="100%/run").log
-    assert "Fetched 23 pages (22 revisited, 1 in the entry chain) and skipped 0." in log
+    assert "Fetched 23 pages (22 revisited, 1 in the entry chain) and replayed 0." in log
     assert "20 changed" in log
     assert "not GET: 1" in log
     assert "-s FRESHNESS_MODE=full" in log

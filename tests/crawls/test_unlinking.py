@@ -20,7 +20,7 @@ def test_a_delisted_product_leaves(site, shop, crawls_on_each_store, budget):
     assert "/p/4" not in crawls.run(ShopSpider, FRESHNESS_BUDGET="100%/run").paths
 
 
-def test_a_product_that_moves_to_a_skipped_list_stays(site, shop, crawls):
+def test_a_product_that_moves_to_a_replayed_list_returns_with_that_list(site, shop, crawls):
     class FirstListAlways(ShopSpider):
         def parse(self, response):
             yield response.follow("/list/0", self.parse_list, meta={"freshness_force": True})
@@ -30,9 +30,9 @@ def test_a_product_that_moves_to_a_skipped_list_stays(site, shop, crawls):
     shop.lists[0].remove(4)
     shop.lists[1].append(4)
     shop.publish()
-    runs = [crawls.run(FirstListAlways, FRESHNESS_BUDGET=f"{n}/run") for n in (0, 0, 1, 30)]
-    assert [run.data for run in runs] == [first.data] * 4
+    runs = [crawls.run(FirstListAlways, FRESHNESS_BUDGET=f"{n}/run") for n in (0, 0, 30, 0)]
     assert "/list/1" in runs[2].paths
+    assert [run.data for run in runs[2:]] == [first.data] * 2
     assert not any(run.stat("pages/new") for run in runs)
 
 
@@ -85,8 +85,9 @@ def test_start_that_raises_removes_nothing(shop, crawls):
                 yield request
 
     first = crawls.run(Fragile)
-    assert crawls.run(Fragile, errors=True, TEST_BROKEN=True).data == first.data
-    assert crawls.run(Fragile).stat("pages/new") == 0
+    assert crawls.run(Fragile, errors=True, TEST_BROKEN=True).stat("pages/unlinked") == 0
+    run = crawls.run(Fragile, FRESHNESS_BUDGET="0/run")
+    assert (run.paths, run.data) == (["/"], first.data)
 
 
 def test_keep_unlinked(site, shop, crawls):
