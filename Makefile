@@ -1,11 +1,22 @@
 PYTHON ?= python3
 BIN := .venv/bin
+OLDEST := .venv-oldest
+OLDEST_SCRAPY := $(shell sed -n 's/^ *"scrapy>=\([0-9.]*\).*/\1/p' pyproject.toml)
+# The tests that lean most on Scrapy. Of those left out, the first counts on Scrapy closing at once,
+# which the oldest does not, and the second on a setting that it lacks.
+OLDEST_TESTS ?= tests/compat tests/serialization \
+	tests/crawls/test_replay.py tests/crawls/test_scrapy_features.py \
+	-k "not test_a_limit_holds_for_replays and not test_a_crawler_for_a_users_own_tests"
 
-.PHONY: test lint demo
+.PHONY: test test-oldest lint demo
 
 test: .venv/.installed-dev
 	scripts/install-test-tools
 	$(BIN)/python -m pytest -n 2
+
+test-oldest: $(OLDEST)/.installed
+	scripts/install-test-tools
+	$(OLDEST)/bin/python -m pytest -n 3 $(OLDEST_TESTS)
 
 lint: .venv/.installed-dev
 	$(BIN)/ruff check
@@ -26,3 +37,8 @@ $(BIN)/pip:
 .venv/.installed-dev: pyproject.toml | $(BIN)/pip
 	$(BIN)/python -m pip install --quiet -e ".[dev]"
 	touch $@ .venv/.installed
+
+$(OLDEST)/.installed: pyproject.toml
+	$(PYTHON) -m venv $(OLDEST)
+	$(OLDEST)/bin/python -m pip install --quiet -e ".[test]" "scrapy==$(OLDEST_SCRAPY)"
+	touch $@
