@@ -169,6 +169,14 @@ def _url_weights(value: object) -> dict[str, float]:
     return {text: _number(weight, 1e12) for text, weight in zip(texts, value.values(), strict=True)}
 
 
+def _feeds(value: object) -> dict[str, dict[str, Any]]:
+    value = _structure(value)
+    feeds = value if isinstance(value, Mapping) else {value: {}}
+    if not all(isinstance(options, Mapping) for options in feeds.values()):
+        raise ValueError("give a URI, or a mapping of URIs to their options as in FEEDS")
+    return {_text(uri): dict(options) for uri, options in feeds.items()}
+
+
 def _setting(default: Any, parse: Callable[[Any], Any]) -> Any:
     return field(default_factory=lambda: default, metadata={"parse": parse})
 
@@ -195,6 +203,9 @@ class Config:
     entry_interval: float = _setting(10 * MINUTE, _positive_duration)
     keep_unlinked: float = _setting(0.0, _retention)
     ignore_fields: tuple[str, ...] = _setting((), _strings)
+    changes: Mapping[str, Mapping[str, Any]] = _setting({}, _feeds)
+    item_key: tuple[str, ...] = _setting((), _strings)
+    fetched_field: str | None = _setting(None, _text)
     content_selectors: Mapping[str, tuple[str, ...]] = _setting({}, _selectors)
     ignore_selectors: Mapping[str, tuple[str, ...]] = _setting({}, _selectors)
     sitemaps: tuple[str, ...] = _setting((), _web_urls)
@@ -222,6 +233,11 @@ class Config:
     def stores_requests(self) -> bool:
         """Whether a page may have to be requested when no callback has asked for it."""
         return self.continuous or self.emit == "changed" or self.keep_unlinked > 0
+
+    @property
+    def keeps_items(self) -> bool:
+        """Whether each item's last values are stored, to tell what has changed."""
+        return self.replay == "all" or bool(self.changes or self.item_key)
 
     @classmethod
     def from_settings(cls, settings: Mapping[Any, Any]) -> "Config":
@@ -279,7 +295,9 @@ def _read(settings: Mapping[Any, Any]) -> dict[str, Any]:
         try:
             given[SETTINGS[name].name] = SETTINGS[name].metadata["parse"](value)
         except ValueError as error:
-            # These two hold URLs, which may hold passwords.
-            shown = "" if SETTINGS[name].name in ("store", "sitemaps") else f" = {value!r}"
+            # These hold URLs, which may hold passwords.
+            shown = (
+                "" if SETTINGS[name].name in ("store", "sitemaps", "changes") else f" = {value!r}"
+            )
             raise SettingError(f"{name}{shown} cannot be used: {error}.") from None
     return given

@@ -17,6 +17,7 @@ LAYERS = [
     {"scheduler"},
     {"crawl", "simulation"},
     {"report"},
+    {"changes"},
     {"serialization", "project", "signals"},
     {"planner"},
     {"frontier"},

@@ -11,6 +11,7 @@ from scrapy_freshness.crawl import compat, pagination
 from scrapy_freshness.crawl.entry import is_login_step
 from scrapy_freshness.crawl.feeds import Feeds
 from scrapy_freshness.crawl.fetch import Attempt, Fetch
+from scrapy_freshness.crawl.items import Items
 from scrapy_freshness.crawl.links import LinkReader
 from scrapy_freshness.crawl.loop import Condition, StoppedError, next_turn
 from scrapy_freshness.crawl.obstacles import Obstacles
@@ -41,6 +42,7 @@ class Attempts:
         links: LinkReader,
         obstacles: Obstacles,
         feeds: Feeds,
+        items: Items,
         changed: Condition,
     ) -> None:
         assert crawler.engine
@@ -49,7 +51,7 @@ class Attempts:
         self._outages, self._client, self._requests = frontier.judge.outages, client, requests
         self._links, self._obstacles, self._feeds, self._changed = links, obstacles, feeds, changed
         self._one_at_a_time = crawler.settings.getint("CONCURRENT_REQUESTS") == 1
-        self._judge = frontier.judge
+        self._judge, self._items = frontier.judge, items
         self._waiting: list[tuple[Visit, Deferred[None]]] = []
         self._suspects: dict[Visit, Attempt] = {}
 
@@ -168,7 +170,10 @@ class Attempts:
         if attempt.is_abandoned or self._try_again(attempt):
             return
         visit, fetch = attempt.visit, attempt.fetch
-        if visit.passive or not visit.key:
+        if visit.passive:
+            return
+        if not visit.key:
+            self._items.conclude(attempt)
             return
         self._count("requests/skipped", visit.download is None)
         if attempt.tell:
@@ -179,6 +184,7 @@ class Attempts:
             visit.is_login_step = is_login_step(attempt)
         if not (visit.failed or visit.output.error) and visit.reached_spider:
             visit.series = series_of(fetch, attempt)
+        self._items.conclude(attempt)
         self._client.commit(visit)
 
     def _try_again(self, attempt: Attempt) -> bool:

@@ -1,6 +1,7 @@
 """The course of a run that ends: whenever nothing else moves, the held pages get a round."""
 
 import logging
+import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -9,6 +10,7 @@ import numpy as np
 from scrapy import signals
 from scrapy.exceptions import DontCloseSpider
 
+from scrapy_freshness.changes.identities import PageItems
 from scrapy_freshness.crawl import compat
 from scrapy_freshness.crawl.fetch import Source
 from scrapy_freshness.crawl.loop import TICK_SECONDS
@@ -39,6 +41,7 @@ class Batch(Run):
     def __init__(self, *arguments: Any) -> None:
         super().__init__(*arguments)
         self._is_resting = self._has_idled = self._has_unlinked = self._is_reading_hints = False
+        self._is_whole = False  # whether the run has ended with every page answered
         self._dry_run: Keys | None = None
         self.crawler.signals.connect(self._on_spider_idle, signals.spider_idle)
 
@@ -84,8 +87,8 @@ class Batch(Run):
         self.frontier.admit(visits)
         self._rounds.charge(visits)
 
-    def _commit(self, visits: Sequence[Visit]) -> None:
-        super()._commit(visits)
+    def _commit(self, visits: Sequence[Visit], items: Sequence[PageItems]) -> None:
+        super()._commit(visits, items)
         self._rounds.news += sum(visit.download is not None for visit in visits)
 
     async def steer(self) -> None:
@@ -243,6 +246,10 @@ class Batch(Run):
         finished = self.is_finished and reason != "shutdown"
         self.client.later(self._rounds.give_back, self.queues.unsent())
         await self.client.call(self._conclude, reason, finished=finished)
+        await self.redeliver()
+        is_doubted = self.planner.is_doubted or self.frontier.judge.outages.has_found_one
+        if self.changes and self._is_whole and not is_doubted:
+            await self.changes.remove(self.planner.unlinked, math.inf, untracked=True)
 
     def _conclude(self, reason: str, *, finished: bool) -> None:
         context, planner, fleet = self.context, self.planner, self.fleet
@@ -258,6 +265,7 @@ class Batch(Run):
             if finished and self.requests.entry.complete and fleet.missing <= self.recovered:
                 planner.unlink(asked)
                 planner.save_unlinked()
+                self._is_whole = not context.entry_failure
             self.log = log_run(context, planner, dry_run=self._dry_run)
             if fleet.run.closer == fleet.worker:
                 self.frontier.archive.drop_unused(planner.table.rows["dictionary"])

@@ -91,6 +91,17 @@ def show_proxy(request: Request) -> None:
         request.meta["_rotating_proxy"] = True
 
 
+def wrap_pipelines(engine: ExecutionEngine, wrapper: Callable[[Any, Any], Awaitable[Any]]) -> None:
+    """No signal tells which item a pipeline has made another of."""
+    pipelines: Any = engine.scraper.itemproc
+    pipelines.process_item_async = partial(wrapper, pipelines.process_item_async)
+
+
+def has_pipelines(crawler: Crawler) -> bool:
+    priorities = crawler.settings.getwithbase("ITEM_PIPELINES").values()
+    return any(priority is not None for priority in priorities)
+
+
 def untie_selector(response: Response) -> None:
     """A response and its selector hold each other, so parsed pages would pile up until a full
     garbage collection. With a large plan in memory that is rare, and the pile is hundreds of MB.
@@ -148,6 +159,7 @@ def check_engine(engine: ExecutionEngine) -> None:
         (engine.scraper, "close_spider_async"),
         (engine.scraper, "start_itemproc_async"),
         (engine.scraper, "spidermw"),
+        (engine.scraper.itemproc, "process_item_async"),
         (engine.signals, "send_catch_log_async"),
         (Request("data:,"), "_meta"),
     ]

@@ -2,11 +2,13 @@
 
 import math
 import time
+from collections.abc import Awaitable, Callable
 from typing import NamedTuple
 
 from scrapy.crawler import Crawler
 from scrapy.extensions.feedexport import FeedSlot
 
+from scrapy_freshness.crawl import compat
 from scrapy_freshness.crawl.feeds import Feeds
 from scrapy_freshness.crawl.store_client import StoreClient
 from scrapy_freshness.frontier.context import Context
@@ -26,11 +28,15 @@ class _Sealed(NamedTuple):
 
 class Confirmations:
     def __init__(
-        self, crawler: Crawler, context: Context, client: StoreClient, feeds: Feeds
+        self,
+        crawler: Crawler,
+        context: Context,
+        client: StoreClient,
+        feeds: Feeds,
+        send_changes: Callable[[], Awaitable[None]],
     ) -> None:
         self._deliveries, self._client, self._feeds = context.deliveries, client, feeds
-        pipelines = crawler.settings.getwithbase("ITEM_PIPELINES").values()
-        self._has_pipelines = any(priority is not None for priority in pipelines)
+        self._has_pipelines, self._send_changes = compat.has_pipelines(crawler), send_changes
         self._sealed: dict[int, _Sealed] = {}
         self._faults_handled = 0
         self._last = -math.inf
@@ -52,6 +58,7 @@ class Confirmations:
         self._last = time.monotonic()
         # Sealed first: every item of a sealed delivery has been written when the feeds are flushed.
         if (name := await self._client.call(self._deliveries.seal)) is not None:
+            await self._send_changes()
             self._sealed[name] = _Sealed(self._feeds.checkpoint(), emitted, self._last)
         await self.fail_after_fault()
         if (safe := self._safe(emitted)) and not self.has_failed:

@@ -28,7 +28,9 @@ class Continuous(Run):
         super().__init__(*arguments)
         self._now = self.context.now
         self._pacing = Pacing(self.context, self.planner, self.frontier.leases)
-        self._confirmations = Confirmations(self.crawler, self.context, self.client, self.feeds)
+        self._confirmations = Confirmations(
+            self.crawler, self.context, self.client, self.feeds, self.send_changes
+        )
         self._tick = min(max(self.config.min_interval / 10, _TURN_SECONDS), 10.0)
         self._is_leading = self._hints_due = True
         # By the add-on's clock
@@ -113,6 +115,10 @@ class Continuous(Run):
             await self.refresh_index()
             return
         outages.locked_out = False
+        await self.redeliver()
+        if self.changes and may_pass and not (entry.failure or self.planner.is_doubted):
+            before = self._now() - self.config.entry_interval
+            await self.changes.remove(self.planner.unlinked, before, untracked=False)
         is_wanted = await self.client.call(self._is_pass_wanted, may_pass=may_pass)
         # Requests that are kept in memory may hold the credentials of the last login.
         is_urgent = is_short_handed or (is_troubled and bool(self.requests.parked))

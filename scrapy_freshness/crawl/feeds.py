@@ -18,23 +18,31 @@ from scrapy.utils.defer import ensure_awaitable
 class Feeds:
     def __init__(self, crawler: Crawler, on_item_error: Callable[[object], None]) -> None:
         """`on_item_error` gets the response of an item that an exporter refused."""
-        self._crawler = crawler
-        self._exporter = crawler.get_extension(FeedExporter)
-        self._on_item_error = on_item_error
+        self._crawler, self._on_item_error = crawler, on_item_error
+        self._exporters: dict[FeedExporter, Callable[..., Any]] = {}  # -> its handler of items
+        self._wanted = 0
         self._unstored: set[FeedSlot] = set()
         self._failed_stores: dict[str, int] = {}
         self.faults = 0
         """How often a feed or a pipeline has failed in a way that may have cost any item."""
-        if self._exporter:
+        self.watch(crawler, crawler.get_extension(FeedExporter))
+
+    def watch(self, crawler: Crawler, exporter: FeedExporter | None) -> None:
+        self._wanted += len(crawler.settings.getdict("FEEDS"))
+        if exporter:
             # Scrapy only logs an exporter's error, and sends item_scraped to others all the same.
-            crawler.signals.disconnect(self._exporter.item_scraped, signals.item_scraped)
-            crawler.signals.connect(self._export, signals.item_scraped)
+            async def export(**named: Any) -> None:
+                await self._export(exporter, named)
+
+            self._exporters[exporter] = export
+            crawler.signals.disconnect(exporter.item_scraped, signals.item_scraped)
+            crawler.signals.connect(export, signals.item_scraped)
             crawler.signals.connect(self._on_slot_closed, signals.feed_slot_closed)
 
     def checkpoint(self) -> set[FeedSlot]:
         """Flush what can be flushed. Returns the files that hold items until they are stored."""
         waiting = {slot for slot in self._unstored if slot.itemcount}
-        for slot in waiting.intersection(self._exporter.slots if self._exporter else ()):
+        for slot in waiting.intersection(self._slots):
             local = isinstance(slot.storage, FileFeedStorage | StdoutFeedStorage)
             if local and slot.file and "postprocessing" not in slot.feed_options:
                 try:
@@ -46,26 +54,27 @@ class Feeds:
 
     def stored(self, slots: set[FeedSlot]) -> bool:
         # An unknown format or scheme disables the exporter, and a bad placeholder its one feed.
-        opened = len(self._exporter.slots) if self._exporter else 0
-        missing = opened < len(self._crawler.settings.getdict("FEEDS"))
-        return not missing and self._unstored.isdisjoint(slots)
+        return len(self._slots) >= self._wanted and self._unstored.isdisjoint(slots)
 
     @property
     def all_stored(self) -> bool:
         return self.stored({slot for slot in self._unstored if slot.itemcount})
 
-    async def _export(self, **named: Any) -> None:
-        assert self._exporter
-        self._unstored.update(self._exporter.slots)
+    @property
+    def _slots(self) -> list[FeedSlot]:
+        return [slot for exporter in self._exporters for slot in exporter.slots]
+
+    async def _export(self, exporter: FeedExporter, named: dict[str, Any]) -> None:
+        self._unstored.update(exporter.slots)
         try:
-            await ensure_awaitable(robustApply(self._exporter.item_scraped, **named))
+            await ensure_awaitable(robustApply(exporter.item_scraped, **named))
         except Exception as error:
             # A write that fails takes the file's buffer with it.
             self.faults += isinstance(error, OSError)
             self._on_item_error(named.get("response"))
             raise
         finally:
-            self._unstored.update(self._exporter.slots)
+            self._unstored.update(exporter.slots)
 
     def _on_slot_closed(self, slot: FeedSlot) -> None:
         """Sent after a failure too. Only a stat tells the two apart."""

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 
 from scrapy import Request
 
+from scrapy_freshness.changes.identities import Sighting
 from scrapy_freshness.detection import Document
 from scrapy_freshness.frontier.visit import Visit
 from scrapy_freshness.pages.page import ROOT
@@ -87,6 +88,8 @@ class Attempt:
     earlier: "Attempt | None" = None
     delivered: frozenset[int] | None = None
     withheld: Counter[int] = field(default_factory=Counter)  # what the earlier one has put out
+    sightings: list[Sighting] = field(default_factory=list)  # of its items, for the ledger
+    is_answered: bool = False  # its own request has had a response that is no error
     tokens: set[str] = field(default_factory=set)  # the credentials that its follow-ups sent
     obstacle: FetchReason = FetchReason.NONE
     sets_cookie: bool = False

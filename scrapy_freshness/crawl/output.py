@@ -15,7 +15,8 @@ from twisted.python.failure import Failure
 
 from scrapy_freshness.crawl import compat
 from scrapy_freshness.crawl.attempts import Attempts, series_of
-from scrapy_freshness.crawl.fetch import DOWNLOAD, SCOPE, Attempt, Fetch, Scope
+from scrapy_freshness.crawl.fetch import DOWNLOAD, FETCHED, SCOPE, Attempt, Fetch, Scope
+from scrapy_freshness.crawl.items import Items
 from scrapy_freshness.crawl.links import LinkReader, untracked_reason
 from scrapy_freshness.crawl.loop import Condition, next_turn
 from scrapy_freshness.crawl.queues import Queues
@@ -24,7 +25,6 @@ from scrapy_freshness.crawl.statuses import Statuses
 from scrapy_freshness.frontier.callbacks import Callbacks
 from scrapy_freshness.frontier.context import Context
 from scrapy_freshness.pages.page import ELSEWHERE, Flag, unpack_keys
-from scrapy_freshness.serialization import ItemReader
 
 _BREATH = 500  # requests from one callback, after which the loop gets a turn
 
@@ -40,7 +40,7 @@ class SpiderOutput:
         attempts: Attempts,
         statuses: Statuses,
         links: LinkReader,
-        items: ItemReader,
+        items: Items,
         changed: Condition,
     ) -> None:
         assert crawler.engine
@@ -154,7 +154,7 @@ class SpiderOutput:
                 elif output is not None:
                     source.items += 1
                     self._schedule(scope, requests)
-                    if self._comes_out(scope.fetch, output):
+                    if await self._comes_out(scope.fetch, output):
                         yield output
         finally:
             self._schedule(scope, requests, last=True)
@@ -212,19 +212,25 @@ class SpiderOutput:
             and self._requests.index.get(self._links.key(request)) is None
         }
 
-    def _comes_out(self, fetch: Fetch, item: object) -> bool:
-        attempt = fetch.attempt
+    async def _comes_out(self, fetch: Fetch, item: object) -> bool:
+        attempt, items = fetch.attempt, self._items
         assert attempt
-        visit, captured = attempt.visit, self._items.capture(item)
+        visit, captured = attempt.visit, items.capture(item, fetch.request.meta.get(FETCHED))
         visit.output.items.append(captured)
         if visit.passive:
             return False
         if attempt.withheld[captured.digest] > 0:
             attempt.withheld[captured.digest] -= 1
+            items.keep_back(attempt, item, captured)
             return False
-        if self._only_changes and captured.digest in _delivered(attempt):
-            self._count("items/unchanged")
-            return False
+        if self._only_changes:
+            is_old = captured.digest in _delivered(attempt)
+            moved_as = 0 if is_old else await items.identity_elsewhere(attempt, item, captured)
+            if is_old or moved_as:
+                self._count("items/unchanged")
+                items.keep_back(attempt, item, captured, moved_as)
+                return False
+        items.pass_on(attempt, item, captured)
         visit.output.emitted[captured.digest] += 1
         self.emitted += 1
         self._count("items/stored", fetch.is_replayed or fetch.not_modified)

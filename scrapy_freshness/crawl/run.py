@@ -9,10 +9,14 @@ from scrapy import Request
 from scrapy.crawler import Crawler
 from scrapy.utils.defer import deferred_from_coro
 
+from scrapy_freshness.changes.identities import PageItems
+from scrapy_freshness.changes.ledger import Ledger
 from scrapy_freshness.crawl import compat
 from scrapy_freshness.crawl.attempts import Attempts
+from scrapy_freshness.crawl.changes import Changes
 from scrapy_freshness.crawl.feeds import Feeds
 from scrapy_freshness.crawl.fetch import Source
+from scrapy_freshness.crawl.items import Items
 from scrapy_freshness.crawl.links import LinkReader
 from scrapy_freshness.crawl.loop import TICK_SECONDS, Condition, StoppedError, next_turn
 from scrapy_freshness.crawl.obstacles import Obstacles
@@ -58,17 +62,35 @@ class Run(ABC):
         self.changed = changed = Condition()
         self.client = client = StoreClient(self._commit)
         self.queues = queues = Queues(queue, context.worker)
-        ignored, times = frozenset(self.config.ignore_fields), ScrapeTimes(self.config.clock)
+        config, times = self.config, ScrapeTimes(self.config.clock)
+        ignored = frozenset([*config.ignore_fields, *filter(None, [config.fetched_field])])
         links = LinkReader(crawler, RequestCodec(crawler.spider, secrets, ignored, times), secrets)
         obstacles = Obstacles(crawler, self.config, secrets, frontier, client)
         self.feeds = Feeds(crawler, self._on_export_error)
+        self._ledger = ledger = Ledger(context, secrets) if config.keeps_items else None
+        self.changes = (
+            Changes(crawler, context, ledger, frontier.leases, client, self.feeds)
+            if ledger
+            else None
+        )
+        self._items = items = Items(
+            crawler, config, ItemReader(ignored, times), ledger, client, links, secrets
+        )
         self.requests = requests = Requests(crawler, context, queues, links, obstacles, changed)
         self.attempts = attempts = Attempts(
-            crawler, context, frontier, client, requests, links, obstacles, self.feeds, changed
+            crawler,
+            context,
+            frontier,
+            client,
+            requests,
+            links,
+            obstacles,
+            self.feeds,
+            items,
+            changed,
         )
         self.responses = Responses(crawler, context, requests, attempts, links, obstacles, secrets)
         statuses = Statuses(crawler, context, frontier.judge, client, requests.due_series)
-        items = ItemReader(ignored, times)
         self.output = SpiderOutput(
             crawler,
             context,
@@ -121,6 +143,8 @@ class Run(ABC):
     async def begin(self) -> None:
         """Call once the worker has joined a run, before the start requests."""
         await self.refresh_index()
+        self._items.may_have_moved = len(self.planner.table) > 0 or self.config.continuous
+        await self.redeliver()
         # A run that JOBDIR resumes has pages that it has answered, and others behind those.
         self.recovered = self.fleet.missing if self.fleet.leads else frozenset()
         self.requests.entry.source.retraces = bool(self.recovered)
@@ -153,6 +177,7 @@ class Run(ABC):
                 self.client.later(self.frontier.save)
             if self.client.pending:
                 await self.client.flush()
+            await self.send_changes()
             fleet.busy |= not self.is_drained
             fleet.hungry = sharing.room > 0 and not sharing.expects_pages
             self.publish_stats()
@@ -167,6 +192,15 @@ class Run(ABC):
         self.attempts.settle_entry()
         self.attempts.settle_suspects()
         await self.client.call(self.frontier.save)
+        await self.send_changes()
+
+    async def send_changes(self) -> None:
+        if self.changes:
+            await self.changes.send()
+
+    async def redeliver(self) -> None:
+        if self.changes and self.fleet.leads:
+            await self.changes.redeliver()
 
     async def start_again(self, source: Source) -> None:
         """Have the spider give its start requests once more."""
@@ -208,7 +242,9 @@ class Run(ABC):
         self.attempts.settle_entry()
         self.changed.notify()
 
-    def _commit(self, visits: Sequence[Visit]) -> None:
+    def _commit(self, visits: Sequence[Visit], items: Sequence[PageItems]) -> None:
+        if self._ledger:
+            self._ledger.note(items)
         self.frontier.commit(visits)
 
     def _on_export_error(self, response: object) -> None:

@@ -1,6 +1,8 @@
 """What is checked and opened before a crawl's first request."""
 
 import logging
+from collections.abc import Mapping
+from typing import Any
 from urllib.parse import urlsplit
 
 from scrapy.core.scheduler import Scheduler
@@ -30,7 +32,8 @@ def read_config(settings: Settings) -> Config | None:
         return None
     config = Config.from_settings(settings)
     if config.enabled and config.continuous:
-        _check_feeds(settings)
+        _check_feeds(settings.getdict("FEEDS"), settings.getint("FEED_EXPORT_BATCH_ITEM_COUNT"))
+        _check_feeds(config.changes, 0)
     return config if config.enabled else None
 
 
@@ -86,14 +89,13 @@ def _note_siblings(store: Store, namespace: str, spider: str) -> None:
         )
 
 
-def _check_feeds(settings: Settings) -> None:
-    for uri, options in settings.getdict("FEEDS").items():
+def _check_feeds(feeds: Mapping[Any, Mapping[str, Any]], default_batch: int) -> None:
+    for uri, options in feeds.items():
         scheme = urlsplit(str(uri)).scheme
         local = len(scheme) <= 1 or scheme in ("file", "stdout")
-        batches = options.get("batch_item_count", settings.getint("FEED_EXPORT_BATCH_ITEM_COUNT"))
+        batches = options.get("batch_item_count", default_batch)
         if not batches and (not local or options.get("postprocessing")):
             raise SettingError(
                 f"The feed {redact(str(uri))} is stored only when the spider closes, and in "
-                "continuous mode it never does. Set the feed's batch_item_count, or "
-                "FEED_EXPORT_BATCH_ITEM_COUNT."
+                "continuous mode it never does. Set the feed's batch_item_count."
             )

@@ -68,6 +68,7 @@ class Statuses:
                 attempt.tell = partial(self._announce_final, visit, response.replace())
             else:
                 self._announce(visit, status, response)
+        attempt.is_answered |= response.status < 400 and not fetch.is_follow_up
         if fetch.is_replayed:
             meta.setdefault(STATUS, "unchanged")
         meta[FETCHED] = visit.page.visited if fetch.is_replayed else self._context.now()

@@ -12,6 +12,7 @@ from typing import Any, ParamSpec, TypeVar
 from scrapy.utils.asyncio import is_asyncio_available
 from twisted.internet.defer import Deferred
 
+from scrapy_freshness.changes.identities import PageItems
 from scrapy_freshness.frontier.visit import Visit
 
 P = ParamSpec("P")
@@ -19,19 +20,24 @@ T = TypeVar("T")
 
 
 class StoreClient:
-    def __init__(self, commit: Callable[[Sequence[Visit]], None]) -> None:
+    def __init__(self, commit: Callable[[Sequence[Visit], Sequence[PageItems]], None]) -> None:
         self._commit = commit
         self._thread = ThreadPoolExecutor(1, "freshness-store")
         self._visits: list[Visit] = []
+        self._items: list[PageItems] = []
         self._chores: list[Callable[[], object]] = []
 
     @property
     def pending(self) -> bool:
-        return bool(self._visits or self._chores)
+        return bool(self._visits or self._items or self._chores)
 
     def commit(self, visit: Visit) -> None:
         """With the next call."""
         self._visits.append(visit)
+
+    def note(self, items: PageItems) -> None:
+        """With the next call."""
+        self._items.append(items)
 
     def later(self, function: Callable[P, object], *args: P.args, **kwargs: P.kwargs) -> None:
         """With the next call, after the commits."""
@@ -41,11 +47,12 @@ class StoreClient:
         await self.call(lambda: None)
 
     async def call(self, function: Callable[P, T], *args: P.args, **kwargs: P.kwargs) -> T:
-        visits, chores, self._visits, self._chores = self._visits, self._chores, [], []
+        visits, items, chores = self._visits, self._items, self._chores
+        self.discard()
 
         def work() -> T:
-            if visits:
-                self._commit(visits)
+            if visits or items:
+                self._commit(visits, items)
             for chore in chores:
                 chore()
             return function(*args, **kwargs)
@@ -61,8 +68,8 @@ class StoreClient:
         return (await done).result()
 
     def discard(self) -> None:
-        """The store has failed, so what has piled up cannot be kept."""
-        self._visits, self._chores = [], []
+        """Drop what has piled up, as when the store has failed."""
+        self._visits, self._items, self._chores = [], [], []
 
     def close(self) -> None:
         self._thread.shutdown(wait=False, cancel_futures=True)

@@ -25,6 +25,9 @@ class Deliveries:
         self.lost: frozenset[int] = frozenset()
         self.pending: frozenset[int] = frozenset()
         """Those of other workers. This worker's own are confirmed in order, or fail together."""
+        self.awaits_redelivery = False
+        """Whether lost ones may hold changes for the change feed, until they are `redelivered`."""
+        self.redelivered: frozenset[int] = frozenset()
 
     def refresh(self) -> None:
         # Entries first: a worker that has one was a member before it wrote it.
@@ -47,6 +50,11 @@ class Deliveries:
             return None
         sealed, self.current, self._written = self.current, new_id(), None
         return sealed
+
+    def forget_lost(self, owed: Iterable[int]) -> None:
+        """Confirm the lost ones that have been made good: all but those that pages are `owed`."""
+        good = self.lost & self.redelivered if self.awaits_redelivery else self.lost
+        self.close(good.difference(owed), delivered=True)
 
     def close(self, deliveries: Iterable[int], *, delivered: bool) -> None:
         if entries := {str(name): None if delivered else _FAILED for name in deliveries}:

@@ -53,6 +53,10 @@ class OutageDetector:
         self._reported: set[str] = set()
         self._since = time.monotonic()
 
+    @property
+    def has_found_one(self) -> bool:
+        return bool(self._reported)
+
     def watch(self, visit: Visit, download: Download) -> None:
         """Count a download that has its status, and overrule that if the outage is plain."""
         self._suspects.pop(visit, None)  # a callback may have asked for a retry

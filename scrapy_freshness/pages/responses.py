@@ -16,9 +16,9 @@ from scrapy_freshness.stores import values
 from scrapy_freshness.stores.protocol import Store
 
 if sys.version_info >= (3, 14):
-    from compression import zstd
+    from compression import zstd as zstd
 else:
-    from backports import zstd
+    from backports import zstd as zstd
 
 _DICTIONARIES = "dictionaries"
 _DICTIONARY_IDS = "dictionary ids"  # for each host and callback, the latest last

@@ -70,6 +70,11 @@ class Planner:
         return self.sample
 
     @property
+    def is_doubted(self) -> bool:
+        """Whether the last `unlink` found too many pages missing to believe it."""
+        return bool(len(self._missing))
+
+    @property
     def sample_result(self) -> SampleResult:
         return self.sample.result if self.sample else SampleResult()
 
@@ -169,8 +174,7 @@ class Planner:
             self.estimates.forecast.events.note_changes(self._context.run.started, float(share))
         self.learn(eligibility)
         self.estimates.save()
-        owed = set(np.unique(self.table.rows["delivery"][eligibility.lost]).tolist())
-        deliveries.close(deliveries.lost - owed, delivered=True)
+        deliveries.forget_lost(np.unique(self.table.rows["delivery"][eligibility.lost]).tolist())
         return eligibility
 
     def save_unlinked(self) -> None:

@@ -95,7 +95,7 @@ class Secrets:
 
     def redact(self, url: str) -> str:
         """A URL, or any text, with its secret parts replaced by `***`."""
-        text = self._hide_known(redact(url, self._remember))
+        text = self.hide_known(redact(url, self._remember))
         for word in self._words:
             if f"={word}" in text:
                 text = re.sub(rf"={word}(?![^&;#])", f"={MASK}", text)
@@ -166,7 +166,7 @@ class Secrets:
             # Browsers and their APIs spell a header as {"name": ..., "value": ...}.
             label = tree.get("name") if "value" in tree else None
             return {
-                self._hide_known(key) if isinstance(key, str) else key: self.mask(
+                self.hide_known(key) if isinstance(key, str) else key: self.mask(
                     value, str(label if label and key == "value" else key), sent=sent
                 )
                 for key, value in tree.items()
@@ -251,7 +251,7 @@ class Secrets:
                 known = self._known = dict(sorted(found.items(), key=lambda pair: -len(pair[0])))
         return known
 
-    def _hide_known(self, text: str) -> str:
+    def hide_known(self, text: str) -> str:
         for value in self._values():
             if value in text:
                 if len(value) >= _MIN_SUBSTRING_CHARS:

@@ -1,0 +1,130 @@
+"""What is stored of each item: the pages that yield it, and what its consumers were last told."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from typing import Any, Literal, NamedTuple
+
+import msgspec
+
+from scrapy_freshness.pages.responses import zstd
+from scrapy_freshness.serialization import fields
+from scrapy_freshness.serialization.fields import Fields
+from scrapy_freshness.stores import values
+
+Kind = Literal["added", "changed", "removed"]
+
+ITEMS = "items"
+"""The table of entries, by the item's identity."""
+
+PAGES = "items by page"
+"""The table of each page's rows."""
+
+KEPT_EVENTS = 6
+
+_SMALL = 400  # bytes, below which compression gains nothing
+
+
+class Row(NamedTuple):
+    """One of a page's items. Equal rows need no look at the entry."""
+
+    identity: int
+    origin: int  # digest of the item as the spider yielded it
+    digest: int  # and as the pipelines left it
+
+
+class Rows(msgspec.Struct, array_like=True):
+    scheme: int  # digest of FRESHNESS_ITEM_KEY, on which identities depend
+    rows: list[Row]
+    is_settled: bool = True  # false while the entries are being brought up to it
+
+
+class Version(msgspec.Struct, array_like=True):
+    page: int
+    url: str
+    origin: int
+    digest: int
+    data: bytes  # its fields
+    ignored: list[str]  # those that count for no change, such as the time of the scrape
+
+
+class Event(msgspec.Struct, array_like=True):
+    kind: Kind | None  # None for a version that was news to nobody
+    time: float
+    delivery: int
+    version: Version
+
+
+@dataclass(frozen=True, slots=True)
+class Change:
+    identity: int
+    event: Event
+    previous: Version | None
+    live: Fields | None = None  # the item itself, with the secrets that are not stored
+
+    @property
+    def item(self) -> Fields:
+        return fields.thaw(self.event.version.data) if self.live is None else self.live
+
+    @property
+    def before(self) -> Fields:
+        """The old values of the fields that differ. None for one that is new."""
+        old, new = self.previous, self.event.version
+        if old is None or self.event.kind != "changed":
+            return {}
+        values = fields.thaw(old.data)
+        return {name: values.get(name) for name in differing(old, new)}
+
+    def record(self) -> dict[str, Any]:
+        """As the change feed has it."""
+        event = self.event
+        return {
+            "change": event.kind,
+            "url": event.version.url,
+            "time": timestamp(event.time),
+            "item": self.item,
+            "before": self.before,
+        }
+
+
+class Entry(msgspec.Struct, array_like=True):
+    held: list[Version] = []  # by the pages that yield it now
+    events: list[Event] = []  # the latest last
+
+    @property
+    def told(self) -> Version | None:
+        """The version that its consumers hold."""
+        last = self.events[-1] if self.events else None
+        return last.version if last and last.kind != "removed" else None
+
+    def changes(self, identity: int, start: int = 0) -> Iterator[Change]:
+        for at, event in enumerate(self.events[start:], start):
+            # The oldest event may have outlived the version that it replaced.
+            if event.kind and (at or len(self.events) < KEPT_EVENTS or event.kind != "changed"):
+                yield Change(identity, event, self.events[at - 1].version if at else None)
+
+    @classmethod
+    def load(cls, data: bytes | None) -> "Entry":
+        """Empty if it is missing or damaged."""
+        try:
+            plain = zstd.decompress(data[1:]) if data and data[:1] == b"z" else data
+        except zstd.ZstdError:
+            return cls()
+        return values.decode(plain, cls) or cls()
+
+    def dump(self) -> bytes:
+        data = values.encode(self)
+        return data if len(data) < _SMALL else b"z" + zstd.compress(data, 1)
+
+
+def differing(old: Version, new: Version) -> list[str]:
+    ignored = {*old.ignored, *new.ignored}
+    return [name for name in fields.differing(old.data, new.data) if name not in ignored]
+
+
+def name_of(key: int) -> str:
+    return f"{key:x}"
+
+
+def timestamp(time: float) -> str:
+    return datetime.fromtimestamp(time, UTC).isoformat(timespec="seconds")

@@ -1,0 +1,240 @@
+"""Compares each page's items with those that it had, and finds what their consumers must be told.
+
+An item is added or changed at once. One that no page yields any more may yet turn up on another, so
+it waits among the unsettled ones for `removals`. Every method blocks.
+"""
+
+from collections import defaultdict, deque
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from functools import partial
+
+import msgspec
+
+from scrapy_freshness.changes.entries import (
+    ITEMS,
+    KEPT_EVENTS,
+    PAGES,
+    Change,
+    Entry,
+    Event,
+    Kind,
+    Row,
+    Rows,
+    Version,
+    differing,
+    name_of,
+)
+from scrapy_freshness.changes.identities import Identities, PageItems, Sighting
+from scrapy_freshness.frontier.context import Context
+from scrapy_freshness.serialization import Secrets, fields
+from scrapy_freshness.serialization.fields import Fields
+from scrapy_freshness.stores import values
+
+UNSETTLED = "unsettled items"
+UNTRACKED = "untracked pages"
+"""The table of the requests that are no pages, each with the run in which it last gave items."""
+
+Edit = Callable[[int, Entry], Iterable[Change]]
+
+
+class Unsettled(msgspec.Struct, array_like=True):
+    """An item that no page yields, or that pages disagree on."""
+
+    since: float
+    dried_page: int = 0  # the one that has lost it, if that now yields nothing
+    doubts: int = 0  # runs that have not believed it
+    is_removed: bool = False  # its entry is kept for a while, as the log of that
+
+
+class Ledger:
+    def __init__(self, context: Context, secrets: Secrets) -> None:
+        self.identities = Identities(context.config.item_key)
+        self.news: deque[Change] = deque()
+        """What has been stored, and is yet to be put out."""
+        self.checked = 0
+        """The pages with items that were downloaded, or have dried up, since this was cleared."""
+        self._context, self._store, self._secrets = context, context.store, secrets
+
+    def note(self, pages: Sequence[PageItems]) -> None:
+        """Call before the pages' commit."""
+        run = values.encode(self._context.run.id)
+        if untracked := {name_of(page.key): run for page in pages if not page.is_tracked}:
+            self._store.put(UNTRACKED, untracked)
+        while pages:  # an untracked request may come twice
+            batch = {page.key: page for page in reversed(pages)}
+            self._note(batch)
+            pages = [page for page in pages if page is not batch[page.key]]
+
+    def _note(self, pages: Mapping[int, PageItems]) -> None:
+        store, scheme = self._store, self.identities.scheme
+        edits: dict[int, list[Edit]] = defaultdict(list)
+        both: dict[str, bytes | None] = {}
+        final: dict[str, bytes | None] = {}
+        dried: dict[int, int] = {}
+        for page, data in zip(
+            pages.values(), store.get(PAGES, [*map(name_of, pages)]), strict=True
+        ):
+            stored = values.decode(data, Rows) or Rows(0, [])
+            old = stored.rows if stored.scheme == scheme else None
+            found = self.identities.rows(page, old)
+            rows = sorted({*found, *(old or () if not page.is_whole else ())})
+            self.checked += bool(old) and (page.was_downloaded or page.has_dried_up)
+            if rows == stored.rows and stored.is_settled and (old is not None or not page.items):
+                continue
+            if page.has_dried_up:
+                dried |= {row.identity: page.key for row in stored.rows}
+            for identity, edit in self._edits(page, stored, found).items():
+                edits[identity].append(edit)
+            name = name_of(page.key)
+            both[name] = values.encode(Rows(stored.scheme, [*{*stored.rows, *rows}], False))
+            final[name] = values.encode(Rows(scheme, rows))
+        if final:
+            # Whenever a crash comes, each entry that names a page is among that page's rows.
+            store.put(PAGES, both)
+            self.edit(edits, dried)
+            store.put(PAGES, final)
+
+    def _edits(self, page: PageItems, stored: Rows, found: dict[Row, Sighting]) -> dict[int, Edit]:
+        by_identity: dict[int, dict[Row, Sighting]] = defaultdict(dict)
+        for row, item in found.items():
+            by_identity[row.identity][row] = item
+        is_first = stored.scheme != self.identities.scheme
+        differing_rows = {*stored.rows, *found}
+        if stored.is_settled and not is_first:
+            differing_rows -= {*stored.rows} & {*found} if page.is_whole else {*stored.rows}
+        return {
+            row.identity: partial(self._update, page, by_identity[row.identity], is_first=is_first)
+            for row in differing_rows
+        }
+
+    def _update(
+        self,
+        page: PageItems,
+        found: dict[Row, Sighting],
+        identity: int,
+        entry: Entry,
+        *,
+        is_first: bool,
+    ) -> Iterable[Change]:
+        """`found` is what the page now has under this identity: one item, as a rule, or none."""
+        before = {version.digest for version in entry.held} if entry.told else set()
+        if found or page.is_whole:
+            versions = [self._version(page, item, entry) for item in found.values()]
+            entry.held = [version for version in entry.held if version.page != page.key] + versions
+            if is_first and not entry.held:
+                entry.events = []  # it is known by another key now
+            for version, item in zip(versions, found.values(), strict=True):
+                kind: Kind | None = "added"
+                if is_first and (item.digest is None or item.origin in page.delivered):
+                    kind = None
+                elif is_first and len(page.items) == len(page.delivered) == 1:
+                    kind = "changed"
+                if version.digest not in before:
+                    live = None if item.digest is None else item.fields
+                    yield from self.tell(identity, entry, version, kind, live)
+
+    def _version(self, page: PageItems, item: Sighting, entry: Entry) -> Version:
+        if item.digest is None:
+            for version in (*entry.held, *(event.version for event in reversed(entry.events))):
+                if version.origin == item.origin:
+                    return msgspec.structs.replace(version, page=page.key, url=page.url)
+        ignored = [str(name) for name in item.fields if item.compared and name not in item.compared]
+        data = fields.freeze(item.fields, self._secrets)
+        return Version(page.key, page.url, item.origin, item.digest or item.origin, data, ignored)
+
+    def tell(
+        self,
+        identity: int,
+        entry: Entry,
+        version: Version,
+        kind: Kind | None,
+        live: Fields | None = None,
+    ) -> Iterable[Change]:
+        """Make `version` the one that consumers hold. If they hold another, that is a change."""
+        told = entry.told
+        if told and kind != "removed":
+            if told.digest == version.digest or not differing(told, version):
+                entry.events[-1].version = version
+                return
+            kind = "changed"
+        context = self._context
+        event = Event(kind, context.now(), context.deliveries.current if kind else 0, version)
+        entry.events = [*entry.events, event][-KEPT_EVENTS:]
+        if kind:
+            yield Change(identity, event, told, live)
+
+    def edit(
+        self, edits: Mapping[int, Sequence[Edit]], dried: Mapping[int, int] | None = None
+    ) -> None:
+        """Apply the edits to their entries. With `dried`, note those that this leaves unsettled."""
+        context, store, news = self._context, self._store, list[Change]()
+        pending = list(edits)
+        while pending:
+            olds = dict(zip(pending, store.get(ITEMS, [*map(name_of, pending)]), strict=True))
+            news_of, new, unsettled = {}, {}, {}
+            for identity, old in olds.items():
+                entry = Entry.load(old)
+                news_of[identity] = [c for edit in edits[identity] for c in edit(identity, entry)]
+                new[identity] = entry.dump()
+                told = entry.told
+                if dried is not None and {v.digest for v in entry.held} != {told and told.digest}:
+                    note = Unsettled(context.now(), dried.get(identity, 0))
+                    unsettled[name_of(identity)] = values.encode(note)
+            if unsettled:
+                store.put(UNSETTLED, unsettled)
+            if any(news_of.values()):
+                context.deliveries.open()
+            pending = self._write(olds, new)
+            news += (c for each in olds.keys() - set(pending) for c in news_of[each])
+        self.news += news
+
+    def _write(self, olds: Mapping[int, bytes | None], new: Mapping[int, bytes]) -> list[int]:
+        """Returns the entries that another worker has written meanwhile, as when an item moves."""
+        changed = {key: data for key, data in new.items() if data != olds[key]}
+        if not (self._store.shared and len(self._context.run.workers) > 1):
+            self._store.put(ITEMS, {name_of(key): data for key, data in changed.items()})
+            return []
+        swap = partial(self._store.swap, ITEMS)
+        return [
+            key
+            for key, data in changed.items()
+            if not swap(name_of(key), olds[key], data)
+            and self._store.get(ITEMS, [name_of(key)]) != [data]
+        ]
+
+    def was_delivered(self, identity: int, origin: int, page: int) -> bool:
+        """Whether consumers are sure to hold this very item from another page."""
+        (data,), deliveries = self._store.get(ITEMS, [name_of(identity)]), self._context.deliveries
+        entry = Entry.load(data)
+        told = entry.told
+        if told is None or told.origin != origin or told.page == page:
+            return False
+        delivery = entry.events[-1].delivery
+        return (
+            delivery != deliveries.current and delivery not in deliveries.lost | deliveries.pending
+        )
+
+    def fail(self, changes: Collection[Change]) -> None:
+        """These have not reached a feed or a handler, so they count among the lost ones."""
+        failed = values.new_id()
+        times = {(change.identity, change.event.time) for change in changes}
+
+        def mark(identity: int, entry: Entry) -> Iterable[Change]:
+            for event in entry.events:
+                if (identity, event.time) in times:
+                    event.delivery = failed
+            return ()
+
+        self._context.deliveries.close([failed], delivered=False)
+        self.edit({change.identity: [mark] for change in changes})
+
+    def redeliver(self, identities: Collection[int], lost: Collection[int]) -> None:
+        """Put out again each entry's changes, from the first that may have reached nobody."""
+
+        def restamp(identity: int, entry: Entry) -> Iterable[Change]:
+            first = [event.delivery in lost for event in entry.events] + [True]
+            for event in entry.events[first.index(True) :]:
+                event.delivery = self._context.deliveries.current
+            return entry.changes(identity, first.index(True))
+
+        self.edit({identity: [restamp] for identity in identities})

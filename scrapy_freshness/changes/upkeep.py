@@ -1,0 +1,143 @@
+"""The work on all entries: removing the items that are gone, and finding changes that were lost.
+
+Each is a generator that pauses after a batch, so that its changes can go out in flat memory.
+"""
+
+import heapq
+import logging
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
+
+from scrapy_freshness.changes.entries import ITEMS, PAGES, Change, Entry, name_of
+from scrapy_freshness.changes.identities import PageItems
+from scrapy_freshness.changes.ledger import UNSETTLED, UNTRACKED, Ledger, Unsettled
+from scrapy_freshness.frontier.context import Context
+from scrapy_freshness.frontier.leases import Leases
+from scrapy_freshness.pages.page import Record
+from scrapy_freshness.stores import values
+from scrapy_freshness.stores.encoding import batched
+from scrapy_freshness.stores.protocol import Write
+from scrapy_freshness.terminal import printable
+from scrapy_freshness.units import DAY
+
+logger = logging.getLogger(__name__)
+
+_BATCH = 500
+_DOUBTED_RUNS = 2
+_MANY_PAGES, _MANY_ITEMS = 5, 20
+_LOGGED_SECONDS, _LOGGED_REMOVALS = 30 * DAY, 10_000
+
+
+class Upkeep:
+    def __init__(self, context: Context, ledger: Ledger, leases: Leases) -> None:
+        self._context, self._store = context, context.store
+        self._ledger, self._leases = ledger, leases
+        self._warned = False
+
+    def redeliver(self) -> Iterator[None]:
+        deliveries = self._context.deliveries
+        if lost := deliveries.lost - deliveries.redelivered:
+            owed = (
+                int(name, 16)
+                for name, data in self._store.entries(ITEMS)
+                if any(event.delivery in lost for event in Entry.load(data).events)
+            )
+            for batch in batched(owed, _BATCH):
+                self._ledger.redeliver(batch, lost)
+                yield
+            deliveries.redelivered |= lost
+
+    def drop_pages(self, unlinked: Sequence[int], *, untracked: bool) -> Iterator[None]:
+        """Pages that have left the plan yield nothing, nor do requests that were not made."""
+        store, run = self._store, self._context.run.id
+        others = values.load_all(store, UNTRACKED, int) if untracked else ()
+        for keys in (unlinked, (int(name, 16) for name, last in others if last != run)):
+            for batch in batched(keys, _BATCH):
+                names = list(map(name_of, batch))
+                stored = zip(batch, store.get(PAGES, names), strict=True)
+                if pages := [key for key, rows in stored if rows]:
+                    self._forget_delivery(pages)
+                    self._ledger.note([PageItems(key, "", []) for key in pages])
+                    store.put(PAGES, dict.fromkeys(names))
+                if keys is not unlinked:
+                    store.put(UNTRACKED, dict.fromkeys(names))
+                yield
+
+    def _forget_delivery(self, keys: list[int]) -> None:
+        """Should one of these pages return, its items are news again."""
+        writes = []
+        for leased in filter(
+            None, self._leases.take([k for k in keys if k not in self._leases.held])
+        ):
+            if record := Record.load(leased.record):
+                record.items = b""
+            writes.append(Write(leased.key, record=record.dump() if record else None))
+        self._leases.release(writes)
+
+    def settle(self, before: float) -> Iterator[None]:
+        """The items that were unsettled `before` that time have had their chance to turn up."""
+        is_doubted, removals = self._doubts_the_dried_pages(), list[float]()
+        for batch in batched(values.load_all(self._store, UNSETTLED, Unsettled), _BATCH):
+            due, notes = {}, dict[str, bytes | None]()
+            for name, note in batch:
+                if note.is_removed or before < note.since <= self._context.now():
+                    continue
+                if note.dried_page and (note.doubts or is_doubted) and note.doubts < _DOUBTED_RUNS:
+                    note.doubts += 1
+                    notes[name] = values.encode(note)
+                elif not is_doubted:
+                    due[int(name, 16)] = [self._settle]
+            self._ledger.edit(due)
+            names = list(map(name_of, due))
+            removed = values.encode(Unsettled(self._context.now(), is_removed=True))
+            for name, data in zip(names, self._store.get(ITEMS, names), strict=True):
+                notes[name] = None if Entry.load(data).held else removed
+            self._store.put(UNSETTLED, notes)
+            removals += (note.since for _, note in batch if note.is_removed)
+            removals = heapq.nlargest(_LOGGED_REMOVALS, removals)
+            yield
+        oldest = removals[-1] if len(removals) == _LOGGED_REMOVALS else 0
+        self._prune(max(oldest, self._context.now() - _LOGGED_SECONDS))
+
+    def _doubts_the_dried_pages(self) -> bool:
+        notes = (note for _, note in values.load_all(self._store, UNSETTLED, Unsettled))
+        lost = Counter(note.dried_page for note in notes if note.dried_page and not note.doubts)
+        checked, self._ledger.checked = self._ledger.checked * len(self._context.run.workers), 0
+        is_many = len(lost) >= _MANY_PAGES or lost.total() >= _MANY_ITEMS
+        if is_doubted := is_many and 2 * len(lost) > checked:
+            logger.warning(
+                "%s pages that had items yield none. In case the site or the spider is at fault, "
+                "those do not count as removed until later runs bear it out.",
+                f"{len(lost):,}",
+            )
+        return is_doubted
+
+    def _settle(self, identity: int, entry: Entry) -> Iterable[Change]:
+        told, digests = entry.told, {version.digest for version in entry.held}
+        if len(digests) > 1 and not self._warned:
+            self._warned = True
+            logger.warning(
+                "Different items have the same FRESHNESS_ITEM_KEY, at %s. Each is reported when it "
+                "changes, but a table with that key can hold only one.",
+                " and ".join(sorted({printable(version.url) for version in entry.held})[:3]),
+            )
+        if told and not digests:
+            return self._ledger.tell(identity, entry, told, "removed")
+        if digests and (told is None or told.digest not in digests):
+            return self._ledger.tell(identity, entry, entry.held[-1], "added")
+        return ()
+
+    def _prune(self, oldest: float) -> None:
+        """Delete the entries of the items that were removed by then, and whose consumers know."""
+        store, deliveries = self._store, self._context.deliveries
+        open_deliveries = {deliveries.current, *deliveries.lost, *deliveries.pending}
+        notes = values.load_all(store, UNSETTLED, Unsettled)
+        for names in batched((n for n, x in notes if x.is_removed and x.since <= oldest), _BATCH):
+            entries = dict(zip(names, map(Entry.load, store.get(ITEMS, names)), strict=True))
+            known = [
+                name
+                for name, entry in entries.items()
+                if all(event.delivery not in open_deliveries for event in entry.events)
+            ]
+            store.put(ITEMS, {name: None for name in known if not entries[name].held})
+            store.put(UNSETTLED, dict.fromkeys(known))

@@ -1,0 +1,142 @@
+"""Puts the ledger's changes out: as signals, and through Scrapy's own feed exporter."""
+
+import copy
+import logging
+import os
+import warnings
+from collections.abc import Iterator
+from pathlib import PurePath
+
+from pydispatch.dispatcher import getAllReceivers, liveReceivers
+from scrapy import signals as scrapy_signals
+from scrapy.crawler import Crawler
+from scrapy.exceptions import NotConfigured, ScrapyDeprecationWarning
+from scrapy.extensions.feedexport import FeedExporter
+from scrapy.signalmanager import SignalManager
+from scrapy.utils.misc import build_from_crawler
+from twisted.python.failure import Failure
+
+from scrapy_freshness import signals
+from scrapy_freshness.changes.entries import Change
+from scrapy_freshness.changes.ledger import Ledger
+from scrapy_freshness.changes.upkeep import Upkeep
+from scrapy_freshness.config import Config
+from scrapy_freshness.crawl.feeds import Feeds
+from scrapy_freshness.crawl.loop import next_turn
+from scrapy_freshness.crawl.store_client import StoreClient
+from scrapy_freshness.errors import SettingError
+from scrapy_freshness.frontier.context import Context
+from scrapy_freshness.frontier.leases import Leases
+from scrapy_freshness.pages.unlinked import Unlinked
+
+logger = logging.getLogger(__name__)
+
+_SIGNALS = {
+    "added": signals.item_added,
+    "changed": signals.item_changed,
+    "removed": signals.item_removed,
+}
+
+
+class Changes:
+    def __init__(
+        self,
+        crawler: Crawler,
+        context: Context,
+        ledger: Ledger,
+        leases: Leases,
+        client: StoreClient,
+        feeds: Feeds,
+    ) -> None:
+        self._crawler, self._context, self._client = crawler, context, client
+        self._ledger, self._upkeep = ledger, Upkeep(context, ledger, leases)
+        self._feed = _open_feed(crawler, context.config, feeds) if context.config.changes else None
+        self._is_sending = False
+        context.deliveries.awaits_redelivery = True
+
+    async def send(self) -> None:
+        """Put out what the ledger has found so far, in order."""
+        while self._is_sending:
+            await next_turn()
+        self._is_sending, news, failed = True, self._ledger.news, []
+        try:
+            heard = {kind for kind, signal in _SIGNALS.items() if self._has_receivers(signal)}
+            while news:
+                change = news.popleft()
+                self._context.count(f"items/{change.event.kind}")
+                if (self._feed or change.event.kind in heard) and not await self._send(change):
+                    failed.append(change)
+            if failed:
+                logger.warning("The next run puts out again %d changes that failed.", len(failed))
+                await self._client.call(self._ledger.fail, failed)
+        finally:
+            self._is_sending = False
+
+    async def redeliver(self) -> None:
+        """Put out again the changes of workers that have died, and of feeds that have failed."""
+        await self._work(self._upkeep.redeliver())
+
+    async def remove(self, unlinked: Unlinked, before: float, *, untracked: bool) -> None:
+        """Call when every item that is still there has had its chance to show."""
+        left = unlinked.rows["key"][unlinked.rows["left"]].tolist()
+        await self._work(self._upkeep.drop_pages(left, untracked=untracked))
+        await self._work(self._upkeep.settle(before))
+
+    async def _work(self, steps: Iterator[None]) -> None:
+        while await self._client.call(lambda: next(steps, True) is None):
+            await self.send()
+        await self.send()
+
+    async def _send(self, change: Change) -> bool:
+        record, spider = change.record(), self._crawler.spider
+        results = []
+        if self._feed:
+            send = self._feed.send_catch_log_async
+            results += await send(scrapy_signals.item_scraped, item=record, spider=spider)
+        signal = _SIGNALS[record["change"]]
+        results += await self._crawler.signals.send_catch_log_async(signal, spider=spider, **record)
+        return not any(isinstance(result, Failure | Exception) for _, result in results)
+
+    def _has_receivers(self, signal: object) -> bool:
+        return any(liveReceivers(getAllReceivers(self._crawler.signals.sender, signal)))
+
+
+def _open_feed(crawler: Crawler, config: Config, feeds: Feeds) -> SignalManager:
+    """An exporter reads its feeds from its crawler's settings, and its items from the signals. So
+    this one gets a copy of the crawler, with both of its own. Returns the signals.
+    """
+    twin = copy.copy(crawler)
+    twin.signals, twin.settings = SignalManager(twin), crawler.settings.copy()
+    twin.settings.frozen = False
+    formats = crawler.settings.getwithbase("FEED_EXPORTERS")
+    own = {
+        uri: {"format": suffix if (suffix := PurePath(uri).suffix[1:]) in formats else "jsonlines"}
+        | dict(options)
+        for uri, options in config.changes.items()
+    }
+    for uri, options in own.items():
+        is_appended = not options.keys() & {"mode", "overwrite"} and os.path.isfile(uri)
+        if is_appended and options["format"] in ("json", "xml") and os.path.getsize(uri):
+            raise SettingError(
+                f"FRESHNESS_CHANGES would append to {uri}, which would then be no valid "
+                f"{options['format'].upper()}: name a .jsonl file, or put %(time)s in the name."
+            )
+    # These describe the spider's items, and a mode that overwrites would lose changes.
+    unset = {"FEED_URI": None, "FEED_EXPORT_FIELDS": None, "FEED_MODE": None}
+    for name, value in {"FEEDS": own, "FEED_EXPORT_BATCH_ITEM_COUNT": 0, **unset}.items():
+        twin.settings.pop(name, None)
+        twin.settings.set(name, value)
+    try:
+        with warnings.catch_warnings(action="ignore", category=ScrapyDeprecationWarning):
+            exporter = build_from_crawler(FeedExporter, twin)
+    except NotConfigured:
+        raise SettingError(
+            "FRESHNESS_CHANGES cannot be used: the error above says why Scrapy refuses it."
+        ) from None
+    feeds.watch(twin, exporter)
+    for signal, handler in (
+        (scrapy_signals.spider_opened, exporter.open_spider),
+        (scrapy_signals.spider_closed, exporter.close_spider),
+    ):
+        crawler.signals.connect(handler, signal)
+    return twin.signals
