@@ -76,8 +76,8 @@ def test_records(site, shop, crawls_on_each_store, emit):
     delist(shop, 4)
     del site.pages["/p/5"]
 
-    def record(change, number, price, **before):
-        item = {"name": f"Product {number}", "price": price}
+    def record(change, number, now, **before):
+        item = {"name": f"Product {number}", "price": now}
         time, url = "2030-03-19T17:46:40+00:00", site.url(f"/p/{number}")
         return {"change": change, "url": url, "time": time, "item": item, "before": before}
 
@@ -231,7 +231,7 @@ def test_a_bad_run_removes_nothing(site, shop, crawls, trouble):
         "no items": ("/p/", lambda path: site.pages[path].replace('"price"', '"cost"')),
     }.get(trouble, ("none", None))
     site.guard = lambda hit: answer(hit.path) if hit.path.startswith(prefix) else None
-    settings = {"CLOSESPIDER_ITEMCOUNT": 3 * (trouble == "cut short")}
+    settings = {"CLOSESPIDER_ITEMCOUNT": 3 * (trouble == "cut short"), "CONCURRENT_REQUESTS": 2}
     records = table.run(Guarded, errors=True, TEST_ERROR=trouble == "error", **settings)
     assert len(records) == (trouble == "error")  # the lists were read in full
     site.guard = None
@@ -300,7 +300,7 @@ def test_secrets_stay_out_of_the_store(shop, crawls):
             for item in super().parse_product(response):
                 yield item | {"links": [f"/buy?s={SECRET}"]}
 
-    table = Table(crawls, SHOP_API_KEY=SECRET, **FULL)
+    table = Table(crawls, None, SHOP_API_KEY=SECRET, **FULL)
     assert SECRET in table.run(Telling)[0]["item"]["links"][0]
     delist(shop, 4)
     assert table.run(Telling)[0]["item"]["links"] == ["/buy?s=***"]
