@@ -165,6 +165,8 @@ def _why(snapshot: Snapshot, index: int, page: PageFacts, *, answered: bool) -> 
     run = "current run" if snapshot.workers else "last run"
     if page.fetch_reason:
         return f"Downloaded in the {run}, because {cause(page.fetch_reason)}."
+    if (log := snapshot.last_log) and log.fetched and not log.reasons:
+        return "The last run was made by an earlier release, which kept no reasons."
     # The reason lies in the settings of that run, whatever they are now.
     then = Config.from_settings(last_settings(snapshot.store))
     if answered and not page.obstacle:

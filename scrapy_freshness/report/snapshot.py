@@ -20,6 +20,13 @@ from scrapy_freshness.report.bars import waiting
 from scrapy_freshness.stores import values
 from scrapy_freshness.stores.protocol import Store
 
+# A missing or damaged response takes only one download.
+_ALWAYS = [
+    reason
+    for reason in FetchReason
+    if reason.role in ("entry", "forced", "unstored")
+    and reason not in (FetchReason.NOT_STORED, FetchReason.DAMAGED)
+]
 _RECENT_RUNS = 15
 _TELLING = 0.2  # the reliability from which a source of hints counts
 _NAMING_PAGES = 30  # whose URLs name a cluster
@@ -61,9 +68,8 @@ class Snapshot:
     @cached_property
     def every_run(self) -> Mask:
         """The pages that a run downloads whatever the time."""
-        always = [r for r in FetchReason if r.role in ("entry", "forced", "unstored")]
         lists = (self.eligibility.due == FetchReason.LIST) & (self.reasons != FetchReason.NONE)
-        return np.asarray(np.isin(self.reasons, always) | lists)
+        return np.asarray(np.isin(self.reasons, _ALWAYS) | lists)
 
     @property
     def has_hints(self) -> bool:
