@@ -45,7 +45,7 @@ class Obstacles:
         self._unsent_cookies: dict[bytes, int] = {}  # -> the page that set it
 
     def begin(self, attempt: Attempt) -> None:
-        if attempt.visit.key:
+        if attempt.visit.key and not attempt.visit.passive:
             self._open[attempt.visit.key] = attempt
 
     def note_repeat(self, key: int) -> None:
@@ -158,7 +158,7 @@ class Obstacles:
         disguise = self._secrets.disguise
         headers = {name: list(map(disguise, values)) for name, values in exchange.headers.items()}
         body = disguise(exchange.body)
-        return msgspec.structs.replace(exchange, headers=headers, body=body, judged=False)
+        return msgspec.structs.replace(exchange, headers=headers, body=body)
 
     def _share(self, tokens: set[str], parent: Attempt | None) -> None:
         if not (new := tokens - self._shared_tokens):

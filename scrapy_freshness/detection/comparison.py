@@ -1,160 +1,76 @@
-"""Compares a page with its last version, region by region, in the light of the site's habits."""
+"""Judges each difference between two versions: by its kind, and by the habits of the site."""
 
-import re
 from collections import Counter
+from operator import attrgetter
 
 from msgspec import Struct
 
-from scrapy_freshness.detection import site as learned
-from scrapy_freshness.detection.content import Block, Content, Region, Zone, combine, digest
-from scrapy_freshness.detection.fingerprint import Fingerprint, RegionPrint, chunked
-from scrapy_freshness.detection.site import Habits, Site
+from scrapy_freshness.detection.content import Block, Content, Region, Zone, combine
+from scrapy_freshness.detection.fingerprint import Fingerprint, RegionPrint
+from scrapy_freshness.detection.html.phrases import OFFER
+from scrapy_freshness.detection.html.zones import HIDDEN
+from scrapy_freshness.detection.reading import Reading
+from scrapy_freshness.detection.site import Site
+from scrapy_freshness.detection.values import is_token
 
-_DIGITS = re.compile(r"\d+")
-_CHURN = 2  # differences in a row, after which a margin is noise
+CHURN = "different on every visit"
+SITE_WIDE = "the same difference across the site"
+AT_ONCE = "tokens that were all replaced at once"
+LAYOUT = "the same content, laid out differently"
 
 
 class Difference(Struct):
-    """How much of the content differs, and the blocks that are new."""
+    """A region that differs. One that is gone has no blocks and no name."""
 
-    size: float
-    kept: float  # the share of the old content that is still there
-    added: list[Block]
-    removed: int  # chunks
+    region: Region
+    new: RegionPrint
+    old: RegionPrint | None
+    excuse: str = ""  # why it does not count
+
+    def find_old(self, content: Content) -> Region:
+        """The region as it was, in the content of the last version."""
+        was = (self.old.key, self.old.digest) if self.old else None
+        found = (region for region in content.regions if (region.key, region.digest) == was)
+        return next(found, Region("", self.new.zone))
 
 
-def region_prints(content: Content) -> list[tuple[Region, RegionPrint]]:
-    return [
-        (region, RegionPrint(digest(region.name) >> 31, region.zone, region.digest, _shape(region)))
-        for region in content.regions
-        if region.zone != Zone.NOISE
+def compare(new: Reading, old: Fingerprint, rested: bool, site: Site) -> list[Difference]:
+    """The regions that differ, as far as digests tell. It also teaches the site."""
+    olds, prints = list(old.regions), new.fingerprint.regions
+    # Regions pair up by content first, because a deploy can rename them all.
+    for now in prints:
+        now.still = bool(_take(olds, "digest", now.digest))
+    differences = [
+        Difference(region, now, _take(olds, "key", now.key))
+        for region, now in zip(new.content.watched(new.selection.thorough), prints, strict=True)
+        if not now.still
     ]
-
-
-def _shape(region: Region) -> int:
-    if region.zone != Zone.MARGIN:
-        return 0
-    return digest(_DIGITS.sub("", " ".join([block.text for block in region.blocks]))) >> 31
-
-
-def content_digests(content: Content) -> tuple[int, int]:
-    """Of all that counts before any learning, with each of the digests in `Content.visible`."""
-    others = [
-        region.digest
-        for region in content.regions
-        if not region.in_body and region.zone not in (Zone.SIDE, Zone.NOISE)
-    ]
-    shuffled, in_order = content.visible
-    return combine([shuffled, *others]), combine([in_order, *others])
-
-
-def measure(blocks: list[Block], old: Fingerprint) -> Difference:
-    unmatched = Counter(old.chunk_digests())
-    added: list[Block] = []
-    start = 0
-    for chunk, end in zip(*chunked(blocks, old.level), strict=True):
-        if unmatched.get(chunk):
-            unmatched[chunk] -= 1
-        else:
-            added += blocks[start:end]
-        start = end
-    size, new = total_size(blocks), total_size(added)
-    kept = min(size - new, old.size)
-    share = 1 - kept / max(size, old.size, 1)
-    return Difference(share, kept / max(old.size, 1), added, unmatched.total())
-
-
-def total_size(blocks: list[Block]) -> int:
-    return sum([len(block.text) or 20 for block in blocks])  # an image is worth a few words
-
-
-class Comparison:
-    """Decides which regions changed, and teaches the site as it goes."""
-
-    def __init__(self, regions: list[tuple[Region, RegionPrint]], site: Site, url: str) -> None:
-        self._regions = regions
-        self._site = site
-        self._page = digest(url) >> 31
-        self._main = combine([new.digest for _, new in regions if new.zone == Zone.MAIN]) >> 31
-        self.changed: list[Region] = []
-        self.excused: list[tuple[Region, str]] = []
-        self.lost_region = False
-        self.learned_change = False  # a change that only the site's habits reveal
-
-    def observe(self) -> None:
-        """Learn from a page that has no last version."""
-        for _, new in self._regions:
-            if new.zone != Zone.MAIN:
-                self._site.habits(new.key).observe(new.digest >> 31, self._page, self._main)
-
-    def against(self, last: list[RegionPrint], rested: bool) -> None:
-        # Regions pair up by content first, because a deploy can rename them all.
-        olds = list(last)
-        for stored in olds:
-            stored.still |= rested
-        same = [_take(olds, "digest", new.digest) for _, new in self._regions]
-        for (region, new), twin in zip(self._regions, same, strict=True):
-            old = twin or _take(olds, "key", new.key)
-            if new.zone == Zone.MAIN:
-                if not twin:
-                    self.changed.append(region)
-                continue
-            habits = self._site.habits(new.key)
-            value = new.digest >> 31
-            if twin:
-                new.still = True
-                if twin.on_trust and not habits.is_site_wide(value, self._page):
-                    self.changed.append(region)  # no other page followed, so it was this page's own
-                    self.learned_change = True
-            elif excuse := self._excuse(region, new, old, habits):
-                self.excused.append((region, excuse))
-            else:
-                self.changed.append(region)
-                self.learned_change |= new.zone == Zone.SIDE
-            if old:
-                if rested:
-                    habits.compare(False, False)
-                habits.compare(not twin, new.shape != old.shape)
-            habits.observe(value, self._page, self._main)
-        self.lost_region = any(map(self._is_missed, olds))
-
-    def _excuse(
-        self,
-        region: Region,
-        new: RegionPrint,
-        old: RegionPrint | None,
-        habits: Habits,
-    ) -> str:
-        """Why a difference outside the main content does not count, or "" if it does."""
-        value = new.digest >> 31
-        if old and old.zone == Zone.MAIN:
-            return ""
-        if new.zone == Zone.SIDE:
-            return "" if habits.is_page_specific and old and old.still else region.reason
-        if new.zone == Zone.WORDING:
-            if not old or value not in habits.values:
-                habits.returns = 0
-                return ""
-            habits.returns = min(habits.returns + 1, 3)
-            return learned.SPLIT_TEST if habits.returns == 3 and habits.churn >= _CHURN else ""
-        is_restless = habits.churn >= _CHURN and not (old and old.still)
-        if is_restless and (habits.word_churn >= _CHURN or (old and old.shape == new.shape)):
-            return learned.CHURN
-        if old and old.digest >> 31 not in habits.shared:
-            return ""
-        # The step from one site-wide value to the next lowers the score for a while.
-        is_following = old and habits.sameness >= 0 and habits.is_site_wide(value, self._page)
-        new.on_trust = bool(habits.is_template or is_following)
-        return learned.TEMPLATE if new.on_trust else ""
-
-    def _is_missed(self, old: RegionPrint) -> bool:
-        """Whether the loss of a region is a change."""
-        if old.zone in (Zone.MAIN, Zone.WORDING):
-            return True
-        habits = self._site.habits(old.key)
-        if old.zone == Zone.SIDE:
-            return habits.is_page_specific and old.still
-        return not habits.is_template and (habits.word_churn < _CHURN or old.still)
+    for lost in olds:
+        differences.append(
+            Difference(Region("", lost.zone), RegionPrint(lost.key, lost.zone), lost)
+        )
+    is_relaid = bool(old.in_order) and old.in_order == new.fingerprint.in_order
+    is_edited = not is_relaid and any(each.new.zone == Zone.MAIN for each in differences)
+    kinds = []
+    for each in differences:
+        now, was = each.new, each.old
+        if was and rested:
+            was.still, was.streak, was.word_streak = True, 0, 0
+        if is_relaid and now.zone <= Zone.MARGIN:
+            each.excuse = LAYOUT
+        elif now.zone == Zone.MAIN or (was and was.zone == Zone.MAIN) or site.is_read(now.key):
+            continue
+        elif now.zone == Zone.NOISE or (now.zone == Zone.TOKEN and not (was and now.digest)):
+            each.excuse = each.region.reason or "a machine's value"
+        elif now.zone == Zone.MARGIN or not is_edited:  # a value may change along with its text
+            own = [] if is_edited else _kinds(each)
+            kinds += own
+            if was and _churns(now, was):
+                each.excuse = CHURN
+            elif any(map(site.is_widespread, own)):
+                each.excuse = SITE_WIDE
+    site.note_revisit(kinds)
+    return differences
 
 
 def _take(prints: list[RegionPrint], field: str, value: int) -> RegionPrint | None:
@@ -162,3 +78,82 @@ def _take(prints: list[RegionPrint], field: str, value: int) -> RegionPrint | No
         if getattr(candidate, field) == value:
             return prints.pop(index)
     return None
+
+
+def _churns(now: RegionPrint, was: RegionPrint) -> bool:
+    """Whether a region differs for the third visit running. It also counts this one."""
+    if now.zone == Zone.WORDING:  # only a return to the wording before is a split test
+        now.shape = was.digest >> 31
+        now.streak = min(was.streak + 1, 3) if was.shape == now.digest >> 31 else 0
+        return now.streak > 1
+    now.streak = min(was.streak + 1, 3)
+    # Churning digits do not silence the words around them.
+    now.word_streak = min(was.word_streak + 1, 3) if now.shape != was.shape else 0
+    return (now.word_streak or now.streak) > 2
+
+
+def _kinds(difference: Difference) -> list[int]:
+    """Numbers that are equal on pages that differ in the same way."""
+    now, was = difference.new, difference.old
+    is_still = was is None or was.still
+    same_place = [now.key, is_still, bool(was and now.shape != was.shape)]
+    same_edit = [now.digest, was.digest if was else 0]
+    if now.zone in (Zone.VALUE, Zone.TOKEN):
+        kinds = [same_place]
+    elif now.zone == Zone.WORDING or any(OFFER.search(b.text) for b in difference.region.blocks):
+        kinds = []
+    else:  # shown text that has stood still is excused only by the very same edit on other pages
+        kinds = [same_edit] if is_still else [same_place, same_edit]
+    return [combine(kind) >> 31 for kind in kinds]
+
+
+def look_closer(differences: list[Difference], old: Content, new: Content, site: Site) -> None:
+    """Excuse the differences that only the two versions side by side show to be noise."""
+    pairs = []
+    for each in differences:
+        was = each.find_old(old)
+        if each.excuse or site.is_read(each.new.key) or (each.old and not was.name):
+            continue
+        if each.new.zone in (Zone.VALUE, Zone.TOKEN):
+            each.excuse = AT_ONCE if _are_replaced_at_once(was, each.region) else ""
+        elif all(block.line >= 0 for block in was.blocks[:1] + each.region.blocks[:1]):
+            pairs.append((was, each))
+    before = [block for was, _ in pairs for block in was.blocks]
+    after = [block for _, each in pairs for block in each.region.blocks]
+    if _rest(before, after, old, new) == _rest(after, before, new, old):
+        for _, each in pairs:
+            each.excuse = LAYOUT
+
+
+def _are_replaced_at_once(was: Region, now: Region) -> bool:
+    old, new = ([block.text for block in region.blocks] for region in (was, now))
+    if len(old) != len(new) or len(new) < 2 or not set(old).isdisjoint(new):
+        return False
+    # A token that several targets share cannot say which document each of them is.
+    is_shared = len({block.marks for block in now.blocks}) > 2 and len({*old, *new}) == 2
+    return now.zone == Zone.TOKEN or (is_shared and is_token(new[0]))
+
+
+def _rest(own: list[Block], others: list[Block], here: Content, there: Content) -> list[int]:
+    """The digests of some lines, less those that the other version shows too, but as noise."""
+    crossed: Counter[str] = Counter()
+    for content, step in (there, 1), (here, -1):
+        for region in content.regions:
+            for block in region.blocks if region.zone == Zone.NOISE else ():
+                crossed[block.text] += step * (block.line >= 0 and region.reason != HIDDEN)
+    dropped = set()
+    for block in lacking(own, others):
+        crossed[block.text] -= 1
+        if crossed[block.text] >= 0:
+            dropped.add(block.line)
+    return [b.digest for b in sorted(own, key=attrgetter("line")) if b.line not in dropped]
+
+
+def lacking(blocks: list[Block], others: list[Block]) -> list[Block]:
+    """The blocks that have no equal among the others."""
+    counts, found = Counter(block.digest for block in others), []
+    for block in blocks:
+        counts[block.digest] -= 1
+        if counts[block.digest] < 0:
+            found.append(block)
+    return found

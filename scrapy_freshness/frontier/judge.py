@@ -2,11 +2,13 @@
 
 import logging
 import re
-from dataclasses import dataclass
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
 from urllib.parse import parse_qsl, urlsplit
 
 from scrapy_freshness import urls
-from scrapy_freshness.detection import Detector, Document, Selectors
+from scrapy_freshness.detection import Detector, Document, Selectors, Verdict
 from scrapy_freshness.frontier.context import Context
 from scrapy_freshness.frontier.outages import OutageDetector
 from scrapy_freshness.frontier.visit import Download, Visit
@@ -31,6 +33,7 @@ class Reply:
     etag: bytes = b""
     last_modified: bytes = b""
     cached: bool = False
+    previous: Document | None = None  # the stored response that the page's fingerprint describes
 
 
 class Judge:
@@ -41,22 +44,19 @@ class Judge:
         self._context, self._impacts = context, impacts
 
     def response(self, visit: Visit, reply: Reply) -> Status:
-        download = self._start(visit, "unavailable", f"The server answered {reply.code}.")
+        status: Status = "changed" if visit.known else "new"
+        download = self._start(visit, status, "It could not be judged.")
+        if reply.code >= 400:
+            download.status = "gone" if reply.code in _NOT_FOUND else "unavailable"
+            download.reason = f"The server answered {reply.code}."
         download.landing, download.cached = reply.landing, reply.cached
+        download.landing_url = reply.document.url if reply.landing else ""
         download.etag, download.last_modified = reply.etag, reply.last_modified
         if reply.code >= 400 and reply.code not in _NOT_FOUND:
             self._note_lockout(visit, reply.code == 401)
             return self._settle(visit, download)
-        if reply.code in _NOT_FOUND:
-            download.status = "gone"
-        try:
+        with self._guard(visit):
             self._compare(visit, download, reply)
-        except Exception:
-            logger.exception("Could not judge %s, so it counts as changed.", visit.url)
-            self._context.count("errors/detection")
-            if download.status != "gone":
-                download.status = "changed" if visit.known else "new"
-                download.reason = "It could not be judged."
         if (verdict := download.verdict) and not visit.passive:
             download.content = self._impacts.read(
                 visit.record, verdict, reply.document, self.detector
@@ -77,11 +77,40 @@ class Judge:
         reason = "It redirects to a page that is fetched by another request, or not at all."
         download = self._start(visit, status if visit.known else "new", reason)
         download.landing = landing
+        if visit.page.has(Flag.GONE) and landing == visit.page.landing:
+            download.status, download.reason = "gone", visit.record.reason
         self._check_home(visit, download, url)
         return self._settle(visit, download)
 
     def failure(self, visit: Visit, reason: str) -> Status:
         return self._settle(visit, self._start(visit, "unavailable", reason))
+
+    def complete(self, visit: Visit) -> None:
+        """Call before the commit. Without a stored response, the fingerprint has to hold more."""
+        download = visit.download
+        if not (download and download.verdict and (document := download.document)):
+            return
+        download.document, verdict = None, download.verdict
+        kept = visit.stored if visit.exchanges is None else visit.exchanges
+        if all(each.body != document.body for each in kept):
+            with self._guard(visit):
+                fingerprint = self.detector.standalone(document, verdict.fingerprint)
+                download.verdict = replace(verdict, fingerprint=fingerprint)
+
+    def confirm(self, visit: Visit, verdict: Verdict, *, items_differ: bool) -> None:
+        """Teach the detector what the spider made of a download."""
+        assert visit.host
+        with visit.host.lock, self._guard(visit):
+            self.detector.confirm(verdict, visit.host.site, items_differ)
+
+    @contextmanager
+    def _guard(self, visit: Visit) -> Iterator[None]:
+        """A fault of the detector must not cost a page."""
+        try:
+            yield
+        except Exception:
+            logger.exception("Could not judge %s, so it counts as changed.", visit.url)
+            self._context.count("errors/detection")
 
     def _start(self, visit: Visit, status: Status, reason: str) -> Download:
         visit.download = Download(self._context.now(), status, reason)
@@ -99,8 +128,10 @@ class Judge:
                 self.detector.learn_not_found(reply.document, visit.host.site)
                 return
             verdict = download.verdict = self.detector.judge(
-                reply.document, visit.record.fingerprint or None, visit.host.site
+                reply.document, visit.record.fingerprint or None, visit.host.site, reply.previous
             )
+            if verdict.status not in ("gone", "unavailable"):
+                download.document = reply.document
             download.status, download.reason = verdict.status, verdict.reason
             download.soft = verdict.status == "gone"
             if verdict.status == "new" and visit.known:

@@ -48,6 +48,8 @@ class Flag:
     EVER_REQUESTS: Final = 1 << 16
     LISTS: Final = 1 << 17  # it only lists other pages
     LOGIN: Final = 1 << 18  # it looks like a step of a login
+    # Its host
+    RECOVERED: Final = 1 << 19  # its last download ended a series of failures
 
     LEADS: Final = HAS_LINKS | LISTS  # other pages may be reached only through it
 
@@ -158,6 +160,8 @@ class Record(msgspec.Struct, array_like=True, omit_defaults=True):
     # For its weight
     terms: bytes = b""  # how often the last version has each term of the query log
     impacts: tuple[float, ...] = ()  # of its recent changes
+    # For hints: the loose address and the host id of the URL that it redirects to
+    landed: tuple[int, int] | None = None
 
     @classmethod
     def load(cls, data: bytes | None) -> "Record | None":

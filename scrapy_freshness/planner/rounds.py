@@ -23,6 +23,7 @@ Decisions = dict[int, FetchReason]
 _PICKED, _PASSED = 1, 2  # the table's marks, until the page is committed
 _PAGES_A_DOWNLOAD = 500  # that may be planned anew for each download, which bounds the CPU
 _MOST_UNFORESEEN = 20
+_EARLY_SAMPLES = 3
 _MOST_ROUNDS = 25  # once all pages are at hand
 
 
@@ -42,9 +43,9 @@ class Rounds:
         self._eligibility: Eligibility
         self._is_final = False  # whether the plan is for the pages at hand alone
         self._at_hand: Keys = np.zeros(0, np.uint64)
-        self._begun = False
+        self._begun = self._has_sampled = False  # the latter, since the last plan
         self._refreshes, self._unforeseen = -1, 0
-        self._picks = self._size = self._overdue = self._final_rounds = 0
+        self._picks = self._sampled = self._size = self._overdue = self._final_rounds = 0
         self._retries = 0.0
         self._series_costs: dict[int, list[int]] = {}
         self._paid_series: set[int] = set()
@@ -54,7 +55,7 @@ class Rounds:
 
         `complete` says that nothing but these pages can lead the spider to others.
         """
-        self._keep_current(held, force=self._is_final)
+        self._keep_current(held, force=self._is_final or self._has_sampled)
         pages, flags = self._find(held)
         if unknown := held[pages < 0].tolist():
             return dict.fromkeys(unknown, FetchReason.NONE)
@@ -65,6 +66,9 @@ class Rounds:
         if (decisions := self._take_round(pages)) is not None:
             return decisions
         if (leads := flags & Flag.HAS_LINKS != 0).any():
+            self._sample_early(pages[leads])
+            if (decisions := self._take_round(pages)) is not None:
+                return decisions
             return self._decide(pages[leads])
         if not complete:
             return None
@@ -78,8 +82,11 @@ class Rounds:
     def decide_now(self, keys: Keys) -> Decisions:
         """Decide pages that cannot wait for a round."""
         many = len(keys) * _PAGES_A_DOWNLOAD > 10 * len(self._table)
-        self._keep_current(keys, force=many)
+        self._keep_current(
+            keys, force=many or (self._has_sampled and self._sampled <= _EARLY_SAMPLES)
+        )
         pages, _ = self._find(keys)
+        self._sample_early(pages[pages >= 0])
         return dict.fromkeys(keys.tolist(), FetchReason.NONE) | self._decide(pages[pages >= 0])
 
     def charge(self, visits: Sequence[Visit]) -> None:
@@ -100,6 +107,15 @@ class Rounds:
             if not self._begun:
                 self._replan(np.zeros(0, np.uint64), final=False)
             self._spend([[host] for host in hosts], always=True)
+
+    def give_back(self, keys: Sequence[int]) -> None:
+        """These pages will not go out after all. Refund those that were picked."""
+        picked = [key for key in keys if key in self._leases.held]
+        self._leases.give_back(picked)
+        pages = self._table.find(picked)
+        if len(pages) and self._context.config.has_budget:
+            hosts = self._table.rows["host"][pages[pages >= 0]].tolist()
+            self._spend([hosts], always=True, each=-1)
 
     def queue_leftovers(self) -> bool:
         """Queue the pages that nobody asked for, but that are to reach the spider all the same."""
@@ -145,16 +161,15 @@ class Rounds:
     def _replan(self, held: Keys, *, final: bool) -> None:
         context, planner, table = self._context, self._planner, self._table
         eligibility = self._eligibility = planner.look(held)
-        planner.learn(eligibility)
-        planner.open_account(eligibility)
-        available = self._account.available
-        if not self._begun:
-            self._begun, self._retries = True, retry_allowance(available)
-            pages = int(eligibility.counted.sum())
-            self._overdue = planner.estimates.forecast.begin_run(pages, available)
-        self._final_rounds = self._final_rounds + 1 if final else 0
         expected = self._expected(table.mask(held), final=final)
         undecided = expected & ~eligibility.answered & (table.marks == 0)
+        if planner.sample:
+            planner.sample.review(undecided | eligibility.queued | (table.marks == _PICKED))
+        planner.learn(eligibility)
+        planner.open_account(eligibility)
+        if not self._begun:
+            self._begin(eligibility)
+        self._final_rounds = self._final_rounds + 1 if final else 0
         open_pages = undecided & (eligibility.must == FetchReason.NONE)
         # What is on its way to the site will be up to date, and what nobody asks for is no loss.
         coming = (table.marks == _PICKED) | (undecided & ~open_pages)
@@ -163,18 +178,45 @@ class Rounds:
         counted = (expected | eligibility.answered | passed) & ~coming
         plan = self._plan = Plan(planner.estimates, self._account, open_pages)
         if self._final_rounds <= _MOST_ROUNDS:
+            if planner.sample:
+                plan.begin_sample(planner.sample)
             plan.add_duties(eligibility, self._retries)
             sampling = self._picks < max(self._size, 1)
             plan.add_picks(
                 eligibility, counted, context.now(), overdue=self._overdue, sampling=sampling
             )
+            if planner.sample:
+                plan.complete_sample(planner.sample, eligibility)
             if final:  # nothing else is left to spend the budget on
                 plan.add_duties(eligibility, np.inf)
         self._series_costs = plan.join_series(open_pages, passed & ~coming)
         total = self._picks + plan.size
         self._size = planner.estimates.forecast.round_size(total, first=not self._picks)
+        if plan.room:  # the budget covers every page, so there is nothing to learn first
+            self._size = total
         self._is_final, self._at_hand, self.news = final, held, 0
-        self._refreshes = table.refreshes
+        self._refreshes, self._has_sampled = table.refreshes, False
+
+    def _begin(self, eligibility: Eligibility) -> None:
+        context, forecast, available = (
+            self._context,
+            self._planner.estimates.forecast,
+            self._account.available,
+        )
+        if abs(context.run.started - forecast.last_run) >= context.config.min_interval:
+            self._planner.begin_sample(eligibility, context.run.started, available)
+        self._begun, self._retries = True, retry_allowance(available)
+        self._overdue = forecast.begin_run(int(eligibility.counted.sum()), available)
+
+    def _sample_early(self, pages: Indices) -> None:
+        """These pages are about to be replayed for good, so some go first if no sample has yet."""
+        sample, plan = self._planner.sample, self._plan
+        if sample and plan and self._sampled < min(_EARLY_SAMPLES, sample.size):
+            others = pages[
+                (plan.ranks[pages] == UNWANTED) & (plan.open & self._eligibility.may)[pages]
+            ]
+            drawn = sample.draw(others, _EARLY_SAMPLES - self._sampled)
+            plan.ranks[drawn], plan.reasons[drawn] = -1, FetchReason.SAMPLE
 
     def _expected(self, held: Mask, *, final: bool) -> Mask:
         """The pages that this run may yet be asked for, or can ask for by itself."""
@@ -193,7 +235,8 @@ class Rounds:
         wanted = np.union1d(pages[ranks[pages] != UNWANTED], np.flatnonzero(kept))
         while len(wanted):
             wanted = wanted[np.argsort(ranks[wanted], kind="stable")]
-            picks, wanted = self._take(wanted[: max(self._size, 1)]), wanted[max(self._size, 1) :]
+            size = max(self._size, int(np.count_nonzero(ranks[wanted] < 0)), 1)  # a whole sample
+            picks, wanted = self._take(wanted[:size]), wanted[size:]
             held = set(table.keys[pages].tolist()) if picks else set()
             unasked = {key: (why, 0.0) for key, why in picks.items() if key not in held}
             self._leases.give_back(list(unasked))
@@ -234,6 +277,10 @@ class Rounds:
         pages, reasons = pages[paid], plan.reasons[pages[paid]]
         table.marks[pages] = _PICKED
         self._picks += len(pages)
+        if sample := self._planner.sample:
+            sample.note_picks(pages[reasons == FetchReason.PLANNED])
+        self._sampled += int(np.count_nonzero(reasons == FetchReason.SAMPLE))
+        self._has_sampled |= FetchReason.SAMPLE in reasons
         self._retries -= np.count_nonzero(reasons == FetchReason.RETRY)
         self._overdue -= int(np.count_nonzero(reasons == FetchReason.OVERDUE))
         self._planner.estimates.forecast.spend(len(pages))
@@ -242,7 +289,7 @@ class Rounds:
             zip(table.keys[pages].tolist(), map(FetchReason, reasons.tolist()), strict=True)
         )
 
-    def _spend(self, costs: list[list[int]], *, always: bool = False) -> list[bool]:
+    def _spend(self, costs: list[list[int]], *, always: bool = False, each: int = 1) -> list[bool]:
         """Each cost names the host of each of its revisits. Returns which were paid."""
         account, context = self._account, self._context
         while costs:
@@ -250,7 +297,7 @@ class Rounds:
             for hosts in costs:
                 paid.append(always or account.affords(hosts))
                 for host in hosts if paid[-1] else ():
-                    account.charge(host)
+                    account.charge(host, each)
             # Before the pages go out: a crash in between then wastes budget, and exceeds none.
             if account.save():
                 if (available := account.available) is not None:
