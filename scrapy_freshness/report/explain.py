@@ -10,7 +10,6 @@ from scrapy_freshness.pages.page import ROOT, Flag, Record, Status, Summary
 from scrapy_freshness.pages.reasons import FetchReason
 from scrapy_freshness.planner import backoff
 from scrapy_freshness.planner.budget import BudgetAccount
-from scrapy_freshness.planner.eligibility import entry_chain
 from scrapy_freshness.planner.runlog import last_settings
 from scrapy_freshness.report import words
 from scrapy_freshness.report.snapshot import Snapshot
@@ -187,7 +186,7 @@ def _why_spared(snapshot: Snapshot, index: int, page: PageFacts, config: Config)
     began = run.started if run and not config.continuous else snapshot.now
     if not snapshot.eligibility.in_plan[index]:
         return "the spider no longer asks for it"
-    if _entry_failed(snapshot):
+    if snapshot.last_log and snapshot.last_log.entry_failure:
         return "the entry chain failed, so no revisits went out"
     if snapshot.estimates.rests_until(snapshot.now)[index] > began:
         return (
@@ -208,13 +207,6 @@ def _why_spared(snapshot: Snapshot, index: int, page: PageFacts, config: Config)
     if config.budget:
         return f"the budget of {config.budget} went to downloads that were worth more"
     return f"{words.share(config.target)} of the pages could be kept up to date without it"
-
-
-def _entry_failed(snapshot: Snapshot) -> bool:
-    table, log = snapshot.table, snapshot.last_log
-    gateways = entry_chain(table) & table.has(Flag.EVER_REQUESTS)
-    revisited = log and any(r.role == "revisited" and r.slug in log.reasons for r in FetchReason)
-    return bool(log and not revisited and table.rows["failures"][gateways].any())
 
 
 def _slug(reason: int) -> str | None:

@@ -32,7 +32,8 @@ def saved_share(logs: Sequence[RunLog]) -> float | None:
     """Of the downloads that full crawls would have made. A first crawl has nothing to save."""
     later = [log for log in logs if log.fetched + log.skipped > log.new]
     total = sum(map(_full_crawl, later))
-    return max(0, 1 - sum(log.fetched for log in later) / total) if total else None
+    spent = sum(log.fetched + log.other.get("sitemaps", 0) for log in later)
+    return max(0, 1 - spent / total) if total else None
 
 
 def requests(groups: Groups) -> Chart | None:
@@ -66,12 +67,14 @@ def freshness(groups: Groups, config: Config) -> Chart | None:
 
     before = marks(lambda log: None if log.mode == "continuous" else log.fresh_before)
     after = marks(lambda log: log.fresh_after)
-    lowest = min(0.96, config.target, *(mark.y for mark in before + after))
+    sampled = marks(lambda log: 1 - log.sample_changed / log.sampled if log.sampled else None)
+    lowest = min(0.96, config.target, *(mark.y for mark in before + after + sampled))
     chart = Chart(_dates(groups), linear(lowest, 1, "{:.0%}".format, "Up to date"))
     if not config.budget:
         chart.series.append(chart.level("Target", config.target))
     chart.series.append(Series("Before a run", "second", before, line=True))
-    chart.series.append(Series("Each hour" if config.continuous else "After", "main", after, True))
+    chart.series.append(Series("Claimed", "main", after, line=True))
+    chart.series.append(Series("Blind sample", "guide", sampled))
     return chart
 
 

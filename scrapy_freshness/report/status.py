@@ -1,12 +1,14 @@
 """The state of a namespace in a few figures."""
 
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Iterable, Iterator, Mapping
+from typing import NamedTuple
 
 import msgspec
 import numpy as np
 
 from scrapy_freshness import urls
+from scrapy_freshness.hints.sources import known_sources
 from scrapy_freshness.pages.page import Flag, Mask
 from scrapy_freshness.pages.reasons import FetchReason
 from scrapy_freshness.planner.budget import BudgetAccount
@@ -15,6 +17,11 @@ from scrapy_freshness.report import words
 from scrapy_freshness.report.snapshot import Snapshot
 
 _MOST_SOURCES = 10
+_OTHER_REQUESTS = {
+    "sitemaps": ("for sitemaps and feeds", "they tell which pages have changed"),
+    "follow_ups": ("completing other pages", "a page and its follow-ups are downloaded together"),
+    "untracked": (FetchReason.UNTRACKED.label, FetchReason.UNTRACKED.cause),
+}
 
 
 class BudgetUse(msgspec.Struct):
@@ -42,6 +49,24 @@ class HintStatus(msgspec.Struct):
         return words.HINT_SOURCES[self.kind]
 
 
+class SourceStatus(msgspec.Struct):
+    """A sitemap or a feed."""
+
+    url: str
+    kind: str
+    configured: bool
+    pages: int  # the known pages that it covers
+    given_up: str  # why; empty while it is in use
+    retry: float | None
+
+
+class Spent(NamedTuple):
+    requests: int
+    share: float
+    label: str
+    cause: str
+
+
 class Status(msgspec.Struct):
     namespace: str
     store: str
@@ -64,6 +89,7 @@ class Status(msgspec.Struct):
     budget: BudgetUse | None
     host_budget: str | None
     hints: list[HintStatus]
+    sources: list[SourceStatus]
     last_run: RunLog | None
     interrupted: bool  # a run has started since, and has not ended in order
     workers: list[WorkerStatus]
@@ -83,7 +109,7 @@ def measure(snapshot: Snapshot) -> Status:
         mode=config.mode,
         pages=count_pages(table, counted),
         unfetched=int((alive & ~table.has(Flag.SEEN)).sum()),
-        failing=int((alive & (table.rows["failures"] > 0)).sum()),
+        failing=int(eligibility.failing.sum()),
         gone=int(gone.sum()),
         unlinked=int((~eligibility.linked & ~gone).sum()),
         due=int((wanted & ~every_run).sum()),
@@ -92,12 +118,16 @@ def measure(snapshot: Snapshot) -> Status:
         reasons=_count_reasons(snapshot, wanted),
         every_run_reasons=_count_reasons(snapshot, every_run),
         queued=snapshot.store.queued()[0],
-        expected_freshness=snapshot.estimates.freshness(counted) if counted.any() else None,
+        expected_freshness=_expected_freshness(snapshot),
         target=config.target,
         needed_for_target=_needed_for_target(snapshot) if config.budget else None,
         budget=_budget_use(snapshot),
         host_budget=str(config.host_budget) if config.host_budget else None,
         hints=_hints(snapshot),
+        sources=[
+            SourceStatus(one.url, one.kind, one.configured, one.pages, one.given_up, one.retry)
+            for one in known_sources(snapshot.store)[:_MOST_SOURCES]
+        ],
         last_run=snapshot.logs[-1] if snapshot.logs else None,
         interrupted=bool(snapshot.run and not snapshot.workers and not snapshot.last_log),
         workers=[
@@ -108,7 +138,37 @@ def measure(snapshot: Snapshot) -> Status:
     )
 
 
-def ranked(reasons: Mapping[str, int]) -> list[tuple[FetchReason, int]]:
+def spending(log: RunLog | None) -> list[Spent]:
+    """Where a run's requests went, the largest share first."""
+    if log is None:
+        return []
+    rows = [(pages, reason.label, reason.cause) for reason, pages in _ranked(log.reasons)]
+    rows += [
+        (log.other[name], *why) for name, why in _OTHER_REQUESTS.items() if log.other.get(name)
+    ]
+    total = sum(row[0] for row in rows)
+    return [Spent(n, n / total, *why) for n, *why in sorted(rows, key=lambda row: -row[0])]
+
+
+def sample_finding(log: RunLog | None) -> str:
+    if not (log and log.sampled):
+        return ""
+    return (
+        f"{log.sample_changed:,} of {words.count(log.sampled, 'page')} in the blind sample had "
+        f"changed; the model expected {log.sample_expected:,.1f}"
+    )
+
+
+def _expected_freshness(snapshot: Snapshot) -> float | None:
+    eligibility, log = snapshot.eligibility, snapshot.last_log
+    if not (eligibility.counted | eligibility.failing).any():
+        return None
+    # What a run could not check, it did not claim. Nothing has been checked since.
+    claimed = log.fresh_after if log and not snapshot.workers else 1.0
+    return min(snapshot.planner.freshness(eligibility), claimed)
+
+
+def _ranked(reasons: Mapping[str, int]) -> list[tuple[FetchReason, int]]:
     """Counts by slug as counts by reason, the largest first."""
     counts = Counter({r: reasons[r.slug] for r in FetchReason if reasons.get(r.slug)})
     return counts.most_common()
@@ -148,7 +208,8 @@ def _budget_use(snapshot: Snapshot) -> BudgetUse | None:
 
 def describe(status: Status) -> str:
     inherited = ", ".join(status.settings_from_last_run)
-    hourly = status.last_run and status.last_run.mode == "continuous"
+    log = status.last_run
+    hourly = log and log.mode == "continuous"
     fewer = "; fewer once hints have told which pages changed" * status.due_awaits_hints
     due = Counter(status.reasons) - Counter(status.every_run_reasons)
     rows = [
@@ -161,9 +222,10 @@ def describe(status: Status) -> str:
         ),
         ("Budget", _budget(status)),
         ("Last hour" if hourly else "Last run", _last_run(status)),
-        *(("", line) for line in _spending(status.last_run)),
-        ("Hints", _hint(status.hints[0]) if status.hints else "none found"),
-        *(("", _hint(source)) for source in status.hints[1:]),
+        *(("", f"{one.share:>4.0%}  {one.requests:,} {one.label}") for one in spending(log)),
+        ("It claimed", _claim(log)),
+        *_labelled("Hints", [*map(_hint, status.hints)] or ["none"]),
+        *_labelled("Sources", map(_source, status.sources)),
         ("Workers", _workers(status)),
         *(("", _worker(worker)) for worker in status.workers),
         ("Settings", inherited and f"as in the last run: {inherited}"),
@@ -195,7 +257,7 @@ def _freshness(status: Status) -> str:
 
 
 def _by_reason(reasons: Mapping[str, int]) -> str:
-    parts = [f"{pages:,} {reason.label}" for reason, pages in ranked(reasons)]
+    parts = [f"{pages:,} {reason.label}" for reason, pages in _ranked(reasons)]
     return (
         f"{sum(reasons.values()):,} ({', '.join(parts)})"
         if len(parts) > 1
@@ -203,10 +265,21 @@ def _by_reason(reasons: Mapping[str, int]) -> str:
     )
 
 
-def _spending(log: RunLog | None) -> list[str]:
-    reasons = ranked(log.reasons if log else {})
-    total = sum(pages for _, pages in reasons)
-    return [f"{pages / total:>4.0%}  {pages:,} {reason.label}" for reason, pages in reasons]
+def _labelled(label: str, lines: Iterable[str]) -> Iterator[tuple[str, str]]:
+    return (("" if number else label, line) for number, line in enumerate(lines))
+
+
+def _claim(log: RunLog | None) -> str:
+    if log is None:
+        return ""
+    failure = log.entry_failure and f"the entry chain failed at {log.entry_failure}"
+    check = failure or sample_finding(log) or "it drew no blind sample"
+    return f"{words.share(log.fresh_after)} up to date; {check}"
+
+
+def _source(source: SourceStatus) -> str:
+    use = f"given up: {source.given_up}" if source.given_up else words.count(source.pages, "page")
+    return f"{source.url} ({use})"
 
 
 def _hint(source: HintStatus) -> str:

@@ -68,7 +68,9 @@ def test_the_figures_are_those_of_the_runs(week):
     page = report(week)
     saved, _, pages, changes = Selector(page).css(".value::text").getall()
     assert (saved, pages, changes) == (f"{11 / 23:.1%}", "23", str(len(week.changed)))
-    assert not Selector(page).xpath("//section[h2!='Hints']/p[@class='empty']")
+    assert not Selector(page).xpath(
+        "//section[h2!='Hints' and h2!='Sitemaps and feeds']/p[@class='empty']"
+    )
     assert {"/p/" + row[0].rpartition("/")[2] for row in rows(page, "Latest changes")} == set(
         week.changed
     )

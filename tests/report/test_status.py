@@ -4,6 +4,7 @@ import threading
 
 from scrapy_freshness.planner.runlog import run_logs
 from tests.crawling import ShopSpider, wait_for
+from tests.hints.sites import DatedShop, urlset
 from tests.report.verbs import contents, explain, opened, output, status
 from tests.website import Answer, html
 
@@ -96,3 +97,29 @@ def test_an_hour_of_a_continuous_run_counts_every_fetch(site, shop, crawls):
     assert sum(log.fetched for log in hours) >= run.stat("pages/unchanged") > 23
     assert status(crawls)["mode"] == "continuous"
     assert "due now, because" in explain(crawls, "/p/3").lower()
+
+
+def test_every_request_of_the_last_run_is_accounted_for(site, crawls):
+    shop = DatedShop(site, crawls, 60)
+    sitemap = shop.serve("/sitemap.xml", urlset)
+    crawls.run(ShopSpider)
+    for day in range(4):
+        shop.reprice(day, 20 + day)
+        run = crawls.run(ShopSpider)
+    found, text = status(crawls), output(crawls, "status")
+    log = found["last_run"]
+    assert sum(log["reasons"].values()) + sum(log["other"].values()) == len(run.hits)
+    assert "2 hinted at" in text
+    assert "1 for sitemaps and feeds" in text
+    assert f"0 of {log['reasons']['sample']} pages in the blind sample had changed" in text
+    assert f"{sitemap} (60 pages)" in text
+    assert {hint["kind"]: hint["reliability"] for hint in found["hints"]}["sitemap"] > 0.5
+    assert "says that it has changed" in explain(crawls, "/p/3").partition("Last download")[0]
+
+
+def test_no_more_is_claimed_than_a_bad_run_did(site, shop, crawls):
+    crawls.run(ShopSpider)
+    site.pages["/"] = Answer(status=503)
+    crawls.run(ShopSpider, errors=True, RETRY_ENABLED=False)
+    assert status(crawls)["expected_freshness"] == 0
+    assert "0% up to date; the entry chain failed at" in output(crawls, "status")
