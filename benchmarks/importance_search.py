@@ -21,7 +21,7 @@ from scipy import sparse
 
 from scrapy_freshness.config import Config
 from scrapy_freshness.importance.index import SearchIndex
-from scrapy_freshness.simulation.driver import Answer, Driver, Target, revisits
+from scrapy_freshness.simulation.driver import Answer, Driver, PageRequest, revisits
 from scrapy_freshness.units import DAY, parse_budget
 
 FRONT = "https://docs.invalid/"
@@ -130,7 +130,7 @@ def dcg(scores, gains):
 def replay(urls, history, config, queries=None):
     """The local texts after each day's run, and the revisits in all."""
     live, local, copies, spent = {}, {}, [], 0
-    links = [Target(url, kind="page") for url in urls]
+    links = [PageRequest(url, kind="page") for url in urls]
 
     def site(url):
         if url == FRONT:
@@ -143,7 +143,7 @@ def replay(urls, history, config, queries=None):
             SearchIndex(driver.store).import_log(queries)
         for day, texts in enumerate(history):
             live.update(zip(urls, texts, strict=True))
-            visits = driver.run(START + day * DAY, [Target(FRONT)])
+            visits = driver.run(START + day * DAY, [PageRequest(FRONT)])
             spent += len(revisits(visits))
             copies.append([local[url] for url in urls])
     return copies, spent

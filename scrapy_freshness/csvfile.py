@@ -27,7 +27,7 @@ class Row(NamedTuple):
     cells: list[str]  # at least as many as the header has
 
 
-class Header(NamedTuple):
+class CsvHeader(NamedTuple):
     line: int  # 0 if the file has none
     delimiter: str
     cells: list[str]
@@ -49,7 +49,7 @@ class CsvFile:
         if not self.top:
             raise InputError("it is empty")
 
-    def header(self, columns: Callable[[list[str], list[str]], dict[str, int]]) -> Header | None:
+    def header(self, columns: Callable[[list[str], list[str]], dict[str, int]]) -> CsvHeader | None:
         """`columns` gets a line's cells and those below, and finds none unless it is a header."""
         header = None
         for place, (number, line) in enumerate(self.top):
@@ -61,13 +61,13 @@ class CsvFile:
             except ValueError as error:
                 raise InputError(f"line {number}: {error}") from None
             if found and not (header and header.cells == cells):
-                header = Header(number, delimiter, cells, found)
+                header = CsvHeader(number, delimiter, cells, found)
                 # A title like "Top pages, by clicks" reads like a header, but is above no number.
                 if any(cell[:1].isdigit() for cell in below):
                     break
         return header
 
-    def rows(self, header: Header) -> Iterator[Row]:
+    def rows(self, header: CsvHeader) -> Iterator[Row]:
         """Those below the header, empty ones too, less its repeats."""
         above, delimiter, names, columns = header
         lines = chain(self._read[above:], self._rest)

@@ -2,7 +2,7 @@
 
 with closing(Driver(site, Config(budget=parse_budget("5%/run")))) as driver:
     for day in range(30):
-        visits = driver.run(day * DAY, [Target("https://shop.example/")])
+        visits = driver.run(day * DAY, [PageRequest("https://shop.example/")])
 """
 
 import zlib
@@ -30,7 +30,7 @@ from scrapy_freshness.planner.runlog import log_run
 from scrapy_freshness.stores import MEMORY, open_store
 
 
-class Target(NamedTuple):
+class PageRequest(NamedTuple):
     """A request that the spider yields. `kind` names its callback."""
 
     url: str
@@ -47,7 +47,7 @@ class Answer(NamedTuple):
     body: bytes = b""
     content_type: str = "text/plain"
     status: int = 200
-    links: Sequence[Target] = ()
+    links: Sequence[PageRequest] = ()
     item: Mapping[str, object] | None = None
 
 
@@ -67,7 +67,7 @@ class Driver:
         self._lists: dict[int, Answer] = {}
 
     def run(
-        self, now: float, starts: Iterable[Target], listings: Sequence[Listing] = ()
+        self, now: float, starts: Iterable[PageRequest], listings: Sequence[Listing] = ()
     ) -> list[Visit]:
         """Crawl once, with the sitemaps and feeds in `listings`. Returns the downloads in order."""
         config = replace(self.config, emit="changed", replay="lists", clock=lambda: now)
@@ -95,10 +95,10 @@ class _Pass:
         self._index = self._planner.index()
         self._rounds = Rounds(context, self._planner, self._frontier.leases)
         self._asked: set[int] = set()
-        self._held: dict[int, tuple[Target, Visit | None]] = {}
+        self._held: dict[int, tuple[PageRequest, Visit | None]] = {}
         self._ready: list[Visit] = []
 
-    def crawl(self, starts: Iterable[Target]) -> list[Visit]:
+    def crawl(self, starts: Iterable[PageRequest]) -> list[Visit]:
         frontier, planner, visits = self._frontier, self._planner, []
         try:
             self._ask(starts, None)
@@ -119,7 +119,7 @@ class _Pass:
             frontier.leave(delivered=True, finished=True)
         return [visit for visit in visits if visit.download]
 
-    def _ask(self, targets: Iterable[Target], parent: Visit | None) -> None:
+    def _ask(self, targets: Iterable[PageRequest], parent: Visit | None) -> None:
         for target in targets:
             key = xxh3_64_intdigest(target.url.encode())
             if parent:
@@ -136,7 +136,9 @@ class _Pass:
             else:
                 self._held[key] = target, parent
 
-    def _send(self, key: int, target: Target, parent: Visit | None, reason: FetchReason) -> None:
+    def _send(
+        self, key: int, target: PageRequest, parent: Visit | None, reason: FetchReason
+    ) -> None:
         place = (parent.key, parent.page.depth + 1, 0) if parent else (ROOT, 0, Flag.START)
         link = Link(target.url, target.kind, *place, target.options)
         self._ready.append(Visit(key, link, reason, entry=parent is None))

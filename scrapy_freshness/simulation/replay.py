@@ -9,8 +9,8 @@ import numpy as np
 from scrapy_freshness import urls
 from scrapy_freshness.config import Config
 from scrapy_freshness.model import Listing, host_id
-from scrapy_freshness.simulation.driver import Answer, Driver, Target, revisits
-from scrapy_freshness.simulation.timeline import Copies, Events, Floats, Point, Timeline
+from scrapy_freshness.simulation.driver import Answer, Driver, PageRequest, revisits
+from scrapy_freshness.simulation.timeline import Copies, EventTimes, Floats, Point, Timeline
 from scrapy_freshness.units import Budget
 
 Sitemap = Literal["honest", "noisy", "lying"]
@@ -22,13 +22,13 @@ _NOISY_RECALL = 0.7
 class TimelineSite:
     """The pages as of `run`, and a front page that links to each until it has answered 404."""
 
-    front = Target(_FRONT)
+    front = PageRequest(_FRONT)
 
     def __init__(self, timeline: Timeline, sitemap: Sitemap | None) -> None:
         self.run = 0
         self.index = {url: page for page, url in enumerate(timeline.urls)}
         self._timeline, self._sitemap = timeline, sitemap
-        self._links = [Target(url, kind="page") for url in timeline.urls]
+        self._links = [PageRequest(url, kind="page") for url in timeline.urls]
         self._reported_gone = np.zeros(len(timeline), bool)
         self._addresses = np.array([urls.address(url) for url in timeline.urls], np.uint64)
         self._announced = _with_noise(timeline) if sitemap == "noisy" else timeline.changes
@@ -91,7 +91,7 @@ def replay(
     return copies.score()
 
 
-def _with_noise(timeline: Timeline) -> Events:
+def _with_noise(timeline: Timeline) -> EventTimes:
     """Some changes go unreported, and as many are invented as are reported."""
     rng = np.random.default_rng(timeline.seed)
 
@@ -100,4 +100,4 @@ def _with_noise(timeline: Timeline) -> Events:
         invented = rng.uniform(born, timeline.runs, rng.poisson(len(kept)))
         return np.sort(np.concatenate([kept, invented]))
 
-    return Events(list(map(announce, timeline.change_times, timeline.born)), timeline.runs)
+    return EventTimes(list(map(announce, timeline.change_times, timeline.born)), timeline.runs)

@@ -27,7 +27,7 @@ class Point(NamedTuple):
     freshness: float  # the share of the time for which an average copy was up to date
 
 
-class Events:
+class EventTimes:
     """Each page's event times within the runs, laid end to end so that one search finds them."""
 
     def __init__(self, times: Sequence[Floats], runs: int) -> None:
@@ -74,7 +74,7 @@ class Timeline:
         self.born, self.deleted = born[sample], deleted[sample]
         times = [self._in_runs(trace.pages[page].changes) for page in sample]
         self.change_times = [row[(row > 0) & (row <= self.runs)] for row in times]
-        self.changes = Events(self.change_times, self.runs)
+        self.changes = EventTimes(self.change_times, self.runs)
 
     def __len__(self) -> int:
         return len(self.urls)

@@ -17,7 +17,7 @@ from scrapy_freshness.importance.index import SearchIndex
 from scrapy_freshness.importance.weights import FLOOR, Weights
 from scrapy_freshness.pages.page import Record
 from scrapy_freshness.planner.estimates import PageEstimates
-from scrapy_freshness.simulation.driver import Answer, Driver, Target, revisits
+from scrapy_freshness.simulation.driver import Answer, Driver, PageRequest, revisits
 from scrapy_freshness.units import DAY
 
 HOST = "https://shop.example"
@@ -40,7 +40,7 @@ class World:
 
     def run(self):
         self.now += DAY
-        visits = self.driver.run(self.now, [Target(f"{HOST}/")])
+        visits = self.driver.run(self.now, [PageRequest(f"{HOST}/")])
         return [visit.record.url.removeprefix(HOST) for visit in revisits(visits)]
 
     def weigh(self, rows, *, traffic=False):
@@ -71,7 +71,7 @@ class World:
     def _answer(self, url):
         path = url.removeprefix(HOST)
         links = [
-            Target(HOST + link, Options(importance=self.importance.get(link, 1.0)))
+            PageRequest(HOST + link, Options(importance=self.importance.get(link, 1.0)))
             for link in self.links.get(path, ())
         ]
         text = f"Page {path}\n{self.texts.get(path, '')}"

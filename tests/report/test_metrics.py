@@ -31,7 +31,7 @@ def test_metrics_and_progress_during_a_run(site, shop, crawls):
     running = crawls.start(
         ShopSpider, FRESHNESS_METRICS_PORT="0", FRESHNESS_BUDGET="20/run", LOGSTATS_INTERVAL=0.1
     )
-    line = r"\(0 new, 0 changed\), .*\d+ queued, (\d+) more in the budget.* up to date"
+    line = r"\(0 new, 0 changed\), .*\d+ queued, .*?(\d+) more in the budget.* up to date"
     wait_for(lambda: any(hit.path.startswith("/p/") for hit in site.hits))
     lines = running.log.count("more in the budget")
     wait_for(lambda: running.log.count("more in the budget") > lines + 3)

@@ -8,7 +8,7 @@ import pytest
 from scrapy_freshness.config import Config
 from scrapy_freshness.frontier.visit import Options
 from scrapy_freshness.simulation import peers
-from scrapy_freshness.simulation.driver import Answer, Driver, Target, revisits
+from scrapy_freshness.simulation.driver import Answer, Driver, PageRequest, revisits
 from scrapy_freshness.simulation.replay import TimelineSite, replay
 from scrapy_freshness.simulation.synthetic import synthetic_trace
 from scrapy_freshness.simulation.timeline import Timeline
@@ -23,7 +23,7 @@ def synthetic(pages, days):
 
 
 def test_the_driver_follows_links_and_passes_options_on():
-    links = [Target(f"{HOME}{n}", Options(force=n == 9), "product") for n in range(10)]
+    links = [PageRequest(f"{HOME}{n}", Options(force=n == 9), "product") for n in range(10)]
 
     def site(url):
         return (
@@ -31,7 +31,7 @@ def test_the_driver_follows_links_and_passes_options_on():
         )
 
     with closing(Driver(site, Config(budget=parse_budget("2/run")))) as driver:
-        first, second = (driver.run(day * DAY, [Target(HOME)]) for day in (1, 2))
+        first, second = (driver.run(day * DAY, [PageRequest(HOME)]) for day in (1, 2))
     assert [visit.download.status for visit in first] == ["new"] * 11
     assert [visit.record.url for visit in second if visit not in revisits(second)] == [
         HOME,
@@ -78,12 +78,12 @@ def test_sitemaps_tell_all_some_or_nothing():
 
 
 def test_a_run_begins_with_a_sample_of_every_cluster():
-    links = [Target(f"{HOME}{brand}/{n}") for n, brand in enumerate(["a", "b", "c", "d"] * 50)]
+    links = [PageRequest(f"{HOME}{brand}/{n}") for n, brand in enumerate(["a", "b", "c", "d"] * 50)]
 
     def site(url):
         return Answer(b"Home", links=links) if url == HOME else Answer(url.encode(), item={})
 
     with closing(Driver(site, Config(budget=parse_budget("60/run")))) as driver:
         for day in range(4):
-            first_round = revisits(driver.run(day * DAY, [Target(HOME)]))[:12]
+            first_round = revisits(driver.run(day * DAY, [PageRequest(HOME)]))[:12]
             assert not day or len({visit.record.url.split("/")[3] for visit in first_round}) == 4

@@ -10,7 +10,7 @@ from scrapy_freshness.errors import InputError
 from scrapy_freshness.simulation import peers
 from scrapy_freshness.simulation.comparison import Curve
 from scrapy_freshness.simulation.synthetic import synthetic_trace
-from scrapy_freshness.simulation.timeline import Copies, Events, Point, Timeline
+from scrapy_freshness.simulation.timeline import Copies, EventTimes, Point, Timeline
 from scrapy_freshness.simulation.trace import Life, Trace
 from scrapy_freshness.units import DAY
 
@@ -41,7 +41,7 @@ def test_a_copy_is_stale_from_a_change_or_deletion_until_its_revisit():
 def test_events_agree_with_a_plain_search():
     rng = np.random.default_rng(1)
     times = [np.sort(rng.integers(1, 41, rng.integers(6)) / 2) for _ in range(30)]
-    events, pages = Events(times, 20), np.arange(30)
+    events, pages = EventTimes(times, 20), np.arange(30)
     for run in range(21):
         assert events.count(pages, run).tolist() == [(row <= run).sum() for row in times]
         assert events.following(pages, run).tolist() == [

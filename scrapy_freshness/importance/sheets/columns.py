@@ -47,14 +47,14 @@ def as_url(cell: str) -> str | None:
     return f"/{cell}" if re.fullmatch(r"[\w~%-]+/\S*", cell) else None
 
 
-def find_header(file: csvfile.CsvFile) -> csvfile.Header:
+def find_header(file: csvfile.CsvFile) -> csvfile.CsvHeader:
     if header := file.header(_columns):
         return header
     number, line = file.top[0]
     for delimiter in reversed(csvfile.DELIMITERS):
         # A URL and one number need no header.
         if len(cells := csvfile.split(line, delimiter)) == 2 and _is_page(cells):
-            return csvfile.Header(0, delimiter, ["url", "weight"], {"url": 0, "weight": 1})
+            return csvfile.CsvHeader(0, delimiter, ["url", "weight"], {"url": 0, "weight": 1})
     raise InputError(
         f"line {number}: no header names the columns. Write url,weight or query,count, or "
         "name a column of URLs and any of clicks, impressions, position and views"

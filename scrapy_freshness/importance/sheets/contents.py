@@ -12,7 +12,7 @@ from typing import Literal
 import numpy as np
 from numpy.typing import NDArray
 
-from scrapy_freshness.csvfile import Header, Row, open_csv
+from scrapy_freshness.csvfile import CsvHeader, Row, open_csv
 from scrapy_freshness.errors import InputError
 from scrapy_freshness.importance.sheets.columns import as_url, find_header
 from scrapy_freshness.importance.sheets.numbers import decimal_mark, parse_number
@@ -85,7 +85,7 @@ def _queries(queries: list[str], counts: list[float], skipped: int) -> Queries:
     return Queries(dict(merged), len(queries) - totals, skipped + totals)
 
 
-def _page_rows(header: Header, table: Iterator[Row]) -> tuple[list[Row], int]:
+def _page_rows(header: CsvHeader, table: Iterator[Row]) -> tuple[list[Row], int]:
     """The rows about a page, and how many others there are."""
     subject = header.columns["url"]
     figures = [column for column in header.columns.values() if column != subject]
@@ -112,7 +112,7 @@ def _page_rows(header: Header, table: Iterator[Row]) -> tuple[list[Row], int]:
     return rows, skipped
 
 
-def _query_rows(header: Header, table: Iterator[Row]) -> tuple[list[Row], int]:
+def _query_rows(header: CsvHeader, table: Iterator[Row]) -> tuple[list[Row], int]:
     """A query may start with # or read like a note, so only a row without a count can be one."""
     rows: list[Row] = []
     skipped, after_gap = 0, False
@@ -128,7 +128,7 @@ def _query_rows(header: Header, table: Iterator[Row]) -> tuple[list[Row], int]:
 
 
 def _figures(
-    header: Header, rows: list[Row], decimal: str | None
+    header: CsvHeader, rows: list[Row], decimal: str | None
 ) -> dict[str, NDArray[np.float64]]:
     texts = {
         role: [row.cells[column] for row in rows]
