@@ -140,8 +140,9 @@ class Reading:
         self._save()
 
     def _site(self, host: int, page: int) -> Site | None:
-        site = self._sites.get(host) or Site(origin_of(self._pages.known.url(page)))
-        name, before = urls.host(site.origin), values.encode(site)
+        site = self._sites.get(host) or Site("")
+        before, site.origin = values.encode(site), origin_of(self._pages.known.url(page))
+        name = urls.host(site.origin)
         if host_id(name) != host:
             return None
         if (rules := self._crawl.robots(name)) is not None:

@@ -19,7 +19,7 @@ from scrapy_freshness.units import DAY
 
 _FEWEST_PAGES = 8  # fewer would be downloaded less often than a source that is read in every run
 _FEWEST_CHEAP_PAGES = 2  # for a part that is configured, or read only when its index says so
-_MOST_PARTS = 10_000
+_MOST_PARTS, _LONGEST_URL = 10_000, 2048
 _RESTLESS_SHARE, _RESTLESS_READINGS = 0.9, 3
 _FEWEST_CHECKS, _LEAST_PRECISION, _LEAST_RECALL = 50, 0.5, 0.25
 _SHORT_PAUSE, _LONGEST_PAUSE = 3 * DAY, 180 * DAY
@@ -215,7 +215,7 @@ class Replies:
     def _parts(self, children: Sequence[tuple[str, float]]) -> list[Part]:
         parts = []
         for url, date in children[:_MOST_PARTS]:
-            if url.startswith(("http://", "https://")):
+            if url.startswith(("http://", "https://")) and len(url) <= _LONGEST_URL:
                 address, is_secret = urls.address(url), self._redact(url) != url
                 if is_secret:
                     self.secret_urls[address] = url
