@@ -154,7 +154,7 @@ class Run(ABC):
             if self.client.pending:
                 await self.client.flush()
             fleet.busy |= not self.is_drained
-            fleet.hungry = sharing.has_room and not sharing.expects_pages
+            fleet.hungry = sharing.room > 0 and not sharing.expects_pages
             self.publish_stats()
 
     def publish_stats(self) -> None:
@@ -203,6 +203,7 @@ class Run(ABC):
             logger.error("No revisits go out, because the entry chain failed at %s", failure)
             self.context.count("errors/entry")
             entry.failure = failure
+        self.context.entry_failure = entry.failure
         entry.settled, self.sharing.may_claim = True, not entry.failure
         self.attempts.settle_entry()
         self.changed.notify()

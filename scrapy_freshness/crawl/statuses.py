@@ -2,6 +2,8 @@
 
 import logging
 from collections.abc import Callable, Collection
+from contextlib import suppress
+from functools import partial
 from typing import Any
 
 from scrapy.crawler import Crawler
@@ -21,6 +23,7 @@ from scrapy_freshness.frontier.visit import Visit
 from scrapy_freshness.hints.listings import add_hints, listing
 from scrapy_freshness.pages.page import ELSEWHERE, Flag, Status
 from scrapy_freshness.pages.reasons import FetchReason
+from scrapy_freshness.serialization import UnstorableError, responses
 
 logger = logging.getLogger(__name__)
 
@@ -60,7 +63,11 @@ class Statuses:
             meta[STATUS] = status = self._status(fetch, attempt, response)
             if not visit.reached_spider:
                 return False
-            self._announce(visit, status, response)
+            if status == "gone" and visit.download:
+                # It may turn out to be one of many. A copy counts against no limit meanwhile.
+                attempt.tell = partial(self._announce_final, visit, response.replace())
+            else:
+                self._announce(visit, status, response)
         if fetch.is_replayed:
             meta.setdefault(STATUS, "unchanged")
         meta[FETCHED] = visit.page.visited if fetch.is_replayed else self._context.now()
@@ -81,7 +88,8 @@ class Statuses:
             if landing != ELSEWHERE:
                 visit.output.links.add(landing)
             if attempt.unused is None:
-                self._announce(visit, self._judge.filtered(visit, landing, fetch.request.url), None)
+                self._judge.filtered(visit, landing, fetch.request.url)
+                attempt.tell = partial(self._announce_final, visit, None)
 
     def read_hints(self, scope: Scope, response: Response) -> None:
         """From a list page's cards, or from a sitemap or feed that the spider reads itself."""
@@ -112,6 +120,7 @@ class Statuses:
     def _status(self, fetch: Fetch, attempt: Attempt, response: Response) -> Status:
         visit = attempt.visit
         if attempt.unused is not None:
+            self._judge.outages.note_replay(visit)
             return visit.news or "unchanged"
         if fetch.not_modified:
             self._context.count("requests/not_modified")
@@ -122,15 +131,25 @@ class Statuses:
             fetch.document = _document(response)
             etag, modified = (_validator(response, name) for name in (b"ETag", b"Last-Modified"))
             cached = "cached" in response.flags
-            reply = Reply(response.status, fetch.document, fetch.landing, etag, modified, cached)
+            previous = self._previous(fetch, visit, response)
+            reply = Reply(
+                response.status, fetch.document, fetch.landing, etag, modified, cached, previous
+            )
             status = self._judge.response(visit, reply)
-            if fetch.exchange:
-                fetch.exchange.judged = fetch.exchange.body == response.body
         # Under a budget, a first page that is as it was has pushed no row on to the next.
         is_needless = self._context.config.has_budget and status == "unchanged"
         if visit.page.series and (visit.reason is FetchReason.PAGINATION or not is_needless):
             self._due_series.add(visit.page.series)
         return status
+
+    def _previous(self, fetch: Fetch, visit: Visit, response: Response) -> Document | None:
+        for stored in visit.stored:
+            if stored.body == response.body:
+                break  # nothing to compare
+            if self._judge.detector.describes(visit.record.fingerprint, stored.body):
+                with suppress(UnstorableError):
+                    return _document(responses.thaw(stored, fetch.request))
+        return None
 
     def _failed(self, fetch: Fetch, attempt: Attempt, failure: Failure) -> None:
         visit, is_refused = attempt.visit, isinstance(failure.value, IgnoreRequest)
@@ -144,6 +163,10 @@ class Statuses:
                 attempt.obstacle, attempt.unused = FetchReason.REFUSED, None
                 reason = "robots.txt or a middleware refuses it."
             fetch.request.meta[STATUS] = self._judge.failure(visit, reason)
+
+    def _announce_final(self, visit: Visit, response: Response | None) -> None:
+        assert visit.download
+        self._announce(visit, visit.download.status, response)
 
     def _announce(self, visit: Visit, status: Status, response: Response | None) -> None:
         signal = _SIGNALS.get(status)

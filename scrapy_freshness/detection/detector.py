@@ -1,31 +1,29 @@
-"""Judges a fetched body against the fingerprint of its last usable version."""
+"""Judges a fetched body against its last usable version."""
 
-from dataclasses import dataclass
+import re
+from dataclasses import dataclass, field, replace
 from typing import Literal
 from weakref import WeakKeyDictionary
 
 from xxhash import xxh3_64_intdigest
 
 from scrapy_freshness.detection import notices
-from scrapy_freshness.detection.comparison import (
-    Comparison,
-    Difference,
-    content_digests,
-    measure,
-    region_prints,
-    total_size,
-)
-from scrapy_freshness.detection.content import Region, Zone, digest
+from scrapy_freshness.detection.comparison import Difference, compare, look_closer
+from scrapy_freshness.detection.content import Content, Zone, digest
 from scrapy_freshness.detection.document import Document
-from scrapy_freshness.detection.fingerprint import VERSION, Fingerprint, Header, sketch
-from scrapy_freshness.detection.formats import Reading
-from scrapy_freshness.detection.selectors import NO_SELECTION, Selectors
+from scrapy_freshness.detection.fingerprint import VERSION, Extent, Fingerprint, Header
+from scrapy_freshness.detection.reading import Reading
+from scrapy_freshness.detection.selectors import Selection, Selectors
 from scrapy_freshness.detection.site import Site
 
 Status = Literal["new", "changed", "unchanged", "unavailable", "gone"]
 
 _MOST_REGIONS = 5
 _SMALLEST_CHANGE = 0.0001
+_PLAIN_LINKS = re.compile(r"(?:\0/[\w/.-]*)*")
+_FIRST = "This is the first usable version."
+_LOST = "Nothing is left of the last version to compare with."
+_UPGRADED = "The detector was upgraded, so this version is the baseline."
 _ONLY_NOISE = "At most markup, navigation, ads or other noise differ."
 
 
@@ -36,46 +34,14 @@ class Verdict:
     reason: str  # never quotes the page, which may hold secrets
     size: float = 0.0  # the share of the content that differs
     regions: tuple[str, ...] = ()
-    content: int = 0  # equal for pages that show the same thing
+    content: int = 0  # equal for pages that show the same thing; rougher on a first visit
     template: int = 0  # equal for pages that are built alike
     login_form: bool = False
     identical: bool = False  # the same bytes as the last version
-
-
-@dataclass(frozen=True, slots=True)
-class _Outcome:
-    status: Status
-    reason: str
-    size: float = 0.0
-    regions: tuple[str, ...] = ()
-
-
-class _Version:
-    """A document as read under one selection, and its fingerprint."""
-
-    def __init__(self, document: Document, reading: Reading) -> None:
-        self.document = document
-        self.content = content = reading.content
-        self.blocks = content.blocks()
-        self.regions = region_prints(content)
-        self.digest, in_order = content_digests(content)
-        size = total_size(self.blocks)
-        self.notice = notices.recognise(content, document.body, size)
-        self.fingerprint = Fingerprint(
-            [stored for _, stored in self.regions],
-            reading.selection,
-            content.source,
-            in_order,
-            _name_digest(content.title),
-            _name_digest(content.heading),
-            "blank" if content.is_empty else self.notice.kind,
-            size,
-            *sketch(self.blocks),
-        )
-
-
-def _name_digest(text: str) -> int:
-    return digest(text) >> 31 if text else 0
+    # For `Detector.confirm`: the key of each region that differs, and whether that counted. If
+    # nothing did, the two versions.
+    differing: dict[int, bool] = field(default_factory=dict, repr=False, compare=False)
+    versions: tuple[Document, ...] = field(default=(), repr=False, compare=False)
 
 
 class Detector:
@@ -84,181 +50,198 @@ class Detector:
         # `judge`, `cards` and `text` are called in turn on one document, and share its reading.
         self._readings: WeakKeyDictionary[Document, Reading] = WeakKeyDictionary()
 
-    def judge(self, document: Document, previous: bytes | None, site: Site) -> Verdict:
-        """The verdict on a body that came with a 2xx status. It also teaches `site`."""
+    def judge(
+        self,
+        document: Document,
+        fingerprint: bytes | None,
+        site: Site,
+        previous: Document | None = None,
+    ) -> Verdict:
+        """The verdict on a body that came with a 2xx status. It also teaches `site`.
+
+        `fingerprint` is that of the last usable version, and `previous` its stored response.
+        """
         body = xxh3_64_intdigest(document.body)
-        header = Header.read(previous) if previous else None
-        if not previous or not header or header.version != VERSION:
-            new = _Version(document, self._read(document))
-            return _verdict(_judge_first(new, site, previous is not None, header), new, body, site)
-        if header.body == body:
-            return _as_before(header, previous, body)
-        reading = self._read(document)
-        old = Fingerprint.unpack(previous)
-        if old and (old.source, old.selection) == (reading.source, reading.selection):
-            return _as_before(header, previous, body)
-        new = _Version(document, reading)
-        if not old:
-            return _verdict(_judge_first(new, site, True, None), new, body, site)
-        return _verdict(_judge_revisit(new, old, header, site), new, body, site)
+        header = Header.read(fingerprint or b"")
+        if fingerprint and header and header.body == body:
+            return _as_before(header, fingerprint, body, site)
+        reading = self._read(document, site.thorough)
+        if not fingerprint:
+            if header := reading.glance():
+                return Verdict("new", header.onto(), _FIRST, 0.0, (), *header.summary)
+            return _unusable(reading, site) or _verdict(reading, "new", _FIRST)
+        verdict = _judge_revisit(reading, fingerprint, previous, site)
+        if previous and verdict.status == "unchanged":
+            return replace(verdict, versions=(previous.bare(), reading.document))
+        return verdict
+
+    @staticmethod
+    def describes(fingerprint: bytes, body: bytes) -> bool:
+        """Whether `body` is the version that the fingerprint was taken of."""
+        header = Header.read(fingerprint)
+        return header is not None and header.body == xxh3_64_intdigest(body)
+
+    def standalone(self, document: Document, fingerprint: bytes) -> bytes:
+        """The fingerprint to store, in place of the verdict's, if the response is not stored."""
+        header = Header.read(fingerprint)
+        if header and header.version == VERSION and Fingerprint.unpack(fingerprint):
+            return fingerprint
+        new = self._read(document)
+        return new.fingerprint.pack(new.header._replace(rested=bool(header and header.rested)))
+
+    def confirm(self, verdict: Verdict, site: Site, items_differ: bool) -> None:
+        """Learn from whether the spider's items differ, because of the page, from the last ones."""
+        if verdict.identical or verdict.status not in ("changed", "unchanged"):
+            return
+        unnoticed = items_differ and verdict.status == "unchanged"
+        # Where something counted, that explains the items, and the rest is no suspect.
+        keys = [
+            key
+            for key, counted in verdict.differing.items()
+            if counted or unnoticed or not items_differ
+        ]
+        if unnoticed and verdict.versions:
+            old, new = (
+                {(r.key, r.digest) for r in self._read(each, thorough=True).content.regions}
+                for each in verdict.versions
+            )
+            keys += {key for key, _ in old ^ new}.difference(keys)
+            unnoticed = bool(keys)  # or else reading more of the pages would not help
+        site.note_items(keys, items_differ, unnoticed)
 
     def learn_not_found(self, document: Document, site: Site) -> None:
         """Remember a body that came with 404 or 410, to know it when it comes with 200."""
-        content = Reading(document, NO_SELECTION).content
+        content = Reading(document, Selection()).content
         # An application's empty shell is the same for pages that exist and pages that do not.
-        if not content.is_empty and any(block.text for block in content.blocks()):
+        if not content.is_empty and any(block.text for block in content.blocks(Zone.MAIN)):
             site.add_not_found(notices.signature(content, document.url))
 
     def cards(self, document: Document) -> dict[str, int]:
         """For each link in the cards or rows of a list page, a 32-bit digest of its card."""
-        return self._read(document).content.cards()
+        return self._read(document).cards()
 
     def text(self, document: Document) -> str:
         """The text of the content, without navigation, ads and other noise."""
-        return " ".join(
-            " ".join(block.text.split())
-            for region in self._read(document).content.regions
-            if region.zone not in (Zone.SIDE, Zone.NOISE) and region.is_shown
-            for block in region.blocks
-            if block.text
-        )
+        content = self._read(document).content
+        if content.shown:
+            return " ".join(" ".join([*content.shown, content.title]).split())
+        return " ".join([block.text for block in content.blocks(Zone.MAIN) if block.text])
 
-    def _read(self, document: Document) -> Reading:
-        if not (reading := self._readings.get(document)):
-            reading = Reading(document, self._selectors.for_url(document.url))
+    def _read(self, document: Document, thorough: bool | None = None) -> Reading:
+        reading = self._readings.get(document)
+        if not reading or thorough not in (None, reading.selection.thorough):
+            reading = Reading(document, self._selectors.for_url(document.url, bool(thorough)))
             self._readings[document] = reading
         return reading
 
 
-def _as_before(header: Header, previous: bytes, body: int) -> Verdict:
+def _as_before(header: Header, fingerprint: bytes, body: int, site: Site) -> Verdict:
+    site.note_revisit([])
     identical = header.body == body
-    if not (identical and header.rested):
-        previous = header._replace(body=body, rested=True).onto(previous)
+    fingerprint = header._replace(body=body, rested=True).onto(fingerprint)
     reason = "The bytes are the same as last time." if identical else _ONLY_NOISE
-    summary = header.content, header.template, header.login_form
-    return Verdict("unchanged", previous, reason, 0.0, (), *summary, identical)
+    return Verdict("unchanged", fingerprint, reason, 0.0, (), *header.summary, identical)
 
 
-def _verdict(outcome: _Outcome, new: _Version, body: int, site: Site) -> Verdict:
-    content = new.content
-    if outcome.status not in ("unavailable", "gone"):
-        for name, reason in {(r.name, r.reason) for r in content.regions if r.zone == Zone.NOISE}:
-            site.count_ignored(name, reason)
-    if any(stored.on_trust for _, stored in new.regions):
-        body = new.fingerprint.source = 0  # so that the next visit takes no shortcut
-    summary = new.digest, content.template, content.login_form
-    packed = new.fingerprint.pack(Header(VERSION, body, *summary, rested=False))
-    return Verdict(outcome.status, packed, outcome.reason, outcome.size, outcome.regions, *summary)
+def _verdict(new: Reading, status: Status, reason: str, size: float = 0.0) -> Verdict:
+    return Verdict(status, new.fingerprint.pack(new.header), reason, size, (), *new.header.summary)
 
 
-def _judge_first(new: _Version, site: Site, known: bool, header: Header | None) -> _Outcome:
+def _unusable(new: Reading, site: Site) -> Verdict | None:
     """With nothing to compare with, only the plainest signs make a page unusable."""
-    content, notice = new.content, new.notice
-    if content.is_blank and not content.regions and b"<script" not in new.document.body:
-        return _Outcome("unavailable", "The page is blank.")
-    if notice.is_certain and notice.kind in ("a bot check", "an outage notice"):
-        return _Outcome("unavailable", f"The page is {notice.kind}.")
-    if notice.kind == "a not-found page" and _is_sites_not_found(new, site):
-        return _Outcome("gone", "The page is the site's not-found page.")
-    Comparison(new.regions, site, new.document.url).observe()
-    if not known:
-        return _Outcome("new", "This is the first usable version.")
-    if header:
-        return _Outcome("unchanged", "The detector was upgraded, so this version is the baseline.")
-    return _Outcome("changed", "The stored fingerprint is damaged.", 1.0)
+    if new.content.is_blank and not new.content.title and b"<script" not in new.document.body:
+        return _verdict(new, "unavailable", "The page is blank.")
+    if new.notice.is_certain and new.notice.kind in ("a bot check", "an outage notice"):
+        return _verdict(new, "unavailable", f"The page is {new.notice.kind}.")
+    if new.notice.kind == "a not-found page" and _is_sites_not_found(new, site):
+        return _verdict(new, "gone", "The page is the site's not-found page.")
+    return None
 
 
-def _judge_revisit(new: _Version, old: Fingerprint, header: Header, site: Site) -> _Outcome:
-    # After a change of selectors, this one visit is still judged by the old ones.
-    reselected = old.selection != new.fingerprint.selection
-    like = _Version(new.document, Reading(new.document, old.selection)) if reselected else new
-    is_same = like.digest == header.content or like.fingerprint.in_order == old.in_order
-    difference = Difference(0.0, 1.0, [], 0) if is_same else measure(like.blocks, old)
-    if not is_same and (outcome := _stand_in(like, old, header, difference, site)):
-        return outcome
-
-    comparison = Comparison(like.regions, site, new.document.url)
-    comparison.against(old.regions, header.rested)
-    for region, excuse in comparison.excused:
-        site.count_ignored(region.name, excuse)
-    if not comparison.changed and not comparison.lost_region:
-        if comparison.excused:
-            excuses = "; ".join(sorted({excuse for _, excuse in comparison.excused}))
-            return _Outcome("unchanged", f"Only regions that are noise differ ({excuses}).")
-        return _Outcome("unchanged", _ONLY_NOISE)
-    if is_same and not comparison.learned_change:
-        return _Outcome("unchanged", "The same content is laid out differently.")
-    if reselected and _now_left_out(difference, new):
-        return _Outcome("unchanged", "Only what the new selectors leave out differs.")
-    return _change(comparison.changed, difference)
+def _is_sites_not_found(new: Reading, site: Site) -> bool:
+    if not site.not_found:
+        return False
+    whole = new if new.selection == Selection() else Reading(new.document, Selection())
+    return notices.signature(whole.content, new.document.url) in site.not_found
 
 
-def _now_left_out(difference: Difference, new: _Version) -> bool:
-    """Whether blocks were only rewritten or added, and all lie in what is now noise."""
-    regions = Reading(new.document, new.fingerprint.selection, whole=True).content.regions
-    left_out, counted = (
-        {
-            "".join(block.text.split())
-            for region in regions
-            if (region.zone == Zone.NOISE) == is_noise
-            for block in region.blocks
-        }
-        for is_noise in (True, False)
-    )
-    added = ["".join(block.text.split()) for block in difference.added]
-    return 0 < len(added) >= difference.removed and set(added) <= left_out - counted
+def _judge_revisit(new: Reading, stored: bytes, previous: Document | None, site: Site) -> Verdict:
+    header, old, last = Header.read(stored), Fingerprint.unpack(stored), None
+    if header and old and (header.version, old.selection) == (VERSION, new.selection):
+        if old.source == new.source:
+            return _as_before(header, stored, new.body, site)
+    elif previous:
+        last = Reading(previous, new.selection)
+        if new.source and new.source == last.source and new.content.source:
+            site.note_revisit([])
+            rested = new.fingerprint.pack(new.header._replace(rested=True))
+            return replace(_verdict(new, "unchanged", _ONLY_NOISE), fingerprint=rested)
+        header, old = last.header._replace(rested=bool(header and header.rested)), last.fingerprint
+    if not (header and old):
+        if header and header.version != VERSION:
+            return _unusable(new, site) or _verdict(new, "unchanged", _UPGRADED)
+        return _unusable(new, site) or _verdict(new, "changed", _LOST, 1.0)
+
+    # With no response to read again under new selectors, the old ones decide once more.
+    like = new if old.selection == new.selection else Reading(new.document, old.selection)
+    content, now, extent = like.content, like.fingerprint, old.measure(like.content)
+    kind = notices.stand_in(content, like.notice, now, old, extent.kept, header.login_form)
+    if not now.is_named_like(old) and _is_sites_not_found(new, site):
+        kind = "a not-found page"
+    if kind and extent.size:
+        status: Status = "gone" if kind == "a not-found page" else "unavailable"
+        return _verdict(new, status, f"{kind.capitalize()} stands in place of the page.")
+    if header.version != VERSION:
+        return _judge_by_sketch(new, content, extent, old)
+
+    differences = compare(like, old, header.rested, site)
+    zones = {each.new.zone for each in differences if not each.excuse}
+    # The stored response costs a parse, and can excuse no plain edit of the main content.
+    may_be_relaid = old.noise != now.noise and not (extent.added and extent.removed)
+    if previous and zones and (Zone.MAIN not in zones or may_be_relaid):
+        look_closer(differences, (last or Reading(previous, new.selection)).content, content, site)
+    return _conclude(new, differences, extent, site)
 
 
-def _change(changed: list[Region], difference: Difference) -> _Outcome:
-    added = {id(block) for block in difference.added}
+def _judge_by_sketch(new: Reading, content: Content, extent: Extent, old: Fingerprint) -> Verdict:
+    """Every release digests plain text alike, so a plain block is new if the sketch lacks it."""
+    main = {id(block) for block in content.regions[0].blocks} if content.regions else set()
+    are_plain = [
+        block.digest in (digest(block.text), digest("".join((block.text + block.marks).split())))
+        and _PLAIN_LINKS.fullmatch(block.marks)
+        for block in extent.added
+        if id(block) in main
+    ]
+    # Releases disagree on margins, so a block that is gone tells only where there were none.
+    had_margins = any(region.zone == Zone.MARGIN for region in old.regions)
+    if any(are_plain) or (extent.removed and not extent.added and not had_margins):
+        return _verdict(new, "changed", "The text differs.", max(extent.size, _SMALLEST_CHANGE))
+    return _verdict(new, "unchanged", _UPGRADED)
+
+
+def _conclude(new: Reading, differences: list[Difference], extent: Extent, site: Site) -> Verdict:
+    ignored = {(each.region.name, each.excuse) for each in differences if each.excuse}
+    noise = {(r.name, r.reason) for r in new.content.regions if r.zone == Zone.NOISE}
+    for name, reason in ignored | noise:
+        site.count_ignored(name or "a removed region", reason)
+    counted = [each.region for each in differences if not each.excuse]
+    differing = {each.new.key: not each.excuse for each in differences}
+    if not counted:
+        excuses = "; ".join(sorted({excuse for _, excuse in ignored}))
+        reason = f"Only noise differs ({excuses})." if excuses else _ONLY_NOISE
+        return replace(_verdict(new, "unchanged", reason), differing=differing)
+    added = {id(block) for block in extent.added}
     places = [
-        place or region.name
-        for region in changed
+        (place or region.name or "a removed region")[:80]
+        for region in counted
         for place in [block.place for block in region.blocks if id(block) in added] or [""]
     ]
-    names = tuple(dict.fromkeys(place[:80] for place in places))[:_MOST_REGIONS]
-    size = max(difference.size, _SMALLEST_CHANGE)
-    if changed and changed[0].name == "bytes":
-        reason = f"The bytes differ, and only they are compared because {changed[0].reason}."
-    else:
-        share = f"About {size:.0%}" if size >= 0.01 else "Less than 1%"
-        reason = f"{share} of the content differs."
-    return _Outcome("changed", reason, size, names or ("a removed region",))
-
-
-def _stand_in(
-    new: _Version, old: Fingerprint, header: Header, difference: Difference, site: Site
-) -> _Outcome | None:
-    """The verdict if something else has taken the place of a known page."""
-    content, notice, now = new.content, new.notice, new.fingerprint
-    if content.is_empty and old.notice != "blank" and (content.is_blank or old.heading):
-        return _Outcome("unavailable", "The page is blank.")
-    if content.is_error and not old.notice and content.template != header.template:
-        return _Outcome("unavailable", "An error message stands in place of the data.")
-    is_replaced = difference.kept < 0.5
-    is_small = now.size < 3 * notices.LONGEST_NOTICE
-    keeps_name = now.heading == old.heading and bool(old.heading or now.title == old.title)
-    is_login = content.login_form and not header.login_form and is_replaced and is_small
-    if is_login and not (keeps_name and old.heading and notices.says_more_than_login(content)):
-        return _Outcome("unavailable", "A login form stands in place of the page.")
-    if not keeps_name and _is_sites_not_found(new, site):
-        return _Outcome("gone", "The site's not-found page stands in place of the page.")
-    has_shrunk = now.size < min(old.size / 2, 300) and is_replaced and not keeps_name
-    if has_shrunk and not notice.kind and notices.is_bare_trouble(content):
-        return _Outcome("unavailable", "An error message stands in place of the page.")
-    if notice.kind in ("", old.notice, "an error message"):
-        return None
-    # A page that keeps most of its text, or its name and its length, has only been edited.
-    is_edited = not is_replaced or (keeps_name and now.size * 3 > old.size)
-    if is_edited and (keeps_name or not notice.is_certain):
-        return None
-    status: Status = "gone" if notice.kind == "a not-found page" else "unavailable"
-    return _Outcome(status, f"{notice.kind.capitalize()} stands in place of the page.")
-
-
-def _is_sites_not_found(new: _Version, site: Site) -> bool:
-    if not site.knows_not_found:
-        return False
-    selected = new.fingerprint.selection != NO_SELECTION
-    content = Reading(new.document, NO_SELECTION).content if selected else new.content
-    return site.is_not_found(notices.signature(content, new.document.url))
+    size = max(extent.size, _SMALLEST_CHANGE)
+    reason = f"{f'About {size:.0%}' if size >= 0.01 else 'Less than 1%'} of the content differs."
+    if counted[0].name == "bytes":
+        reason = f"The bytes differ, and only they are compared because {counted[0].reason}."
+    return replace(
+        _verdict(new, "changed", reason, size),
+        regions=(*dict.fromkeys(places),)[:_MOST_REGIONS],
+        differing={} if any(region.zone == Zone.MAIN for region in counted) else differing,
+    )

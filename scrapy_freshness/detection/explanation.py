@@ -1,71 +1,76 @@
 """Two versions of a document side by side, for a person: what counted, and what was ignored."""
 
-from collections import Counter
 from dataclasses import dataclass, field
+from difflib import SequenceMatcher
 
-from scrapy_freshness.detection.content import Block, Content, Region, Zone
+from scrapy_freshness.detection.comparison import compare, lacking, look_closer
+from scrapy_freshness.detection.content import Block, Zone
 from scrapy_freshness.detection.detector import Detector, Verdict
 from scrapy_freshness.detection.document import Document
-from scrapy_freshness.detection.formats import Reading
+from scrapy_freshness.detection.reading import Reading
 from scrapy_freshness.detection.selectors import Selectors
 from scrapy_freshness.detection.site import Site
 
-_VOLATILE = "only a relative time, a counter, a stamp, a token or white space"
+_MOST_ALIGNED = 2000  # blocks; aligning takes quadratic time
 
 
 @dataclass(slots=True)
 class RegionDifference:
     region: str
-    reason: str  # why it was ignored
+    reason: str  # why it was ignored, or "" if it counted
     removed: list[str] = field(default_factory=list)
     added: list[str] = field(default_factory=list)
 
 
-@dataclass(frozen=True, slots=True)
-class Explanation:
-    verdict: Verdict
-    counted: list[RegionDifference]
-    ignored: list[RegionDifference]
-
-
-def explain(old: Document, new: Document, selectors: Selectors) -> Explanation:
+def explain(
+    old: Document, new: Document, selectors: Selectors
+) -> tuple[Verdict, list[RegionDifference]]:
     """Judge `new` against `old`, on a site of which nothing has been learned."""
     detector, site = Detector(selectors), Site()
-    verdict = detector.judge(new, detector.judge(old, None, site).fingerprint, site)
+    verdict = detector.judge(new, detector.judge(old, None, site).fingerprint, site, old)
     before, after = (
-        Reading(document, selectors.for_url(document.url), whole=True).content
-        for document in (old, new)
+        Reading(each, selectors.for_url(each.url, thorough=True)) for each in (old, new)
     )
-    differences: dict[tuple[str, str], RegionDifference] = {}
-    for content, other, side in (before, after, "removed"), (after, before, "added"):
-        for region, block, reason in _unmatched(content, other):
-            name = (block.place if region.zone == Zone.MAIN else "") or region.name
-            entry = differences.setdefault((name, reason), RegionDifference(name, reason))
-            getattr(entry, side).append(_shown(block))
-    found = differences.values()
-    return Explanation(
-        verdict,
-        [entry for entry in found if not entry.reason and verdict.status != "unchanged"],
-        [entry for entry in found if entry.reason],
-    )
+    differences = compare(after, before.fingerprint, False, Site())
+    if verdict.status == "unchanged":
+        look_closer(differences, before.content, after.content, site)
+    lost, gained = (version.content.blocks(Zone.EXCLUDED) for version in (before, after))
+    sides = [("selectors", "your selectors", lost, gained)]
+    for each in differences:
+        was = each.find_old(before.content)
+        region = each.region if each.region.name else was
+        reason = region.reason if region.zone == Zone.NOISE else each.excuse
+        name = "" if region.zone == Zone.MAIN else region.name
+        sides.append((name, reason, was.blocks, each.region.blocks))
+    entries: dict[tuple[str, str], RegionDifference] = {}
+    for name, reason, lost, gained in sides:
+        removed, added = _unmatched(lost, gained)
+        is_spacing = [*map(_shown, removed)] == [*map(_shown, added)]
+        for side, blocks in ("removed", removed), ("added", added):
+            for block in blocks:
+                key = name or block.place, reason
+                texts = getattr(entries.setdefault(key, RegionDifference(*key)), side)
+                texts.append(repr(block.text) if is_spacing else _shown(block))
+    return verdict, [*entries.values()]
 
 
-def _unmatched(content: Content, other: Content) -> list[tuple[Region, Block, str]]:
-    """The blocks that the other version lacks, each with the reason if it is ignored."""
-    others = [block for region in other.regions for block in region.blocks]
-    digests = Counter(block.digest for block in others)
-    wordings = {(block.digest, _shown(block)) for block in others}
-    unmatched = []
-    for region in content.regions:
-        reason = region.reason if region.zone in (Zone.SIDE, Zone.NOISE) else ""
-        for block in region.blocks:
-            digests[block.digest] -= 1
-            if digests[block.digest] < 0:
-                unmatched.append((region, block, reason))
-            elif (block.digest, _shown(block)) not in wordings:
-                unmatched.append((region, block, reason or _VOLATILE))
-    return unmatched
+def _unmatched(old: list[Block], new: list[Block]) -> tuple[list[Block], list[Block]]:
+    """The blocks that only one side has. If there are none, those that moved, and from where."""
+    removed, added = lacking(old, new), lacking(new, old)
+    if removed or added:
+        return removed, added
+    first = next((n for n, block in enumerate(old) if block.digest != new[n].digest), len(old))
+    before, after = (
+        [block.digest for block in side[first:][:_MOST_ALIGNED]] for side in (old, new)
+    )
+    for kind, *ends in SequenceMatcher(None, before, after).get_opcodes():
+        for side, moved, (start, end) in (old, removed, ends[:2]), (new, added, ends[2:]):
+            for n in range(first + start, first + end) if kind != "equal" else ():
+                where = f"after {_shown(side[n - 1])[:40]}" if n else "first"
+                moved.append(Block(_shown(side[n]), 0, side[n].place, where))
+    return removed, added
 
 
 def _shown(block: Block) -> str:
-    return " ".join(block.text.split()) or "(not text)"
+    marks = [f"[{mark[:200]}]" for mark in block.marks.split("\0") if mark]
+    return " ".join([*block.text.split(), *marks]) or "(not text)"

@@ -7,6 +7,7 @@ from email.utils import mktime_tz, parsedate_tz
 from scrapy_freshness import urls
 from scrapy_freshness.frontier.callbacks import HANDED, Callbacks, Fields, digest_fields
 from scrapy_freshness.frontier.context import Context
+from scrapy_freshness.frontier.judge import Judge
 from scrapy_freshness.frontier.leases import Leases
 from scrapy_freshness.frontier.visit import Download, Visit
 from scrapy_freshness.importance.impacts import Impacts
@@ -21,6 +22,7 @@ logger = logging.getLogger(__name__)
 _SIZE_MEMORY = 0.3  # the weight of the latest change in a page's mean size
 _REPORTED_FAILURES = 3
 _NAMED_PAGES = 10
+_MANY = 10
 
 
 class Committer:
@@ -30,6 +32,7 @@ class Committer:
         leases: Leases,
         archive: ResponseArchive,
         callbacks: Callbacks,
+        judge: Judge,
         impacts: Impacts,
         version: int,
     ) -> None:
@@ -37,8 +40,9 @@ class Committer:
         self.links_lost = False  # whether a page has lost a link, since this was last cleared
         self._context, self._config, self._leases = context, context.config, leases
         self._archive, self._callbacks, self._impacts = archive, callbacks, impacts
-        self._version = version
-        self._named = 0
+        self._judge, self._version = judge, version
+        self._named = self._yielded = self._dried = 0
+        self._warned = False
 
     def commit(self, visits: Sequence[Visit]) -> None:
         deliveries = self._context.deliveries
@@ -91,6 +95,8 @@ class Committer:
         record, output = visit.record, visit.output
         if record.version == self._version and not (output.error or output.incomplete):
             self._callbacks.note_replay(record.kind, record.fields, fields)
+            if visit.download:
+                self._callbacks.note_same_bytes(record.kind, record.fields, fields)
         if not output.error:
             visit.page.set(Flag.ERRED, False)
 
@@ -98,6 +104,7 @@ class Committer:
         page, record, output = visit.page, visit.record, visit.output
         page.set(Flag.INTERRUPTED | Flag.REQUESTED | Flag.CHANGED | Flag.FIRST, False)
         page.set(Flag.ERRED, output.error and not visit.failed)
+        page.set(Flag.RECOVERED, page.failures and not (visit.failed or page.has(Flag.GONE)))
         if visit.failed:
             page.failures = min(page.failures + 1, 255)
             self._report_failing(visit)
@@ -163,6 +170,9 @@ class Committer:
             shared = old.keys() & fields.keys()
             old, fields = ({name: each[name] for name in shared} for each in (old, fields))
         differs = self._callbacks.differ(record.kind, old, fields, suspected=suspected)
+        is_plain = output.items and not output.follow_ups and record.version == self._version
+        if is_plain and differs is not None:
+            self._judge.confirm(visit, download.verdict, items_differ=differs)
         if self._config.watch == "page":
             return looks_changed or bool(differs)
         # A product's links to others come and go. Those of a list are its content.
@@ -216,10 +226,21 @@ class Committer:
         if output or not page.landing or page.has(Flag.GONE):  # else another request has its items
             record.items = pack_keys({item.digest for item in output.items})
             record.fields, record.version = fields, self._version
+        self._watch_yield(page.items, len(output.items))
         page.items = min(len(output.items), 0xFFFF)
         only_lists = not output.items and (output.links or page.has(Flag.LISTS))
         page.set(Flag.LISTS, only_lists and page.landing not in output.links)
         page.set(Flag.HAS_FOLLOW_UPS, output.follow_ups)
+
+    def _watch_yield(self, before: int, now: int) -> None:
+        if before:
+            self._yielded += 1
+            self._dried += not now
+            if self._dried == max(_MANY, self._yielded // 2 + 1) and not self._warned:
+                self._warned = True
+                logger.warning(
+                    "Many pages that had items yield none. The site or the spider may be broken."
+                )
 
     def _note_links(self, visit: Visit) -> bytes | None:
         """The links to store, if they differ."""

@@ -8,98 +8,64 @@ from functools import lru_cache
 
 from msgspec import Struct
 
-from scrapy_freshness.detection import targets
 from scrapy_freshness.detection.words import word_set
 
 # Traits are bits of a plain int, because enum.Flag costs ten times as much for each operation.
-NAVIGATION = 1 << 0
-FOOTER = 1 << 1
-HEADER = 1 << 2
-SIDEBAR = 1 << 3
-AD = 1 << 4
-CONSENT = 1 << 5
-DIALOG = 1 << 6
-RELATED = 1 << 7
-WIDGET = 1 << 8  # share buttons, newsletter and search forms
-COUNTER = 1 << 9
-LANDMARK = 1 << 10  # the tag or role says so, not just a class name
-PRUNED = 1 << 11
-MAIN = 1 << 12
-ARTICLE = 1 << 13
-H1 = 1 << 14
-SURE = 1 << 15  # the name has only one meaning, unlike "menu" and "ad"
-FACT = 1 << 16  # a price, a stock level, a review
-TABULAR = 1 << 17
-BUTTON = 1 << 18
-FIELD = 1 << 19
-PASSWORD = 1 << 20
-IMAGE = 1 << 21
-TIME = 1 << 22
-LOGO = 1 << 23
-SPONSORED = 1 << 24
-PROSE = 1 << 25
-SELECTED = 1 << 26  # by the user's content selectors
-PREFORMATTED = 1 << 27
-HIDDEN = 1 << 28
-TALLY = 1 << 29  # named like a counter or a clock, but not surely one
-SUSPECT = NAVIGATION | FOOTER | HEADER | SIDEBAR | AD | CONSENT | DIALOG | RELATED | WIDGET
+_BITS = [1 << bit for bit in range(31)]
+# What may be noise. A widget is a row of share buttons, or a newsletter or search form.
+NAVIGATION, FOOTER, HEADER, SIDEBAR, AD, CONSENT, DIALOG, RELATED, WIDGET = _BITS[:9]
+SUSPECT = sum(_BITS[:9])
+# How well that is known: by tag or role, or by a name with one meaning, unlike "menu" and "ad".
+LANDMARK, SURE, PRUNED = _BITS[9:12]
+# Signs of content. A fact is a price, a stock level or a review. The user's selectors select.
+MAIN, ARTICLE, H1, FACT, TABULAR, PROSE, SELECTED, ALERT = _BITS[12:20]
+BUTTON, FIELD, PASSWORD, IMAGE, TIME, LOGO, PREFORMATTED, HIDDEN, SPONSORED = _BITS[20:29]
+COUNTER, TALLY = _BITS[29:]  # a tally is named like a counter or a clock, but may be none
 
 BLOCK, INLINE, LINK, MEDIA, ANCHOR = range(5)  # kinds of elements, and of their marks
-_KINDS = {"a": LINK, "img": MEDIA, "svg": MEDIA} | dict.fromkeys(
-    word_set(
-        """span i small big mark cite q kbd samp var tt dfn bdi bdo time data del s strike ins label
-        input meta progress meter nobr acronym"""
-    ),
-    INLINE,
+_INLINE = word_set(
+    """span i small big mark cite q kbd samp var tt dfn bdi bdo time data del s strike ins label
+    input meta progress meter nobr acronym"""
 )
+_KINDS = {"a": LINK, "img": MEDIA, "svg": MEDIA} | dict.fromkeys(_INLINE, INLINE)
 
 
 def _table(words: dict[int, str]) -> dict[str, int]:
     return {word: traits for traits, text in words.items() for word in text.split()}
 
 
-_TAGS = _table(
+# By tag, by attribute, and by attribute with its value.
+_MARKUP = _table(
     {
-        NAVIGATION | LANDMARK: "nav",
-        FOOTER | LANDMARK: "footer",
-        HEADER: "header",
-        SIDEBAR: "aside",
-        DIALOG: "dialog",
-        MAIN: "main",
+        NAVIGATION | LANDMARK: "nav role=navigation role=menubar",
+        NAVIGATION: "role=menu",
+        FOOTER | LANDMARK: "footer role=contentinfo",
+        HEADER: "header role=banner",
+        SIDEBAR: "aside role=complementary",
+        DIALOG: "dialog role=dialog role=alertdialog aria-modal=",
+        WIDGET: "role=search",
+        MAIN: "main role=main",
         ARTICLE: "article",
         H1: "h1",
         TABULAR: "th dt caption",
-        BUTTON: "button",
-        FIELD: "select",
+        BUTTON: "button role=button type=submit type=button",
+        FIELD: "select type=",
+        PASSWORD: "type=password",
         IMAGE: "img",
         TIME: "time relative-time time-ago",
-        AD: "amp-ad",
+        COUNTER: "role=timer",
+        AD: "amp-ad data-ad=",
+        AD | SURE: "data-ad-slot= data-ad-unit=",
+        FACT: "itemprop=price itemprop=offers itemprop=availability",
+        ALERT: "role=alert role=status",
+        SPONSORED: "sponsored=",
         PREFORMATTED: "pre",
+        HIDDEN: "hidden=",
+        PRUNED: "pruned=",
+        SELECTED: "data-freshness=",
     }
 )
-_ROLES = _table(
-    {
-        NAVIGATION | LANDMARK: "navigation menubar",
-        FOOTER | LANDMARK: "contentinfo",
-        HEADER: "banner",
-        SIDEBAR: "complementary",
-        DIALOG: "dialog alertdialog",
-        WIDGET: "search",
-        MAIN: "main",
-        BUTTON: "button",
-        COUNTER: "timer",
-    }
-)
-_ATTRIBUTES = _table(
-    {
-        AD: "data-ad",
-        AD | SURE: "data-ad-slot data-ad-unit",
-        DIALOG: "aria-modal",
-        PRUNED: "pruned",
-        SELECTED: "data-freshness",
-    }
-)
-_NAMING = ("class", "."), ("id", "#"), ("data-testid", "."), ("data-component", ".")
+_NAMING = {"class": ".", "id": "#", "data-testid": ".", "data-component": "."}
 # Single words, and two neighbouring words joined: `view-count` and `viewCount` are "viewcount".
 _WORDS = _table(
     {
@@ -130,6 +96,7 @@ _WORDS = _table(
         TALLY: "counter clock eye currentdate currenttime servertime todaysdate zaehler compteur",
         FACT: """price prices preis prix precio prezzo stock availability buybox addtocart salary
             comments reviews infobox""",
+        ALERT: "alert warning",
         BUTTON: "btn button cta",
         TIME: "timeago ago age timestamp reltime relativetime",
         LOGO: "logo brand sitetitle sitename",
@@ -156,21 +123,15 @@ _RESPONSIVE = re.compile(r":|\bd-(?:sm|md|lg|xl|print)")  # hidden at some width
 _HIDING = re.compile(r"display: ?none")
 _BACKGROUND = re.compile(r"url\(['\" ]*(?!data:)([^'\")?]+)")
 _SCRIPTED_LINK = re.compile(r"(?:location(?:\.href)? ?= ?|\bopen\()['\"]([^'\"]+)")
-_TELLING = _STATES.union(_WORDS, ["status"])
+_RATED = re.compile(r"(?<![a-z])rating|Rating|stars")
 _RATING = re.compile(r"\b(?:one|two|three|four|five)\b|(?<=[a-z][-_])\d[\d_-]{0,2}(?!\S)")
-_VALUES = word_set(
-    """content aria-valuenow data-price data-price-amount data-amount data-stock data-in-stock
-    data-available data-availability data-quantity data-status data-rating
-    data-product_variations data-product price amount max"""
-)
-_VOLATILE_PROPERTIES = frozenset(
-    ["dateModified", "priceValidUntil", "interactionCount", "userInteractionCount", "position"]
-)
+# Every other attribute that the outline passes on is a state.
+_NO_STATE = word_set("role itemprop style onclick box")
+_VOLATILE = re.compile(r"itemprop=(?:dateModified|priceValidUntil|\w*nteractionCount|position)")
 _PIECE = re.compile(r"(?<![^\W_])[a-zA-Z]{2,}(?=\d{0,3}(?![^\W_]))")
 _UUID = re.compile(r"[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}")
 _WORD = re.compile(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])")
 _STABLE_NAME = re.compile(r"(?!css-|sc-|jsx-)[a-zA-Z][a-zA-Z_-]{0,30}\d{0,2}")
-_LONGEST_CACHED = 600
 
 
 class Label(Struct, frozen=True, gc=False):
@@ -178,67 +139,54 @@ class Label(Struct, frozen=True, gc=False):
     name: str  # such as `div.price`, without generated class names
     kind: int
     traits: int
-    state: str = ""  # what the element says through its attributes
+    marks: tuple[tuple[int, str], ...] = ()  # what the element says through its attributes
 
 
 TEXT = Label("", "", BLOCK, 0)
 
 
-class _Labels(dict[str, Label]):
-    """Labels by their source text. A site repeats a few hundred of them on all its pages."""
-
-    def __missing__(self, source: str) -> Label:
-        label = _describe(source)
-        if len(source) <= _LONGEST_CACHED:
-            if len(self) >= 10_000:
-                self.clear()
-            self[source] = label
-        return label
+def label_of(source: str) -> Label:
+    """The label of a tag with its attributes. A site repeats a few hundred on all its pages."""
+    return _describe(source) if len(source) < 600 else _describe.__wrapped__(source)
 
 
-LABELS = _Labels()
-
-
+@lru_cache(10_000)
 def _describe(source: str) -> Label:
     tag, *fields = source.split("\ufdd1")
-    attributes = {}
-    for field in fields:
-        attribute, _, value = field.partition("=")
-        attributes[attribute] = value
-    traits, name = _TAGS.get(tag, 0), ""
-    states: list[str] = []
-    classes = attributes.get("class", "")
-    for attribute, sign in _NAMING:
-        tokens = attributes.pop(attribute, None)
-        # The ids of headings and anchors are made from their text, and say nothing of their role.
-        if not tokens or (sign == "#" and traits & (H1 | TABULAR)):
-            continue
-        for token in tokens.split():
-            token_traits, state, stable = _read_name(token[:100])
-            traits |= token_traits
-            if state and sign == ".":
-                states.append(state)
-            if stable and not name:
-                name = sign + token
-    if "rating" in classes or "stars" in classes:
+    attributes = {name: value for name, _, value in (field.partition("=") for field in fields)}
+    classes, style = attributes.get("class", ""), attributes.get("style", "")
+    traits, name = _MARKUP.get(tag, 0), ""
+    states = ["struck"] * (tag in ("del", "s", "strike") or "line-through" in style)
+    for attribute, value in sorted(attributes.items()):
+        own = _MARKUP.get(f"{attribute}=", 0)
+        traits |= own | _MARKUP.get(f"{attribute}={value.lower()}", 0)
+        if attribute in ("disabled", "checked"):
+            states.append(attribute)
+        elif attribute not in _NAMING:
+            is_state = value not in ("", "false") and not own and attribute not in _NO_STATE
+            states += [f"{attribute}={value}"] * (is_state and not _VOLATILE.search(source))
+        # The ids of headings are made from their text, and say nothing of their role.
+        elif attribute != "id" or not traits & (H1 | TABULAR):
+            for token in value.split():
+                token_traits, state, stable = _read_name(token[:100])
+                traits |= token_traits
+                states += [state] if state and attribute != "id" else []
+                name = name or (_NAMING[attribute] + token if stable else "")
+    if _RATED.search(classes):
         states += _RATING.findall(classes.lower())
     if _INDICATOR.search(classes):
         states += _COLOUR.findall(classes)
     if traits & HIDDEN and _RESPONSIVE.search(classes):
         traits &= ~HIDDEN
-    if attributes:
-        traits |= _attribute_traits(tag, attributes)
-        states += _attribute_states(attributes)
-    if tag in ("del", "s", "strike"):
-        states.append("struck")
-    if traits & FACT:
+    if traits & (FACT | ALERT):
         traits &= ~(AD | WIDGET | HEADER | COUNTER | TALLY)
-    if "alert" in classes or attributes.get("role") in ("alert", "status"):
-        traits &= ~HEADER
-    kind = BLOCK if "box" in attributes else _KINDS.get(tag, BLOCK)
-    if kind == INLINE and traits & (AD | COUNTER | HIDDEN | SELECTED):
-        kind = BLOCK
-    return Label(tag, tag + name, kind, traits, " ".join(sorted(set(states))) if states else "")
+    traits |= HIDDEN if _HIDING.search(style) else 0
+    is_box = traits & (AD | COUNTER | HIDDEN | SELECTED)
+    kind = BLOCK if is_box and tag not in ("a", "img") else _KINDS.get(tag, BLOCK)
+    marks = [(INLINE, state) for state in sorted(set(states))]
+    marks += [(MEDIA, f"\ufdd1{url}") for url in _BACKGROUND.findall(style)]
+    marks += [(LINK, url) for url in _SCRIPTED_LINK.findall(attributes.get("onclick", ""))]
+    return Label(tag, tag + name, BLOCK if "box" in attributes else kind, traits, tuple(marks))
 
 
 @lru_cache(10_000)
@@ -247,14 +195,14 @@ def _read_name(token: str) -> tuple[int, str, bool]:
     if ":" in token or "[" in token:  # a utility class such as `disabled:opacity-50`
         return 0, "", False
     stable = bool(_STABLE_NAME.fullmatch(token))
-    words = _words(token)
+    # The words in `top-ad`, `topAd` or `ad300`. A generated name such as `kAdXy` has none.
+    parts = map(_WORD.findall, _PIECE.findall(_UUID.sub("", token)))
+    words = [word.lower() for part in parts if min(map(len, part)) > 1 for word in part]
     terms = [*words, *map(str.__add__, words, words[1:]), "".join(words[-3:])]
-    if _TELLING.isdisjoint(terms):
-        return _WHOLE_NAMES.get(token, 0), "", stable
-    state, traits = "", 0
+    state, traits = "", _WHOLE_NAMES.get(token, 0)
     for term in terms:
         traits |= _WORDS.get(term, 0)
-    if traits & SUSPECT and not _MODIFIERS.isdisjoint(words):
+    if not _MODIFIERS.isdisjoint(words):
         traits &= ~SUSPECT
     if traits & AD and not _AD_PARTS.isdisjoint(words) and "sponsored" not in words:
         traits &= ~AD
@@ -263,48 +211,3 @@ def _read_name(token: str) -> tuple[int, str, bool]:
     elif words[:1] == ["status"]:
         state = "+".join(words)
     return traits, state, stable and not state
-
-
-def _words(token: str) -> list[str]:
-    """The words in `top-ad`, `topAd` or `ad300`. A generated name such as `kAdXy` has none."""
-    pieces: list[str] = _PIECE.findall(_UUID.sub("", token) if len(token) > 35 else token)
-    if token.islower():
-        return pieces
-    parts = [_WORD.findall(piece) for piece in pieces]
-    return [word.lower() for words in parts if min(map(len, words)) > 1 for word in words]
-
-
-def _attribute_traits(tag: str, attributes: dict[str, str]) -> int:
-    traits = _ROLES.get(attributes.get("role", ""), 0)
-    if tag == "input":
-        kind = attributes.get("type", "").lower()
-        inputs = {"password": PASSWORD | FIELD, "submit": BUTTON, "button": BUTTON, "hidden": 0}
-        traits |= inputs.get(kind, FIELD)
-    if "hidden" in attributes or _HIDING.search(attributes.get("style", "")):
-        traits |= HIDDEN
-    if "sponsored" in attributes.get("rel", ""):
-        traits |= SPONSORED
-    if attributes.get("itemprop") in ("price", "offers", "availability"):
-        traits |= FACT
-    for attribute in attributes:
-        traits |= _ATTRIBUTES.get(attribute, 0)
-    return traits
-
-
-def _attribute_states(attributes: dict[str, str]) -> list[str]:
-    if attributes.get("itemprop") in _VOLATILE_PROPERTIES:
-        return []
-    states = [f"{name}={attributes[name]}" for name in _VALUES.intersection(attributes)]
-    if "disabled" in attributes or attributes.get("aria-disabled") == "true":
-        states.append("disabled")
-    if "checked" in attributes:
-        states.append("checked")
-    if style := attributes.get("style"):
-        states += ["struck"] * ("line-through" in style) + _BACKGROUND.findall(style)
-    if script := attributes.get("onclick"):
-        states += map(targets.target, _SCRIPTED_LINK.findall(script))
-    if "datetime" in attributes:
-        states.append(f"datetime={attributes['datetime']}")
-    if attributes.get("value"):
-        states.append(f"value={attributes['value']}")
-    return states

@@ -13,21 +13,10 @@
   <xsl:output method="text" encoding="UTF-8"/>
   <xsl:param name="prunable"/>
 
-  <!-- What the head says comes first, as pairs of (name, value), each field led by U+FDD1. -->
   <xsl:template match="/">
-    <xsl:apply-templates mode="head" select="*/*/title | */*/base/@href | */head/meta[@content]"/>
     <xsl:text>&#xFDD0;body&#xFDD0;&#xFDD0;</xsl:text>
     <xsl:apply-templates/>
     <xsl:text>&#xFDD0;&#xFDD0;&#xFDD0;</xsl:text>
-  </xsl:template>
-
-  <xsl:template mode="head" match="title">&#xFDD1;title&#xFDD1;<xsl:value-of select="."/></xsl:template>
-  <xsl:template mode="head" match="@href">&#xFDD1;base&#xFDD1;<xsl:value-of select="."/></xsl:template>
-  <xsl:template mode="head" match="meta">
-    <xsl:if test="@name = 'description' or @http-equiv = 'refresh' or @property and (contains(@property,
-        'product:') or contains(@property, ':price') or contains(@property, ':availability'))">
-      <xsl:value-of select="concat('&#xFDD1;', @property|@name|@http-equiv, '&#xFDD1;', @content)"/>
-    </xsl:if>
   </xsl:template>
 
   <xsl:template match="*" name="element">
@@ -185,7 +174,7 @@
         or @style and (contains(@style, 'display:none') or contains(@style, 'display: none'))
         and (self::iframe or not(@alt != '')))">
       <xsl:text>&#xFDD0;img&#xFDD0;</xsl:text>
-      <xsl:value-of select="@alt"/>
+      <xsl:value-of select="@alt | @srcdoc"/>
       <xsl:apply-templates mode="address" select="@*"/>
       <xsl:text>&#xFDD0;</xsl:text>
     </xsl:if>
@@ -215,8 +204,8 @@
 
   <!-- Most values of form fields are tokens. -->
   <xsl:template match="input|progress|meter|data">
-    <xsl:variable name="tells" select="not(self::input) or @readonly or @disabled or @type='submit'
-        or @type='button' or contains(@name, 'rice') or contains(@name, 'tock')"/>
+    <xsl:variable name="tells" select="not(self::input) or (@readonly or @disabled) and not(@type='hidden')
+        or @type='submit' or @type='button' or contains(@name, 'rice') or contains(@name, 'tock')"/>
     <xsl:if test="$tells or not(@type='hidden')">
       <xsl:value-of select="concat('&#xFDD0;', name(), '&#xFDD1;type=', @type,
           '&#xFDD1;value=', @value[$tells])"/>
@@ -230,7 +219,7 @@
   <xsl:template match="@*"/>
   <xsl:template match="@class">&#xFDD1;class=<xsl:value-of select="."/></xsl:template>
   <xsl:template match="@id">&#xFDD1;id=<xsl:value-of select="."/></xsl:template>
-  <xsl:template match="@role|@rel|@itemprop|@content|@datetime|@hidden|@disabled|@checked
+  <xsl:template match="@role|@itemprop|@content|@datetime|@hidden|@disabled|@checked
       |@aria-disabled|@aria-modal|@aria-valuenow|@data-testid|@data-component
       |@data-ad|@data-ad-slot|@data-ad-unit|@data-price|@data-price-amount|@data-amount|@data-stock
       |@data-in-stock|@data-available|@data-availability|@data-quantity|@data-status|@data-rating
@@ -246,6 +235,9 @@
       <xsl:value-of select="."/>
     </xsl:if>
   </xsl:template>
+  <xsl:template match="@rel">
+    <xsl:if test="contains(., 'sponsored')">&#xFDD1;sponsored=</xsl:if>
+  </xsl:template>
   <xsl:template match="@onclick">
     <xsl:if test="contains(., 'location') or contains(., 'open(')">
       <xsl:text>&#xFDD1;onclick=</xsl:text>
@@ -256,7 +248,10 @@
     <xsl:choose>
       <xsl:when test="parent::a"/>
       <xsl:when test=". = 'Advertisement'">&#xFDD1;data-ad-slot=</xsl:when>
-      <xsl:when test="../@role = 'img' or contains(../@class, 'stars') or contains(../@class, 'rating')">
+      <!-- A tooltip is mostly advice. It is a state where it gives a rating's figure. -->
+      <xsl:when test="../@role = 'img' and name() = 'aria-label'
+          or (contains(../@class, 'stars') or contains(../@class, 'rating'))
+          and translate(., '0123456789', '') != .">
         <xsl:text>&#xFDD1;content=</xsl:text>
         <xsl:value-of select="."/>
       </xsl:when>
