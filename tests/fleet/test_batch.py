@@ -106,6 +106,7 @@ def test_the_others_deliver_for_a_killed_worker(shop, fleet, gate, victim, emit)
 
 
 def test_requests_that_cannot_be_stored(shop, fleet, gate):
+    fleet.settings["FRESHNESS_FIND_HINTS"] = False  # the search would come out of the budget
     assert output(Crew(fleet, gate, Unstorable).assemble(3).finish()) == catalogue(shop)
     crew = Crew(fleet, gate, Unstorable, FRESHNESS_BUDGET="30/run").assemble(3)
     assert output(crew.finish()) == catalogue(shop)
