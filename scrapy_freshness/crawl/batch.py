@@ -163,16 +163,23 @@ class Batch(Run):
         return True
 
     async def _unlink(self) -> None:
-        """Pages that are kept, or owed, can go out once it is plain that nobody asks for them."""
-        is_needed = self.config.stores_requests and self.requests.entry.complete
-        if is_needed and self.fleet.leads and not (self.fleet.others or self._has_unlinked):
+        """Kept, owed and lost pages can go out once it is plain that nobody asks for them."""
+        config, fleet = self.config, self.fleet
+        if (
+            self.requests.entry.complete
+            and fleet.leads
+            and not (fleet.others or self._has_unlinked)
+        ):
             spare = 0 if self._has_idled else Flag.IDLE
             await self.client.call(self.planner.unlink, self.requests.asked.keys(), spare=spare)
-            await self.refresh_index()
+            if config.stores_requests:
+                await self.refresh_index()
             self._has_unlinked = True
+            if config.mode == "full" or not config.has_budget:
+                await self.lost_pages.check(lambda _: True)
 
     async def _queue_leftovers(self) -> bool:
-        if not self._has_unlinked:
+        if not (self._has_unlinked and self.config.stores_requests):
             return False
         queued = await self.client.call(self._rounds.queue_leftovers)
         self.sharing.expects_pages |= queued
@@ -237,6 +244,7 @@ class Batch(Run):
             if fleet.leads and not self._is_reading_hints:
                 self._is_reading_hints = True
                 await self.sitemaps.read()
+                await self.lost_pages.check(self.sitemaps.pay)  # those that the last run left
                 await self.client.call(fleet.note_hints_read)
             else:
                 await self.changed.sleep(TICK_SECONDS)

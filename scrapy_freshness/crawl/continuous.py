@@ -177,6 +177,7 @@ class Continuous(Run):
         if self._hints_due:
             self._hints_due = False
             await self.sitemaps.read()
+            await self.lost_pages.check(self.sitemaps.pay)
         began = time.monotonic()
         picks = await call(self._pacing.tick, self.requests.asked.keys(), set(parked), ahead)
         self._cost = time.monotonic() - began

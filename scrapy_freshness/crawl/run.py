@@ -19,6 +19,7 @@ from scrapy_freshness.crawl.fetch import Source
 from scrapy_freshness.crawl.items import Items
 from scrapy_freshness.crawl.links import LinkReader
 from scrapy_freshness.crawl.loop import TICK_SECONDS, Condition, StoppedError, next_turn
+from scrapy_freshness.crawl.lost_pages import LostPages
 from scrapy_freshness.crawl.obstacles import Obstacles
 from scrapy_freshness.crawl.output import SpiderOutput
 from scrapy_freshness.crawl.queues import Queues, ScrapyQueue
@@ -107,6 +108,9 @@ class Run(ABC):
             crawler, context, frontier, client, queues, requests, attempts, links
         )
         self.sitemaps = Sitemaps(crawler, context, self.planner, client, secrets)
+        self.lost_pages = LostPages(
+            crawler, context, frontier, self.planner, client, statuses, self.sitemaps
+        )
         self.recovered: frozenset[int] = frozenset()
         """The missing workers whose pages a pass has gone back for."""
 

@@ -14,7 +14,7 @@ from w3lib.url import safe_url_string
 
 from scrapy_freshness import urls
 from scrapy_freshness.crawl import compat
-from scrapy_freshness.crawl.advertisements import Advertisements
+from scrapy_freshness.crawl.advertisements import Advertisements, Route
 from scrapy_freshness.crawl.loop import StoppedError, gather
 from scrapy_freshness.crawl.responses import OWN
 from scrapy_freshness.crawl.store_client import StoreClient
@@ -68,6 +68,9 @@ class Sitemaps:
         await self._follow(reading.configured())
         await gather(self._follow, await call(reading.found), _HOSTS_AT_ONCE)
         await call(reading.finish)
+
+    def route(self, host: str) -> Route:
+        return self._advertisements.route(host)
 
     # For the reading, on the store's thread
 

@@ -92,6 +92,15 @@ class Statuses:
                 self._judge.filtered(visit, landing, fetch.request.url)
                 attempt.tell = partial(self._announce_final, visit, None)
 
+    def is_gone(self, visit: Visit, response: Response) -> bool:
+        """Judge a response that no callback gets, and announce only that."""
+        landing = ELSEWHERE if response.url != visit.url and not visit.page.landing else 0
+        self._judge.response(visit, Reply(response.status, _document(response), landing))
+        self._judge.outages.judge_now(visit)
+        if is_gone := bool(visit.download and visit.download.status == "gone"):
+            self._announce_final(visit, response)
+        return is_gone
+
     def read_hints(self, scope: Scope, response: Response) -> None:
         """From a list page's cards, or from a sitemap or feed that the spider reads itself."""
         fetch, document, attempt = scope.fetch, scope.fetch.document, scope.fetch.attempt

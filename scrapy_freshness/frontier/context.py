@@ -38,8 +38,10 @@ class Context:
                 self._counts[name] += amount
                 self._totals[name] += amount
 
-    def total(self, name: str) -> int:
-        return self._totals[name]
+    def take_total(self, name: str) -> int:
+        """Since the last call."""
+        with self._lock:
+            return self._totals.pop(name, 0)
 
     def take_counts(self) -> Counter[str]:
         with self._lock:

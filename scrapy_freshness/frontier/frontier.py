@@ -26,7 +26,7 @@ class Frontier:
     def __init__(self, context: Context, version: int = 0) -> None:
         """`version` differs between runs whose code or settings do."""
         store = context.store
-        self._context = context
+        self._context, self.version = context, version
         self._hosts = Hosts(store)
         self._impacts = Impacts(store, context.config, context.count)
         self.leases = Leases(context)
@@ -63,6 +63,11 @@ class Frontier:
         self._admission.open.difference_update(visit.key for visit in visits)
         self.committer.commit(visits)
         self._context.pauses.save()
+
+    def abandon(self, visit: Visit) -> None:
+        """Release a visit's page as it was."""
+        self._admission.open.discard(visit.key)
+        self.leases.give_back([visit.key])
 
     def bar_replay(self, key: int, obstacle: FetchReason) -> None:
         """What came after a page's commit has shown that it cannot be replayed."""

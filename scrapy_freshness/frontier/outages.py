@@ -65,7 +65,7 @@ class OutageDetector:
         if not visit.known or visit.passive or download.status == "unavailable":
             return
         fate = _fate(visit, download)
-        if fate == _NOT_FOUND and visit.reason is FetchReason.HINTED:
+        if fate == _NOT_FOUND and visit.reason in (FetchReason.HINTED, FetchReason.UNLINKED):
             return  # it has lost its links, or left its sitemap, so this is no surprise
         tally = self._tallies.setdefault(urls.host(visit.url), _Tally())
         tally.revisits += 1

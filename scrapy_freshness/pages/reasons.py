@@ -39,6 +39,7 @@ class FetchReason(IntEnum):
     HINTED = 68
     PLANNED = 69
     REQUESTED = 70
+    UNLINKED = 71
 
     @property
     def role(self) -> str:
@@ -116,4 +117,5 @@ _WORDS = {
     _R.HINTED: ("hinted at", "a sitemap, a feed or a list page says that it has changed"),
     _R.PLANNED: ("picked by the plan", "a download of it is among those worth most"),
     _R.REQUESTED: ("on request", "`scrapy freshness refetch` named it"),
+    _R.UNLINKED: ("that lost their links", "it has lost its links, so it may have been deleted"),
 }

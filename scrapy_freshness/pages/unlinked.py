@@ -1,6 +1,7 @@
 """The pages that the spider no longer asks for. They keep their history for a while."""
 
 import numpy as np
+from numpy.typing import NDArray
 
 from scrapy_freshness.pages.page import Keys, Mask
 from scrapy_freshness.pages.table import PageTable
@@ -9,8 +10,8 @@ from scrapy_freshness.stores.protocol import Store
 from scrapy_freshness.units import DAY
 
 NAME = "unlinked pages"
-ROW = np.dtype([("key", "<u8"), ("since", "<f8"), ("left", "?")])
-"""A page that has `left` the plan has been counted as dropped."""
+ROW = np.dtype([("key", "<u8"), ("since", "<f8"), ("left", "?"), ("checked", "?")])
+"""A page that has `left` the plan has been counted as dropped. A `checked` one was downloaded."""
 
 REMEMBERED = 30 * DAY
 """How long a page outlasts its place in the plan, so that one that returns is not new."""
@@ -23,14 +24,27 @@ class Unlinked:
         self.reload()
 
     def reload(self) -> None:
-        data = self._saved = values.load_large(self._store, NAME) or b""
-        self.rows = np.frombuffer(data, ROW, len(data) // ROW.itemsize)
+        self._saved = values.load_large(self._store, NAME) or b""
+        self.rows = self.saved
+
+    @property
+    def saved(self) -> NDArray[np.void]:
+        return np.frombuffer(self._saved, ROW, len(self._saved) // ROW.itemsize)
 
     def mask(self, table: PageTable) -> Mask:
         return table.mask(self.rows["key"])
 
     def kept(self, table: PageTable, now: float) -> Mask:
         return table.mask(self.rows["key"][np.maximum(now - self.rows["since"], 0) < self._keep])
+
+    def unchecked(self, now: float) -> Keys:
+        """Those that are out of the plan, and have not been downloaded since."""
+        rows = self.rows
+        return np.asarray(rows["key"][~rows["checked"] & (now - rows["since"] >= self._keep)])
+
+    def note_checked(self, keys: Keys) -> None:
+        self.rows = self.rows.copy()
+        self.rows["checked"] |= np.isin(self.rows["key"], keys)
 
     def replace(self, keys: Keys, now: float) -> None:
         """These are the unlinked pages now. Those that already were keep their time."""

@@ -142,7 +142,7 @@ class Planner:
         """The spider has asked for all that it will, but for the pages with a flag of `spare`."""
         context, table = self._context, self.table
         table.refresh()
-        linked, before = table.mask(asked), self.unlinked.mask(table)
+        linked, before = table.mask(asked), table.mask(self.unlinked.saved["key"])
         for _, (run, keys) in values.load_all(context.store, _ASKED, tuple[int, bytes]):
             if run == context.run.id:
                 linked |= table.mask(np.frombuffer(keys, np.uint64, len(keys) // 8))
@@ -155,9 +155,9 @@ class Planner:
         self._missing = table.keys[lost & is_doubted]
         linked |= lost & is_doubted
         began = context.now() if context.config.continuous else context.run.started
+        rows = table.rows[~linked & ~self.unlinked.mask(table)]
         self.unlinked.replace(table.keys[~linked], began)
         # A page that has lost its links may well be gone.
-        rows = table.rows[~linked & ~before]
         for host in np.unique(rows["host"]).tolist():
             addresses = rows["address"][rows["host"] == host]
             nothing = np.zeros(len(addresses))

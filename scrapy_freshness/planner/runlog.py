@@ -108,7 +108,7 @@ def log_run(
         failing=int(eligibility.failing.sum()),
         fresh_before=planner.fresh_before,
         fresh_after=planner.freshness(eligibility),
-        other={name: context.total(f"requests/{name}") for name in _OTHER_REQUESTS},
+        other={name: context.take_total(f"requests/{name}") for name in _OTHER_REQUESTS},
         entry_failure=context.entry_failure,
         sampled=sample.pages,
         sample_changed=sample.changed,

@@ -17,7 +17,8 @@ def test_a_delisted_product_leaves(site, shop, crawls_on_each_store, budget):
     shop.lists[0].remove(4)
     shop.publish()
     assert 4 not in names(assert_catches_up(crawls, ShopSpider, FRESHNESS_BUDGET=budget))
-    assert "/p/4" not in crawls.run(ShopSpider, FRESHNESS_BUDGET="100%/run").paths
+    later = [crawls.run(ShopSpider, FRESHNESS_BUDGET="100%/run") for _ in range(2)]
+    assert "/p/4" not in later[1].paths
 
 
 def test_a_product_that_moves_to_a_replayed_list_returns_with_that_list(site, shop, crawls):
@@ -116,3 +117,19 @@ def test_a_product_that_is_listed_again_comes_back(site, shop, crawls):
     runs = [crawls.run(ShopSpider) for _ in range(2)]
     assert [item for run in runs for item in run.items] == [{"name": "Product 4", "price": "104"}]
     assert ("changed", "/p/4") in runs[0].signals + runs[1].signals
+
+
+@pytest.mark.parametrize("budget", [None, "12/run"])
+def test_a_page_that_loses_its_links_is_downloaded_once_more(site, shop, crawls, budget):
+    first = crawls.run(ShopSpider)
+    shop.lists[0] = shop.lists[0][2:]
+    del shop.prices[0]
+    shop.publish()
+    lists = crawls.run(ShopSpider, FRESHNESS_BUDGET=budget and "100%/run")
+    runs = [lists, *(crawls.run(ShopSpider, FRESHNESS_BUDGET=budget) for _ in range(2))]
+    assert [signal for run in runs for signal in run.signals if "/p/" in signal[1]] == [
+        ("gone", "/p/0")
+    ]
+    assert [sum(run.paths.count(f"/p/{n}") for run in runs) for n in (0, 2)] == [1, 1]
+    assert all(names(run) == names(first) - {0, 2} for run in runs)
+    assert not budget or len(runs[1].paths) == 1 + 12
