@@ -1,7 +1,7 @@
 """Compares each page's items with those that it had, and finds what their consumers must be told.
 
 An item is added or changed at once. One that no page yields any more may yet turn up on another, so
-it waits among the unsettled ones for `removals`. Every method blocks.
+it waits among the unsettled ones for `Upkeep.settle`. Every method blocks.
 """
 
 from collections import defaultdict, deque
@@ -79,14 +79,16 @@ class Ledger:
             found = self.identities.rows(page, old)
             rows = sorted({*found, *(old or () if not page.is_whole else ())})
             self.checked += bool(old) and (page.was_downloaded or page.has_dried_up)
-            if rows == stored.rows and stored.is_settled and (old is not None or not page.items):
+            is_empty = not page.items and (page.has_dried_up or not page.is_whole)
+            if rows == stored.rows and stored.is_settled and (old is not None or is_empty):
                 continue
             if page.has_dried_up:
                 dried |= {row.identity: page.key for row in stored.rows}
             for identity, edit in self._edits(page, stored, found).items():
                 edits[identity].append(edit)
             name = name_of(page.key)
-            both[name] = values.encode(Rows(stored.scheme, [*{*stored.rows, *rows}], False))
+            interim = Rows(stored.scheme or scheme, [*{*stored.rows, *rows}], is_settled=False)
+            both[name] = values.encode(interim)
             final[name] = values.encode(Rows(scheme, rows))
         if final:
             # Whenever a crash comes, each entry that names a page is among that page's rows.

@@ -37,11 +37,11 @@ class Host:
 
 
 class Advertisements:
-    def __init__(self, crawler: Crawler, *, enabled: bool) -> None:
+    def __init__(self, crawler: Crawler, *, finds_feeds: bool) -> None:
         self._hosts: dict[str, Host] = {}
         self._route = Route({}, b"")
-        if enabled:
-            crawler.signals.connect(self._on_response, signals.response_received)
+        self._finds_feeds = finds_feeds
+        crawler.signals.connect(self._on_response, signals.response_received)
 
     def of(self, host: str) -> Host:
         return self._hosts.get(host) or Host()
@@ -66,7 +66,7 @@ class Advertisements:
             if meta.get("proxy"):
                 host.route = self._route = route
             host.route = host.route or route
-            feed = _feed(response)
+            feed = _feed(response) if self._finds_feeds else None
             if feed and feed not in host.feeds and len(host.feeds) < MOST_FEEDS:
                 host.feeds.append(feed)
 

@@ -58,7 +58,7 @@ class Sitemaps:
         self._crawler, self._engine = crawler, crawler.engine
         self._context, self._planner, self._client = context, planner, client
         self._secrets, self._budget = secrets, HintBudget(context, planner)
-        self._advertisements = Advertisements(crawler, enabled=context.config.find_hints)
+        self._advertisements = Advertisements(crawler, finds_feeds=context.config.find_hints)
         self._named_hosts = {urls.host(url) for url in context.config.sitemaps}
         self._warnings = 0
 
