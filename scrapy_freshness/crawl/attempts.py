@@ -165,6 +165,7 @@ class Attempts:
         return bool(released)
 
     def _conclude(self, attempt: Attempt) -> None:
+        attempt.fetch.attempt = None  # the cycle would keep its bodies until a garbage collection
         if attempt.is_abandoned or self._try_again(attempt):
             return
         visit, fetch = attempt.visit, attempt.fetch

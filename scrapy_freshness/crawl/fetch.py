@@ -48,7 +48,7 @@ class Fetch:
     shared: bool = False
     optional: bool = False
     series: int = 0  # the paginated list that it would continue
-    attempt: "Attempt | None" = None  # once it is admitted
+    attempt: "Attempt | None" = None  # from its admission until the attempt is concluded
 
     # In the downloader
     has_left: bool = False  # so that another request for it is a redirect or a retry
@@ -66,7 +66,7 @@ class Fetch:
     document: Document | None = None  # while its callback runs
 
 
-@dataclass(slots=True, eq=False)
+@dataclass(slots=True, weakref_slot=True, eq=False)
 class Attempt:
     """One try at a visit. A replay that fails is followed by a download, and the reverse."""
 

@@ -1,6 +1,7 @@
 """Gives each response its status before the spider sees it, and sends the add-on's signals."""
 
 import logging
+import weakref
 from collections.abc import Callable, Collection
 from contextlib import suppress
 from functools import partial
@@ -198,13 +199,15 @@ class _WatchedMeta(dict[str, Any]):
         self, meta: dict[str, Any], keys: Collection[str], attempt: Attempt, fetch: Fetch
     ) -> None:
         super().__init__(meta)
-        self._keys, self._attempt = keys, attempt
+        # The attempt holds the request, and its bodies must not last as long as this meta does.
+        self._keys, self._attempt = keys, weakref.ref(attempt)
         self._is_stored = fetch.is_replayed or fetch.not_modified
 
     def _note(self, key: object) -> None:
         if key in self._keys:
             if not self._is_stored:
-                self._attempt.obstacle = FetchReason.LIVE_OBJECT
+                if attempt := self._attempt():
+                    attempt.obstacle = FetchReason.LIVE_OBJECT
             elif not super().__contains__(key):
                 raise KeyError(key)
 

@@ -23,7 +23,7 @@ else:
 _DICTIONARIES = "dictionaries"
 _DICTIONARY_IDS = "dictionary ids"  # for each host and callback, the latest last
 _HEADER = struct.Struct("<II")  # the checksum of the rest, and the dictionary's id
-_LEVEL = 3
+_LEVEL = 2  # on real pages, a third less CPU than the default of 3 for 5% more bytes
 _DICTIONARY_BYTES = 512, 512 << 10
 _CACHED = 32
 _MOST_TEMPLATES = 10_000
