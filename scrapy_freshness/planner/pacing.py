@@ -48,6 +48,9 @@ class Pacing:
                 self._retries -= picks[at][0] is FetchReason.RETRY
                 self._revisits += 1
                 planner.estimates.forecast.spend(1)
+        if planner.sample:
+            planned = [at for at, (why, _) in picks.items() if why is FetchReason.PLANNED]
+            planner.sample.note_picks(np.array(planned, np.intp))
         if account.available:
             account.forfeit()
         # The account first: a crash in between then wastes budget instead of exceeding it.
@@ -61,7 +64,7 @@ class Pacing:
     def _urgent(self, eligibility: Eligibility) -> Mask:
         """The pages that go out now, on top of the budget: mostly replays for a delivery."""
         table, must, now = self._planner.table, eligibility.must, self._context.now()
-        unseen = (must == FetchReason.NEW) & (table.rows["failures"] > 0)
+        unseen = (must == FetchReason.NEW) & (table.rows["failures"] > 0) & ~eligibility.paused
         urgent = eligibility.lost | (
             eligibility.in_plan & (unseen | (must == FetchReason.REQUESTED))
         )
