@@ -20,6 +20,7 @@ _REWRITTEN = 0.7  # the size of a change that may be another page altogether
 _STREAK = 10
 _PERSISTENT = 4  # failures, after which a page is believed if the rest of its site works
 _MEMORY_SECONDS = 600.0
+_MOST_HELD_BYTES = 32 << 20  # of bodies: after a redesign, every page is a suspect
 
 _Fate = tuple[str, int]  # ("landing", key), ("content", digest) or _NOT_FOUND
 _NOT_FOUND = "not found", 0
@@ -85,16 +86,19 @@ class OutageDetector:
         """Keep a finished visit back, if it needs company to be judged."""
         if visit in self._suspects:
             self._held[visit] = time.monotonic()
+            if (download := visit.download) and download.document:
+                download.document = download.document.bare()
         return visit in self._suspects
 
     def release(self, older_than: float = 0.0, *, only_plain: bool = False) -> list[Visit]:
         """Held visits, with their final status. Plain ones are lone rewrites."""
-        released = []
+        released, excess = [], sum(map(_size, self._held)) - _MOST_HELD_BYTES
         for visit, since in list(self._held.items()):
             tally, fate = self._suspects[visit]
             lone = fate[0] == "content" and tally.fates[fate] == 1
             lone &= not (visit.download and visit.download.soft)
-            if time.monotonic() - since >= older_than and (lone or not only_plain):
+            if excess > 0 or (time.monotonic() - since >= older_than and (lone or not only_plain)):
+                excess -= _size(visit)
                 self.judge_now(visit)
                 del self._held[visit]
                 released.append(visit)
@@ -132,6 +136,11 @@ class OutageDetector:
                 host,
                 what,
             )
+
+
+def _size(visit: Visit) -> int:
+    document = visit.download.document if visit.download else None
+    return sum(len(each.body) for each in visit.stored) + (len(document.body) if document else 0)
 
 
 def _fate(visit: Visit, download: Download) -> _Fate | None:
