@@ -19,6 +19,8 @@ logger = logging.getLogger(__name__)
 
 _AUDIT_AFTER = 4  # 304s in a row, and up to as many again, so that audits are spread out
 _EVERY_TIME = (FetchReason.ENTRY, FetchReason.FORCED, FetchReason.REPEATED)
+# A 304 would save little on a hinted page, and a false one would be blamed on the hint.
+_UNCONDITIONAL = (FetchReason.FULL, FetchReason.SAMPLE, FetchReason.HINTED, FetchReason.UNVERIFIED)
 _NEVER_PUT_OFF = (FetchReason.FULL, FetchReason.REQUESTED, FetchReason.UNDELIVERED)
 
 
@@ -42,6 +44,7 @@ class Admission:
         responses = self._store.read("response", [visit.key for visit in going])
         for visit, data in zip(going, responses, strict=True):
             visit.host = hosts[urls.host(visit.url)]
+            self._context.note_trust(visit.page.host, visit.host.trust.holds)
             self._load_response(visit, data)
             visit.conditional = self._may_validate(visit)
 
@@ -185,7 +188,7 @@ class Admission:
         assert visit.host
         if not (visit.reason and (record.etag or record.last_modified) and visit.host.trust.holds):
             return False
-        if visit.entry or visit.passive or visit.reason in (FetchReason.FULL, FetchReason.SAMPLE):
+        if visit.entry or visit.passive or visit.reason in _UNCONDITIONAL:
             return False
         if page.has(Flag.FORCED | Flag.GONE | Flag.HAS_FOLLOW_UPS | Flag.ERRED | Flag.REQUESTED):
             return False

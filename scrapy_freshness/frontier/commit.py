@@ -110,6 +110,7 @@ class Committer:
             self._report_failing(visit)
         elif download.not_modified:
             record.not_modified, page.failures = record.not_modified + 1, 0
+            page.set(Flag.NOT_MODIFIED)
             self._observe(visit, download, changed=False)
             self._note_replay(visit, fields if visit.stored else {})
         elif download.status == "gone":
@@ -147,7 +148,7 @@ class Committer:
         page.landing, page.failures = download.landing, 0
         url = download.landing_url
         record.landed = (urls.loose_address(url), host_id(urls.host(url))) if url else None
-        page.set(Flag.GONE, False)
+        page.set(Flag.GONE | Flag.NOT_MODIFIED, False)
         page.set(Flag.FIRST, download.status == "new")
         if visit.is_login_step is not None:
             page.set(Flag.LOGIN, visit.is_login_step)

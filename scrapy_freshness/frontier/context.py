@@ -23,6 +23,8 @@ class Context:
         self.gauges: dict[str, float] = {}
         """The planner's latest figures, for the progress line and metrics. Replaced, not edited."""
         self.entry_failure: str | None = None
+        self.distrusted: frozenset[int] = frozenset()
+        """The hosts, of those met so far, whose 304s are not believed."""
         self._counts: Counter[str] = Counter()
         self._totals: Counter[str] = Counter()
         self._lock = threading.Lock()
@@ -37,6 +39,11 @@ class Context:
             with self._lock:
                 self._counts[name] += amount
                 self._totals[name] += amount
+
+    def note_trust(self, host: int, holds: bool) -> None:
+        with self._lock:
+            if holds == (host in self.distrusted):
+                self.distrusted ^= {host}
 
     def total(self, name: str) -> int:
         return self._totals[name]

@@ -6,6 +6,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 
 import msgspec
+from msgspec.structs import astuple
 
 from scrapy_freshness.detection import Site
 from scrapy_freshness.stores import values
@@ -16,23 +17,36 @@ logger = logging.getLogger(__name__)
 SITES, TRUST = "sites", "trust"
 _CACHED_HOSTS = 500
 _SURPRISES = 3
+_PROOFS = 20  # that win trust back, and twice as many after each relapse
 
 
 class Trust(msgspec.Struct):
     """Evidence on a host's ETag and Last-Modified."""
 
-    lied: bool = False  # the content changed and the validators did not
+    lied: int | bool = 0  # how often trust in them was lost; older stores hold a bool
     admits_changes: bool = False  # a conditional request was once answered with a body
     surprises: int = 0  # changes that only an unconditional fetch after a 304 found
+    proofs: int = 0  # changes that they have shown since the last that they hid
 
     @property
     def holds(self) -> bool:
-        return not self.lied and (self.admits_changes or self.surprises < _SURPRISES)
+        return not self.lied or self.proofs >= _PROOFS << self.lied - 1
+
+    def note_lie(self) -> None:
+        self.lied += self.holds
+        self.admits_changes, self.surprises, self.proofs = False, 0, 0
+
+    def note_surprise(self) -> None:
+        self.surprises += not self.admits_changes
+        if self.surprises >= _SURPRISES and not self.admits_changes:
+            self.note_lie()
 
     def merge(self, other: "Trust") -> None:
-        self.lied |= other.lied
-        self.admits_changes |= other.admits_changes
-        self.surprises = max(self.surprises, other.surprises)
+        if other.lied > self.lied:
+            self.lied, self.admits_changes, self.surprises, self.proofs = astuple(other)
+        elif other.lied == self.lied:
+            self.admits_changes |= other.admits_changes
+            self.surprises = max(self.surprises, other.surprises)
 
 
 @dataclass(eq=False)

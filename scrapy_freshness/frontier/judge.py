@@ -4,6 +4,7 @@ import logging
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager
+from copy import copy
 from dataclasses import dataclass, replace
 from urllib.parse import parse_qsl, urlsplit
 
@@ -14,6 +15,7 @@ from scrapy_freshness.frontier.outages import OutageDetector
 from scrapy_freshness.frontier.visit import Download, Visit
 from scrapy_freshness.importance.impacts import Impacts
 from scrapy_freshness.pages.page import Flag, Status
+from scrapy_freshness.pages.reasons import FetchReason
 
 logger = logging.getLogger(__name__)
 
@@ -134,6 +136,8 @@ class Judge:
                 download.document = reply.document
             download.status, download.reason = verdict.status, verdict.reason
             download.soft = verdict.status == "gone"
+            if download.soft:  # it replaces the stored response, which showed it to be one
+                self.detector.learn_not_found(reply.document, visit.host.site)
             if verdict.status == "new" and visit.known:
                 same = download.landing and download.landing == visit.page.landing
                 download.status = "unchanged" if same else "changed"
@@ -146,19 +150,21 @@ class Judge:
         host, record = visit.host, visit.record
         assert host
         trust = host.trust
-        if not (trust.holds and (record.etag or record.last_modified)):
+        if not (record.etag or record.last_modified):
             return
+        held, before = trust.holds, copy(trust)
         same_date = not record.etag and download.last_modified == record.last_modified
         if same_date or (record.etag and download.etag == record.etag):
-            trust.lied = True
-        elif trust.admits_changes:
-            return
+            trust.note_lie()
+        elif not held:
+            trust.proofs += 1
         elif visit.conditional:
             trust.admits_changes = True
-        elif record.not_modified and self._context.config.mode != "full":
-            trust.surprises += 1
-        host.trust_dirty = True
-        if not trust.holds:
+        elif record.not_modified and visit.reason not in (FetchReason.FULL, FetchReason.HINTED):
+            trust.note_surprise()
+        host.trust_dirty |= trust != before
+        self._context.note_trust(visit.page.host, trust.holds)
+        if held and not trust.holds:
             logger.warning("%s calls changed pages unmodified, so it is not asked.", host.name)
             self._context.count("validators/distrusted_hosts")
 

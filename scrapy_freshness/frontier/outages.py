@@ -11,7 +11,7 @@ from dataclasses import dataclass, field
 
 from scrapy_freshness import urls
 from scrapy_freshness.frontier.visit import Download, Visit
-from scrapy_freshness.pages.page import Flag
+from scrapy_freshness.pages.page import Flag, unpack_keys
 from scrapy_freshness.pages.reasons import FetchReason
 
 logger = logging.getLogger(__name__)
@@ -31,6 +31,7 @@ class _Tally:
 
     revisits: int = 0
     ordinary: int = 0
+    cut_off: int = 0  # links on the lists that answer 404
     fates: Counter[_Fate] = field(default_factory=Counter)
     streak: Counter[_Fate] = field(default_factory=Counter)
     outages: set[_Fate] = field(default_factory=set)
@@ -39,7 +40,7 @@ class _Tally:
         count = self.fates[fate]
         share = count / max(self.revisits, 1)
         if fate == _NOT_FOUND:  # pages are deleted every day, and often several at once
-            return count >= 5 and share > 0.5
+            return count >= 2 and count + self.cut_off >= 5 and share > 0.5
         return fate in self.outages or (count >= 2 and share > 0.5) or (count >= 5 and share > 0.2)
 
 
@@ -70,6 +71,9 @@ class OutageDetector:
             tally.streak.clear()
             return
         tally.fates[fate] += 1
+        # A paginated list that shrinks loses its last pages, and nothing else.
+        if fate == _NOT_FOUND and visit.page.has(Flag.LISTS) and not visit.page.series:
+            tally.cut_off += len(unpack_keys(visit.stored_links))
         tally.streak[fate] += fate != _NOT_FOUND
         if tally.streak[fate] >= _STREAK:
             tally.outages.add(fate)

@@ -131,7 +131,8 @@ def _of_time(block: Block) -> dict[str, Floats]:
     np.minimum.at(starts, sites.group, np.ascontiguousarray(first_seen))
     start = starts[sites.group]
     added = (first_seen - start > abs(block.now - start) / 50).astype(np.float32)
-    age = (block.histories["visited"] - first_seen).astype(np.float32)
+    # After a wrong clock, a page may seem to be younger than its last visit.
+    age = np.maximum(block.histories["visited"] - first_seen, 0).astype(np.float32)
     rows: dict[str, Floats] = {
         "added": added,
         "new": added * _fading(age, waited, block.cycle / 8),

@@ -40,6 +40,8 @@ class Hazard:
         self._prior = np.diag(deviations**-2.0)
         self.weights = restore(saved, "weights", self._means)
         self._information = restore(saved, "information", np.zeros_like(self._prior))
+        if not np.isfinite(self.weights).all():  # no outcome could ever move them again
+            self.weights, self._information = self._means.copy(), np.zeros_like(self._prior)
 
     def save(self) -> Saved:
         return {"weights": self.weights.data, "information": self._information.data}

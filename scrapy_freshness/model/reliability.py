@@ -14,6 +14,9 @@ from scrapy_freshness.model.state import Saved, restore
 MISSES = np.array([0.002, 0.01, 0.03, 0.07, 0.15, 0.25, 0.4, 0.55, 0.75, 1])
 PRECISIONS = np.array([0, 0.01, 0.04, 0.12, 0.3, 0.5, 0.7, 0.85, 0.96, 0.999])
 MEMORY = 1000  # revisits after which an outcome counts for 1/e, since a site can mend or break
+# However well a source has done, it may have broken since, and the other way round. So no value's
+# log-likelihood falls further than this below the best, and a few outcomes can turn the verdict.
+_MOST_PROOF = 5.0
 
 _RECORD = np.dtype(
     [
@@ -67,7 +70,8 @@ class Reliability:
         counts = np.bincount(sites, minlength=len(self.records))
         likelihoods = self.records[field] * np.exp(-counts / MEMORY)[:, None]
         np.add.at(likelihoods, sites, np.log(np.where(changed[:, None], stale, 1 - stale)))
-        self.records[field] = likelihoods - likelihoods.max(1, keepdims=True)
+        likelihoods -= likelihoods.max(1, keepdims=True)
+        self.records[field] = np.maximum(likelihoods, -_MOST_PROOF)
         self.records["checks"] += counts
 
 

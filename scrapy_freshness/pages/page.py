@@ -50,6 +50,7 @@ class Flag:
     LOGIN: Final = 1 << 18  # it looks like a step of a login
     # Its host
     RECOVERED: Final = 1 << 19  # its last download ended a series of failures
+    NOT_MODIFIED: Final = 1 << 20  # its last good download was a 304
 
     LEADS: Final = HAS_LINKS | LISTS  # other pages may be reached only through it
 

@@ -39,6 +39,7 @@ class FetchReason(IntEnum):
     HINTED = 68
     PLANNED = 69
     REQUESTED = 70
+    UNVERIFIED = 71
 
     @property
     def role(self) -> str:
@@ -116,4 +117,8 @@ _WORDS = {
     _R.HINTED: ("hinted at", "a sitemap, a feed or a list page says that it has changed"),
     _R.PLANNED: ("picked by the plan", "a download of it is among those worth most"),
     _R.REQUESTED: ("on request", "`scrapy freshness refetch` named it"),
+    _R.UNVERIFIED: (
+        "with a doubtful 304",
+        "its host called it unmodified, and has since been found to say so of changed pages",
+    ),
 }

@@ -60,6 +60,7 @@ class Eligibility:
         waited = np.abs(now - rows["attempted"])
         retired = gone & ~self.linked & (rows["failures"] >= backoff.RETIRED)
         lists = has(Flag.LISTS) & self.counted & (not config.budget)
+        unverified = has(Flag.NOT_MODIFIED) & np.isin(rows["host"], list(context.distrusted))
         self.due: Reasons = _first(
             (has(Flag.INTERRUPTED), FetchReason.INTERRUPTED),
             (gone & was_unlinked & asked, FetchReason.RETRY),
@@ -72,6 +73,7 @@ class Eligibility:
                 lists & ~failing & (waited >= config.entry_interval * config.continuous),
                 FetchReason.LIST,
             ),
+            (unverified & self.counted & ~failing, FetchReason.UNVERIFIED),
         )
         """Why each goes ahead of the model's picks, as far as the budget allows."""
 

@@ -9,7 +9,7 @@ from scrapy_freshness.pages.page import Flag, Keys, Mask
 from scrapy_freshness.pages.reasons import FetchReason
 from scrapy_freshness.pages.unlinked import Unlinked
 from scrapy_freshness.planner.budget import BudgetAccount
-from scrapy_freshness.planner.doubts import LinkDoubts
+from scrapy_freshness.planner.doubts import LinkDoubts, cut_off
 from scrapy_freshness.planner.eligibility import Eligibility, Reasons, entry_chain
 from scrapy_freshness.planner.estimates import PageEstimates
 from scrapy_freshness.planner.index import PageIndex
@@ -76,8 +76,8 @@ class Planner:
     def freshness(self, eligibility: Eligibility) -> float:
         """The expected share of up-to-date pages among those that the spider should have.
 
-        What could not be checked is not claimed: a page that fails, or is missing from a doubted
-        run, and of the other replayed ones the share in which the sample has failed.
+        What could not be checked is not claimed: a page that fails, is missing from a doubted run
+        or is cut off, and of the other replayed ones the share in which the sample has failed.
         """
         table, sample = self.table, self.sample_result
         fresh = np.zeros(len(table), np.float32)
@@ -88,8 +88,9 @@ class Planner:
             else 1 - sample.failed / max(sample.pages + sample.failed, 1)
         )
         fresh[~eligibility.downloaded] *= checked
-        fresh[eligibility.failing | table.mask(self._missing)] = 0
-        wanted = eligibility.counted | eligibility.failing
+        unchecked = eligibility.failing | cut_off(table, eligibility.in_plan, self.unlinked)
+        fresh[unchecked | table.mask(self._missing)] = 0
+        wanted = eligibility.counted | unchecked
         return float(fresh[wanted].mean()) if wanted.any() else 1.0
 
     def open_account(self, eligibility: Eligibility, ahead: float = 0.0) -> None:
@@ -144,8 +145,9 @@ class Planner:
         linked |= table.has(spare) & ~before
         # Pages that are kept lose nothing with their links.
         lost, pages = ~linked & ~before, int(np.count_nonzero(~before))
+        cut = int(np.count_nonzero(lost & cut_off(table, linked, self.unlinked)))
         is_doubted = not context.config.keep_unlinked and self._doubts.doubts(
-            int(lost.sum()), pages
+            int(lost.sum()), cut, pages
         )
         self._missing = table.keys[lost & is_doubted]
         linked |= lost & is_doubted
