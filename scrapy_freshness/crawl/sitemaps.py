@@ -14,7 +14,7 @@ from w3lib.url import safe_url_string
 
 from scrapy_freshness import urls
 from scrapy_freshness.crawl import compat
-from scrapy_freshness.crawl.advertisements import Advertisements
+from scrapy_freshness.crawl.advertisements import Advertisements, Route
 from scrapy_freshness.crawl.loop import StoppedError, gather
 from scrapy_freshness.crawl.responses import OWN
 from scrapy_freshness.crawl.store_client import StoreClient
@@ -58,7 +58,7 @@ class Sitemaps:
         self._crawler, self._engine = crawler, crawler.engine
         self._context, self._planner, self._client = context, planner, client
         self._secrets, self._budget = secrets, HintBudget(context, planner)
-        self._advertisements = Advertisements(crawler, enabled=context.config.find_hints)
+        self._advertisements = Advertisements(crawler, finds_feeds=context.config.find_hints)
         self._named_hosts = {urls.host(url) for url in context.config.sitemaps}
         self._warnings = 0
 
@@ -68,6 +68,9 @@ class Sitemaps:
         await self._follow(reading.configured())
         await gather(self._follow, await call(reading.found), _HOSTS_AT_ONCE)
         await call(reading.finish)
+
+    def route(self, host: str) -> Route:
+        return self._advertisements.route(host)
 
     # For the reading, on the store's thread
 

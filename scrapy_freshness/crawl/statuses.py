@@ -1,6 +1,7 @@
 """Gives each response its status before the spider sees it, and sends the add-on's signals."""
 
 import logging
+import weakref
 from collections.abc import Callable, Collection
 from contextlib import suppress
 from functools import partial
@@ -91,6 +92,15 @@ class Statuses:
             if attempt.unused is None:
                 self._judge.filtered(visit, landing, fetch.request.url)
                 attempt.tell = partial(self._announce_final, visit, None)
+
+    def is_gone(self, visit: Visit, response: Response) -> bool:
+        """Judge a response that no callback gets, and announce only that."""
+        landing = ELSEWHERE if response.url != visit.url and not visit.page.landing else 0
+        self._judge.response(visit, Reply(response.status, _document(response), landing))
+        self._judge.outages.judge_now(visit)
+        if is_gone := bool(visit.download and visit.download.status == "gone"):
+            self._announce_final(visit, response)
+        return is_gone
 
     def read_hints(self, scope: Scope, response: Response) -> None:
         """From a list page's cards, or from a sitemap or feed that the spider reads itself."""
@@ -200,13 +210,15 @@ class _WatchedMeta(dict[str, Any]):
         self, meta: dict[str, Any], keys: Collection[str], attempt: Attempt, fetch: Fetch
     ) -> None:
         super().__init__(meta)
-        self._keys, self._attempt = keys, attempt
+        # The attempt holds the request, and its bodies must not last as long as this meta does.
+        self._keys, self._attempt = keys, weakref.ref(attempt)
         self._is_stored = fetch.is_replayed or fetch.not_modified
 
     def _note(self, key: object) -> None:
         if key in self._keys:
             if not self._is_stored:
-                self._attempt.obstacle = FetchReason.LIVE_OBJECT
+                if attempt := self._attempt():
+                    attempt.obstacle = FetchReason.LIVE_OBJECT
             elif not super().__contains__(key):
                 raise KeyError(key)
 

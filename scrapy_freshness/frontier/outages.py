@@ -11,7 +11,7 @@ from dataclasses import dataclass, field
 
 from scrapy_freshness import urls
 from scrapy_freshness.frontier.visit import Download, Visit
-from scrapy_freshness.pages.page import Flag
+from scrapy_freshness.pages.page import Flag, unpack_keys
 from scrapy_freshness.pages.reasons import FetchReason
 
 logger = logging.getLogger(__name__)
@@ -20,6 +20,7 @@ _REWRITTEN = 0.7  # the size of a change that may be another page altogether
 _STREAK = 10
 _PERSISTENT = 4  # failures, after which a page is believed if the rest of its site works
 _MEMORY_SECONDS = 600.0
+_MOST_HELD_BYTES = 32 << 20  # of bodies: after a redesign, every page is a suspect
 
 _Fate = tuple[str, int]  # ("landing", key), ("content", digest) or _NOT_FOUND
 _NOT_FOUND = "not found", 0
@@ -31,6 +32,7 @@ class _Tally:
 
     revisits: int = 0
     ordinary: int = 0
+    cut_off: int = 0  # links on the lists that answer 404
     fates: Counter[_Fate] = field(default_factory=Counter)
     streak: Counter[_Fate] = field(default_factory=Counter)
     outages: set[_Fate] = field(default_factory=set)
@@ -39,7 +41,7 @@ class _Tally:
         count = self.fates[fate]
         share = count / max(self.revisits, 1)
         if fate == _NOT_FOUND:  # pages are deleted every day, and often several at once
-            return count >= 5 and share > 0.5
+            return count >= 2 and count + self.cut_off >= 5 and share > 0.5
         return fate in self.outages or (count >= 2 and share > 0.5) or (count >= 5 and share > 0.2)
 
 
@@ -65,7 +67,7 @@ class OutageDetector:
         if not visit.known or visit.passive or download.status == "unavailable":
             return
         fate = _fate(visit, download)
-        if fate == _NOT_FOUND and visit.reason is FetchReason.HINTED:
+        if fate == _NOT_FOUND and visit.reason in (FetchReason.HINTED, FetchReason.UNLINKED):
             return  # it has lost its links, or left its sitemap, so this is no surprise
         tally = self._tallies.setdefault(urls.host(visit.url), _Tally())
         tally.revisits += 1
@@ -74,6 +76,9 @@ class OutageDetector:
             tally.streak.clear()
             return
         tally.fates[fate] += 1
+        # A paginated list that shrinks loses its last pages, and nothing else.
+        if fate == _NOT_FOUND and visit.page.has(Flag.LISTS) and not visit.page.series:
+            tally.cut_off += len(unpack_keys(visit.stored_links))
         tally.streak[fate] += fate != _NOT_FOUND
         if tally.streak[fate] >= _STREAK:
             tally.outages.add(fate)
@@ -89,16 +94,19 @@ class OutageDetector:
         """Keep a finished visit back, if it needs company to be judged."""
         if visit in self._suspects:
             self._held[visit] = time.monotonic()
+            if (download := visit.download) and download.document:
+                download.document = download.document.bare()
         return visit in self._suspects
 
     def release(self, older_than: float = 0.0, *, only_plain: bool = False) -> list[Visit]:
         """Held visits, with their final status. Plain ones are lone rewrites."""
-        released = []
+        released, excess = [], sum(map(_size, self._held)) - _MOST_HELD_BYTES
         for visit, since in list(self._held.items()):
             tally, fate = self._suspects[visit]
             lone = fate[0] == "content" and tally.fates[fate] == 1
             lone &= not (visit.download and visit.download.soft)
-            if time.monotonic() - since >= older_than and (lone or not only_plain):
+            if excess > 0 or (time.monotonic() - since >= older_than and (lone or not only_plain)):
+                excess -= _size(visit)
                 self.judge_now(visit)
                 del self._held[visit]
                 released.append(visit)
@@ -136,6 +144,11 @@ class OutageDetector:
                 host,
                 what,
             )
+
+
+def _size(visit: Visit) -> int:
+    document = visit.download.document if visit.download else None
+    return sum(len(each.body) for each in visit.stored) + (len(document.body) if document else 0)
 
 
 def _fate(visit: Visit, download: Download) -> _Fate | None:
