@@ -7,29 +7,48 @@ import signal
 import socket
 import subprocess
 import sys
+import tomllib
 from contextlib import suppress
 from pathlib import Path
+from typing import get_args
 
 import pytest
 
 from scrapy_freshness import signals
+from scrapy_freshness.changes.entries import Kind
 from scrapy_freshness.commands import VERBS
 from scrapy_freshness.config import SETTINGS
-from scrapy_freshness.frontier import Options
+from scrapy_freshness.crawl.fetch import FETCHED, KEY, STATUS
+from scrapy_freshness.frontier.visit import Options
+from scrapy_freshness.pages.page import Status
+from scrapy_freshness.pages.reasons import FetchReason
 
 ROOT = Path(__file__).parents[1]
 README = (ROOT / "README.md").read_text("utf-8")
 REFERENCE = (ROOT / "docs" / "reference.md").read_text("utf-8")
 SOURCE = "".join(path.read_text("utf-8") for path in (ROOT / "scrapy_freshness").rglob("*.py"))
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted((ROOT / "docs").glob("*.md"))]
+REASONS = set(FetchReason) - {FetchReason.NONE}
 
 NAMES = {
     "settings": set(SETTINGS),
     "verbs": set(VERBS),
-    "signals": {name for name in vars(signals) if name.startswith("page_")},
-    "meta keys": {f"freshness_{name}" for name in (*Options._fields, "track", "key", "status")},
-    "stats": set(re.findall(r'(?:\bcount\("|_value\("freshness/)(\w+(?:/\w+)?)"', SOURCE)),
+    "signals": {name for name in vars(signals) if not name.startswith("_")},
+    "meta keys": {f"freshness_{name}" for name in (*Options._fields, "track")}
+    | {FETCHED, KEY, STATUS},
+    "stats": {
+        *re.findall(r'(?:\bcount\("|_value\("freshness/)(\w+(?:/\w+)?)"', SOURCE),
+        *(f"pages/{status}" for status in get_args(Status)),
+        *(f"items/{kind}" for kind in get_args(Kind)),
+        *(f"requests/{reason.role}" for reason in REASONS),
+    },
+    "reasons": {reason.slug for reason in REASONS if reason.slug != reason.role},
 }
+
+
+def anchors(page):
+    headings = re.findall(r"^#+ (.*)", page.read_text("utf-8"), re.MULTILINE)
+    return {re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings}
 
 
 @pytest.mark.parametrize("kind", NAMES)
@@ -41,14 +60,34 @@ def test_the_reference_is_complete(kind):
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_links_and_settings_exist(page):
-    text = page.read_text("utf-8")
-    links = re.findall(r"\]\((?!https?:|#)([^)#]+)", text)
-    assert [link for link in links if not (page.parent / link).exists()] == []
-    assert [
-        name
-        for name in re.findall(r"FRESHNESS_[A-Z_]+", text)
-        if name not in {*SETTINGS, *re.findall(r"FRESHNESS_\w+", SOURCE)}
-    ] == []
+    text, broken = page.read_text("utf-8"), []
+    for name, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", text):
+        target = page.parent / (name or page.name)
+        if not target.exists() or (anchor and anchor not in anchors(target)):
+            broken.append(f"{name}#{anchor}")
+    assert broken == []
+    known = {*SETTINGS, *re.findall(r"FRESHNESS_\w+", SOURCE)}
+    assert set(re.findall(r"FRESHNESS_[A-Z_]+", text)) - known == set()
+
+
+def test_the_readme_lists_every_page():
+    assert [page.name for page in PAGES[1:] if f"]({page.relative_to(ROOT)})" not in README] == []
+
+
+def test_the_architecture_names_files_that_exist():
+    text = (ROOT / "docs" / "architecture.md").read_text("utf-8")
+    names = re.findall(r"`([\w/]+(?:\.py|/))`", text)
+    folders = ROOT / "scrapy_freshness", ROOT / "tests"
+    paths = [
+        path.as_posix() + "/" * path.is_dir() for folder in folders for path in folder.rglob("*")
+    ]
+    assert names
+    assert [name for name in names if not any(path.endswith(f"/{name}") for path in paths)] == []
+
+
+def test_the_changelog_begins_with_this_version():
+    version = tomllib.loads((ROOT / "pyproject.toml").read_text("utf-8"))["project"]["version"]
+    assert re.findall(r"^## (.*)", PAGES[1].read_text("utf-8"), re.MULTILINE)[0] == version
 
 
 def test_the_readmes_commands(tmp_path):
@@ -60,10 +99,14 @@ def test_the_readmes_commands(tmp_path):
     for path in project.rglob("*.py"):
         path.write_text(re.sub(r"\b8000\b", port, path.read_text("utf-8")), "utf-8")
     (script,) = re.findall(r"```sh\n(cd example_project.*?)```", README, re.DOTALL)
+    # A person types the next command only once the server has started.
+    probe = f"import socket; socket.create_connection(('127.0.0.1', {port}))"
+    wait = f'until python -c "{probe}" 2>/dev/null; do kill -0 $!; sleep 0.1; done\n'
+    script = script.replace("8000", port).replace(" &\n", f" &\n{wait}")
     path = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
     with (tmp_path / "output").open("w") as output:
         shell = subprocess.Popen(
-            ["sh", "-e", "-c", script.replace("8000", port)],
+            ["sh", "-e", "-c", script],
             cwd=tmp_path,
             env=os.environ | {"PATH": path},
             stdout=output,
