@@ -102,7 +102,11 @@ class _Migration:
     def _convert_orphans(self) -> None:
         store = self._store
         if (reach := values.load(store, "unlinked", format_1.Reach)) and reach.orphans:
-            values.save_large(store, unlinked.NAME, format_1.convert_orphans(reach))
+            part = f"format 1:{unlinked.NAME}"
+            store.put(values.PARTS, {part: format_1.convert_orphans(reach)})
+            store.swap(values.STATE, unlinked.NAME, None, values.encode([part]))
+            if part not in values.large_version(store, unlinked.NAME):
+                store.put(values.PARTS, {part: None})  # a crawl has replaced it meanwhile
         store.put(values.STATE, {"unlinked": None})
 
     def _convert_weights(self) -> None:

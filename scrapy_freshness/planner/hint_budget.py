@@ -1,5 +1,6 @@
 """The part of the budgets that may go to sitemaps and feeds that nobody has configured."""
 
+import math
 from collections.abc import Mapping
 
 import numpy as np
@@ -29,7 +30,11 @@ class HintBudget:
         self._planner.open_account(eligibility)
         self._left = {host: _SHARE * cap for host, cap in (account.host_caps() or {}).items()}
         if account.available is not None:
-            self._left[None] = _SHARE * account.available
+            # A budget that covers every page has only its surplus to give.
+            surplus = account.available - int((eligibility.counted & ~eligibility.answered).sum())
+            self._left[None] = min(
+                _SHARE * account.available, surplus if surplus >= 0 else math.inf
+            )
 
     def pay(self, host: int) -> bool:
         config, account = self._config, self._planner.account

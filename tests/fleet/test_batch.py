@@ -39,7 +39,7 @@ def test_four_workers_share_the_first_crawl_and_the_budget(shop, fleet, gate):
     assert len(crew.fetched()) == 60
     assert not repeats(crew.fetched("/list/"))
 
-    crew, results = shared_run(fleet, gate, FRESHNESS_BUDGET="50/run")
+    crew, results = shared_run(fleet, gate, FRESHNESS_BUDGET="50/run", FRESHNESS_FIND_HINTS=False)
     assert output(results) == catalogue(shop)
     revisits = crew.fetched() + crew.fetched("/list/")
     assert len(revisits) == len(set(revisits)) == 50
