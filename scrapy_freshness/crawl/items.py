@@ -3,6 +3,7 @@
 import logging
 from collections import defaultdict
 from collections.abc import Awaitable, Callable
+from contextlib import suppress
 from typing import Any, NamedTuple
 
 from itemadapter import ItemAdapter
@@ -17,6 +18,7 @@ from scrapy_freshness.crawl import compat
 from scrapy_freshness.crawl.fetch import Attempt
 from scrapy_freshness.crawl.links import LinkReader
 from scrapy_freshness.crawl.store_client import StoreClient
+from scrapy_freshness.errors import StoreError
 from scrapy_freshness.pages.page import ELSEWHERE, Flag, unpack_keys
 from scrapy_freshness.serialization import Captured, ItemReader, Secrets, fields
 
@@ -74,7 +76,9 @@ class Items:
             return 0
         identity = ledger.identities.by_key(fields.exported(item)) or captured.digest
         arguments = identity, captured.digest, visit.key
-        return identity if await self._client.call(ledger.was_delivered, *arguments) else 0
+        with suppress(StoreError):  # the next commit ends the crawl
+            return identity if await self._client.peek(ledger.was_delivered, *arguments) else 0
+        return 0
 
     def pass_on(self, attempt: Attempt, item: object, captured: Captured) -> None:
         if self._ledger:

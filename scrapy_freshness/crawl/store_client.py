@@ -57,7 +57,11 @@ class StoreClient:
                 chore()
             return function(*args, **kwargs)
 
-        future = self._thread.submit(work)
+        return await self.peek(work)
+
+    async def peek(self, function: Callable[P, T], *args: P.args, **kwargs: P.kwargs) -> T:
+        """Without storing anything first, so that the caller may ignore a failure."""
+        future = self._thread.submit(function, *args, **kwargs)
         if is_asyncio_available():
             return await asyncio.wrap_future(future)
         from twisted.internet import reactor

@@ -235,7 +235,7 @@ def test_a_process_that_stood_still_undoes_nothing(redis_server, connect, namesp
     def overtake():
         migrate(other)
         other.restore([Write(key, Summary(run=9).dump(), b"newer") for key in KEYS.values()])
-        values.save(other, "unlinked pages", b"")
+        values.save_large(other, "unlinked pages", b"newer")
         values.save_large(other, "link weights", b"newer", "importance")
         crawled.append(contents(other))
 
