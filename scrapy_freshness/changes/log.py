@@ -1,31 +1,44 @@
 """The recent changes, for people: the last few of each item."""
 
 import heapq
-from collections.abc import Iterable, Iterator
+import math
+from collections import Counter, defaultdict
+from collections.abc import Iterable
+from typing import NamedTuple
 
-from scrapy_freshness.changes.entries import ITEMS, PAGES, Change, Entry, Rows, name_of
+from scrapy_freshness.changes.entries import ITEMS, PAGES, Change, Entry, Kind, Rows, name_of
 from scrapy_freshness.stores import values
 from scrapy_freshness.stores.protocol import Store
 
 
-def recent(store: Store, since: float, limit: int) -> list[Change]:
-    """The latest first."""
-    changes = (change for change in _changes(store.entries(ITEMS)) if change.event.time >= since)
-    return heapq.nlargest(limit, changes, key=_order)
+class Latest(NamedTuple):
+    """The limit is for each kind, so that a first run's additions do not bury the rest."""
+
+    changes: list[Change]  # the latest first
+    counts: Counter[Kind | None]  # with those beyond the limit
 
 
-def of_page(store: Store, key: int, limit: int) -> list[Change]:
-    """Those of the items that a page yields now, the latest first."""
+def recent(store: Store, since: float, limit: int | None) -> Latest:
+    return _latest(store.entries(ITEMS), since, limit)
+
+
+def of_page(store: Store, key: int, since: float, limit: int) -> Latest:
+    """Those of the items that a page yields now."""
     stored = values.load(store, name_of(key), Rows, PAGES) or Rows(0, [])
     names = sorted({name_of(row.identity) for row in stored.rows})
-    entries = zip(names, store.get(ITEMS, names), strict=True)
-    return heapq.nlargest(limit, _changes(entries), key=_order)
+    return _latest(zip(names, store.get(ITEMS, names), strict=True), since, limit)
 
 
-def _changes(entries: Iterable[tuple[str, bytes | None]]) -> Iterator[Change]:
+def _latest(entries: Iterable[tuple[str, bytes | None]], since: float, limit: int | None) -> Latest:
+    heaps: dict[Kind | None, list[tuple[float, int, Change]]] = defaultdict(list)
+    counts, number = Counter[Kind | None](), 0
     for name, data in entries:
-        yield from reversed([*Entry.load(data).changes(int(name, 16))])
-
-
-def _order(change: Change) -> float:
-    return change.event.time
+        for change in Entry.load(data).changes(int(name, 16)):
+            if (event := change.event).time >= since:
+                counts[event.kind] += 1
+                number += 1
+                is_full = counts[event.kind] > (limit or math.inf)
+                push = heapq.heappushpop if is_full else heapq.heappush
+                push(heaps[event.kind], (event.time, number, change))
+    kept = sorted((each for heap in heaps.values() for each in heap), reverse=True)
+    return Latest([change for _, _, change in kept], counts)

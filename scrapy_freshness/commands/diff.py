@@ -4,15 +4,13 @@ import argparse
 import json
 import mimetypes
 from dataclasses import asdict
-from itertools import takewhile
-from operator import eq
 from pathlib import Path
 
 from scrapy.settings import BaseSettings
 
 from scrapy_freshness.config import Config
 from scrapy_freshness.detection import Document, Selectors, Verdict, explain
-from scrapy_freshness.detection.explanation import RegionDifference
+from scrapy_freshness.detection.explanation import RegionDifference, excerpt
 from scrapy_freshness.errors import InputError
 from scrapy_freshness.terminal import printable
 
@@ -81,17 +79,7 @@ def _region_lines(difference: RegionDifference) -> list[str]:
     lines = [f"  {difference.region}" + (f" ({difference.reason})" if difference.reason else "")]
     sides = difference.removed, difference.added
     for sign, texts, others in ("-", *sides), ("+", *sides[::-1]):
-        lines += [f"    {sign} {_excerpt(text, others)}" for text in texts[:_MOST_LINES]]
+        lines += [f"    {sign} {excerpt(text, others, _WIDTH)}" for text in texts[:_MOST_LINES]]
         if len(texts) > _MOST_LINES:
             lines.append(f"    {sign} and {len(texts) - _MOST_LINES} more")
     return lines
-
-
-def _excerpt(text: str, others: list[str]) -> str:
-    """The part of a long text where it parts from its closest counterpart."""
-    if len(text) <= _WIDTH:
-        return text
-    same = max((sum(takewhile(bool, map(eq, text, other))) for other in others[:50]), default=0)
-    start = max(same - _WIDTH // 3, 0)
-    end = start + _WIDTH
-    return ("..." if start else "") + text[start:end] + ("..." if end < len(text) else "")

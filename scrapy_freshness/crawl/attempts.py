@@ -180,6 +180,7 @@ class Attempts:
         if attempt.tell:
             attempt.tell()
         self._obstacles.seal(attempt)
+        self._judge.quote(visit, self._obstacles.hide_secrets)
         self._judge.complete(visit)
         if attempt.unused is None and not visit.failed and visit.reached_spider:
             visit.is_login_step = is_login_step(attempt)

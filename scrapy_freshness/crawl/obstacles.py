@@ -104,6 +104,9 @@ class Obstacles:
             visit.obstacle = attempt.obstacle
             visit.exchanges = None if attempt.obstacle in _KEPT_FOR_A_FALLBACK else []
 
+    def hide_secrets(self, text: str) -> str:
+        return self._secrets.hide_all(text)
+
     def _store(self, attempt: Attempt) -> None:
         visit, page, output = attempt.visit, attempt.visit.page, attempt.visit.output
         obstacle, exchanges = attempt.obstacle or self._cookie_obstacle(attempt), attempt.used

@@ -8,8 +8,8 @@ from weakref import WeakKeyDictionary
 from xxhash import xxh3_64_intdigest
 
 from scrapy_freshness.detection import notices
-from scrapy_freshness.detection.comparison import Difference, compare, look_closer
-from scrapy_freshness.detection.content import Content, Zone, digest
+from scrapy_freshness.detection.comparison import Difference, compare, lacking, look_closer
+from scrapy_freshness.detection.content import Block, Content, Zone, digest
 from scrapy_freshness.detection.document import Document
 from scrapy_freshness.detection.fingerprint import VERSION, Extent, Fingerprint, Header
 from scrapy_freshness.detection.reading import Reading
@@ -126,6 +126,22 @@ class Detector:
         if content.shown:
             return " ".join(" ".join([*content.shown, content.title]).split())
         return " ".join([block.text for block in content.blocks(Zone.MAIN) if block.text])
+
+    def differing(
+        self, old: Document, new: Document, verdict: Verdict
+    ) -> tuple[list[Block], list[Block]]:
+        """The blocks that a change has removed and added, in the regions that counted."""
+        thorough = self._read(new).selection.thorough
+        before, after = (
+            [
+                block
+                for region in self._read(each, thorough).content.regions
+                if region.zone == Zone.MAIN or verdict.differing.get(region.key)
+                for block in region.blocks
+            ]
+            for each in (old, new)
+        )
+        return lacking(before, after), lacking(after, before)
 
     def _read(self, document: Document, thorough: bool | None = None) -> Reading:
         reading = self._readings.get(document)

@@ -2,6 +2,8 @@
 
 from dataclasses import dataclass, field
 from difflib import SequenceMatcher
+from itertools import takewhile
+from operator import eq
 
 from scrapy_freshness.detection.comparison import compare, lacking, look_closer
 from scrapy_freshness.detection.content import Block, Zone
@@ -52,6 +54,16 @@ def explain(
                 texts = getattr(entries.setdefault(key, RegionDifference(*key)), side)
                 texts.append(repr(block.text) if is_spacing else _shown(block))
     return verdict, [*entries.values()]
+
+
+def excerpt(text: str, others: list[str], width: int) -> str:
+    """The part of a long text where it parts from its closest counterpart."""
+    if len(text) <= width:
+        return text
+    same = max((sum(takewhile(bool, map(eq, text, other))) for other in others[:50]), default=0)
+    start = max(same - width // 3, 0)
+    end = start + width
+    return ("..." if start else "") + text[start:end] + ("..." if end < len(text) else "")
 
 
 def _unmatched(old: list[Block], new: list[Block]) -> tuple[list[Block], list[Block]]:

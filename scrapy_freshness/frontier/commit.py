@@ -134,6 +134,8 @@ class Committer:
             record.fingerprint, record.template = verdict.fingerprint, verdict.template
         elif download.landing != page.landing or not download.landing:
             record.fingerprint = b""
+        if changed or looks_changed:
+            record.excerpt = download.excerpt
         if verdict and looks_changed:
             record.change_reason, record.regions = verdict.reason, verdict.regions
             record.change_size = verdict.size

@@ -16,7 +16,7 @@ from scrapy_freshness.frontier.judge import Judge
 from scrapy_freshness.frontier.leases import Leases
 from scrapy_freshness.frontier.visit import Visit
 from scrapy_freshness.importance.impacts import Impacts
-from scrapy_freshness.pages.page import Summary
+from scrapy_freshness.pages.page import Record, Summary
 from scrapy_freshness.pages.reasons import FetchReason
 from scrapy_freshness.pages.responses import ResponseArchive
 from scrapy_freshness.stores.protocol import Write
@@ -74,7 +74,11 @@ class Frontier:
 
         def change(key: int, page: Summary) -> Write:
             page.obstacle = obstacle
-            return Write(key, page.dump(), response=b"" if obstacle is FetchReason.SECRET else None)
+            if obstacle is not FetchReason.SECRET:
+                return Write(key, page.dump())
+            if record := Record.load(self._context.store.read("record", [key])[0]):
+                record.excerpt = None
+            return Write(key, page.dump(), record.dump() if record else None, response=b"")
 
         self.leases.edit([key], change)
 

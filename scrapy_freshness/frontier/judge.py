@@ -2,7 +2,7 @@
 
 import logging
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from copy import copy
 from dataclasses import dataclass, replace
@@ -10,6 +10,7 @@ from urllib.parse import parse_qsl, urlsplit
 
 from scrapy_freshness import urls
 from scrapy_freshness.detection import Detector, Document, Selectors, Verdict
+from scrapy_freshness.frontier import excerpts
 from scrapy_freshness.frontier.context import Context
 from scrapy_freshness.frontier.outages import OutageDetector
 from scrapy_freshness.frontier.visit import Download, Visit
@@ -87,6 +88,17 @@ class Judge:
     def failure(self, visit: Visit, reason: str) -> Status:
         return self._settle(visit, self._start(visit, "unavailable", reason))
 
+    def quote(self, visit: Visit, hide: Callable[[str], str]) -> None:
+        """Call before `complete`. Where no item shows a change, some of its text has to."""
+        if not ((download := visit.download) and (old := download.previous)):
+            return
+        download.previous, new, verdict = None, download.document, download.verdict
+        is_secret = FetchReason.SECRET in (visit.obstacle, visit.page.obstacle)
+        if new and verdict and not (visit.output.items or is_secret):
+            with self._guard(visit):
+                blocks = self.detector.differing(old, new, verdict)
+                download.excerpt = excerpts.quote(download.time, *blocks, hide)
+
     def complete(self, visit: Visit) -> None:
         """Call before the commit. Without a stored response, the fingerprint has to hold more."""
         download = visit.download
@@ -136,6 +148,7 @@ class Judge:
                 download.document = reply.document
             download.status, download.reason = verdict.status, verdict.reason
             download.soft = verdict.status == "gone"
+            download.previous = reply.previous if verdict.status == "changed" else None
             if download.soft:  # it replaces the stored response, which showed it to be one
                 self.detector.learn_not_found(reply.document, visit.host.site)
             if verdict.status == "new" and visit.known:

@@ -6,7 +6,7 @@ from typing import NamedTuple, Protocol
 
 from scrapy_freshness.detection import Document, Verdict
 from scrapy_freshness.frontier.hosts import Host
-from scrapy_freshness.pages.page import ROOT, Flag, Record, Status, Summary
+from scrapy_freshness.pages.page import ROOT, Excerpt, Flag, Record, Status, Summary
 from scrapy_freshness.pages.reasons import FetchReason
 from scrapy_freshness.pages.responses import Exchange
 
@@ -73,6 +73,8 @@ class Download:
     reason: str
     verdict: Verdict | None = None
     document: Document | None = None  # until it is known whether its response is stored
+    previous: Document | None = None  # if it has changed, until its output is known
+    excerpt: Excerpt | None = None
     landing: int = 0  # the key that it redirects to
     landing_url: str = ""
     etag: bytes = b""

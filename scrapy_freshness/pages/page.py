@@ -133,6 +133,14 @@ class Summary(msgspec.Struct, gc=False):
         self.flags = self.flags | flags if on else self.flags & ~flags
 
 
+class Excerpt(msgspec.Struct, array_like=True):
+    """A few of the lines that a download found to differ."""
+
+    time: float
+    removed: tuple[str, ...]
+    added: tuple[str, ...]
+
+
 class Record(msgspec.Struct, array_like=True, omit_defaults=True):
     """Stored as an array, so new fields go at the end, with defaults."""
 
@@ -163,6 +171,8 @@ class Record(msgspec.Struct, array_like=True, omit_defaults=True):
     impacts: tuple[float, ...] = ()  # of its recent changes
     # For hints: the loose address and the host id of the URL that it redirects to
     landed: tuple[int, int] | None = None
+    # For people, if it has no items to show its last change
+    excerpt: Excerpt | None = None
 
     @classmethod
     def load(cls, data: bytes | None) -> "Record | None":

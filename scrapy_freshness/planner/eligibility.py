@@ -48,16 +48,18 @@ class Eligibility:
         self.optional &= ~np.isin(rows["obstacle"], (FetchReason.COOKIE, FetchReason.REPEATED))
         blocked = rows["obstacle"] != FetchReason.NONE
         rested = now >= estimates.rests_until(now)
+        waited = np.abs(now - rows["attempted"])
+        # The entry chain repeats a login as a whole. One step alone could end the session.
+        step = has(Flag.LOGIN) & (waited <= 2 * config.entry_interval) & config.continuous
         self.must: Reasons = _first(
             (~seen & ~gone & rested, FetchReason.NEW),
+            (has(Flag.REQUESTED) & ~step, FetchReason.REQUESTED),
             (has(Flag.FORCED), FetchReason.FORCED),
-            (has(Flag.REQUESTED), FetchReason.REQUESTED),
             (blocked & ~self.optional, rows["obstacle"]),
             (blocked & (self.lost | has(Flag.OWED) & rested), FetchReason.UNDELIVERED),
         )
         """Why each page is downloaded when it is asked for, whatever the budget."""
 
-        waited = np.abs(now - rows["attempted"])
         retired = gone & ~self.linked & (rows["failures"] >= backoff.RETIRED)
         lists = has(Flag.LISTS) & self.counted & (not config.budget)
         unverified = has(Flag.NOT_MODIFIED) & np.isin(rows["host"], list(context.distrusted))
@@ -82,8 +84,6 @@ class Eligibility:
         )
         """Those that the model may pick."""
         if config.continuous:
-            # The entry chain repeats a login as a whole. One step alone could end the session.
-            step = has(Flag.LOGIN) & (waited <= 2 * config.entry_interval)
             self.may &= ~step
             self.due[step] = FetchReason.NONE
         elif not config.has_budget:

@@ -1,8 +1,12 @@
 """All that is known of one page, and the reason why the last run downloaded it or did not."""
 
+import math
+
 import msgspec
 import numpy as np
+from msgspec.structs import astuple
 
+from scrapy_freshness.changes.log import of_page
 from scrapy_freshness.config import Config
 from scrapy_freshness.importance.weights import Weights
 from scrapy_freshness.model import describe
@@ -11,9 +15,14 @@ from scrapy_freshness.pages.reasons import FetchReason
 from scrapy_freshness.planner import backoff
 from scrapy_freshness.planner.budget import BudgetAccount
 from scrapy_freshness.planner.runlog import last_settings
-from scrapy_freshness.report import words
+from scrapy_freshness.report import changes, words
 from scrapy_freshness.report.snapshot import Snapshot
 from scrapy_freshness.units import DAY, format_duration
+
+ROUNDING = 5.0
+"""The seconds by which a history may be off about the time of a change."""
+
+_MOST_ITEM_CHANGES = 5  # of each kind
 
 
 class Revisit(msgspec.Struct):
@@ -33,6 +42,14 @@ class LastChange(msgspec.Struct):
     time: float  # when it was found
     reason: str
     regions: tuple[str, ...]
+
+
+class TextChange(msgspec.Struct):
+    """The detector's last change, which the spider need not have noticed."""
+
+    time: float
+    removed: tuple[str, ...]
+    added: tuple[str, ...]
 
 
 class Cluster(msgspec.Struct):
@@ -88,6 +105,8 @@ class PageFacts(msgspec.Struct):
     unlinked: LostLinks | None
     history: PageHistory | None
     last_change: LastChange | None
+    text_change: TextChange | None  # of a page without items
+    item_changes: list[changes.Record]  # the latest first
     estimate: Estimate | None
     due: str | None  # why a run that started now would download it
     every_run: bool
@@ -129,6 +148,8 @@ def gather(snapshot: Snapshot, index: int) -> PageFacts:
         unlinked=_lost_links(snapshot, index),
         history=history,
         last_change=change,
+        text_change=TextChange(*astuple(record.excerpt)) if record.excerpt else None,
+        item_changes=item_changes(snapshot, index, change),
         estimate=_estimate(snapshot, index) if counted else None,
         due=_slug(snapshot.reasons[index]),
         every_run=bool(snapshot.every_run[index]),
@@ -150,6 +171,18 @@ def last_change(time: float, record: Record) -> LastChange:
     if record.status == "changed" and not record.reason.endswith(record.change_reason or "\0"):
         return LastChange(time, record.reason, ())
     return LastChange(time, record.change_reason or "It moved, or came back.", record.regions)
+
+
+def item_changes(
+    snapshot: Snapshot, index: int, last: LastChange | None, since: float = -math.inf
+) -> list[changes.Record]:
+    """Those of a page's items. An addition is news only if it came with the page's last change."""
+    found = of_page(snapshot.store, int(snapshot.table.keys[index]), since, _MOST_ITEM_CHANGES)
+    return [
+        changes.record(change)
+        for change in found.changes
+        if change.event.kind != "added" or (last and change.event.time >= last.time - ROUNDING)
+    ]
 
 
 def _why(snapshot: Snapshot, index: int, page: PageFacts, *, answered: bool) -> str:

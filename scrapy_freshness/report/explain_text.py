@@ -1,8 +1,9 @@
 """What `explain` knows of a page, in plain words."""
 
 import math
+from datetime import datetime
 
-from scrapy_freshness.report import words
+from scrapy_freshness.report import changes, words
 from scrapy_freshness.report.explain import Estimate, PageFacts, cause
 from scrapy_freshness.report.snapshot import Snapshot
 from scrapy_freshness.units import DAY, format_duration
@@ -22,10 +23,12 @@ _OF_ALL_PAGES = "whole crawl"  # an effect that says nothing about this one
 
 def describe(page: PageFacts, snapshot: Snapshot) -> str:
     now, estimate = snapshot.now, page.estimate
-    rows = [
+    rows: list[tuple[str, str | list[str]]] = [
         ("Last download", _last_download(page, now)),
         ("Stored copy", _stored_copy(page, now)),
         ("Last change", _last_change(page, now)),
+        ("Its text", _text(page)),
+        ("Its items", _items(page)),
         ("History", _history(page, now)),
     ]
     if estimate:
@@ -58,6 +61,22 @@ def _last_change(page: PageFacts, now: float) -> str:
         return ""
     where = f" Where: {', '.join(change.regions)}." if change.regions else ""
     return f"Found {_when(change.time, now)}. {change.reason}{where}"
+
+
+def _text(page: PageFacts) -> list[str]:
+    if not (change := page.text_change):
+        return []
+    lines = [f"  - {line}" for line in change.removed] + [f"  + {line}" for line in change.added]
+    return [f"Changed on {words.moment(change.time)}", *lines]
+
+
+def _items(page: PageFacts) -> list[str]:
+    lines = []
+    for record in page.item_changes:
+        when = words.moment(datetime.fromisoformat(record["time"]).timestamp())
+        lines.append(f"{record['change'].capitalize()} on {when}")
+        lines += (f"  {line}" for line in changes.lines(record))
+    return lines
 
 
 def _history(page: PageFacts, now: float) -> str:

@@ -10,14 +10,15 @@ from numpy.typing import NDArray
 from scrapy_freshness.detection import Site
 from scrapy_freshness.frontier.hosts import SITES
 from scrapy_freshness.pages.page import Flag, Mask, Record
-from scrapy_freshness.report import figures, status
+from scrapy_freshness.report import changes, figures, status
 from scrapy_freshness.report.budgets import Budgets
-from scrapy_freshness.report.explain import last_change
+from scrapy_freshness.report.explain import ROUNDING, item_changes, last_change
 from scrapy_freshness.report.markup import fill
 from scrapy_freshness.report.snapshot import Snapshot
 from scrapy_freshness.serialization.credentials import MASK
 
 _MOST_ROWS = 10
+_MOST_ITEMS = 3  # in one row
 
 
 def render(snapshot: Snapshot) -> str:
@@ -50,9 +51,17 @@ def render(snapshot: Snapshot) -> str:
         sample_finding=status.sample_finding(measured.last_run),
         clusters=list(_clusters(snapshot)),
         stalest=[(r.url, history["visited"][n], weights[n], stale[n]) for n, r in stalest],
-        changes=[(record.url, last_change(float(found[n]), record)) for n, record in changed],
+        changes=[_change(snapshot, n, record, float(found[n])) for n, record in changed],
         noise=heapq.nlargest(2 * _MOST_ROWS, noise),
     )
+
+
+def _change(snapshot: Snapshot, index: int, record: Record, time: float) -> dict[str, Any]:
+    change = last_change(time, record)
+    records = item_changes(snapshot, index, change, time - ROUNDING)[:_MOST_ITEMS]
+    items = [(each["change"], changes.summary(each), changes.differences(each)) for each in records]
+    text = record.excerpt if record.excerpt and abs(record.excerpt.time - time) < ROUNDING else None
+    return {"url": record.url, "change": change, "records": items, "text": text}
 
 
 def _clusters(snapshot: Snapshot) -> Iterator[dict[str, Any]]:

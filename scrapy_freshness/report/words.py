@@ -73,11 +73,15 @@ def paragraph(text: str, first: str = "", rest: str = "") -> str:
     )
 
 
-def columns(rows: Iterable[tuple[str, str]]) -> str:
-    """Labels with their text beside them. Rows without text are left out."""
-    filled = [(label, text) for label, text in rows if text]
+def columns(rows: Iterable[tuple[str, str | list[str]]]) -> str:
+    """Labels with their text, or its lines, beside them. Rows without text are left out."""
+    filled = [(label, [text] if isinstance(text, str) else text) for label, text in rows if text]
     width = max(len(label) for label, _ in filled) + 2
-    return "\n".join(paragraph(text, label.ljust(width), " " * width) for label, text in filled)
+    return "\n".join(
+        paragraph(line, ("" if number else label).ljust(width), " " * width)
+        for label, lines in filled
+        for number, line in enumerate(lines)
+    )
 
 
 def as_json(data: object) -> str:

@@ -149,6 +149,10 @@ class Secrets:
         """The same for a text with its credentials and for one with their stand-ins."""
         return _STAND_INS.sub(MASK, self.redact(text))
 
+    def hide_all(self, text: str) -> str:
+        """A page's text without credentials or stand-ins. Unlike `redact`, it learns none."""
+        return _STAND_INS.sub(MASK, redact(self.hide_known(text)))
+
     def mask(self, tree: Tree, name: str = "", *, sent: bool = True) -> Tree:
         """Nested data with its secrets replaced by `***`. They are remembered.
 
