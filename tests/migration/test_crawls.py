@@ -1,5 +1,6 @@
 """Crawls and verbs on what the first release stored."""
 
+import json
 from contextlib import closing
 
 import pytest
@@ -10,6 +11,7 @@ from tests.stores.files import as_reader
 
 LISTS = ["/", "/list/0", "/list/1"]
 PRODUCTS = [f"/p/{number}" for number in range(12) if number != shop.UNLINKED]
+FULL = {"FRESHNESS_MODE": "full", "FRESHNESS_BUDGET": None}
 
 
 @pytest.fixture(params=["sqlite", "redis", "backup"])
@@ -87,3 +89,29 @@ for words in ["status"], ["report", "-o", "report.html"], ["export", "all", "all
 """
     assert "Exported 16 pages" in as_reader(root, code)
     assert "shop.example/p/1" in (tmp_path / "report.html").read_text()
+
+
+def changes(crawls, **settings):
+    """Those of one run: their kind, the product's number and the old values."""
+    path = crawls.folder / f"changes-{len(crawls.started)}.jsonl"
+    crawls.run(shop.ShopSpider, FRESHNESS_CHANGES=str(path), **settings)
+    records = map(json.loads, path.read_text().splitlines())
+    return sorted((r["change"], int(r["item"]["name"].split()[1]), r["before"]) for r in records)
+
+
+@pytest.mark.parametrize("key", [None, "name"])
+@pytest.mark.parametrize("emit", ["all", "changed"])
+@pytest.mark.parametrize("upgraded", ["sqlite"], indirect=True)
+def test_no_unchanged_item_is_called_added(upgraded, site, emit, key):
+    def reprice(number):
+        site.pages[f"/p/{number}"] = site.pages[f"/p/{number}"].replace('"price">', '"price">9')
+
+    crawls = upgraded(emit)
+    crawls.settings["FRESHNESS_ITEM_KEY"] = key
+    reprice(1)
+    # The first release's items are gone, and with them the old values.
+    owed = [("changed", shop.UNCONFIRMED, {})] * (emit == "changed")
+    assert sorted(changes(crawls) + changes(crawls, **FULL)) == [("changed", 1, {}), *owed]
+    reprice(2)
+    del site.pages["/p/4"]
+    assert changes(crawls, **FULL) == [("changed", 2, {"price": "102"}), ("removed", 4, {})]
