@@ -38,6 +38,7 @@ class PageItems:
     has_dried_up: bool = False  # it is there, but yields nothing
     delivered: frozenset[int] = field(default_factory=frozenset)
     """The origins of the items that were put out before their entries were kept."""
+    had_one_item: bool = False
 
 
 class Identities:

@@ -129,7 +129,7 @@ class Ledger:
                 kind: Kind | None = "added"
                 if is_first and (item.digest is None or item.origin in page.delivered):
                     kind = None
-                elif is_first and len(page.items) == len(page.delivered) == 1:
+                elif is_first and page.had_one_item and len(page.items) == 1:
                     kind = "changed"
                 if version.digest not in before:
                     live = None if item.digest is None else item.fields

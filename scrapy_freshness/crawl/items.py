@@ -125,7 +125,9 @@ class Items:
         page.has_dried_up = page.is_whole and not (output.items or is_gone or landing)
         if not (visit.series or visit.page.series):
             page.own_identity = landing if landing > ELSEWHERE else page.key
-        if visit.record.items:
+        # A version that may have reached nobody is news again, though its digests are stored.
+        page.had_one_item = len(unpack_keys(visit.record.items)) == 1 and visit.news != "new"
+        if visit.record.items and not visit.news:
             is_same = download is None or download.status == "unchanged"
             origins = (each.origin for each in page.items)
             page.delivered = frozenset(origins if is_same else unpack_keys(visit.record.items))

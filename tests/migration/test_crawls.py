@@ -109,6 +109,7 @@ def test_no_unchanged_item_is_called_added(upgraded, site, emit, key):
     crawls = upgraded(emit)
     crawls.settings["FRESHNESS_ITEM_KEY"] = key
     reprice(1)
+    site.pages["/p/5"] = site.pages["/p/5"].replace("to last", "by hand")  # its item is as it was
     # The first release's items are gone, and with them the old values.
     owed = [("changed", shop.UNCONFIRMED, {})] * (emit == "changed")
     assert sorted(changes(crawls) + changes(crawls, **FULL)) == [("changed", 1, {}), *owed]
