@@ -1,6 +1,6 @@
 """What the scheduler must know of each page at once, without asking the store."""
 
-from array import array
+import sys
 from bisect import bisect_left
 from collections import defaultdict
 from typing import NamedTuple
@@ -56,13 +56,14 @@ class KeySet:
     """A set of keys in a tenth of the memory of Python's own."""
 
     def __init__(self) -> None:
-        self._buckets: defaultdict[int, array[int]] = defaultdict(lambda: array("Q"))
+        # Keys end to end. A match across two of them is as unlikely as a collision.
+        self._buckets: defaultdict[int, bytearray] = defaultdict(bytearray)
 
     def add(self, key: int) -> bool:
         """False if it was there already."""
-        bucket = self._buckets[key & 0x7FFF]
-        if is_new := key not in bucket:
-            bucket.append(key)
+        bucket, packed = self._buckets[key & 0xFFF], key.to_bytes(8, sys.byteorder)
+        if is_new := packed not in bucket:
+            bucket.extend(packed)
         return is_new
 
     def keys(self) -> Keys:
