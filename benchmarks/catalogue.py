@@ -1,5 +1,6 @@
 """A site of any size on loopback, whose products are real pages. It is served outside the crawl."""
 
+import gzip
 import json
 import tarfile
 from contextlib import closing
@@ -8,6 +9,7 @@ from pathlib import Path
 from tests.website import Answer, Hit, Site, html
 
 LIST_SIZE = 100
+DAYS_BETWEEN_EDITS = 50
 
 
 def real_pages(source: Path) -> list[tuple[str, list[bytes]]]:
@@ -36,10 +38,18 @@ def product_path(number: int) -> str:
 
 
 class Catalogue(closing):
-    """A front page, lists of 100 and `size` products. With each `edition` every product changes."""
+    """A front page, lists of 100 and `size` products.
 
-    def __init__(self, source: Path, size: int) -> None:
-        self.size, self.edition = size, 0
+    Each `day` a fiftieth of the products are edited, which their lists show, and the bytes of all
+    differ. A new `edition` edits them all. There are no validators and no sitemap.
+    """
+
+    def __init__(
+        self, source: Path, size: int, *, distinct: int | None = None, compress: bool = False
+    ) -> None:
+        """After `distinct` products, the same ones come again under other URLs."""
+        self.size, self.day, self.edition = size, 0, 0
+        self.distinct, self._compress = distinct, compress
         self._pages = real_pages(source)
         self._site = Site()
         self._site.guard = self._answer
@@ -53,20 +63,34 @@ class Catalogue(closing):
         sizes = [len(versions[0]) for _, versions in self._pages]
         return f"{len(sizes)} real pages of {sum(sizes) / len(sizes) / 1000:.0f} KB on average"
 
-    def _answer(self, hit: Hit) -> Answer | str:
+    def _answer(self, hit: Hit) -> Answer | str | None:
         self._site.hits.clear()
+        name, _, number = hit.path.rpartition("/")[2].partition("-")
         if hit.path == "/":
             lists = range(self.size // LIST_SIZE)
             return html("".join(f'<p><a href="/list-{n}">List {n}</a></p>' for n in lists))
-        number = int(hit.path.rpartition("-")[2])
-        if hit.path.startswith("/list-"):
-            products = range(number * LIST_SIZE, (number + 1) * LIST_SIZE)
-            cards = (f'<li><a href="{product_path(n)}">Product {n}</a> ${n % 97}' for n in products)
-            return html(f"<ul>{''.join(cards)}</ul>", f"List {number}")
+        if name == "list":
+            return self.list_page(int(number))
+        return self._product_page(int(number)) if name == "product" else None
+
+    def list_page(self, number: int) -> str:
+        cards = (
+            f'<li><a href="{product_path(n)}">Product {n}</a> ${n % 97 + self._edits(n)}'
+            for n in range(number * LIST_SIZE, (number + 1) * LIST_SIZE)
+        )
+        return html(f"<ul>{''.join(cards)}</ul>", f"List {number}")
+
+    def _product_page(self, number: int) -> Answer:
+        number, edits = number % (self.distinct or self.size), self._edits(number)
         copy, page = divmod(number, len(self._pages))
         content_type, versions = self._pages[page]
-        body = versions[(copy + self.edition) % len(versions)]
-        # No two products are the same bytes, and no two editions of one.
-        body = body.replace(b"</h1>", b" %d, mark %d</h1>" % (number, self.edition), 1)
-        body += b"<!-- %d %d -->" % (number, self.edition)
-        return Answer(body, headers={"Content-Type": content_type})
+        body = versions[(copy + edits) % len(versions)]
+        body = body.replace(b"</title>", b" %d, mark %d</title>" % (number, edits), 1)
+        body += b"<!-- %d %d -->" % (number, self.day)
+        headers = {"Content-Type": content_type}
+        if self._compress:
+            return Answer(gzip.compress(body, 1), headers=headers | {"Content-Encoding": "gzip"})
+        return Answer(body, headers=headers)
+
+    def _edits(self, number: int) -> int:
+        return self.edition + (self.day + number % DAYS_BETWEEN_EDITS) // DAYS_BETWEEN_EDITS

@@ -1,9 +1,8 @@
-"""CPU for each real page, beside plain Scrapy and scrapy-redis, with two CSS selectors a page.
+"""CPU for each real page, beside plain Scrapy, with two CSS selectors a page.
 
     python -m benchmarks.cpu FOLDER_OR_TAR
 
-The pages are histories as in benchmarks/detection.py. Needs Linux, redis-server and
-`pip install -e ".[bench,dev]"`.
+The pages are histories as in benchmarks/detection.py. Needs Linux, and redis-server for Redis.
 """
 
 import argparse
@@ -13,70 +12,74 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from benchmarks.catalogue import LIST_SIZE, Catalogue
-from benchmarks.crawl import ADDON, Cost, crawl
-from tests.servers import RedisServer
+from benchmarks.crawl import ADDON, LISTS, STORES, Cost, crawl, empty_store
 
 PLAIN = "plain Scrapy"
-ITEMS = "item_scraped_count"
+ITEMS, SKIPPED = "item_scraped_count", "freshness/requests/skipped"
 
 
-def server_cpu(server: RedisServer) -> float:
-    report = server.command("INFO")
-    return report["used_cpu_user"] + report["used_cpu_sys"]
+def plain(site: Catalogue) -> Iterator[tuple[str, Cost]]:
+    yield PLAIN, crawl(site).expect(ITEMS, site.size)
 
 
-def one_pass(site: Catalogue, redis: RedisServer, folder: Path) -> Iterator[tuple[str, Cost]]:
-    redis.command("FLUSHALL")
-    site.edition = 0
-    yield PLAIN, crawl(site.url).expect(ITEMS, site.size)
-    peer = crawl(
-        site.url,
-        SCHEDULER="scrapy_redis.scheduler.Scheduler",
-        DUPEFILTER_CLASS="scrapy_redis.dupefilter.RFPDupeFilter",
-        REDIS_URL=redis.url,
-        LOG_LEVEL="ERROR",  # it calls what Scrapy has deprecated
-    )
-    yield "scrapy-redis", peer.expect(ITEMS, site.size)
-    for name, store in ("SQLite", tempfile.mkdtemp(dir=folder)), ("Redis", redis.url):
-        settings, site.edition = {**ADDON, "FRESHNESS_STORE": store}, 0
-        new = crawl(site.url, **settings)
-        yield f"{name}: new", new.expect("freshness/requests/new", site.size)
-        site.edition = 1
-        for case in "changed bytes", "identical bytes":
-            again = crawl(site.url, FRESHNESS_BUDGET="100%/run", **settings)
-            yield f"{name}: {case}", again.expect("freshness/requests/revisited", site.size)
-        # With so low a target, the lists are fetched and every request on them is skipped.
-        skipping = crawl(site.url, FRESHNESS_TARGET=0.001, **settings).expect(ITEMS, site.size)
-        yield f"{name}: skipped", skipping.expect("freshness/requests/skipped", site.size)
+def by_default(site: Catalogue, days: int, **settings: object) -> Iterator[tuple[str, Cost]]:
+    for site.day in range(days):
+        cost = crawl(site, **settings).expect(ITEMS, site.size)
+        yield f"day {site.day + 1}", cost
+    for name, site.edition in ("full, only noise differs", 0), ("full, all edited", 1):
+        site.day += 1
+        cost = crawl(site, FRESHNESS_MODE="full", **settings)
+        yield name, cost.expect("freshness/requests/revisited", site.size)
+
+
+def with_lists(site: Catalogue, **settings: object) -> Iterator[tuple[str, Cost]]:
+    yield "lists: day 1", crawl(site, **settings).expect(ITEMS, site.size)
+    site.day = 1
+    cost = crawl(site, FRESHNESS_BUDGET="0/run", **settings)
+    yield "lists: no revisits", cost.expect(SKIPPED, site.size)
+    yield "lists: day 2", crawl(site, **settings).expect(SKIPPED, site.size // 2)
+
+
+def one_pass(site: Catalogue, options: argparse.Namespace) -> Iterator[tuple[str, Cost]]:
+    """Plain Scrapy runs between the others, so that it meets the same load on the machine."""
+    for kind in options.stores:
+        for lists in False, True:
+            site.day = site.edition = 0
+            yield from plain(site)
+            with tempfile.TemporaryDirectory() as folder, empty_store(kind, folder) as store:
+                settings = ADDON | {"FRESHNESS_STORE": store}
+                runs = (
+                    with_lists(site, **settings | LISTS)
+                    if lists
+                    else by_default(site, options.days, **settings)
+                )
+                yield from ((f"{kind}, {name}", cost) for name, cost in runs)
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("source", type=Path, help="a folder of histories, or a tar file of one")
-    parser.add_argument("--pages", type=int, default=1000, help=f"a multiple of {LIST_SIZE}")
+    parser.add_argument("--pages", type=int, default=2000, help=f"a multiple of {LIST_SIZE}")
+    parser.add_argument("--days", type=int, default=5, help="of daily runs with default settings")
     parser.add_argument("--passes", type=int, default=3, help="the best of them counts")
+    parser.add_argument("--stores", nargs="+", choices=STORES, default=STORES)
+    parser.add_argument("--gzip", action="store_true", help="the site compresses its products")
     options = parser.parse_args()
-    if options.pages < 1 or options.pages % LIST_SIZE or options.passes < 1:
-        parser.error(f"give at least one pass, and a multiple of {LIST_SIZE} pages")
+    if min(options.pages, options.passes, options.days) < 1 or options.pages % LIST_SIZE:
+        parser.error(f"give at least one pass and one day, and a multiple of {LIST_SIZE} pages")
     rows = defaultdict(list)
-    with (
-        tempfile.TemporaryDirectory() as folder,
-        Catalogue(options.source, options.pages) as site,
-        RedisServer(Path(folder, "redis"), aof=True) as redis,
-    ):
+    with Catalogue(options.source, options.pages, compress=options.gzip) as site:
         print(f"{site.size} products, made of {site.describe()}")
         for _ in range(options.passes):
-            before = server_cpu(redis)
-            for name, cost in one_pass(site, redis, Path(folder)):
-                after = server_cpu(redis)
-                rows[name].append((cost.cpu, cost.startup, after - before))
-                before = after
-    plain, each = min(rows[PLAIN])[0], 1000 / site.size
-    print(f"{'':24}{'ms a page':>12}{'ratio':>8}{'start-up, s':>14}{'in Redis, ms':>14}")
-    for name, passes in rows.items():
-        cpu, startup, server = map(min, zip(*passes, strict=True))
-        shown = f"{server * each:14.2f}" if "redis" in name.lower() else ""
-        print(f"{name:24}{cpu * each:12.2f}{cpu / plain:8.2f}{startup:14.2f}{shown}")
+            for name, cost in one_pass(site, options):
+                rows[name].append(cost)
+    best = {name: min(costs, key=lambda cost: cost.cpu) for name, costs in rows.items()}
+    print(f"{'':34}{'requests':>9}{'ms a page':>11}{'ratio':>7}{'start-up, s':>13}{'MB':>6}")
+    for name, cost in best.items():
+        print(
+            f"{name:34}{cost.requests:9}{cost.cpu * 1000 / site.size:11.2f}"
+            f"{cost.cpu / best[PLAIN].cpu:7.2f}{cost.startup:13.2f}{cost.peak:6.0f}"
+        )
 
 
 if __name__ == "__main__":

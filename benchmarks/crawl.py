@@ -6,20 +6,27 @@ import re
 import subprocess
 import sys
 import time
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import asdict, dataclass, field
-from importlib import import_module
-from itertools import count
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from scrapy import Request, Spider, signals
 from scrapy.crawler import AsyncCrawlerProcess
 
-ADDON = {"ADDONS": {"scrapy_freshness.Addon": 500}, "FRESHNESS_MIN_INTERVAL": 0}
+if TYPE_CHECKING:
+    from benchmarks.catalogue import Catalogue
+
+STORES = ("sqlite", "redis")
+START, DAY = 1_767_225_600.0, 86_400
+ADDON = {"ADDONS": {"scrapy_freshness.Addon": 500}}
+LISTS = {"FRESHNESS_REPLAY": "lists", "FRESHNESS_EMIT": "changed"}
 _QUIET = {
     "TELNETCONSOLE_ENABLED": False,
     "REMOTE_CONTROL_ENABLED": False,
     "HTTPPROXY_ENABLED": False,
-    "LOG_LEVEL": "WARNING",
+    "LOG_LEVEL": "ERROR",
 }
 
 
@@ -47,8 +54,7 @@ class Cost:
     startup: float = 0.0  # imports, and building the crawler
     cpu: float = 0.0  # from then on
     peak: float = 0.0
-    replans: list[float] = field(default_factory=list)
-    streaming: list[float] = field(default_factory=list)  # at each thousandth stored item
+    requests: int = 0  # that reached the site
     stats: dict[str, int] = field(default_factory=dict)
 
     def expect(self, stat: str, least: int) -> "Cost":
@@ -58,8 +64,21 @@ class Cost:
         return self
 
 
-def crawl(site: str, **settings: object) -> Cost:
-    command = [sys.executable, "-m", __name__, json.dumps({**_QUIET, "SITE": site, **settings})]
+@contextmanager
+def empty_store(kind: str, folder: str) -> Iterator[str]:
+    """A value for FRESHNESS_STORE."""
+    if kind == "sqlite":
+        yield folder
+        return
+    from tests.servers import RedisServer  # the measured process must not pay for this import
+
+    with RedisServer(folder) as server:
+        yield server.url
+
+
+def crawl(site: "Catalogue", **settings: object) -> Cost:
+    settings = {**_QUIET, "SITE": site.url, "NOW": START + site.day * DAY, **settings}
+    command = [sys.executable, "-m", __name__, json.dumps(settings)]
     environment = os.environ | {"TLDEXTRACT_PUBLIC_SUFFIX_LIST_URLS": ""}
     output = subprocess.run(command, env=environment, stdout=subprocess.PIPE, check=True).stdout
     return Cost(**json.loads(output))
@@ -69,41 +88,20 @@ def _memory(name: str) -> float:
     return int(re.search(rf"{name}:\s*(\d+)", Path("/proc/self/status").read_text())[1]) * 1024e-6
 
 
-def _time_replans(cost: Cost) -> None:
-    planner = import_module("scrapy_freshness.planner.planner").Planner
-
-    def timed(method):
-        def run(*arguments):
-            began = time.thread_time()
-            try:
-                return method(*arguments)
-            finally:
-                cost.replans.append(time.thread_time() - began)
-
-        return run
-
-    planner.next_round, planner.tick = timed(planner.next_round), timed(planner.tick)
-
-
 def _measure(settings: dict) -> Cost:
-    cost, process = Cost(), AsyncCrawlerProcess(settings)
-    crawler, stored = process.create_crawler(CatalogueSpider), count()
+    cost = Cost()
+    process = AsyncCrawlerProcess(settings | {"FRESHNESS_CLOCK": lambda: settings["NOW"]})
+    crawler = process.create_crawler(CatalogueSpider)
 
     def on_start():
         cost.startup = time.process_time()
 
-    def on_item(response):
-        if "stored" in response.flags and next(stored) % 1000 == 0:
-            cost.streaming.append(_memory("VmRSS"))
-
-    if "ADDONS" in settings:
-        _time_replans(cost)
     crawler.signals.connect(on_start, signals.spider_opened)
-    crawler.signals.connect(on_item, signals.item_scraped)
     process.crawl(crawler)
     process.start()
     cost.cpu, cost.peak = time.process_time() - cost.startup, _memory("VmHWM")
     cost.stats = {k: v for k, v in crawler.stats.get_stats().items() if isinstance(v, int)}
+    cost.requests = cost.stats.get("downloader/request_count", 0)
     return cost
 
 

@@ -1,61 +1,39 @@
 """Fills a store as a month of crawls would have, by copying the pages of a small real crawl."""
 
 import random
-import time
 from collections.abc import Iterator
-from typing import NamedTuple
+from itertools import pairwise
 
 from msgspec.structs import replace
 from scrapy import Request
 from scrapy.utils.request import fingerprint
 from xxhash import xxh3_64_intdigest
 
-from benchmarks.catalogue import LIST_SIZE, product_path
-from benchmarks.crawl import CatalogueSpider
+from benchmarks.catalogue import DAYS_BETWEEN_EDITS, LIST_SIZE, Catalogue, product_path
+from benchmarks.crawl import DAY, START, CatalogueSpider
 from scrapy_freshness import urls
+from scrapy_freshness.detection import Detector, Document, Selectors
+from scrapy_freshness.hints.listings import add_hints, listing
+from scrapy_freshness.model import Listing, Traits, begin, observe
+from scrapy_freshness.pages.page import Record, Summary, pack_keys
+from scrapy_freshness.pages.responses import ResponseArchive
 from scrapy_freshness.serialization import RequestCodec, Secrets
-from scrapy_freshness.hints.listings import listing
-from scrapy_freshness.pages.page import Flag, Record, Summary, pack_keys
-from scrapy_freshness.planner.estimates import HINTS
-from scrapy_freshness.model import Traits, begin, observe
 from scrapy_freshness.stores.protocol import Store, Write
-from scrapy_freshness.units import DAY
 
+_HTML = "text/html; charset=utf-8"
 _VISITS = 4
-_LISTS_AT_ONCE = 500
+_PASTS = 5000
+_LISTS_AT_ONCE = 20
 
 
-class _Past(NamedTuple):
-    visited: float
-    history: bytes
-    volatility: float  # the chance that a visit finds a change
-
-
-def fill(store: Store, sample: Store, site: str, size: int) -> None:
-    """`sample` holds a crawl of the site's first lists, with their items."""
+def fill(store: Store, sample: Store, site: Catalogue) -> None:
+    """`sample` holds crawls, the last on day 0, of the site's distinct products."""
     copy(sample, store)
-    copier = _Copier(sample, site)
-    lists = []
-    for start in range(0, size // LIST_SIZE, _LISTS_AT_ONCE):
-        numbers = range(start, min(start + _LISTS_AT_ONCE, size // LIST_SIZE))
-        writes, hints = zip(*map(copier.list_with_products, numbers), strict=True)
-        store.restore([write for pages in writes for write in pages])
-        store.put(HINTS, dict(zip(map(str, numbers), hints, strict=True)))
-        lists += [pages[-1].key for pages in writes]
-    store.restore([Write(copier.front, links=pack_keys(lists))])
-
-
-def add_items(store: Store, sample: Store) -> None:
-    """As if the crawls had had `all` for their output."""
-    items = [data for batch in sample.scan("items") for _, data in batch]
-    for batch in store.scan("summary"):
-        writes = []
-        for key, data in batch:
-            page = Summary.load(data)
-            if page.has(Flag.HAS_ITEMS):
-                page.set(Flag.ITEMS_STORED)
-                writes.append(Write(key, page.dump(), items=items[key % len(items)]))
-        store.restore(writes)
+    copier, count = _Copier(sample, store, site), site.size // LIST_SIZE
+    for start in range(0, count, _LISTS_AT_ONCE):
+        numbers = range(start, min(start + _LISTS_AT_ONCE, count))
+        store.restore([write for number in numbers for write in copier.list_with_products(number)])
+        add_hints(store, list(map(copier.cards, numbers)))
 
 
 def copy(source: Store, target: Store) -> None:
@@ -69,55 +47,68 @@ def _pages(store: Store) -> Iterator[list[Write]]:
     return (store.snapshot([key for key, _ in batch]) for batch in store.scan("summary"))
 
 
+def _key(url: str) -> int:
+    return xxh3_64_intdigest(fingerprint(Request(url)))
+
+
 class _Copier:
-    def __init__(self, sample: Store, site: str) -> None:
-        self._site, self._random, self._now = site, random.Random(1), time.time()
-        self._spider = CatalogueSpider()
+    def __init__(self, sample: Store, store: Store, site: Catalogue) -> None:
+        self._site, self._random = site, random.Random(1)
+        self._archive, self._spider = ResponseArchive(store), CatalogueSpider()
         self._codec = RequestCodec(self._spider, Secrets({}), frozenset())
-        self._pasts = [self._past() for _ in range(5000)]
-        self._models: dict[str, list[tuple[Summary, Record]]] = {}
-        for pages in _pages(sample):
-            for write in pages:
-                page, record = Summary.load(write.summary), Record.load(write.record)
-                if page.has(Flag.START):
-                    self.front = write.key
-                elif page.has(Flag.HAS_ITEMS | Flag.HAS_LINKS):
-                    self._models.setdefault(record.kind, []).append((page, record))
+        self._detector = Detector(Selectors())
+        self._models = {write.key: write for pages in _pages(sample) for write in pages}
+        self._pasts = [self._past() for _ in range(_PASTS)]
 
-    def _past(self) -> _Past:
-        traits, moment = Traits(self._site, "", 0, 0, None), self._now - 30 * DAY
-        past = _Past(moment, begin(traits, moment, None), self._random.random() ** 3)
-        for _ in range(_VISITS - 2):
-            past = _Past(*self._visit(past, traits), past.volatility)
-        return past
+    def list_with_products(self, number: int) -> list[Write]:
+        site, first = self._site, number * LIST_SIZE
+        url = f"{site.url}/list-{number}"
+        products = [
+            self._page(
+                site.url + product_path(n), site.url + product_path(n % site.distinct), _key(url)
+            )
+            for n in range(first, first + LIST_SIZE)
+        ]
+        own = self._page(url, f"{site.url}/list-0", body=site.list_page(number).encode())
+        return [*products, own._replace(links=pack_keys(each.key for each in products))]
 
-    def _visit(self, past: _Past, traits: Traits) -> tuple[float, bytes]:
-        moment = past.visited + self._random.uniform(5, 10) * DAY
-        changed = self._random.random() < past.volatility
-        return moment, observe(
-            past.history, traits, moment, changed=changed, modified=None, new_links=0
-        )
+    def cards(self, number: int) -> Listing:
+        url, body = f"{self._site.url}/list-{number}", self._site.list_page(number).encode()
+        cards = self._detector.cards(Document(url, body, _HTML))
+        return listing("cards", url, START, cards.items())
 
-    def list_with_products(self, number: int) -> tuple[list[Write], bytes]:
-        """Their writes, the list's last, and the hints that the list gave."""
-        url = f"{self._site}/list-{number}"
-        own = self._page(url, "parse_list", self.front, f"{self._site}/")
-        first = number * LIST_SIZE
-        listed = [self._site + product_path(n) for n in range(first, first + LIST_SIZE)]
-        writes = [self._page(product, "parse_product", own.key, url) for product in listed]
-        cards = listing("cards", url, self._now, ((product, 1.0) for product in listed))
-        return [*writes, own._replace(links=pack_keys(w.key for w in writes))], cards.dump()
-
-    def _page(self, url: str, kind: str, parent: int, referer: str) -> Write:
-        page, record = self._random.choice(self._models[kind])
-        callback, meta = getattr(self._spider, kind), {"depth": page.depth}
-        request = Request(url, callback, headers={"Referer": referer}, meta=meta)
-        traits = Traits(url, kind, page.depth, record.template, None)
+    def _page(self, url: str, like: str, parent: int = 0, body: bytes = b"") -> Write:
+        key, model = _key(url), self._models[_key(like)]
+        page, record = Summary.load(model.summary), Record.load(model.record)
         # The last visit files the history under this page's own groups.
-        moment, history = self._visit(self._random.choice(self._pasts), traits)
+        traits = Traits(url, record.kind, page.depth, record.template, None)
+        history = self._visit(*self._random.choice(self._pasts), START, traits)
         page = replace(
-            page, address=urls.address(url), parent=parent, attempted=moment, history=history
+            page, address=urls.address(url), parent=parent or page.parent, history=history
         )
-        page.set(Flag.ITEMS_STORED, False)
-        record = replace(record, url=url, request=self._codec.freeze(request), stored=0)
-        return Write(xxh3_64_intdigest(fingerprint(request)), page.dump(), record.dump(), items=b"")
+        record.url, response = url, b""
+        if body:
+            document = Document(url, body, _HTML)
+            record.fingerprint = self._detector.standalone(document, b"")
+        if record.request:
+            record.request = self._codec.freeze(self._codec.thaw(record.request).replace(url=url))
+        if model.response:
+            (exchange,) = self._archive.unpack(model.response)
+            exchange.request ^= model.key ^ key
+            exchange.body = body or exchange.body
+            template = f"{urls.host(url)} {record.kind}"
+            response, page.dictionary = self._archive.pack([exchange], template)
+        return Write(key, page.dump(), record.dump(), response=response)
+
+    def _past(self) -> tuple[bytes, float]:
+        """A history of all visits but the last, and when it ends."""
+        traits = Traits(self._site.url, "", 0, 0, None)
+        times = sorted(START - self._random.uniform(1, 30) * DAY for _ in range(_VISITS - 1))
+        history = begin(traits, times[0], None)
+        for before, time in pairwise(times):
+            history = self._visit(history, before, time, traits)
+        return history, times[-1]
+
+    def _visit(self, history: bytes, before: float, time: float, traits: Traits) -> bytes:
+        changed = self._random.random() < (time - before) / DAY / DAYS_BETWEEN_EDITS
+        return observe(history, traits, time, changed=changed, modified=None, new_links=0)
