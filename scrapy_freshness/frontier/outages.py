@@ -11,7 +11,7 @@ from dataclasses import dataclass, field
 
 from scrapy_freshness import urls
 from scrapy_freshness.frontier.visit import Download, Visit
-from scrapy_freshness.pages.page import Flag
+from scrapy_freshness.pages.page import Flag, unpack_keys
 from scrapy_freshness.pages.reasons import FetchReason
 
 logger = logging.getLogger(__name__)
@@ -32,6 +32,7 @@ class _Tally:
 
     revisits: int = 0
     ordinary: int = 0
+    cut_off: int = 0  # links on the lists that answer 404
     fates: Counter[_Fate] = field(default_factory=Counter)
     streak: Counter[_Fate] = field(default_factory=Counter)
     outages: set[_Fate] = field(default_factory=set)
@@ -40,7 +41,7 @@ class _Tally:
         count = self.fates[fate]
         share = count / max(self.revisits, 1)
         if fate == _NOT_FOUND:  # pages are deleted every day, and often several at once
-            return count >= 5 and share > 0.5
+            return count >= 2 and count + self.cut_off >= 5 and share > 0.5
         return fate in self.outages or (count >= 2 and share > 0.5) or (count >= 5 and share > 0.2)
 
 
@@ -66,7 +67,7 @@ class OutageDetector:
         if not visit.known or visit.passive or download.status == "unavailable":
             return
         fate = _fate(visit, download)
-        if fate == _NOT_FOUND and visit.reason is FetchReason.HINTED:
+        if fate == _NOT_FOUND and visit.reason in (FetchReason.HINTED, FetchReason.UNLINKED):
             return  # it has lost its links, or left its sitemap, so this is no surprise
         tally = self._tallies.setdefault(urls.host(visit.url), _Tally())
         tally.revisits += 1
@@ -75,6 +76,9 @@ class OutageDetector:
             tally.streak.clear()
             return
         tally.fates[fate] += 1
+        # A paginated list that shrinks loses its last pages, and nothing else.
+        if fate == _NOT_FOUND and visit.page.has(Flag.LISTS) and not visit.page.series:
+            tally.cut_off += len(unpack_keys(visit.stored_links))
         tally.streak[fate] += fate != _NOT_FOUND
         if tally.streak[fate] >= _STREAK:
             tally.outages.add(fate)
