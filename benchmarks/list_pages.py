@@ -1,6 +1,6 @@
 """What the prices on a shop's list pages are worth: real daily crawls against round robin.
 
-    python benchmarks/list_pages.py [--hidden 0.05] [--per-page 48] [--budgets 5,8]
+    python -m benchmarks.list_pages [--hidden 0.05] [--per-page 48] [--budgets 5,8]
 
 The seeded shop lists the newest products first, so each one that comes or goes shifts others
 between list pages. A `hidden` share of the edits shows only on the product's own page. Freshness
@@ -10,23 +10,13 @@ round robin pays only for its revisits of products: it is told of new ones for f
 
 import argparse
 import math
-import os
-import tempfile
 from dataclasses import dataclass
 from urllib.parse import urlsplit
 
-# Scrapy's cookie middleware would otherwise download the public suffix list.
-os.environ["TLDEXTRACT_PUBLIC_SUFFIX_LIST_URLS"] = ""
-
 import numpy as np
-from scrapy import Request, Spider, signals
-from scrapy.crawler import AsyncCrawlerRunner
-from scrapy.http import HtmlResponse
-from scrapy.utils.defer import deferred_from_coro
-from scrapy.utils.log import configure_logging
-from scrapy.utils.reactor import install_reactor
-from twisted.internet.task import react
+from scrapy import Spider
 
+from benchmarks import daily
 from scrapy_freshness.simulation.comparison import Curve
 from scrapy_freshness.simulation.peers import round_robin
 from scrapy_freshness.simulation.timeline import Point, Timeline
@@ -83,14 +73,18 @@ class Shop:
     def on_sale(self) -> list[Product]:
         return [product for product in self.products if product.added <= self.day < product.removed]
 
-    def page(self, path: str) -> str | None:
+    def __call__(self, url: str) -> daily.Reply | None:
+        body = self._page(urlsplit(url).path)
+        return (200, daily.HTML, body.encode()) if body else None
+
+    def _page(self, path: str) -> str | None:
         match path.split("/")[1:]:
             case [""]:
                 links = "".join(f'<li><a rel="list" href="/{c}/1">{c}</a>' for c in CATEGORIES)
                 return self._html("Shop", f"<p>Everything for the home.</p><ul>{links}</ul>")
             case ["product", number]:
                 return self._product_page(self.products[int(number)])
-            case [category, number]:
+            case [category, number] if category in CATEGORIES:
                 return self._list_page(category, int(number))
         return None
 
@@ -136,44 +130,6 @@ class ShopSpider(Spider):
         }
 
 
-async def crawl(shop: Shop, store: str, budget: str) -> tuple[list[str], dict[int, object]]:
-    """One run, answered in this process. Returns the paths that it fetched, and its output."""
-    paths, items = [], {}
-
-    class Handler:
-        lazy = False
-
-        async def download_request(self, request: Request) -> HtmlResponse:
-            paths.append(urlsplit(request.url).path)
-            body = shop.page(paths[-1])
-            headers = {"Content-Type": "text/html; charset=utf-8"}
-            return HtmlResponse(request.url, 200 if body else 404, headers, (body or "").encode())
-
-        async def close(self) -> None:
-            pass
-
-    def keep(item: dict) -> None:
-        items[item["number"]] = item
-
-    runner = AsyncCrawlerRunner(
-        {
-            "ADDONS": {"scrapy_freshness.Addon": 500},
-            "FRESHNESS_STORE": store,
-            "FRESHNESS_BUDGET": budget,
-            "FRESHNESS_CLOCK": lambda: START + shop.day * DAY,
-            "DOWNLOAD_HANDLERS": {"https": Handler, "http": None, "ftp": None, "s3": None},
-            "HTTPPROXY_ENABLED": False,
-            "TELNETCONSOLE_ENABLED": False,
-            "REMOTE_CONTROL_ENABLED": False,
-            "LOG_LEVEL": "ERROR",
-        }
-    )
-    crawler = runner.create_crawler(ShopSpider)
-    crawler.signals.connect(keep, signals.item_scraped)
-    await runner.crawl(crawler)
-    return paths, items
-
-
 def stale_days(shop: Shop, items: dict[int, object]) -> list[float]:
     """For each product in the shop or the output: how much of the coming day its item is wrong."""
     truth = {product.number: product for product in shop.on_sale()}
@@ -188,13 +144,13 @@ def stale_days(shop: Shop, items: dict[int, object]) -> list[float]:
 async def measure(shop: Shop, budget: str) -> tuple[Point, float]:
     """The crawl's requests for each product and its freshness, and the lists' share of those."""
     paths, stale = [], []
-    with tempfile.TemporaryDirectory() as store:
+    with daily.Crawler(daily.OURS, FRESHNESS_BUDGET=budget) as crawler:
         for day in range(shop.timeline.runs):
             shop.day = day
-            fetched, items = await crawl(shop, store, budget)
+            run = await crawler.run(ShopSpider, shop, START + day * DAY)
             if day >= shop.timeline.warm_up:
-                paths += fetched
-                stale += stale_days(shop, items)
+                paths += [urlsplit(url).path for url in run.requests]
+                stale += stale_days(shop, {item["number"]: item for item in run.items})
     lists = sum(not path.startswith("/product/") for path in paths)
     return Point(len(paths) / len(stale), 1 - float(np.mean(stale))), lists / len(paths)
 
@@ -226,7 +182,4 @@ if __name__ == "__main__":
     parser.add_argument("--days", type=int, default=60)
     parser.add_argument("--budgets", default="5,8", help="percent of the pages, a run")
     parser.add_argument("--seed", type=int, default=0)
-    arguments = parser.parse_args()
-    install_reactor("twisted.internet.asyncioreactor.AsyncioSelectorReactor")
-    configure_logging({"LOG_LEVEL": "ERROR"})
-    react(lambda _: deferred_from_coro(main(arguments)))
+    daily.run(main(parser.parse_args()))

@@ -1,0 +1,138 @@
+"""Requests saved and items right on recordings of real web applications, with default settings.
+
+    python -m benchmarks.applications FOLDER/shop.tar.xz FOLDER/blog.tar.xz
+
+A recording is a tar file, named after its spider below. Its `days.json` lists the days, each with
+a Unix `time` and the `responses`: for each URL a status, headers, and the name of a file in
+`bodies/`. Every crawler runs once a day. The first day, on which all download everything, is not
+scored. Every request counts: a 304, robots.txt and sitemaps too. An item is right if plain Scrapy
+gives the same on that day, and wrong if it does not.
+"""
+
+import argparse
+import json
+import tarfile
+from collections import Counter
+from dataclasses import dataclass
+from pathlib import Path
+
+from scrapy import Spider
+
+from benchmarks import daily
+
+
+class Shop(Spider):
+    """django-oscar's catalogue, by category."""
+
+    name = "shop"
+    allowed_domains = ["shop.example"]
+    start_urls = ["https://shop.example/catalogue/"]
+
+    def parse(self, response):
+        for link in response.css(".side_categories a[href*='/category/']"):
+            passed = {"category": link.xpath("normalize-space()").get()}
+            yield response.follow(link, self.parse_list, cb_kwargs=passed)
+
+    def parse_list(self, response, **passed):
+        for link in response.css(".product_pod h3 a"):
+            yield response.follow(link, self.parse_product, cb_kwargs=passed)
+        for link in response.css("a.page-link:contains(next)"):
+            yield response.follow(link, self.parse_list, cb_kwargs=passed)
+
+    def parse_product(self, response, category):
+        main = response.css(".product_main")
+        yield {
+            "url": response.url,
+            "category": category,
+            "name": main.css("h1::text").get(),
+            "price": main.css(".price_color::text").get(),
+            "in_stock": bool(main.css(".instock")),
+            "description": response.css(".product_page > p::text").getall(),
+        }
+
+
+class Blog(Spider):
+    """WordPress's posts, from the front page on."""
+
+    name = "blog"
+    allowed_domains = ["blog.example"]
+    start_urls = ["https://blog.example/"]
+
+    def parse(self, response):
+        for link in response.css("h2.entry-title a, h2.wp-block-post-title a"):
+            yield response.follow(link, self.parse_post)
+        yield from response.follow_all(css="a.next, a.wp-block-query-pagination-next")
+
+    def parse_post(self, response):
+        yield {
+            "url": response.url,
+            "title": response.css("h1::text").get(),
+            "paragraphs": response.css(".entry-content p::text").getall(),
+        }
+
+
+SPIDERS = {spider.name: spider for spider in (Shop, Blog)}
+
+
+@dataclass
+class Day:
+    time: float
+    replies: dict[str, daily.Reply]
+
+
+def read_recording(path: Path) -> list[Day]:
+    with tarfile.open(path) as archive:
+        files = {Path(m.name).name: archive.extractfile(m).read() for m in archive if m.isfile()}
+    return [
+        Day(
+            day["time"],
+            {url: (*head, files[body]) for url, (*head, body) in day["responses"].items()},
+        )
+        for day in json.loads(files["days.json"])
+    ]
+
+
+async def crawl(kind: str, spider: type[Spider], days: list[Day]) -> tuple[list[daily.Run], int]:
+    """The runs after the first, and the bytes that are stored after the last."""
+    with daily.Crawler(kind, ROBOTSTXT_OBEY=True) as crawler:
+        runs = [await crawler.run(spider, day.replies.get, day.time) for day in days]
+        files = (path for path in Path(crawler.name).rglob("*") if path.is_file())
+        return runs[1:], sum(path.stat().st_size for path in files)
+
+
+def score(runs: list[daily.Run], truths: list[daily.Run], stored: int) -> str:
+    def items(run: daily.Run) -> Counter[str]:
+        return Counter(json.dumps(item, sort_keys=True) for item in run.items)
+
+    made, full = (sum(len(run.requests) for run in each) for each in (runs, truths))
+    given, due = (sum(len(run.items) for run in each) for each in (runs, truths))
+    right = [(items(run) & items(truth)).total() for run, truth in zip(runs, truths, strict=True)]
+    worst = min(count / len(truth.items) for count, truth in zip(right, truths, strict=True))
+    size = f"{stored / len(truths[-1].requests) / 1000:.1f}" if stored else ""
+    return (
+        f"{made:9,}{1 - made / full:8.1%}{sum(right) / due:8.1%}{worst:11.1%}"
+        f"{(given - sum(right)) / due:8.1%}{size:>11}"
+    )
+
+
+async def main(recordings: dict[str, Path], most_days: int | None) -> None:
+    print(f"{'':24} requests   saved   right  worst day   wrong  kB a page")
+    for name, path in recordings.items():
+        days, truths = read_recording(path)[:most_days], None
+        for kind in daily.PLAIN, daily.OURS, daily.CACHE, daily.DELTA:
+            runs, stored = await crawl(kind, SPIDERS[name], days)
+            truths = truths or runs
+            print(f"{name:6}{kind:18}{score(runs, truths, stored)}", flush=True)
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
+    parser.add_argument("recordings", nargs="+", type=Path)
+    parser.add_argument("--days", type=int, help="only so many of the first")
+    options = parser.parse_args()
+    named = {path.name.partition(".")[0]: path for path in options.recordings}
+    if not (named.keys() <= SPIDERS.keys() and all(map(Path.is_file, named.values()))):
+        parser.error(f"give files that are named after a spider: {', '.join(SPIDERS)}")
+    if options.days is not None and options.days < 2:
+        parser.error("--days must be at least 2")
+    daily.run(main(named, options.days))
