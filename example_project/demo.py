@@ -104,9 +104,9 @@ def print_comparison(plain: list[Run], fresh: list[Run], truths: list[Catalogue]
     print("True freshness is the share of products in a day's output that match the shop.")
 
 
-def write_report(store: str, path: str) -> None:
+def run_verb(store: str, *arguments: str) -> None:
     print(flush=True)
-    command = ["scrapy", "freshness", "report", "-o", path, "-s", f"FRESHNESS_STORE={store}"]
+    command = ["scrapy", "freshness", *arguments, "-s", f"FRESHNESS_STORE={store}"]
     if code := subprocess.run([sys.executable, "-m", *command]).returncode:
         sys.exit(code)
 
@@ -129,7 +129,8 @@ async def demo(options: argparse.Namespace, store: str) -> None:
             fresh.append(await crawl(shop, url, with_addon))
             calendar.next_day()
     print_comparison(plain, fresh, truths)
-    write_report(store, options.report)
+    run_verb(store, "changes", "--since", "7d", "--limit", "2")
+    run_verb(store, "report", "-o", options.report)
 
 
 def main() -> None:
