@@ -66,7 +66,7 @@ def crawl(url, day, folder, **settings):
     command += [f"-s{name}={value}" for name, value in settings.items()]
     environment = os.environ | {
         "BENCHMARK_NOW": str(START + day * DAY),
-        "PYTHONPATH": str(Path(__file__).parent),
+        "PYTHONPATH": os.pathsep.join([str(Path(__file__).parent), *sys.path[1:]]),
         "TLDEXTRACT_PUBLIC_SUFFIX_LIST_URLS": "",
     }
     done = subprocess.run(command, cwd=PROJECT, env=environment, stdout=subprocess.PIPE, check=True)
@@ -113,12 +113,13 @@ def main():
         batch, written = run(2, FRESHNESS_BUDGET="50/run")
 
     exact = sorted(full["changed"]) == sorted(base + str(p.relative_to(site)) for p in edited)
-    revisits = batch["freshness/requests/revisited"]
+    # Looking for a sitemap comes out of the budget too.
+    spent = sum(batch.get(f"freshness/requests/{role}", 0) for role in ("revisited", "sitemaps"))
     print(f"first run: {len(pages)} items")
     print(f"full run: {len(full['changed'])} pages changed, the edited ones: {exact}")
     print("".join(f"  {url}\n" for url in sorted(full["changed"])), end="")
-    print(f"batch run: {revisits} revisits, {len(written)} items")
-    sys.exit(not (exact and revisits == 50 and written == pages))
+    print(f"batch run: {spent} of the budget spent, {len(written)} items")
+    sys.exit(not (exact and spent == 50 and written == pages))
 
 
 if __name__ == "__main__":
