@@ -130,4 +130,4 @@ def _mean(values: Floats, weights: ArrayLike | None) -> float:
     values, weights = _columns(values, weights)
     if not weights.any():
         return float(values.sum() / max(len(values), 1))
-    return float(np.where(weights > 0, values, 0) @ weights / weights.sum())
+    return float((np.where(weights > 0, values, 0) * weights).sum() / weights.sum())

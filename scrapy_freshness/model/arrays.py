@@ -30,6 +30,15 @@ def ranks(keys: NDArray[np.integer[Any]]) -> Indices:
     return result
 
 
+def product(left: NDArray[Any], right: NDArray[Any]) -> NDArray[Any]:
+    """`left @ right`, for arrays as long as the pages.
+
+    The operator would start BLAS's threads, which then spin for a tenth of a second on every core.
+    """
+    rows, columns = "i" * (left.ndim - 1), "j" * (right.ndim - 1)
+    return np.asarray(np.einsum(f"{rows}k,k{columns}->{rows}{columns}", left, right))
+
+
 def chance(changes: Floats) -> Floats:
     """The chance of at least one change, when so many are expected."""
     return -np.expm1(-changes)

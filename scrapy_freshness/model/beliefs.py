@@ -4,7 +4,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from scrapy_freshness.model import bursts, effects, groups, rates
-from scrapy_freshness.model.arrays import Addresses, Floats, Indices
+from scrapy_freshness.model.arrays import Addresses, Floats, Indices, product
 from scrapy_freshness.model.effects import EFFECTS, PASSING, TOPICS
 from scrapy_freshness.model.hazard import Hazard, Inputs
 from scrapy_freshness.model.history import Histories
@@ -95,7 +95,7 @@ class Beliefs:
         own, from_bursts = hazard.parts(inputs)
         changes = own + from_bursts.sum(0)
         weights = hazard.weights[: len(EFFECTS)]
-        multipliers = (_TOPIC_OF * weights).astype(np.float32) @ inputs.effects
+        multipliers = product((_TOPIC_OF * weights).astype(np.float32), inputs.effects)
         alone = estimates.page * np.exp(multipliers[_LASTING].sum(0).clip(-8, 8))
         # What pages do not change alone comes in bursts, which hit a cluster's pages alike.
         in_bursts = float((estimates.page - alone).sum() / estimates.cluster.sum())

@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from scrapy_freshness.model.arrays import Floats, Indices, Mask, chance
+from scrapy_freshness.model.arrays import Floats, Indices, Mask, chance, product
 from scrapy_freshness.model.effects import EFFECTS
 from scrapy_freshness.model.groups import LEVELS
 from scrapy_freshness.model.state import Saved, restore
@@ -49,7 +49,7 @@ class Hazard:
     def parts(self, inputs: Inputs) -> tuple[Floats, Floats]:
         """Each page's own expected changes, and those from each kind of burst."""
         effects, bursts = np.split(self.weights.astype(np.float32), [len(inputs.effects)])
-        own = inputs.baseline * np.exp(np.clip(effects @ inputs.effects, -8, 8))
+        own = inputs.baseline * np.exp(np.clip(product(effects, inputs.effects), -8, 8))
         return own, np.exp(bursts)[:, None] * inputs.bursts
 
     def learn(self, inputs: Inputs, factor: Floats, extra: Floats, changed: Mask) -> None:
@@ -63,8 +63,8 @@ class Hazard:
             own, bursts = self.parts(inputs)
             slopes = (np.vstack([own * inputs.effects, bursts]) * factor).astype(float)
             stale = chance((own + bursts.sum(0)) * factor + extra).clip(1e-6, 1 - 1e-6)
-            score = TEMPER * slopes @ (changed / stale - 1)
-            precision = old + TEMPER * (slopes * (1 / stale - 1)) @ slopes.T
+            score = TEMPER * product(slopes, changed / stale - 1)
+            precision = old + TEMPER * product(slopes * (1 / stale - 1), slopes.T)
             step = np.linalg.solve(precision, score - old @ (self.weights - centre))
             self.weights = self.weights + step / max(1, np.abs(step).max() / _LONGEST_STEP)
         self._information = precision - self._prior

@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from scrapy_freshness.model.arrays import Floats
+from scrapy_freshness.model.arrays import Floats, product
 from scrapy_freshness.model.groups import Level
 from scrapy_freshness.model.history import FADE, LINK_FADE, RECENT, Histories
 
@@ -62,7 +62,8 @@ class Revisits(NamedTuple):
             waits = self.gaps * (3 + x) / (6 + x * (3 + x))
         if prompted is not None:
             waits += prompted * (self.gaps - waits)
-        return weights @ self.changed, weights @ (self.unchanged_time + self.changed * waits)
+        times = self.unchanged_time + self.changed * waits
+        return product(weights, self.changed), product(weights, times)
 
 
 class Rates(NamedTuple):
@@ -118,7 +119,7 @@ def new_links(histories: Histories, revisits: Revisits, folders: Level) -> Float
         return links
     gaps = revisits.gaps[:-1]
     weights = LINK_FADE ** np.arange(RECENT, dtype=np.float32)
-    visits, time = weights @ (gaps > 0), weights @ gaps
+    visits, time = product(weights, gaps > 0), product(weights, gaps)
     links *= visits
     # One visit's worth of the folder's record speaks for a list that has brought nothing yet.
     count = np.maximum(folders.total(visits), 1)

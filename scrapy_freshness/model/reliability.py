@@ -8,7 +8,7 @@ has an exact posterior on a small grid.
 
 import numpy as np
 
-from scrapy_freshness.model.arrays import Floats, Indices, Mask, chance
+from scrapy_freshness.model.arrays import Floats, Indices, Mask, chance, product
 from scrapy_freshness.model.state import Saved, restore
 
 MISSES = np.array([0.002, 0.01, 0.03, 0.07, 0.15, 0.25, 0.4, 0.55, 0.75, 1])
@@ -82,4 +82,4 @@ def strength(precision: Floats) -> Floats:
 
 def _mean(likelihoods: Floats, grid: Floats) -> Floats:
     posterior = np.exp(likelihoods)
-    return np.asarray(posterior @ grid / posterior.sum(1), np.float32)
+    return np.asarray(product(posterior, grid) / posterior.sum(1), np.float32)
