@@ -13,6 +13,7 @@ from scrapy import Request, Spider, signals
 from scrapy.commands import ScrapyCommand
 from scrapy.core.engine import ExecutionEngine
 from scrapy.crawler import Crawler
+from scrapy.downloadermiddlewares.robotstxt import RobotsTxtMiddleware
 from scrapy.extensions.throttle import AutoThrottle
 from scrapy.http import Response
 
@@ -78,6 +79,10 @@ def before_engine_stopped(crawler: Crawler, work: Callable[[], Awaitable[None]])
 
 def throttle(extension: AutoThrottle, response: Response, request: Request, spider: Spider) -> None:
     extension._response_downloaded(response, request, spider)
+
+
+def note_start_crawled(middleware: RobotsTxtMiddleware) -> None:
+    middleware._start_request_crawled = True
 
 
 def hide_proxy(request: Request) -> None:
@@ -159,6 +164,7 @@ def check_engine(engine: ExecutionEngine) -> None:
         (engine.scraper, "close_spider_async"),
         (engine.scraper, "start_itemproc_async"),
         (engine.scraper, "spidermw"),
+        (getattr(engine.scraper, "spidermw", None), "process_start"),
         (engine.scraper.itemproc, "process_item_async"),
         (engine.signals, "send_catch_log_async"),
         (Request("data:,"), "_meta"),

@@ -84,6 +84,7 @@ class Responses:
             return None
         attempt = fetch.attempt or await self._attempts.begin(fetch)
         if attempt is None:
+            self._traffic.note_no_response(request)
             return _skip(fetch)
         fetch.is_answered = False
         fetch.meta_before, fetch.reached_downloader = frozenset(request.meta), False
@@ -172,6 +173,7 @@ class Responses:
         fetch.exchange = next((e for e in attempt.visit.stored if e.request == fetch.digest), None)
         stored = self._replay(fetch, request) if fetch.exchange else None
         if stored is None:
+            self._traffic.note_no_response(request)
             return request  # which takes it past them all
         if cookies := response.headers.getlist(b"Set-Cookie"):
             stored.headers[b"Set-Cookie"] = cookies

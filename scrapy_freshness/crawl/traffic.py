@@ -1,9 +1,10 @@
-"""Keeps the components that watch the traffic from misreading a replay or a 304."""
+"""Keeps the components that watch the traffic from misreading a replay, a skip or a 304."""
 
 from typing import Any
 
 from scrapy import Request, signals
 from scrapy.crawler import Crawler
+from scrapy.downloadermiddlewares.robotstxt import RobotsTxtMiddleware
 from scrapy.downloadermiddlewares.stats import DownloaderStats
 from scrapy.extensions.throttle import AutoThrottle
 from scrapy.http import Response
@@ -25,6 +26,16 @@ class Traffic:
         self._throttle = crawler.get_extension(AutoThrottle)
         if self._throttle:
             crawler.signals.connect(self._on_downloaded, signals.response_downloaded)
+        self._robots = crawler.get_downloader_middleware(RobotsTxtMiddleware)
+        if self._robots:
+            crawler.signals.connect(self.note_no_response, signals.request_dropped)
+
+    def note_no_response(self, request: Request) -> None:
+        """Its page needs none. Scrapy fails a crawl if all the start requests it hears of are
+        disallowed.
+        """
+        if self._robots and request.meta.get("is_start_request"):
+            compat.note_start_crawled(self._robots)
 
     def count(self, request: Request, response: Response) -> None:
         """A 304, which no other middleware will see."""

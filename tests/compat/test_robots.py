@@ -1,7 +1,7 @@
 import pytest
 import scrapy
 
-from tests.compat.modes import EVERY_PAGE, NO_PAGE, with_and_without_responses
+from tests.compat.modes import EVERY_PAGE, LISTS, NO_PAGE, with_and_without_responses
 from tests.crawling import Loopback, ShopSpider
 from tests.website import Answer
 
@@ -58,6 +58,21 @@ def test_start_urls_that_are_all_skipped_but_for_a_disallowed_one(site, shop, cr
         run = crawls.run(Products, **NO_PAGE)
         assert (run.stats["finish_reason"], run.fetched("/p/")) == ("finished", [])
         assert run.data == ([] if mode else first.data)
+
+
+@pytest.mark.parametrize("settings", [EVERY_PAGE, {"days": 0}], ids=["304", "skipped"])
+def test_a_disallowed_start_url_is_the_only_one_that_scrapy_hears_of(site, shop, crawls, settings):
+    class Few(Products):
+        paths = ["/p/1", "/p/2", "/p/3"]  # too few for a sample
+
+    site.etags = True
+    crawls.settings |= {"ROBOTSTXT_OBEY": True, **LISTS}
+    disallow(site, "/p/3")
+    crawls.run(Few)
+    shop.reprice(1, 2)
+    crawls.run(Few, **EVERY_PAGE)  # which drops the responses that the entry chain had kept
+    stats = crawls.run(Few, **settings).stats
+    assert (stats["finish_reason"], stats["robotstxt/forbidden"]) == ("finished", 1)
 
 
 @pytest.mark.skipif(scrapy.version_info < (2, 20), reason="the reason is new")
