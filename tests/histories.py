@@ -3,6 +3,8 @@
 import math
 import random
 from dataclasses import dataclass
+from hashlib import sha1
+from urllib.parse import urlsplit
 from zlib import crc32
 
 from tests.crawling import DAY, START, ShopSpider
@@ -11,6 +13,13 @@ from tests.website import Answer, html
 
 SOURCES = ("sitemap", "cards", "validators")
 OUTAGES = ("404", "503", "empty lists")
+
+
+class PathFingerprinter:
+    """The sample is drawn by fingerprint, so the server's port must not decide what it finds."""
+
+    def fingerprint(self, request):
+        return sha1(urlsplit(request.url)._replace(netloc="").geturl().encode()).digest()
 
 
 class Market:
@@ -29,6 +38,10 @@ class Market:
         for _ in range(products):
             self.add(START - 50 * DAY)
         site.guard = self._answer
+        crawls.settings |= {
+            "RETRY_ENABLED": False,
+            "REQUEST_FINGERPRINTER_CLASS": PathFingerprinter,
+        }
 
     def add(self, time=None):
         number = max(self.prices, default=-1) + 1
@@ -51,7 +64,7 @@ class Market:
         self.now += days * DAY
         clock = self.crawls.settings["FRESHNESS_CLOCK"]()
         days = (self.now - clock) / DAY + self.skew
-        run = self.crawls.run(ShopSpider, days=days, RETRY_ENABLED=False, **settings)
+        run = self.crawls.run(ShopSpider, days=days, **settings)
         got = {(item["name"], item["price"]) for item in run.items}
         right = [(f"Product {n}", str(price)) in got for n, price in self.prices.items()]
         run.claim, run.truth = run.stats["freshness/expected_freshness"], sum(right) / len(right)

@@ -60,18 +60,21 @@ class Beliefs:
         vouched: Floats,
         prompted: Floats,
         mass_edits: NDArray[np.uint8],
+        undated: NDArray[np.uint8],
     ) -> None:
         """`vouched` is the share of each page's wait that hints show to have passed unchanged.
 
         `prompted` is the share of its changes that hints announce. `mass_edits` are the outcomes
-        that say nothing about its rate.
+        that say nothing about its rate, and `undated` those whose gaps say nothing either.
         """
         waited = self.waited
         # Records that are opaque to numpy are gathered whole, not field by field.
         records = histories.view(f"V{histories.itemsize}")
         for places in groups.blocks(histories, self.order):
             members = records[self.order[places]].view(histories.dtype)
-            _leave_out(members, mass_edits[self.order[places]])
+            void = undated[self.order[places]]
+            _leave_out(members, mass_edits[self.order[places]] | void)
+            members["gaps"][np.unpackbits(void[:, None], 1, bitorder="little").view(bool)] = 0
             revisits, levels = rates.Revisits.of(members), groups.divide(members)
             cycle = max(float(np.maximum(waited[places], revisits.gaps[0]).mean()), least_cycle)
             silence = waited[places] * vouched[places]

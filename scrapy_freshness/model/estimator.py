@@ -14,8 +14,9 @@ from scrapy_freshness.model.effects import TOPICS
 from scrapy_freshness.model.explanation import Explanation, Source
 from scrapy_freshness.model.hazard import Hazard
 from scrapy_freshness.model.hints import Hints
-from scrapy_freshness.model.history import CLOCK_SLACK, HISTORY, Histories
+from scrapy_freshness.model.history import CLOCK_SLACK, HISTORY, Histories, spanning
 from scrapy_freshness.model.listing import Kind, Listing
+from scrapy_freshness.model.pace import Pace
 from scrapy_freshness.model.policy import Policy
 from scrapy_freshness.model.samples import Events
 
@@ -57,13 +58,17 @@ class Estimator:
         histories: Histories,
         listings: Sequence[Listing],
         now: float,
-        run_gap: float | None,
+        pace: Pace,
     ) -> None:
         order = np.argsort(addresses).astype(np.int32)
         addresses = addresses[order]
         self.events.prune(now - _EVENT_LIFE * self._policy.max_interval, now + CLOCK_SLACK)
-        mass_edits = self.events.mass_edits(histories, run_gap)
-        self._learn(addresses, histories, order, mass_edits)
+        mass_edits = self.events.mass_edits(histories, pace.gap)
+        # A clock that has jumped ahead would make every page seem to have been quiet for as long.
+        undated = np.zeros_like(mass_edits)
+        for middle in pace.pauses.mean(1).tolist():
+            undated |= spanning(histories, middle)
+        self._learn(addresses, histories, order, mass_edits | undated)
         listings = [listing for listing in listings if listing.seen <= now + CLOCK_SLACK]
         self._clear()  # before the new columns take their place in memory
         for hints in self._hints:
@@ -76,7 +81,9 @@ class Estimator:
         for hints in filter(None, self._hints):
             np.maximum(prompted, hints.announced(), out=prompted)
         least_cycle = max(self._policy.min_interval, 1)
-        self.beliefs.infer(histories, self._hazard, least_cycle, vouched, prompted, mass_edits)
+        self.beliefs.infer(
+            histories, self._hazard, least_cycle, vouched, prompted, mass_edits, undated
+        )
         self._by_events = self.events.changes(histories)[order]
 
     def expected(self, pages: Indices | slice = slice(None)) -> Floats:
@@ -137,7 +144,7 @@ class Estimator:
         addresses: Addresses,
         histories: Histories,
         order: Indices,
-        mass_edits: NDArray[np.uint8],
+        left_out: NDArray[np.uint8],
     ) -> None:
         """Compare the last beliefs with the pages that have had one more visit since."""
         old = self.beliefs
@@ -145,7 +152,10 @@ class Estimator:
         if not found.any():
             return
         found &= histories["visits"][order] == old.visits[pages] + 1
-        found &= mass_edits[order] & 1 == 0
+        found &= left_out[order] & 1 == 0
+        # A visit that follows a wrong clock adds no gap, and so no outcome.
+        gaps = histories["visited"][order] - old.visited[pages]
+        found &= np.isclose(gaps, histories["gaps"][:, 0][order], atol=CLOCK_SLACK)
         pages, records = pages[found][:_MOST_OUTCOMES], order[found][:_MOST_OUTCOMES]
         if not len(pages):
             return

@@ -40,7 +40,7 @@ class Forecast:
         self, addresses: Addresses, histories: Histories, listings: Sequence[Listing], now: float
     ) -> None:
         """Take in all pages' histories, in any order, and the listings that are new."""
-        self._estimator.update(addresses, histories, listings, now, self.run_gap)
+        self._estimator.update(addresses, histories, listings, now, self._pace)
 
     def begin_run(self, pages: int, budget: int | None) -> int:
         """Call after the first update. Returns how many overdue pages may go ahead of the rest."""

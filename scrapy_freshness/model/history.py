@@ -38,6 +38,7 @@ _PACKED = struct.Struct(f"<ddIIfefffbeBI{len(GROUPS)}I{RECENT}f")
 _NEVER = 0.0  # the time of a visit that cannot be dated, which makes its page overdue
 _MOST_LINKS = 1000
 _MOST_DATED = 8
+_MOST_OUTWEIGHED = 4  # times the recent gaps together: a longer one may be a jump of the clock
 CLOCK_SLACK = 300.0
 """Seconds by which a stored time may be ahead of the clock, and still be believed."""
 _SHORTEST_GAP = 1e-3  # a clock may stand still or step back
@@ -85,6 +86,7 @@ def observe(
     *gaps, oldest = fields[-RECENT:]
     gap = max(now - visited, _SHORTEST_GAP)
     oldest_changed = outcomes >> (RECENT - 1)
+    oldest = min(oldest, _MOST_OUTWEIGHED * (gap + sum(gaps)))
     if modified is not None:
         # Silence on an unchanged page proves nothing: a date that never moves would pass.
         dated += changed if (modified > visited) == changed else -2
@@ -126,6 +128,17 @@ def rewind(histories: Histories, now: float) -> None:
         undone["visits"] -= is_known
         histories[pages] = undone
     histories["visited"][histories["visited"] > now + CLOCK_SLACK] = _NEVER
+
+
+def spanning(histories: Histories, time: float) -> NDArray[np.uint8]:
+    """For each page, the bit of `outcomes` whose gap holds that time, if a recent one does."""
+    bits, end = np.zeros(len(histories), np.uint8), histories["visited"]
+    for back in range(RECENT):
+        gap = histories["gaps"][:, back].astype(float)
+        slack = 1e-6 * (histories["visited"] - end + gap)  # gaps are rounded
+        bits |= ((end - gap + slack < time) & (time <= end + slack)).astype(np.uint8) << back
+        end = end - gap
+    return bits
 
 
 def describe(history: bytes) -> Past:

@@ -7,6 +7,7 @@ import numpy as np
 from scrapy_freshness.model.state import Saved, restore
 
 _RUNS = 10  # whose times are kept
+_LONG_PAUSE = 10  # times the longest before it
 
 
 class Pace:
@@ -14,13 +15,21 @@ class Pace:
 
     def __init__(self, saved: Saved) -> None:
         self._starts = restore(saved, "run starts", np.zeros(0))
+        self.pauses = restore(saved, "pauses", np.zeros((0, 2)))
+        """From when to when no run came for far longer than ever, or else the clock jumped."""
+        self._longest = restore(saved, "longest gap", np.zeros(1))
         sums: list[float] = restore(saved, "pace", np.zeros(4)).tolist()
         # `spent` is the latest run's revisits. The next two fade over a pass of round robin.
         self.spent, self._revisits, self._seconds, self._turn = sums
 
     def save(self) -> Saved:
         sums = np.array([self.spent, self._revisits, self._seconds, self._turn], float)
-        return {"run starts": self._starts.data, "pace": sums.data}
+        return {
+            "run starts": self._starts.data,
+            "pace": sums.data,
+            "pauses": self.pauses.ravel().data,
+            "longest gap": self._longest.data,
+        }
 
     @property
     def gap(self) -> float | None:
@@ -34,10 +43,16 @@ class Pace:
     def start(self, now: float, pages: int) -> None:
         if len(self._starts) and self._starts[-1] > now:  # a wrong clock has spoiled the sums
             self._revisits = self._seconds = 0
+            self.pauses = self.pauses[self.pauses[:, 1] <= now]
+            self._longest[0] = np.diff(self._starts[self._starts < now]).max(initial=0)
         elif len(self._starts):
+            gap = now - self.last_start
+            if gap > _LONG_PAUSE * self._longest[0] > 0:
+                self.pauses = np.vstack([self.pauses, [self.last_start, now]])[-_RUNS:]
+            self._longest[0] = max(self._longest[0], gap)
             kept = math.exp(-self.spent / max(pages, 1))
             self._revisits = kept * self._revisits + self.spent
-            self._seconds = kept * self._seconds + max(now - float(self._starts[-1]), 0)
+            self._seconds = kept * self._seconds + gap
         self._starts, self.spent = np.append(self._starts[self._starts < now], now)[-_RUNS:], 0
 
     def round_robin(self, pages: int) -> float:

@@ -16,7 +16,7 @@ PRECISIONS = np.array([0, 0.01, 0.04, 0.12, 0.3, 0.5, 0.7, 0.85, 0.96, 0.999])
 MEMORY = 1000  # revisits after which an outcome counts for 1/e, since a site can mend or break
 # However well a source has done, it may have broken since, and the other way round. So no value's
 # log-likelihood falls further than this below the best, and a few outcomes can turn the verdict.
-_MOST_PROOF = 5.0
+_MOST_PROOF = 10.0
 
 _RECORD = np.dtype(
     [

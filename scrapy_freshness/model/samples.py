@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from scrapy_freshness.model.arrays import Floats, Indices, Mask, find
-from scrapy_freshness.model.history import RECENT, Histories
+from scrapy_freshness.model.history import Histories, spanning
 from scrapy_freshness.model.state import Saved, restore
 
 LEAST_SAMPLE = 14
@@ -138,13 +138,7 @@ class Events:
         apart[[0, -1]] = True
         for time in times[apart[:-1] & apart[1:]].tolist():
             hit = self._rows_for(time, histories, slice(None))["mass"]
-            end = histories["visited"]
-            for back in range(RECENT):
-                gap = histories["gaps"][:, back].astype(float)
-                slack = 1e-5 * (histories["visited"] - end + gap)  # gaps are rounded
-                holds = hit & (end - gap + slack < time) & (time <= end + slack)
-                bits |= holds.astype(np.uint8) << back
-                end = end - gap
+            bits |= hit * spanning(histories, time)
         return bits
 
     def _rows_for(

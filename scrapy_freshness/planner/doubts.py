@@ -28,7 +28,7 @@ class _Losses(msgspec.Struct):
 def cut_off(table: PageTable, linked: Mask, unlinked: Unlinked) -> Mask:
     """The pages last linked from one that is still asked for, but is gone or has no links left.
 
-    Such a page is more likely broken than right, so it does not show that they have been removed.
+    Such a page is more likely broken than right, so it shows no removal, and is itself among them.
     """
     pages = np.flatnonzero(~linked & ~table.has(Flag.GONE))
     parents = table.find(table.rows["parent"][pages])
@@ -40,6 +40,7 @@ def cut_off(table: PageTable, linked: Mask, unlinked: Unlinked) -> Mask:
     np.maximum.at(latest, parents, since)
     mask = np.zeros(len(table), bool)
     mask[pages] = since == latest[parents]
+    mask[parents] = True
     return mask
 
 

@@ -93,8 +93,10 @@ class Planner:
             else 1 - sample.failed / max(sample.pages + sample.failed, 1)
         )
         fresh[~eligibility.downloaded] *= checked
-        unchecked = eligibility.failing | cut_off(table, eligibility.in_plan, self.unlinked)
-        fresh[unchecked | table.mask(self._missing)] = 0
+        missing = table.mask(self._missing)
+        unchecked = cut_off(table, eligibility.in_plan & ~missing, self.unlinked)
+        unchecked |= eligibility.failing
+        fresh[unchecked | missing] = 0
         wanted = eligibility.counted | unchecked
         return float(fresh[wanted].mean()) if wanted.any() else 1.0
 

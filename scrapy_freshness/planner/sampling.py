@@ -97,7 +97,9 @@ class Sample:
         keys = self._table.keys
         candidates = candidates[~np.isin(keys[candidates], np.array([*self._waiting], np.uint64))]
         lots = (keys[candidates] ^ self._seed) * _MIX
-        pages = candidates[np.argsort((lots ^ lots >> np.uint64(29)) * _MIX)[:count]]
+        # A page that is taken for stale anyway, as many are under a budget, can be no surprise.
+        is_stale = self._estimates.forecast.stale()[candidates] >= 0.5
+        pages = candidates[np.lexsort(((lots ^ lots >> np.uint64(29)) * _MIX, is_stale))[:count]]
         self._watch(pages, is_blind=True)
         return pages
 

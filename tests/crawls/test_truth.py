@@ -72,6 +72,13 @@ def test_a_wrong_clock_leaves_no_trace(site, crawls, skew):
     assert runs[-1].truth >= 0.95
 
 
+def test_a_clock_that_stays_a_year_ahead_does_not_make_the_pages_seem_quiet(site, crawls):
+    market = Market(site, crawls)
+    list(edit_in_turns(market, 3))
+    market.skew = 365
+    assert min(run.truth for run in edit_in_turns(market, 4)) >= 0.95
+
+
 def test_a_hint_is_not_overruled_by_a_false_304(site, crawls):
     market = Market(site, crawls, offered=["cards", "validators"])
     list(edit_in_turns(market, 3))
@@ -93,13 +100,12 @@ def test_what_false_304s_hid_is_downloaded_once_they_are_found_out(site, crawls)
 
 
 def test_validators_that_are_mended_are_used_again(site, crawls):
-    market = Market(site, crawls, products=30, offered=["validators"])
-    crawls.settings["FRESHNESS_BUDGET"] = "100%/run"
+    market = Market(site, crawls, offered=["validators"])
     market.crawl()
     for lying in {"validators"}, set():
         market.lying = lying
         market.edit(market.prices)
         market.crawl()
-        run = market.crawl()
+        run = market.crawl(FRESHNESS_BUDGET="100%/run")
         assert run.truth == 1
         assert bool(run.stat("requests/not_modified")) == (not lying)
