@@ -6,6 +6,7 @@ from typing import Any, Self
 from scrapy.crawler import Crawler
 from scrapy.http import Response
 
+from scrapy_freshness.crawl import compat
 from scrapy_freshness.crawl.worker import Worker, addon_of
 from scrapy_freshness.scheduler import check_scheduler
 
@@ -26,8 +27,11 @@ class FreshnessSpiderMiddleware:
 
     async def process_start(self, start: AsyncIterator[Any]) -> AsyncIterator[Any]:
         if await self._worker.joined():
-            async for output in self._worker.run.requests.entry.watch(start):
+            run = self._worker.run
+            async for output in run.requests.entry.watch(start):
                 yield output
+                # `start()` may wait for scheduler_empty, and a held request sets nothing in motion.
+                compat.wake(run.engine)
 
     async def process_spider_output(
         self, response: Response, result: AsyncIterator[Any]

@@ -2,6 +2,7 @@
 
 import logging
 import math
+import time
 from collections.abc import Sequence
 from typing import Any
 
@@ -25,6 +26,8 @@ from scrapy_freshness.stores import values
 logger = logging.getLogger(__name__)
 
 _ENDING = "ending"
+# Without any progress, after which a callback gets its own pages, and then anything gets all.
+_STALL_SECONDS, _DEADLOCK_SECONDS = 0.2, 30.0
 _LIMITS = ("CLOSESPIDER_ITEMCOUNT", "CLOSESPIDER_PAGECOUNT", "CLOSESPIDER_PAGECOUNT_NO_ITEM")
 
 
@@ -42,6 +45,7 @@ class Batch(Run):
         super().__init__(*arguments)
         self._is_resting = self._has_idled = self._has_unlinked = self._is_reading_hints = False
         self._is_whole = False  # whether the run has ended with every page answered
+        self._ended, self._moved = 0, time.monotonic()
         self._dry_run: Keys | None = None
         self.crawler.signals.connect(self._on_spider_idle, signals.spider_idle)
 
@@ -94,14 +98,28 @@ class Batch(Run):
     async def steer(self) -> None:
         queues, fleet = self.queues, self.fleet
         while True:
-            await self.changed.until(lambda: self.is_drained or queues.is_pressed)
-            if len(pressing := queues.pressing()):
+            await self.changed.until(lambda: self.is_drained or queues.is_pressed, _STALL_SECONDS)
+            if not (self.is_drained or queues.is_pressed):
+                if len(awaited := self._awaited_pages()):
+                    await self._decide_now(awaited)
+            elif len(pressing := queues.pressing()):
                 await self._decide_now(pressing)
             elif await self._advance():
                 fleet.busy = True
             elif await self._is_last_at_work():
                 await self._rest()
             compat.wake(self.engine)
+
+    def _awaited_pages(self) -> Keys:
+        """When nothing moves, a callback may be waiting for pages that are held until it ends."""
+        held, ended, now = self.queues.held, self.requests.ended, time.monotonic()
+        if ended != self._ended or not held or compat.is_busy(self.engine):
+            self._ended, self._moved = ended, now
+        elif now - self._moved >= _DEADLOCK_SECONDS:
+            return self.queues.held_keys()
+        elif now - self._moved >= _STALL_SECONDS:
+            return np.fromiter(held.keys() & self.output.links_of_open_callbacks(), np.uint64)
+        return np.zeros(0, np.uint64)
 
     async def _decide_now(self, keys: Keys) -> None:
         if self.requests.entry.failure:

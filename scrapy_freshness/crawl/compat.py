@@ -32,6 +32,13 @@ def is_closing(engine: ExecutionEngine) -> bool:
     return engine._slot is None or engine._slot.closing is not None
 
 
+def is_busy(engine: ExecutionEngine) -> bool:
+    """Whether a download, its delay, or a pipeline is under way."""
+    scraping = engine.scraper.slot
+    downloading = any(slot.active for slot in engine.downloader.slots.values())
+    return downloading or bool(scraping and scraping.itemproc_size)
+
+
 def wrap_downloads(engine: ExecutionEngine, wrapper: Callable[[Handle, Any, Request], Any]) -> None:
     """`wrapper` gets what came of each scheduled request: a response, a failure or a request.
 

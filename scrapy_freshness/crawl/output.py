@@ -133,6 +133,10 @@ class SpiderOutput:
     def scope_of(self, result: object) -> Scope | None:
         return self._scopes.get(id(result))
 
+    def links_of_open_callbacks(self) -> set[int]:
+        attempts = filter(None, (scope.fetch.attempt for scope in self._scopes.values()))
+        return set().union(*(attempt.visit.output.links for attempt in attempts))
+
     async def sift(self, outer: Scope, outputs: AsyncIterator[Any]) -> AsyncIterator[Any]:
         """Schedule the requests, and pass on the items that are to come out."""
         # The pipelines' tasks have inherited the outer scope, and must not be taken for the spider.

@@ -55,6 +55,8 @@ class Requests:
         """In continuous mode, the requests that cannot be stored."""
         self.due_series: set[int] = set()
         """The paginated lists whose further pages have to be downloaded."""
+        self.ended = 0
+        """How many fetches are over."""
         self.keeps_order = False
         self._crawler, self._config, self._count = crawler, context.config, context.count
         self._queues, self._links, self._obstacles, self._changed = (
@@ -315,6 +317,7 @@ class Requests:
         """The fetch is over, with or without a response."""
         steady = fetch.source.steady
         self.open[steady] -= 1
+        self.ended += 1
         if fetch.entry or not self.open[steady] or len(self._queues) < self._concurrency:
             self._changed.notify()
 

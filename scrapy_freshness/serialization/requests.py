@@ -19,7 +19,9 @@ from scrapy_freshness.serialization.rules import Rules, Signature
 from scrapy_freshness.serialization.secrets import Secrets
 from scrapy_freshness.serialization.tree import Tree, pack, pack_sorted
 
-_INCIDENTAL_HEADER = re.compile(rb"(?i)user-agent|^sec-|request|trace|encoding|proxy|length")
+_INCIDENTAL_HEADER = re.compile(
+    rb"(?i)user-agent|^sec-|request|trace|encoding|proxy|length|forwarded"
+)
 
 
 class _Frozen(msgspec.Struct, omit_defaults=True):

@@ -190,6 +190,30 @@ def test_spider_idle_phases(site, shop, crawls, edit, storable):
     assert_works_unchanged(crawls, Phased, edit)
 
 
+def test_a_callback_that_waits_for_its_own_pages(crawls, edit):
+    class Waiting(ShopSpider):
+        async def parse_list(self, response):
+            items, links = asyncio.Queue(), response.css("a.p")
+            for link in links:
+                yield response.follow(link, self.parse_product, meta={"items": items})
+            yield {"prices": sorted([await items.get() for _ in links])}
+
+        def parse_product(self, response):
+            response.meta["items"].put_nowait(product(response)["price"])
+
+    assert_works_unchanged(crawls, Waiting, edit)
+
+
+def test_a_start_that_waits_for_an_empty_scheduler(shop, crawls):
+    class Lazy(ShopSpider):
+        async def start(self):
+            for number in range(20):
+                yield Request(f"{self.base}/p/{number}", self.parse_product)
+                await self.crawler.signals.wait_for(signals.scheduler_empty)
+
+    assert_works_unchanged(crawls, Lazy, lambda: shop.reprice(2))
+
+
 def test_lists_that_yield_items_and_a_next_link(site, shop, crawls):
     class Paged(Loopback):
         paths = ["/page/0"]
