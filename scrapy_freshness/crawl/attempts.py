@@ -246,16 +246,21 @@ def series_of(fetch: Fetch, attempt: Attempt | None = None) -> int | None:
     source = fetch.source
     if fetch.is_claimed and attempt and attempt.visit.page.series:
         return None
-    if fetch.series and (source.series or _is_list(source.items, source.requests)):
+    if fetch.series and (
+        source.series or _is_list(source.items, source.requests, fetch.request.url)
+    ):
         return fetch.series
     if attempt is None:
         return None
     output, url = attempt.visit.output, attempt.request.url
-    begins_list = attempt.continued and _is_list(len(output.items), len(output.links))
+    begins_list = attempt.next_page and _is_list(
+        len(output.items), len(output.links), attempt.next_page
+    )
     # Start requests may name all of a list's pages, which then need not link to each other.
     is_numbered = len(output.items) > 1 and pagination.is_numbered(url)
     return pagination.series(url) if begins_list or is_numbered else 0
 
 
-def _is_list(items: int, links: int) -> bool:
-    return items != 1 and items + links > 2
+def _is_list(items: int, links: int, next_page: str) -> bool:
+    """A product may well link to the one with the next number, but not to its own "page 2"."""
+    return items + links > 2 and (items != 1 or pagination.is_numbered(next_page))

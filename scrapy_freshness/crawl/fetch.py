@@ -95,7 +95,7 @@ class Attempt:
     sets_cookie: bool = False
     gives_cookie: bool = False  # and is one of the first pages of the run to set it
     logs_in: bool = False
-    continued: bool = False  # it yields the next page of its list
+    next_page: str = ""  # of its list, if it yields one
     is_abandoned: bool = False
     tell: Callable[[], None] | None = None  # sends a signal that waits for the final status
 

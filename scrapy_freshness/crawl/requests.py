@@ -188,7 +188,7 @@ class Requests:
         previous = scope.fetch.request.url
         scope.stem = scope.stem or pagination.stem(previous)
         if url.startswith(scope.stem) and pagination.continues(url, previous):
-            attempt.continued = True
+            attempt.next_page = url
             fetch.series = fetch.source.series or pagination.series(attempt.request.url)
 
     def _follow(self, fetch: Fetch, scope: Scope) -> bool:
@@ -334,6 +334,15 @@ def _drop_inherited(request: Request, scope: Scope | None) -> None:
 
 
 def _retries(request: Request, scope: Scope) -> bool:
+    """With Scrapy's helper, or by yielding nothing but its own request again."""
     earlier = scope.fetch.request
-    times, times_before = (each.meta.get("retry_times", 0) for each in (request, earlier))
-    return bool(times > times_before and request.url == earlier.url)
+    if request.url != earlier.url:
+        return False
+    if request.meta.get("retry_times", 0) > earlier.meta.get("retry_times", 0):
+        return True
+    is_alone = request.dont_filter and (scope.source.requests, scope.source.items) == (1, 0)
+    own, others = (
+        (each.method, each.body, each.callback, each.cb_kwargs, each.meta.get("cookiejar"))
+        for each in (request, earlier)
+    )
+    return is_alone and own == others

@@ -88,11 +88,14 @@ def test_retries_cost_no_budget_and_errors_keep_the_items(site, shop, crawls, st
     assert (run.stat("pages/unavailable"), run.data) == (20, first.data)
 
 
-def test_a_retry_that_the_callback_asks_for(site, shop, crawls):
+@pytest.mark.parametrize("by_hand", [False, True])
+def test_a_retry_that_the_callback_asks_for(site, shop, crawls, by_hand):
     class Insistent(ShopSpider):
         def parse_product(self, response):
             if response.css(".price"):
                 yield from super().parse_product(response)
+            elif by_hand:
+                yield response.request.replace(dont_filter=True)
             else:
                 yield get_retry_request(response.request, spider=self, reason="empty")
 
