@@ -8,7 +8,7 @@ has an exact posterior on a small grid.
 
 import numpy as np
 
-from scrapy_freshness.model.arrays import Floats, Indices, Mask, chance
+from scrapy_freshness.model.arrays import Floats, Indices, Mask, chance, product
 from scrapy_freshness.model.state import Saved, restore
 
 MISSES = np.array([0.002, 0.01, 0.03, 0.07, 0.15, 0.25, 0.4, 0.55, 0.75, 1])
@@ -16,7 +16,7 @@ PRECISIONS = np.array([0, 0.01, 0.04, 0.12, 0.3, 0.5, 0.7, 0.85, 0.96, 0.999])
 MEMORY = 1000  # revisits after which an outcome counts for 1/e, since a site can mend or break
 # However well a source has done, it may have broken since, and the other way round. So no value's
 # log-likelihood falls further than this below the best, and a few outcomes can turn the verdict.
-_MOST_PROOF = 5.0
+_MOST_PROOF = 10.0
 
 _RECORD = np.dtype(
     [
@@ -82,4 +82,4 @@ def strength(precision: Floats) -> Floats:
 
 def _mean(likelihoods: Floats, grid: Floats) -> Floats:
     posterior = np.exp(likelihoods)
-    return np.asarray(posterior @ grid / posterior.sum(1), np.float32)
+    return np.asarray(product(posterior, grid) / posterior.sum(1), np.float32)
