@@ -5,6 +5,8 @@ from tests.compat.modes import EVERY_PAGE, LISTS, NO_PAGE, with_and_without_resp
 from tests.crawling import Loopback, ShopSpider
 from tests.website import Answer
 
+can_be_denied = pytest.mark.skipif(scrapy.version_info < (2, 20), reason="a new finish reason")
+
 
 def disallow(site, path):
     rules = f"User-agent: *\nDisallow: {path}$\n"
@@ -49,6 +51,7 @@ def test_the_rules_hold_when_the_spider_asks_for_them_itself(site, shop, crawls,
     assert "Product 4" not in [item.get("name") for item in run.items]
 
 
+@can_be_denied
 @with_and_without_responses
 def test_start_urls_that_are_all_skipped_but_for_a_disallowed_one(site, shop, crawls, mode):
     crawls.settings |= {"ROBOTSTXT_OBEY": True, **mode}
@@ -60,6 +63,7 @@ def test_start_urls_that_are_all_skipped_but_for_a_disallowed_one(site, shop, cr
         assert run.data == ([] if mode else first.data)
 
 
+@can_be_denied
 @pytest.mark.parametrize("settings", [EVERY_PAGE, {"days": 0}], ids=["304", "skipped"])
 def test_a_disallowed_start_url_is_the_only_one_that_scrapy_hears_of(site, shop, crawls, settings):
     class Few(Products):
@@ -75,7 +79,7 @@ def test_a_disallowed_start_url_is_the_only_one_that_scrapy_hears_of(site, shop,
     assert (stats["finish_reason"], stats["robotstxt/forbidden"]) == ("finished", 1)
 
 
-@pytest.mark.skipif(scrapy.version_info < (2, 20), reason="the reason is new")
+@can_be_denied
 @with_and_without_responses
 def test_start_urls_that_are_all_disallowed_end_as_in_plain_scrapy(site, shop, crawls, mode):
     crawls.settings |= {"ROBOTSTXT_OBEY": True, **mode}

@@ -59,6 +59,6 @@ def test_a_ban_is_not_stored_with_its_page(site, shop, crawls, budget):
 
 def test_a_replayed_404_costs_no_proxy(site, shop, crawls):
     del site.pages["/p/3"]
-    assert bans(crawls.run(ShopSpider))["proxies/dead"] == 6  # as in plain Scrapy
+    assert bans(crawls.run(ShopSpider))["bans/status/404"] == 6  # as in plain Scrapy
     run = crawls.run(ShopSpider, **NO_PAGE)
     assert (run.paths, run.stats.get("proxies/dead")) == (["/"], None)
