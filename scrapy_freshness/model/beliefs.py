@@ -4,7 +4,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from scrapy_freshness.model import bursts, effects, groups, rates
-from scrapy_freshness.model.arrays import Addresses, Floats, Indices
+from scrapy_freshness.model.arrays import Addresses, Floats, Indices, product
 from scrapy_freshness.model.effects import EFFECTS, PASSING, TOPICS
 from scrapy_freshness.model.hazard import Hazard, Inputs
 from scrapy_freshness.model.history import Histories
@@ -60,18 +60,21 @@ class Beliefs:
         vouched: Floats,
         prompted: Floats,
         mass_edits: NDArray[np.uint8],
+        undated: NDArray[np.uint8],
     ) -> None:
         """`vouched` is the share of each page's wait that hints show to have passed unchanged.
 
         `prompted` is the share of its changes that hints announce. `mass_edits` are the outcomes
-        that say nothing about its rate.
+        that say nothing about its rate, and `undated` those whose gaps say nothing either.
         """
         waited = self.waited
         # Records that are opaque to numpy are gathered whole, not field by field.
         records = histories.view(f"V{histories.itemsize}")
         for places in groups.blocks(histories, self.order):
             members = records[self.order[places]].view(histories.dtype)
-            _leave_out(members, mass_edits[self.order[places]])
+            void = undated[self.order[places]]
+            _leave_out(members, mass_edits[self.order[places]] | void)
+            members["gaps"][np.unpackbits(void[:, None], 1, bitorder="little").view(bool)] = 0
             revisits, levels = rates.Revisits.of(members), groups.divide(members)
             cycle = max(float(np.maximum(waited[places], revisits.gaps[0]).mean()), least_cycle)
             silence = waited[places] * vouched[places]
@@ -95,7 +98,7 @@ class Beliefs:
         own, from_bursts = hazard.parts(inputs)
         changes = own + from_bursts.sum(0)
         weights = hazard.weights[: len(EFFECTS)]
-        multipliers = (_TOPIC_OF * weights).astype(np.float32) @ inputs.effects
+        multipliers = product((_TOPIC_OF * weights).astype(np.float32), inputs.effects)
         alone = estimates.page * np.exp(multipliers[_LASTING].sum(0).clip(-8, 8))
         # What pages do not change alone comes in bursts, which hit a cluster's pages alike.
         in_bursts = float((estimates.page - alone).sum() / estimates.cluster.sum())
