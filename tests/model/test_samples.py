@@ -6,8 +6,6 @@ from scrapy_freshness.model.samples import Events, Finding, weigh
 from scrapy_freshness.model.state import pack, unpack
 from tests.model.world import DAY, World, site
 
-SURE = Finding(doubt=1.0, share=0.6)
-
 
 def found(changes, pages, predicted=0.01):
     return weigh(np.full(pages, predicted), np.arange(pages) < changes)
@@ -54,26 +52,34 @@ def visit(world, runs):
         world.round_robin(world.size)
 
 
-def test_an_event_makes_the_pages_not_visited_since_suspect_and_its_own_kind_most():
-    world, events = World(site(20) + site(20, host="other.example"), 0), Events({})
+def two_hosts():
+    return World(site(20) + site(20, host="other.example"), 0), Events({})
+
+
+def test_an_event_makes_the_pages_not_visited_since_suspect_and_its_own_group_most():
+    world, events = two_hosts()
     world.wait(DAY)
     sample = np.array([*range(6), *range(20, 26)])
     for page in sample:
         world.fetch(page)
-    events.note_sample(world.now, SURE, world.histories[sample], sample < 20)
+    for _ in range(2):  # a run's later finding takes the place of its earlier one
+        events.note(world.now, world.histories[sample], np.zeros(12), sample < 20)
+    share = found(6, 12, predicted=0).share
     for kept in events, Events(unpack(pack(events.save()))):
-        stale = -np.expm1(-kept.least_changes(world.histories))
+        stale = -np.expm1(-kept.changes(world.histories))
         assert not stale[sample].any()
-        assert stale[6:20] == pytest.approx((6 + 2 * 0.6) / 8)
-        assert stale[26:] == pytest.approx(2 * 0.6 / 8)
-    events.note_sample(world.now, Finding(0.1, 0.6), world.histories[sample], sample < 0)
-    assert not events.least_changes(world.histories).any()
+        assert stale[6:20] == pytest.approx((6 + 2 * share) / 8)
+        assert stale[26:] == pytest.approx(2 * share / 8)
+    assert not events.changes(world.histories, since=world.now + 1).any()
+    events.withdraw(world.now)
+    assert not events.changes(world.histories).any()
 
 
-def test_a_kind_that_was_not_sampled_gets_the_overall_share():
-    world, events = World(site(5) + site(5, host="other.example"), 0), Events({})
-    events.note_sample(world.now + 1, SURE, world.histories[:5], np.ones(5, bool))
-    assert -np.expm1(-events.least_changes(world.histories[5:])) == pytest.approx(0.6)
+def test_a_group_that_was_not_sampled_gets_the_overall_share():
+    world, events = two_hosts()
+    events.note(world.now + 1, world.histories[:10], np.zeros(10), np.arange(10) < 6)
+    stale = -np.expm1(-events.changes(world.histories[20:]))
+    assert stale == pytest.approx(found(6, 10, predicted=0).share)
 
 
 @pytest.mark.parametrize(
@@ -81,9 +87,9 @@ def test_a_kind_that_was_not_sampled_gets_the_overall_share():
 )
 def test_events_from_long_ago_or_the_future_are_pruned(oldest, latest, kept):
     world, events = World(site(5), 0), Events({})
-    events.note_sample(world.now + 1, SURE, world.histories, np.ones(5, bool))
+    events.note(world.now + 1, world.histories, np.zeros(5), np.ones(5, bool))
     events.prune(world.now + oldest, world.now + latest)
-    assert events.least_changes(world.histories).any() == kept
+    assert events.changes(world.histories).any() == kept
 
 
 @pytest.mark.parametrize(
