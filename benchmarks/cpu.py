@@ -36,8 +36,8 @@ def with_lists(site: Catalogue, **settings: object) -> Iterator[tuple[str, Cost]
     yield "lists: day 1", crawl(site, **settings).expect(ITEMS, site.size)
     site.day = 1
     cost = crawl(site, FRESHNESS_BUDGET="0/run", **settings)
-    yield "lists: no revisits", cost.expect(SKIPPED, site.size)
-    yield "lists: day 2", crawl(site, **settings).expect(SKIPPED, site.size // 2)
+    yield "lists: replayed", cost.expect(SKIPPED, site.size)
+    yield "lists: downloaded", crawl(site, **settings).expect(SKIPPED, site.size // 2)
 
 
 def one_pass(site: Catalogue, options: argparse.Namespace) -> Iterator[tuple[str, Cost]]:
