@@ -55,6 +55,8 @@ class Requests:
         """In continuous mode, the requests that cannot be stored."""
         self.due_series: set[int] = set()
         """The paginated lists whose further pages have to be downloaded."""
+        self.ended = 0
+        """How many fetches are over."""
         self.keeps_order = False
         self._crawler, self._config, self._count = crawler, context.config, context.count
         self._queues, self._links, self._obstacles, self._changed = (
@@ -186,7 +188,7 @@ class Requests:
         previous = scope.fetch.request.url
         scope.stem = scope.stem or pagination.stem(previous)
         if url.startswith(scope.stem) and pagination.continues(url, previous):
-            attempt.continued = True
+            attempt.next_page = url
             fetch.series = fetch.source.series or pagination.series(attempt.request.url)
 
     def _follow(self, fetch: Fetch, scope: Scope) -> bool:
@@ -315,6 +317,7 @@ class Requests:
         """The fetch is over, with or without a response."""
         steady = fetch.source.steady
         self.open[steady] -= 1
+        self.ended += 1
         if fetch.entry or not self.open[steady] or len(self._queues) < self._concurrency:
             self._changed.notify()
 
@@ -331,6 +334,15 @@ def _drop_inherited(request: Request, scope: Scope | None) -> None:
 
 
 def _retries(request: Request, scope: Scope) -> bool:
+    """With Scrapy's helper, or by yielding nothing but its own request again."""
     earlier = scope.fetch.request
-    times, times_before = (each.meta.get("retry_times", 0) for each in (request, earlier))
-    return bool(times > times_before and request.url == earlier.url)
+    if request.url != earlier.url:
+        return False
+    if request.meta.get("retry_times", 0) > earlier.meta.get("retry_times", 0):
+        return True
+    is_alone = request.dont_filter and (scope.source.requests, scope.source.items) == (1, 0)
+    own, others = (
+        (each.method, each.body, each.callback, each.cb_kwargs, each.meta.get("cookiejar"))
+        for each in (request, earlier)
+    )
+    return is_alone and own == others
