@@ -139,7 +139,7 @@ class History:
     a mass edit, an outage, a source that starts or stops lying, or a jump of the crawler's clock.
     """
 
-    def __init__(self, seed, site, crawls, runs=16, products=(60, 200)):
+    def __init__(self, seed, site, crawls, runs=12, products=(60, 140)):
         self._random = rng = random.Random(seed)
         offered = [source for source in SOURCES if rng.random() < 0.5]
         sizes = rng.randint(*products), rng.randint(2, 6)

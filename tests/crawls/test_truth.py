@@ -16,7 +16,7 @@ def names(run):
 
 @pytest.mark.parametrize("seed", SEEDS)
 def test_random_histories(site, crawls, seed):
-    history, steps = History(seed, site, crawls, products=(60, 100)), []
+    history, steps = History(seed, site, crawls), []
     for step in history:
         steps.append(step)
         assert 0 <= step.run.claim <= 1
