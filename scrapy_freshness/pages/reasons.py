@@ -41,6 +41,7 @@ class FetchReason(IntEnum):
     REQUESTED = 70
     UNLINKED = 71
     UNVERIFIED = 72
+    MISDATED = 73
 
     @property
     def role(self) -> str:
@@ -119,6 +120,7 @@ _WORDS = {
     _R.PLANNED: ("picked by the plan", "a download of it is among those worth most"),
     _R.REQUESTED: ("on request", "`scrapy freshness refetch` named it"),
     _R.UNLINKED: ("that lost their links", "it has lost its links, so it may have been deleted"),
+    _R.MISDATED: ("dated in the future", "its last download is dated in the future"),
     _R.UNVERIFIED: (
         "with a doubtful 304",
         "its host called it unmodified, and has since been found to say so of changed pages",

@@ -30,7 +30,7 @@ def cut_off(table: PageTable, linked: Mask, unlinked: Unlinked) -> Mask:
 
     Such a page is more likely broken than right, so it shows no removal, and is itself among them.
     """
-    pages = np.flatnonzero(~linked & ~table.has(Flag.GONE))
+    pages = np.flatnonzero(~linked)
     parents = table.find(table.rows["parent"][pages])
     is_dead_end = linked & (table.has(Flag.GONE) | ~table.has(Flag.HAS_LINKS))
     are_behind = (parents >= 0) & is_dead_end[parents]

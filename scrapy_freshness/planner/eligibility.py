@@ -5,6 +5,7 @@ from numpy.typing import NDArray
 
 from scrapy_freshness.frontier.context import Context
 from scrapy_freshness.model import host_id
+from scrapy_freshness.model.history import CLOCK_SLACK
 from scrapy_freshness.pages.page import Flag, Mask
 from scrapy_freshness.pages.reasons import FetchReason
 from scrapy_freshness.pages.table import PageTable
@@ -63,6 +64,7 @@ class Eligibility:
         retired = gone & ~self.linked & (rows["failures"] >= backoff.RETIRED)
         lists = has(Flag.LISTS) & self.counted & (not config.budget)
         unverified = has(Flag.NOT_MODIFIED) & np.isin(rows["host"], list(context.distrusted))
+        misdated = rows["attempted"] > now + CLOCK_SLACK
         self.due: Reasons = _first(
             (has(Flag.INTERRUPTED), FetchReason.INTERRUPTED),
             (gone & was_unlinked & asked, FetchReason.RETRY),
@@ -76,6 +78,8 @@ class Eligibility:
                 FetchReason.LIST,
             ),
             (unverified & self.counted & ~failing, FetchReason.UNVERIFIED),
+            # Once the clock had caught up with it, it would seem to have just been downloaded.
+            (misdated & self.counted & (not config.has_budget), FetchReason.MISDATED),
         )
         """Why each goes ahead of the model's picks, as far as the budget allows."""
 

@@ -80,7 +80,7 @@ def test_a_list_that_answers_404_and_returns_with_a_new_product(site, crawls):
     market = Market(site, crawls, products=48, sections=8)
     market.crawl()
     market.outage, market.down = "404", [0]
-    runs = [market.crawl() for _ in range(3)]
+    runs = [market.crawl() for _ in range(4)]
     assert warns(runs[0])
     assert all(run.claim <= run.truth + 0.05 for run in runs)
     market.outage = None

@@ -79,6 +79,15 @@ def test_a_clock_that_stays_a_year_ahead_does_not_make_the_pages_seem_quiet(site
     assert min(run.truth for run in edit_in_turns(market, 4)) >= 0.95
 
 
+def test_a_clock_that_steps_back_does_not_make_old_downloads_seem_new(site, crawls):
+    market = Market(site, crawls)
+    list(edit_in_turns(market, 3))
+    market.skew = -2
+    market.crawl()
+    market.edit(market.prices)
+    assert market.crawl().truth == 1
+
+
 def test_a_hint_is_not_overruled_by_a_false_304(site, crawls):
     market = Market(site, crawls, offered=["cards", "validators"])
     list(edit_in_turns(market, 3))
