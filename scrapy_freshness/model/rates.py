@@ -123,9 +123,8 @@ def new_links(histories: Histories, revisits: Revisits, folders: Level) -> Float
     links *= visits
     # One visit's worth of the folder's record speaks for a list that has brought nothing yet.
     count = np.maximum(folders.total(visits), 1)
-    return (links + folders.total(links) / count) / np.maximum(
-        time + folders.total(time) / count, 1
-    )
+    span = np.maximum(time + folders.total(time) / count, 1)
+    return np.asarray((links + folders.total(links) / count) / span)
 
 
 def shrink(changes: Floats, exposure: Floats, prior: Floats, strength: float) -> Floats:

@@ -9,10 +9,10 @@ from scrapy.dupefilters import RFPDupeFilter
 
 from scrapy_freshness.config import Config
 from scrapy_freshness.dupefilters import CompactDupeFilter
-from scrapy_freshness.planner.budget import BudgetAccount
+from scrapy_freshness.model import HISTORY
 from scrapy_freshness.pages.page import Flag, Summary
 from scrapy_freshness.pages.table import PageTable
-from scrapy_freshness.model import HISTORY
+from scrapy_freshness.planner.budget import BudgetAccount
 from scrapy_freshness.stores import MEMORY, open_store
 from scrapy_freshness.stores.protocol import Write
 
