@@ -16,7 +16,7 @@ def names(run):
 
 @pytest.mark.parametrize("seed", SEEDS)
 def test_random_histories(site, crawls, seed):
-    history, steps = History(seed, site, crawls, products=(60, 100)), []
+    history, steps = History(seed, site, crawls), []
     for step in history:
         steps.append(step)
         assert 0 <= step.run.claim <= 1
@@ -77,6 +77,15 @@ def test_a_clock_that_stays_a_year_ahead_does_not_make_the_pages_seem_quiet(site
     list(edit_in_turns(market, 3))
     market.skew = 365
     assert min(run.truth for run in edit_in_turns(market, 4)) >= 0.95
+
+
+def test_a_clock_that_steps_back_does_not_make_old_downloads_seem_new(site, crawls):
+    market = Market(site, crawls)
+    list(edit_in_turns(market, 3))
+    market.skew = -2
+    market.crawl()
+    market.edit(market.prices)
+    assert market.crawl().truth == 1
 
 
 def test_a_hint_is_not_overruled_by_a_false_304(site, crawls):
