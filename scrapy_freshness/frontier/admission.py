@@ -192,6 +192,8 @@ class Admission:
             return False
         if page.has(Flag.FORCED | Flag.GONE | Flag.HAS_FOLLOW_UPS | Flag.ERRED | Flag.REQUESTED):
             return False
+        if page.failures:  # the first healthy run is to be whole, and has no sample to check it
+            return False
         # A 304 gives the stored response. A page that may be skipped needs none.
         if page.obstacle and not (visit.optional and not visit.news and not visit.undelivered):
             return False

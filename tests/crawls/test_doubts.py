@@ -76,6 +76,16 @@ def test_a_week_of_503_while_prices_move(market):
     assert market.crawl().truth == 1
 
 
+def test_the_first_healthy_run_rests_on_no_304(site, crawls):
+    market = Market(site, crawls, products=20, offered=["validators"])
+    market.crawl()
+    market.outage, market.lying = "503", {"validators"}
+    market.crawl(FRESHNESS_BUDGET="100%/run")
+    market.edit(market.prices)
+    market.outage = None
+    assert market.crawl().truth == 1
+
+
 def test_a_list_that_answers_404_and_returns_with_a_new_product(site, crawls):
     market = Market(site, crawls, products=48, sections=8)
     market.crawl()
