@@ -205,11 +205,9 @@ class Attempts:
         first = attempt.fetch
         request = attempt.request.replace(meta=attempt.meta)
         fetch = Fetch(request, first.source, first.kind, first.key, visit.reason, first.spec)
-        fetch.entry, fetch.is_repeat, fetch.is_claimed = (
-            first.entry,
-            first.is_repeat,
-            first.is_claimed,
-        )
+        fetch.entry = first.entry
+        fetch.is_repeat = first.is_repeat
+        fetch.is_claimed = first.is_claimed
         fetch.series, fetch.variant = first.series, first.variant
         again = Attempt(visit, fetch, request, attempt.meta, attempt.feed_faults, unused)
         again.earlier, again.withheld, fetch.attempt = attempt, output.emitted.copy(), again

@@ -16,10 +16,8 @@ async def log_progress(run: Run) -> None:
     while interval > 0 and logger.isEnabledFor(logging.INFO):
         await run.changed.sleep(interval)
         in_store, _ = await run.client.call(run.context.store.queued)
-        fetched, now = (
-            sum(stat(run.crawler, f"requests/{role}") for role in ROLES),
-            time.monotonic(),
-        )
+        fetched = sum(stat(run.crawler, f"requests/{role}") for role in ROLES)
+        now = time.monotonic()
         line = _line(run, fetched, in_store + len(run.queues), (fetched - before) / (now - since))
         logger.info("%s", line, extra={"spider": run.crawler.spider})
         before, since = fetched, now

@@ -59,12 +59,10 @@ class Requests:
         """How many fetches are over."""
         self.keeps_order = False
         self._crawler, self._config, self._count = crawler, context.config, context.count
-        self._queues, self._links, self._obstacles, self._changed = (
-            queues,
-            links,
-            obstacles,
-            changed,
-        )
+        self._queues = queues
+        self._links = links
+        self._obstacles = obstacles
+        self._changed = changed
         self._concurrency = crawler.settings.getint("CONCURRENT_REQUESTS")
         self._obeys_robots = crawler.settings.getbool("ROBOTSTXT_OBEY")
         self._repeats: Counter[int] = Counter()
@@ -200,11 +198,9 @@ class Requests:
         output = attempt.visit.output
         if _retries(request, scope):
             # The callback asks for a retry, so the next response is the one that counts.
-            fetch.key, fetch.is_follow_up, fetch.variant = (
-                earlier.key,
-                earlier.is_follow_up,
-                earlier.variant,
-            )
+            fetch.key = earlier.key
+            fetch.is_follow_up = earlier.is_follow_up
+            fetch.variant = earlier.variant
             attempt.used = [each for each in attempt.used if each is not earlier.exchange]
             output.incomplete = ""
         else:

@@ -53,10 +53,8 @@ class Responses:
     ) -> None:
         assert crawler.engine
         settings = crawler.settings
-        self._traffic, self._retry_after = (
-            Traffic(crawler),
-            RetryAfter(crawler.engine, context.pauses),
-        )
+        self._traffic = Traffic(crawler)
+        self._retry_after = RetryAfter(crawler.engine, context.pauses)
         self._count, self._active, self._attempts = context.count, requests.active, attempts
         self._links, self._obstacles, self._secrets = links, obstacles, secrets
         self._has_cache = settings.getbool("HTTPCACHE_ENABLED")

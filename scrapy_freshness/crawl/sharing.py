@@ -66,11 +66,9 @@ class Sharing:
         return self.room > 0 and (self.expects_pages or is_time)
 
     async def claim(self) -> None:
-        leases, self._claimed, expected = (
-            self._frontier.leases,
-            time.monotonic(),
-            self.expects_pages,
-        )
+        leases = self._frontier.leases
+        self._claimed = time.monotonic()
+        expected = self.expects_pages
         claims = await self._client.call(leases.claim, self.room)
         self.expects_pages = claims is not None or (self.expects_pages and not expected)
         if compat.is_closing(self._engine):

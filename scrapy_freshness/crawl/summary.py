@@ -55,7 +55,7 @@ def _summary(run: Run) -> str:
     labels = {reason.slug: reason.label for reason in FetchReason}
     fetched = sum(count(f"requests/{role}") for role in ROLES)
     roles = f" ({parts('requests', ROLES)})" if fetched else ""
-    verb = "skipped" if run.config.emit == "changed" else "replayed"
+    verb = "skipped" if run.config.replay == "lists" else "replayed"
     lines = [
         f"Fetched {fetched:,} pages{roles} and {verb} {count('requests/skipped'):,}.",
         f"{count('pages/changed'):,} changed, {count('pages/gone'):,} gone, "

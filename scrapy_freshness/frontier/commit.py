@@ -114,7 +114,8 @@ class Committer:
             self._observe(visit, download, changed=False)
             self._note_replay(visit, fields if visit.stored else {})
         elif download.status == "gone":
-            if visit.known and not page.has(Flag.GONE):
+            # A page that was picked for having lost its links says nothing of the others' rates.
+            if visit.known and not (page.has(Flag.GONE) or visit.reason is FetchReason.UNLINKED):
                 self._observe(visit, download, changed=True)
             page.failures = min(page.failures + 1, 255) if page.has(Flag.GONE) else 1
             page.landing = download.landing

@@ -131,10 +131,8 @@ class OutageDetector:
         if visit.page.failures >= _PERSISTENT and tally.ordinary:
             return
         what = "answer 404" if fate == _NOT_FOUND else "land on the same page"
-        download.status, download.reason = (
-            "unavailable",
-            f"It is one of many pages that suddenly {what}.",
-        )
+        download.status = "unavailable"
+        download.reason = f"It is one of many pages that suddenly {what}."
         self.locked_out = True
         if (host := urls.host(visit.url)) not in self._reported:
             self._reported.add(host)

@@ -74,11 +74,9 @@ class Pacing:
         return np.asarray(urgent)
 
     def _plan(self, eligibility: Eligibility, reachable: Mask, waiting: Mask) -> Plan:
-        planner, available, now = (
-            self._planner,
-            self._planner.account.available,
-            self._context.now(),
-        )
+        planner = self._planner
+        available = self._planner.account.available
+        now = self._context.now()
         earned = math.inf if available is None else RETRY_SHARE * available
         self._retries = min(self._retries, 1) + earned
         plan = Plan(planner.estimates, planner.account, reachable & ~waiting)

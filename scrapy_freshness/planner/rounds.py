@@ -198,11 +198,9 @@ class Rounds:
         self._refreshes, self._has_sampled = table.refreshes, False
 
     def _begin(self, eligibility: Eligibility) -> None:
-        context, forecast, available = (
-            self._context,
-            self._planner.estimates.forecast,
-            self._account.available,
-        )
+        context = self._context
+        forecast = self._planner.estimates.forecast
+        available = self._account.available
         if abs(context.run.started - forecast.last_run) >= context.config.min_interval:
             self._planner.begin_sample(eligibility, context.run.started, available)
         self._begun, self._retries = True, retry_allowance(available)

@@ -180,10 +180,8 @@ def _count_reasons(snapshot: Snapshot, pages: Mask) -> dict[str, int]:
 
 
 def _needed_for_target(snapshot: Snapshot) -> int:
-    may, longest = (
-        snapshot.eligibility.may[: snapshot.table.seen],
-        snapshot.estimates.max_intervals(),
-    )
+    may = snapshot.eligibility.may[: snapshot.table.seen]
+    longest = snapshot.estimates.max_intervals()
     return len(snapshot.forecast.choose(may, snapshot.weights, longest, count=None, overdue=0))
 
 

@@ -144,12 +144,10 @@ class _Pass:
         self._ready.append(Visit(key, link, reason, entry=parent is None))
 
     def _visit_ready(self) -> list[Visit]:
-        frontier, outages, visits, self._ready = (
-            self._frontier,
-            self._frontier.judge.outages,
-            self._ready,
-            [],
-        )
+        frontier = self._frontier
+        outages = self._frontier.judge.outages
+        visits = self._ready
+        self._ready = []
         frontier.admit(visits)
         self._rounds.charge(visits)
         for visit in visits:
