@@ -20,6 +20,7 @@ from scrapy_freshness.model.worth import Goal, Outlook, visit_worth
 
 ROUNDS = 5
 CURIOSITY = 0.7  # the extra worth of a visit that is the first test of a page's rate
+_HINT_WORTH_FOLLOWING = 0.2  # below what a new source starts with, or it could never earn trust
 _SMALLEST_ROUND = 8
 _FIRST_SAMPLE = 200  # pages that are enough to correct a run's first estimate of what it needs
 
@@ -101,7 +102,10 @@ class Forecast:
             # Whatever the target, a page that has more likely changed than not is revisited, and
             # so is one with so many items that the same holds for one of them.
             items = 1 if sizes is None else np.maximum(sizes[beliefs.order[ranked]], 1)
-            floors = selection.ahead(floors, ranked[chance(outlook.changes[ranked]) * items >= 0.5])
+            bars = np.where(self._estimator.hinted()[ranked], _HINT_WORTH_FOLLOWING, 0.5)
+            floors = selection.ahead(
+                floors, ranked[chance(outlook.changes[ranked]) * items >= bars]
+            )
         ranked = caps.allow(selection.ahead(floors, ranked))
         if count is None:
             count = max(self._toward_target(ranked, outlook), len(caps.allow(floors)))

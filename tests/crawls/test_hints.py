@@ -160,3 +160,11 @@ def test_an_index_leads_only_where_the_spider_may_go(site, shop, crawls):
         run = crawls.run(ShopSpider, FRESHNESS_SITEMAPS=[site.url("/index.xml")])
     assert not other.hits
     assert f"Sitemap {offsite}: Scrapy refused it, by allowed_domains" in run.log
+
+
+def test_the_first_hints_are_followed_although_the_target_is_met(site, crawls):
+    shop = PricedShop(site, products=200, lists=4)
+    crawls.settings["FRESHNESS_TARGET"] = 0.5
+    crawls.run(ShopSpider)
+    shop.reprice(3, 50, 121)
+    assert crawls.run(ShopSpider, days=0.01).data == crawls.plain(ShopSpider).data
