@@ -223,6 +223,8 @@ class Attempts:
             return False
         if attempt.obstacle is FetchReason.REFUSED or attempt.fetch.source.steady:
             return False
+        if attempt.is_answered and not visit.page.has(Flag.EVER_ITEMS | Flag.EVER_REQUESTS):
+            return False  # its callback has run, and never yields, so something may have come of it
         return not attempt.has_output and not compat.is_closing(self._engine)
 
     def _count_download(self, attempt: Attempt) -> None:

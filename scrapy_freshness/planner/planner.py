@@ -66,7 +66,9 @@ class Planner:
 
     def begin_sample(self, eligibility: Eligibility, time: float, budget: int | None) -> Sample:
         """Call after `learn`."""
-        self.sample = Sample(self.estimates, time, int(eligibility.counted.sum()), budget)
+        # The entry chain is downloaded in any case.
+        pages = int((eligibility.counted & ~entry_chain(self.table)).sum())
+        self.sample = Sample(self.estimates, time, pages, budget)
         return self.sample
 
     @property

@@ -214,6 +214,10 @@ class Rounds:
                 (plan.ranks[pages] == UNWANTED) & (plan.open & self._eligibility.may)[pages]
             ]
             drawn = sample.draw(others, _EARLY_SAMPLES - self._sampled)
+            # They take the places of pages that would have come later.
+            later = np.setdiff1d(np.flatnonzero(plan.ranks < 0), pages)[: len(drawn)]
+            sample.withdraw(later)
+            plan.ranks[later], plan.open[later] = UNWANTED, True
             plan.ranks[drawn], plan.reasons[drawn] = -1, FetchReason.SAMPLE
 
     def _expected(self, held: Mask, *, final: bool) -> Mask:

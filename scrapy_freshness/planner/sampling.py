@@ -103,6 +103,10 @@ class Sample:
         self._watch(pages, is_blind=True)
         return pages
 
+    def withdraw(self, pages: Indices) -> None:
+        for key in self._table.keys[pages].tolist():
+            self._waiting.pop(key, None)
+
     def note_picks(self, pages: Indices) -> None:
         """The model has picked these."""
         if self._is_surprised:

@@ -192,6 +192,17 @@ def test_a_callback_that_fails_only_on_a_replay_gets_a_download(site, shop, craw
     assert (run.paths, run.data) == (["/", "/p/3"], first.data)
 
 
+def test_a_callback_that_never_yields_is_called_once_for_an_unavailable_page(site, shop, crawls):
+    class Watching(ShopSpider):
+        def parse_product(self, response):
+            print("saw", response.url[-4:], response.meta["freshness_status"])
+
+    crawls.run(Watching)
+    site.pages["/p/3"] = Answer("")
+    log = crawls.run(Watching, FRESHNESS_MODE="full").log
+    assert [line for line in log.splitlines() if "saw /p/3" in line] == ["saw /p/3 unavailable"]
+
+
 class Buffering:
     """Writes only when the spider closes, as a pipeline with batched inserts may."""
 
