@@ -63,7 +63,9 @@ class Estimator:
         order = np.argsort(addresses).astype(np.int32)
         addresses = addresses[order]
         self.events.prune(now - _EVENT_LIFE * self._policy.max_interval, now + CLOCK_SLACK)
-        mass_edits = self.events.mass_edits(histories, pace.gap)
+        mass_edits = np.zeros(len(histories), np.uint8)
+        if not self._policy.budgeted:
+            mass_edits = self.events.mass_edits(histories, pace.gap)
         # A clock that has jumped ahead would make every page seem to have been quiet for as long.
         undated = np.zeros_like(mass_edits)
         for middle in pace.pauses.mean(1).tolist():
@@ -86,10 +88,10 @@ class Estimator:
         )
         self._by_events = self.events.changes(histories)[order]
 
-    def expected(self, pages: Indices | slice = slice(None)) -> Floats:
+    def expected(self, pages: Indices | slice = slice(None), *, events: bool = True) -> Floats:
         """The changes expected since these pages' last visits."""
         factor, extra = self._hinted(pages)
-        return self.beliefs.changes[pages] * factor + extra + self._by_events[pages]
+        return self.beliefs.changes[pages] * factor + extra + self._by_events[pages] * events
 
     def hinted(self) -> Mask:
         factor, extra = self._hinted(slice(None))

@@ -173,7 +173,7 @@ class Forecast:
         estimator, beliefs = self._estimator, self._estimator.beliefs
         weights = weights[beliefs.order]
         return Outlook(
-            changes=estimator.expected(),
+            changes=estimator.expected(events=not self.policy.budgeted),
             rate=beliefs.rate,
             unannounced=estimator.unannounced(),
             waited=beliefs.waited,

@@ -11,3 +11,5 @@ class Policy(NamedTuple):
     max_interval: float
     target: float  # the share of pages to keep up to date when there is no budget
     continuous: bool
+    budgeted: bool = False
+    """Then only the order of the pages matters, which bursts tell better than events do."""

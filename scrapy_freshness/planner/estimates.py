@@ -32,6 +32,7 @@ class PageEstimates:
             config.max_interval,
             config.target,
             config.continuous,
+            budgeted=bool(config.budget),
         )
         self._store = store
         self._config = config

@@ -13,6 +13,7 @@ from scrapy_freshness.pages.page import Flag, Indices, Mask
 from scrapy_freshness.planner.estimates import PageEstimates
 
 _PAGE_SHARE, _BUDGET_SHARE = 0.2, 0.1  # at most, before a surprise
+_OLDEST_SHARE, _CHOICE = 0.1, 4
 _MOST_WATCHED = 2000
 _MIX = np.uint64(0x9E3779B97F4A7C15)
 
@@ -96,6 +97,11 @@ class Sample:
         """Add up to `count` of the candidates. Every worker of a fleet draws the same ones."""
         keys = self._table.keys
         candidates = candidates[~np.isin(keys[candidates], np.array([*self._waiting], np.uint64))]
+        if math.isfinite(self._widest):
+            # Under a budget, each is a revisit less. Those that have waited longest waste least.
+            visited = self._table.histories["visited"][candidates]
+            oldest = np.sort(visited)[: max(_CHOICE * count, int(_OLDEST_SHARE * len(visited)))]
+            candidates = candidates[visited <= oldest.max(initial=-math.inf)]
         lots = (keys[candidates] ^ self._seed) * _MIX
         # A page that is taken for stale anyway, as many are under a budget, can be no surprise.
         is_stale = self._estimates.forecast.stale()[candidates] >= 0.5
