@@ -97,6 +97,11 @@ class Entry(msgspec.Struct, array_like=True):
         last = self.events[-1] if self.events else None
         return last.version if last and last.kind != "removed" else None
 
+    @property
+    def versions(self) -> list[Version]:
+        """The latest first."""
+        return [*self.held, *(event.version for event in reversed(self.events))]
+
     def changes(self, identity: int, start: int = 0) -> Iterator[Change]:
         for at, event in enumerate(self.events[start:], start):
             # The oldest event may have outlived the version that it replaced.

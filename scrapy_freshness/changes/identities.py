@@ -58,8 +58,6 @@ class Identities:
         known, found = {row.origin: row for row in old or ()}, {}
         for item in page.items:
             row = known.get(item.origin)
-            if item.digest is None and not (row or item.moved_as or old is None):
-                continue  # a pipeline had dropped it
             if item.digest is not None or row is None:
                 identity = item.moved_as or self._identify(page, item, row, old)
                 row = Row(identity, item.origin, item.digest or item.origin)

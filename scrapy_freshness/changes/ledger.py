@@ -121,11 +121,14 @@ class Ledger:
         """`found` is what the page now has under this identity: one item, as a rule, or none."""
         before = {version.digest for version in entry.held} if entry.told else set()
         if found or page.is_whole:
-            versions = [self._version(page, item, entry) for item in found.values()]
+            # An item that is kept back, though nobody was told of it, was dropped by a pipeline.
+            told = {version.origin for version in entry.versions} if entry.told else set()
+            items = [i for i in found.values() if is_first or i.digest or i.origin in told]
+            versions = [self._version(page, item, entry) for item in items]
             entry.held = [version for version in entry.held if version.page != page.key] + versions
             if is_first and not entry.held:
                 entry.events = []  # it is known by another key now
-            for version, item in zip(versions, found.values(), strict=True):
+            for version, item in zip(versions, items, strict=True):
                 kind: Kind | None = "added"
                 if is_first and (item.digest is None or item.origin in page.delivered):
                     kind = None
@@ -137,7 +140,7 @@ class Ledger:
 
     def _version(self, page: PageItems, item: Sighting, entry: Entry) -> Version:
         if item.digest is None:
-            for version in (*entry.held, *(event.version for event in reversed(entry.events))):
+            for version in entry.versions:
                 if version.origin == item.origin:
                     return msgspec.structs.replace(version, page=page.key, url=page.url)
         ignored = [str(name) for name in item.fields if item.compared and name not in item.compared]

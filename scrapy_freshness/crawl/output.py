@@ -266,5 +266,6 @@ def _delivered(attempt: Attempt) -> frozenset[int]:
         visit, download = attempt.visit, attempt.visit.download
         differs = download is not None and download.status != "unchanged"
         is_doubtful = visit.undelivered or (visit.unconfirmed and differs)
+        is_doubtful |= visit.page.has(Flag.INTERRUPTED)  # another version may have gone out
         attempt.delivered = frozenset(() if is_doubtful else unpack_keys(visit.record.items))
     return attempt.delivered

@@ -3,6 +3,7 @@
 import csv
 import decimal
 import json
+import os
 import random
 import signal
 import time
@@ -359,6 +360,29 @@ def test_kills_at_random_moments(site, shop, crawls_on_each_store, emit, request
         crawls.run(ShopSpider, **FULL)
         table.read(once=False)
         table.assert_holds(crawls.plain(ShopSpider).items)
+
+
+@pytest.mark.parametrize("key", ["name", None])
+def test_a_change_that_is_undone_after_a_crash_before_its_commit(shop, crawls, key):
+    class Crashing(ShopSpider):
+        def __init__(self):
+            from scrapy_freshness.frontier.frontier import Frontier
+
+            def commit(frontier, visits, commit=Frontier.commit):
+                if any(visit.url.endswith("/p/3") for visit in visits):
+                    os.kill(os.getpid(), signal.SIGKILL)
+                commit(frontier, visits)
+
+            Frontier.commit = commit
+
+    table = Table(crawls, key, FRESHNESS_EMIT="changed", **FULL)
+    table.run()
+    shop.reprice(3)
+    crawls.run(Crashing, errors=True)
+    shop.prices[3] = 103
+    shop.publish()
+    assert [record["item"]["price"] for record in table.run()] == ["1103", "103"]
+    assert {"name": "Product 3", "price": "103"} in table.result.items
 
 
 def test_a_fleet(site, crawls, redis_url):
