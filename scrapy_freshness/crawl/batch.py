@@ -93,7 +93,7 @@ class Batch(Run):
 
     def _commit(self, visits: Sequence[Visit], items: Sequence[PageItems]) -> None:
         super()._commit(visits, items)
-        self._rounds.news += sum(visit.download is not None for visit in visits)
+        self._rounds.note_commits(visits)
 
     async def steer(self) -> None:
         queues, fleet = self.queues, self.fleet
@@ -102,6 +102,8 @@ class Batch(Run):
             if not (self.is_drained or queues.is_pressed):
                 if len(awaited := self._awaited_pages()):
                     await self._decide_now(awaited)
+            elif queues.is_full:
+                await self._make_room()
             elif len(pressing := queues.pressing()):
                 await self._decide_now(pressing)
             elif await self._advance():
@@ -120,6 +122,17 @@ class Batch(Run):
         elif now - self._moved >= _STALL_SECONDS:
             return np.fromiter(held.keys() & self.output.links_of_open_callbacks(), np.uint64)
         return np.zeros(0, np.uint64)
+
+    async def _make_room(self) -> None:
+        """Let some pages go, and the sample with them, so that the rest can learn from it."""
+        overflow = self.queues.overflow()
+        # The later a page is decided the better, but only a decided one can be skipped or shared.
+        at_once = [fetch.key for fetch in overflow if fetch.optional or self.fleet.others]
+        await self._decide_now(np.array(at_once, np.uint64))
+        self.requests.decide(dict.fromkeys(fetch.key for fetch in overflow))
+        if not self.requests.entry.failure:
+            held = self.queues.held_keys()
+            self.requests.decide(await self.client.call(self._rounds.take_sample, held))
 
     async def _decide_now(self, keys: Keys) -> None:
         if self.requests.entry.failure:

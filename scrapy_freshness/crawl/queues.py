@@ -15,7 +15,8 @@ _TOKEN = "_freshness"
 """The meta key that leads to a request's `Fetch` from a queue on disk."""
 
 _LEAST_HELD = 10_000
-_HELD_SHARE = 0.05  # of the known pages, so that a run never has to plan more than so many times
+_HELD_SHARE = 0.05  # of the known pages
+_OVERFLOW_SHARE = 0.1  # of the held pages, which go when there are too many
 
 
 class ScrapyQueue(Protocol):
@@ -85,16 +86,23 @@ class Queues:
         return fetch
 
     @property
+    def is_full(self) -> bool:
+        return len(self.held) >= self._most_held
+
+    @property
     def is_pressed(self) -> bool:
-        """Whether held pages must be decided before another request goes out."""
-        if len(self.held) >= self._most_held:
+        """Whether held pages must be let go before another request goes out."""
+        if self.is_full:
             return True
         return bool(self.held and self._priorities) and max(self._held_keys) > max(self._priorities)
 
+    def overflow(self) -> list[Fetch]:
+        """The pages that have been held longest, and have to make room."""
+        count = len(self.held) - int((1 - _OVERFLOW_SHARE) * self._most_held)
+        return list(itertools.islice(self.held.values(), count))
+
     def pressing(self) -> Keys:
-        """The held pages that cannot wait for a round: too many, or ahead of other requests."""
-        if len(self.held) >= self._most_held:
-            return self.held_keys()
+        """The held pages that cannot wait for a round, because they rank above other requests."""
         floor = max(self._priorities or [min(self._held_keys, default=math.inf)])
         levels = (keys for priority, keys in self._held_keys.items() if priority > floor)
         return np.fromiter(itertools.chain.from_iterable(levels), np.uint64)

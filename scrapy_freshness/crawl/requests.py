@@ -248,8 +248,8 @@ class Requests:
         self.entry.open += fetch.entry
         self._queues.push(fetch)
 
-    def decide(self, decisions: Mapping[int, FetchReason]) -> None:
-        """Let held pages go, in the order in which they came."""
+    def decide(self, decisions: Mapping[int, FetchReason | None]) -> None:
+        """Let held pages go, in the order in which they came. None leaves one to its admission."""
         held = self._queues.held
         many = len(decisions) > len(held) // 4
         for key in [
@@ -257,7 +257,7 @@ class Requests:
         ]:
             fetch = self._queues.release(key)
             fetch.reason = decisions[key]
-            if fetch.optional and not fetch.reason:
+            if fetch.optional and fetch.reason is FetchReason.NONE:
                 self.skip(fetch)
             else:
                 self._start(fetch)

@@ -34,8 +34,8 @@ class Rounds:
         """`closed_early` is the last run, if its spider closed itself. No budget is then set aside
         for the pages that it never reached.
         """
-        self.news = 0
-        """The downloads since the last plan."""
+        self._news = 0  # downloads since the last plan
+        self._surprises = self._known_surprises = 0  # sampled pages that had changed
         self._context, self._planner, self._leases = context, planner, leases
         self._table, self._account = planner.table, planner.account
         self._closed_early = closed_early if context.config.budget else 0
@@ -72,7 +72,7 @@ class Rounds:
             return self._decide(pages[leads])
         if not complete:
             return None
-        if self.news or not self._is_final:
+        if self._news or not self._is_final:
             self._replan(held, final=True)
             pages, _ = self._find(held)
             if (decisions := self._take_round(pages[pages >= 0])) is not None:
@@ -88,6 +88,19 @@ class Rounds:
         pages, _ = self._find(keys)
         self._sample_early(pages[pages >= 0])
         return dict.fromkeys(keys.tolist(), FetchReason.NONE) | self._decide(pages[pages >= 0])
+
+    def take_sample(self, held: Keys) -> Decisions:
+        """Decide only those of the held pages that the sample has drawn."""
+        self._keep_current(held, force=False)
+        assert self._plan
+        pages, _ = self._find(held)
+        self._sample_early(pages := pages[pages >= 0])
+        return self._take(pages[self._plan.ranks[pages] < 0])
+
+    def note_commits(self, visits: Sequence[Visit]) -> None:
+        for visit in visits:
+            self._news += visit.download is not None
+            self._surprises += visit.reason is FetchReason.SAMPLE and visit.page.has(Flag.CHANGED)
 
     def charge(self, visits: Sequence[Visit]) -> None:
         """Charge for admitted visits that the budget cannot cut."""
@@ -141,7 +154,8 @@ class Rounds:
         return pages, self._table.rows["flags"][pages] if len(self._table) else np.zeros_like(pages)
 
     def _keep_current(self, held: Keys, *, force: bool) -> None:
-        affordable = self.news >= self._size or self.news * _PAGES_A_DOWNLOAD >= len(self._table)
+        affordable = self._news >= self._size or self._news * _PAGES_A_DOWNLOAD >= len(self._table)
+        force |= self._surprises > 2 * self._known_surprises
         is_void = self._refreshes != self._table.refreshes
         if self._closed_early and not is_void:
             pages = self._table.find(held)
@@ -149,7 +163,7 @@ class Rounds:
             self._unforeseen += int(np.count_nonzero(last_runs != self._closed_early))
             if self._unforeseen > _MOST_UNFORESEEN:  # this run goes further than the last
                 self._closed_early, is_void = 0, True
-        if is_void or (self.news and (affordable or force)):
+        if is_void or (self._news and (affordable or force)):
             self._replan(held, final=self._is_final and self._covers(held))
         elif self._is_final and not self._covers(held):
             self._replan(held, final=False)
@@ -194,8 +208,9 @@ class Rounds:
         self._size = planner.estimates.forecast.round_size(total, first=not self._picks)
         if plan.room:  # the budget covers every page, so there is nothing to learn first
             self._size = total
-        self._is_final, self._at_hand, self.news = final, held, 0
+        self._is_final, self._at_hand, self._news = final, held, 0
         self._refreshes, self._has_sampled = table.refreshes, False
+        self._known_surprises = self._surprises
 
     def _begin(self, eligibility: Eligibility) -> None:
         context = self._context
@@ -286,7 +301,7 @@ class Rounds:
         self._retries -= np.count_nonzero(reasons == FetchReason.RETRY)
         self._overdue -= int(np.count_nonzero(reasons == FetchReason.OVERDUE))
         self._planner.estimates.forecast.spend(len(pages))
-        self.news += len(pages) * bool(self._context.fleet.others)  # others may download them
+        self._news += len(pages) * bool(self._context.fleet.others)  # others may download them
         return dict(
             zip(table.keys[pages].tolist(), map(FetchReason, reasons.tolist()), strict=True)
         )

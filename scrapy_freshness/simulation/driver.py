@@ -157,7 +157,7 @@ class _Pass:
                 visit.output.items.append(_Item(sum(fields.values()), fields, b""))
             self._ask(answer.links, visit)
         frontier.commit([visit for visit in visits if not outages.hold(visit)] + outages.release())
-        self._rounds.news += sum(visit.download is not None for visit in visits)
+        self._rounds.note_commits(visits)
         return visits
 
     def _download(self, visit: Visit) -> Answer:

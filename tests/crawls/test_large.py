@@ -1,0 +1,36 @@
+"""A crawl with more known pages than it holds back at once."""
+
+import pytest
+
+from scrapy_freshness.crawl import queues
+from tests.crawling import ShopSpider
+from tests.website import Shop
+
+PRODUCTS = 600
+BREADTH_FIRST = {"DEPTH_PRIORITY": 1, "SCHEDULER_MEMORY_QUEUE": "scrapy.squeues.FifoMemoryQueue"}
+LISTS = {"FRESHNESS_REPLAY": "lists", "FRESHNESS_EMIT": "changed"}
+
+
+@pytest.fixture
+def shop(site, monkeypatch):
+    monkeypatch.setattr(queues, "_LEAST_HELD", 200)
+    return Shop(site, products=PRODUCTS, lists=60)
+
+
+@pytest.mark.parametrize("settings", [{}, BREADTH_FIRST, LISTS], ids=["default", "fifo", "lists"])
+def test_a_sample_corrects_the_plan_for_the_pages_that_overflow(shop, crawls, settings):
+    crawls.settings |= settings | {"CONCURRENT_REQUESTS": 4}
+    for _ in range(2):
+        quiet = crawls.run(ShopSpider, days=20)
+    assert len(quiet.fetched("/p/")) < PRODUCTS / 4
+    shop.reprice(*shop.prices)
+    sale = crawls.run(ShopSpider)
+    # Only those that overflow while the sample is under way are missed.
+    assert sum(int(item["price"]) > 1000 for item in sale.items) >= 0.8 * PRODUCTS
+
+
+def test_a_budget_is_kept_and_used(shop, crawls):
+    first = crawls.run(ShopSpider)
+    run = crawls.run(ShopSpider, FRESHNESS_BUDGET="150/run")
+    assert run.stat("requests/revisited") + run.stat("requests/sitemaps") == 150
+    assert run.data == first.data
