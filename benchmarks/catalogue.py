@@ -6,9 +6,9 @@ import tarfile
 from contextlib import closing
 from pathlib import Path
 
+from benchmarks.crawl import LIST_SIZE
 from tests.website import Answer, Hit, Site, html
 
-LIST_SIZE = 100
 DAYS_BETWEEN_EDITS = 50
 
 

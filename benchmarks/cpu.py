@@ -11,8 +11,8 @@ from collections import defaultdict
 from collections.abc import Iterator
 from pathlib import Path
 
-from benchmarks.catalogue import LIST_SIZE, Catalogue
-from benchmarks.crawl import ADDON, LISTS, STORES, Cost, crawl, empty_store
+from benchmarks.catalogue import Catalogue
+from benchmarks.crawl import ADDON, LIST_SIZE, LISTS, STORES, Cost, crawl, empty_store
 
 PLAIN = "plain Scrapy"
 ITEMS, SKIPPED = "item_scraped_count", "freshness/requests/skipped"

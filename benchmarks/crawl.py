@@ -14,10 +14,13 @@ from typing import TYPE_CHECKING
 
 from scrapy import Request, Spider, signals
 from scrapy.crawler import AsyncCrawlerProcess
+from scrapy.utils.asyncio import create_looping_call
+from scrapy.utils.defer import deferred_from_coro
 
 if TYPE_CHECKING:
     from benchmarks.catalogue import Catalogue
 
+LIST_SIZE = 100
 STORES = ("sqlite", "redis")
 START, DAY = 1_767_225_600.0, 86_400
 ADDON = {"ADDONS": {"scrapy_freshness.Addon": 500}}
@@ -78,6 +81,7 @@ def empty_store(kind: str, folder: str) -> Iterator[str]:
 
 def crawl(site: "Catalogue", **settings: object) -> Cost:
     settings = {**_QUIET, "SITE": site.url, "NOW": START + site.day * DAY, **settings}
+    settings["PAGES"] = site.size + site.size // LIST_SIZE
     command = [sys.executable, "-m", __name__, json.dumps(settings)]
     environment = os.environ | {"TLDEXTRACT_PUBLIC_SUFFIX_LIST_URLS": ""}
     output = subprocess.run(command, env=environment, stdout=subprocess.PIPE, check=True).stdout
@@ -95,6 +99,17 @@ def _measure(settings: dict) -> Cost:
 
     def on_start():
         cost.startup = time.process_time()
+        if settings.get("FRESHNESS_MODE") == "continuous":
+            poll.start(0.2)
+
+    def stop_after_first_pass():
+        roles = "skipped", "revisited", "new"
+        pages = sum(crawler.stats.get_value(f"freshness/requests/{role}", 0) for role in roles)
+        if pages >= settings["PAGES"]:
+            poll.stop()
+            deferred_from_coro(crawler.engine.close_spider_async(reason="finished"))
+
+    poll = create_looping_call(stop_after_first_pass)
 
     crawler.signals.connect(on_start, signals.spider_opened)
     process.crawl(crawler)

@@ -9,15 +9,17 @@ from scrapy import Request
 from scrapy.utils.request import fingerprint
 from xxhash import xxh3_64_intdigest
 
-from benchmarks.catalogue import DAYS_BETWEEN_EDITS, LIST_SIZE, Catalogue, product_path
-from benchmarks.crawl import DAY, START, CatalogueSpider
+from benchmarks.catalogue import DAYS_BETWEEN_EDITS, Catalogue, product_path
+from benchmarks.crawl import DAY, LIST_SIZE, START, CatalogueSpider
 from scrapy_freshness import urls
+from scrapy_freshness.changes.entries import ITEMS, PAGES, Entry, Rows, name_of
 from scrapy_freshness.detection import Detector, Document, Selectors
 from scrapy_freshness.hints.listings import add_hints, listing
 from scrapy_freshness.model import Listing, Traits, begin, observe
 from scrapy_freshness.pages.page import Record, Summary, pack_keys
 from scrapy_freshness.pages.responses import ResponseArchive
 from scrapy_freshness.serialization import RequestCodec, Secrets
+from scrapy_freshness.stores import values
 from scrapy_freshness.stores.protocol import Store, Write
 
 _HTML = "text/html; charset=utf-8"
@@ -34,6 +36,9 @@ def fill(store: Store, sample: Store, site: Catalogue) -> None:
         numbers = range(start, min(start + _LISTS_AT_ONCE, count))
         store.restore([write for number in numbers for write in copier.list_with_products(number)])
         add_hints(store, list(map(copier.cards, numbers)))
+        for table, entries in copier.ledger.items():
+            store.put(table, entries)
+            entries.clear()
 
 
 def copy(source: Store, target: Store) -> None:
@@ -58,6 +63,8 @@ class _Copier:
         self._codec = RequestCodec(self._spider, Secrets({}), frozenset())
         self._detector = Detector(Selectors())
         self._models = {write.key: write for pages in _pages(sample) for write in pages}
+        self._model_ledger = {table: dict(sample.entries(table)) for table in (ITEMS, PAGES)}
+        self.ledger: dict[str, dict[str, bytes]] = {ITEMS: {}, PAGES: {}}
         self._pasts = [self._past() for _ in range(_PASTS)]
 
     def list_with_products(self, number: int) -> list[Write]:
@@ -98,7 +105,19 @@ class _Copier:
             exchange.body = body or exchange.body
             template = f"{urls.host(url)} {record.kind}"
             response, page.dictionary = self._archive.pack([exchange], template)
+        self._copy_item(key, url, name_of(model.key))
         return Write(key, page.dump(), record.dump(), response=response)
+
+    def _copy_item(self, key: int, url: str, model: str) -> None:
+        """A product's only item is known by its page."""
+        if model in self._model_ledger[ITEMS]:
+            entry = Entry.load(self._model_ledger[ITEMS][model])
+            for version in entry.versions:
+                version.page, version.url = key, url
+            rows = values.decode(self._model_ledger[PAGES][model], Rows)
+            rows.rows = [row._replace(identity=key) for row in rows.rows]
+            self.ledger[ITEMS][name_of(key)] = entry.dump()
+            self.ledger[PAGES][name_of(key)] = values.encode(rows)
 
     def _past(self) -> tuple[bytes, float]:
         """A history of all visits but the last, and when it ends."""
