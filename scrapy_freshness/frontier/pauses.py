@@ -23,6 +23,12 @@ class _Pause(NamedTuple):
     until: float
 
 
+def pause_ends(store: Store, host: str) -> float:
+    """When the last pause that is stored for the host ends. Zero without one."""
+    pause = values.load(store, host, _Pause, _TABLE)
+    return pause.until if pause else 0.0
+
+
 class Pauses:
     """`refresh` and `save` block. The rest may be called from any thread."""
 

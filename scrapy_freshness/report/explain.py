@@ -6,8 +6,10 @@ import msgspec
 import numpy as np
 from msgspec.structs import astuple
 
+from scrapy_freshness import urls
 from scrapy_freshness.changes.log import of_page
 from scrapy_freshness.config import Config
+from scrapy_freshness.frontier.pauses import LONGEST_WAIT, pause_ends
 from scrapy_freshness.importance.weights import Weights
 from scrapy_freshness.model import describe
 from scrapy_freshness.pages.page import ROOT, Flag, Record, Status, Summary
@@ -126,6 +128,8 @@ def gather(snapshot: Snapshot, index: int) -> PageFacts:
     counted, gone = bool(snapshot.counted[index]), page.has(Flag.GONE)
     answered = bool(snapshot.run and page.run == snapshot.run.id) and not page.has(Flag.QUEUED)
     rests_until = float(snapshot.estimates.rests_until(snapshot.now)[index])
+    if snapshot.eligibility.paused[index]:
+        rests_until = max(rests_until, pause_ends(snapshot.store, urls.host(record.url)))
     facts = PageFacts(
         url=record.url,
         why="",
@@ -221,6 +225,8 @@ def _why_spared(snapshot: Snapshot, index: int, page: PageFacts, config: Config)
         return "the spider no longer asks for it"
     if snapshot.last_log and snapshot.last_log.entry_failure:
         return "the entry chain failed, so no revisits went out"
+    if (until := pause_ends(snapshot.store, urls.host(page.url))) > began + LONGEST_WAIT:
+        return f"its host asked for a pause until {words.moment(until)}"
     if snapshot.estimates.rests_until(snapshot.now)[index] > began:
         return (
             "it is gone" if page.gone else f"it rests after {words.count(page.failures, 'failure')}"

@@ -51,6 +51,9 @@ def test_a_long_pause_lasts_into_later_runs(site, shop, crawls_on_each_store, st
     assert len(set(refused.fetched("/p/"))) == len(refused.fetched("/p/")) <= 4
     paused = crawls.run(ShopSpider)
     assert paused.paths == ["/"]
+    explained = " ".join(crawls.command("freshness", "explain", site.url("/list/0")).log.split())
+    assert "because its host asked for a pause until" in explained
+    assert "Not before" in explained
     for run in refused, paused:
         assert run.data == ([] if mode else first.data)
         assert f"{site.url('').removeprefix('http://')} asked for a pause until" in run.log
