@@ -111,6 +111,7 @@ class Batch(Run):
             elif await self._is_last_at_work():
                 await self._rest()
             compat.wake(self.engine)
+            self.changed.notify()  # pages may have been left in the store's queue
 
     def _awaited_pages(self) -> Keys:
         """When nothing moves, a callback may be waiting for pages that are held until it ends."""
