@@ -7,8 +7,6 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING, Self
 
-from scrapy_freshness.errors import FreshnessError
-
 if TYPE_CHECKING:
     from scrapy.crawler import Crawler
     from scrapy.settings import Settings
@@ -37,7 +35,7 @@ class Addon:
         from scrapy_freshness.scheduler import FreshnessScheduler, check_scheduler
         from scrapy_freshness.spidermiddlewares import FreshnessSpiderMiddleware
 
-        try:
+        with startup.refusing(self._crawler):
             self.config = startup.read_config(settings)
             if self.config is None:
                 return
@@ -45,9 +43,6 @@ class Addon:
                 priority = settings.getpriority("SCHEDULER") or "addon"
                 settings.set("SCHEDULER", FreshnessScheduler, priority)
             check_scheduler(self._crawler)
-        except FreshnessError:
-            compat.exit_with_failure(self._crawler)
-            raise
         self.arguments = compat.spider_arguments(self._crawler)
         if settings.getpriority("DUPEFILTER_CLASS") == 0:
             settings.set("DUPEFILTER_CLASS", CompactDupeFilter, "addon")

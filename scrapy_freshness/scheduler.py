@@ -12,7 +12,7 @@ from scrapy.utils.misc import build_from_crawler, load_object
 from scrapy.utils.python import global_object_name
 from twisted.internet.defer import Deferred, succeed
 
-from scrapy_freshness.crawl import compat, startup
+from scrapy_freshness.crawl import startup
 from scrapy_freshness.crawl.run import Run
 from scrapy_freshness.crawl.worker import Worker
 from scrapy_freshness.errors import SettingError
@@ -100,7 +100,6 @@ def check_scheduler(crawler: Crawler) -> None:
     scheduler = load_object(crawler.settings["SCHEDULER"])
     # Scrapy's metaclass makes issubclass() true for anything with a scheduler's three methods.
     if FreshnessScheduler not in scheduler.__mro__:
-        compat.exit_with_failure(crawler)
         raise SettingError(
             f"SCHEDULER is set to {global_object_name(scheduler)}, but scrapy-freshness needs its "
             "own. Remove the setting, or derive that class from "

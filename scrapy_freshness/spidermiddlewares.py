@@ -6,7 +6,7 @@ from typing import Any, Self
 from scrapy.crawler import Crawler
 from scrapy.http import Response
 
-from scrapy_freshness.crawl import compat
+from scrapy_freshness.crawl import compat, startup
 from scrapy_freshness.crawl.worker import Worker, addon_of
 from scrapy_freshness.scheduler import check_scheduler
 
@@ -14,7 +14,8 @@ from scrapy_freshness.scheduler import check_scheduler
 class FreshnessSpiderMiddleware:
     def __init__(self, crawler: Crawler) -> None:
         self._addon = addon_of(crawler)
-        check_scheduler(crawler)  # a later add-on may have replaced it
+        with startup.refusing(crawler):
+            check_scheduler(crawler)  # a later add-on may have replaced it
 
     @classmethod
     def from_crawler(cls, crawler: Crawler) -> Self:

@@ -33,6 +33,8 @@ from scrapy_freshness.stores import values
 UNSETTLED = "unsettled items"
 UNTRACKED = "untracked pages"
 """The table of the requests that are no pages, each with the run in which it last gave items."""
+FORGOTTEN = "forgotten pages"
+"""The table of the pages that a user has deleted, each with the time, until they are dealt with."""
 
 Edit = Callable[[int, Entry], Iterable[Change]]
 
@@ -53,6 +55,8 @@ class Ledger:
         """What has been stored, and is yet to be put out."""
         self.checked = 0
         """The pages with items that were downloaded, or have dried up, since this was cleared."""
+        self.failed: set[int] = set()
+        """The deliveries that this batch run leaves to the next."""
         self._context, self._store, self._secrets = context, context.store, secrets
 
     def note(self, pages: Sequence[PageItems]) -> None:
@@ -222,6 +226,8 @@ class Ledger:
     def fail(self, changes: Collection[Change]) -> None:
         """These have not reached a feed or a handler, so they count among the lost ones."""
         failed = values.new_id()
+        if not self._context.config.continuous:
+            self.failed.add(failed)
         times = {(change.identity, change.event.time) for change in changes}
 
         def mark(identity: int, entry: Entry) -> Iterable[Change]:

@@ -10,7 +10,7 @@ from collections.abc import Iterable, Iterator, Sequence
 
 from scrapy_freshness.changes.entries import ITEMS, PAGES, Change, Entry, name_of
 from scrapy_freshness.changes.identities import PageItems
-from scrapy_freshness.changes.ledger import UNSETTLED, UNTRACKED, Ledger, Unsettled
+from scrapy_freshness.changes.ledger import FORGOTTEN, UNSETTLED, UNTRACKED, Ledger, Unsettled
 from scrapy_freshness.frontier.context import Context
 from scrapy_freshness.frontier.leases import Leases
 from scrapy_freshness.pages.page import Record
@@ -24,6 +24,7 @@ logger = logging.getLogger(__name__)
 
 _BATCH = 500
 _DOUBTED_RUNS = 2
+_ENTRIES_TO_RETURN = 3
 _MANY_PAGES, _MANY_ITEMS = 5, 20
 _LOGGED_SECONDS, _LOGGED_REMOVALS = 30 * DAY, 10_000
 
@@ -36,7 +37,7 @@ class Upkeep:
 
     def redeliver(self) -> Iterator[None]:
         deliveries = self._context.deliveries
-        if lost := deliveries.lost - deliveries.redelivered:
+        if lost := deliveries.lost - deliveries.redelivered - self._ledger.failed:
             owed = (
                 int(name, 16)
                 for name, data in self._store.entries(ITEMS)
@@ -62,6 +63,19 @@ class Upkeep:
                 if keys is not unlinked:
                     store.put(UNTRACKED, dict.fromkeys(names))
                 yield
+
+    def drop_forgotten(self) -> Iterator[None]:
+        """Nor do pages that a user has deleted, and that the spider has not found again."""
+        context, store = self._context, self._store
+        # A continuous crawl comes to them with a delay.
+        recent = context.now() - _ENTRIES_TO_RETURN * context.config.entry_interval
+        before = recent if context.config.continuous else context.run.started
+        due = (name for name, time in values.load_all(store, FORGOTTEN, float) if time <= before)
+        for names in batched(due, _BATCH):
+            keys = [int(name, 16) for name in names]
+            pages = zip(keys, store.read("summary", keys), strict=True)
+            yield from self.drop_pages([key for key, page in pages if not page], untracked=False)
+            store.put(FORGOTTEN, dict.fromkeys(names))
 
     def _forget_delivery(self, keys: list[int]) -> None:
         """Should one of these pages return, its items are news again."""

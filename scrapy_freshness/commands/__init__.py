@@ -4,6 +4,7 @@ A verb is a module of this package with `add_arguments(parser)` and `run(options
 """
 
 import argparse
+import os
 import sys
 from importlib import import_module
 
@@ -76,6 +77,9 @@ class Command(ScrapyCommand):
         self.settings.setdict(dict(options.set), priority="cmdline")
         try:
             module.run(options, self.settings)
+            sys.stdout.flush()
+        except BrokenPipeError:  # its reader has had enough, as `head` does
+            os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         except FreshnessError as error:
             print(f"{parser.prog}: {printable(str(error))}", file=sys.stderr)
             self.exitcode = 1

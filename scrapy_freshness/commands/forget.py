@@ -5,6 +5,8 @@ import sys
 
 from scrapy.settings import Settings
 
+from scrapy_freshness.changes.entries import name_of
+from scrapy_freshness.changes.ledger import FORGOTTEN
 from scrapy_freshness.commands import editing, target
 from scrapy_freshness.config import Config
 from scrapy_freshness.errors import InputError
@@ -14,6 +16,7 @@ from scrapy_freshness.pages.page import Flag, Summary
 from scrapy_freshness.pages.reasons import FetchReason
 from scrapy_freshness.planner.runlog import last_settings
 from scrapy_freshness.report import words
+from scrapy_freshness.stores import values
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -28,12 +31,13 @@ def run(options: argparse.Namespace, settings: Settings) -> None:
         if not (options.yes or _confirmed()):
             raise InputError("nothing was forgotten")
         store, parents = source.store, set[int]()
+        context = Context(store, source.config)
 
         def delete(pages: editing.Pages) -> None:
+            store.put(FORGOTTEN, dict.fromkeys(map(name_of, pages), values.encode(context.now())))
             store.delete(list(pages))
             parents.update(page.parent for page in pages.values() if page)
 
-        context = Context(store, source.config)
         try:
             busy = editing.edit(context, keys, "Forgetting", delete)
             _replay(context, list(parents))

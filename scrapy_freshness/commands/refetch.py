@@ -27,12 +27,13 @@ def run(options: argparse.Namespace, settings: Settings) -> None:
         finally:
             source.store.leave(context.worker)
         is_live = editing.continuous_run(source.store)
-        unlinked = Unlinked(source.store, source.config.keep_unlinked).rows
+        unlinked = Unlinked(source.store, source.config.keep_unlinked).left
     editing.require_all(busy, len(keys), "marked")
     who = "The running crawl" if is_live else "The next run"
-    print(f"{who} will download {words.count(len(keys), 'page')}, whatever the budget.")
-    if left := np.isin(np.array(keys, np.uint64), unlinked["key"][unlinked["left"]]).sum():
-        print(f"{left:,} of them must wait until the spider asks for them again.")
+    left = int(np.isin(np.array(keys, np.uint64), unlinked).sum())
+    print(f"{who} will download {words.count(len(keys) - left, 'page')}, whatever the budget.")
+    if left:
+        print(f"{left:,} more will be downloaded when the spider asks for them again.")
 
 
 def _request(context: Context, pages: editing.Pages) -> None:

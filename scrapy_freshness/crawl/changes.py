@@ -1,30 +1,21 @@
 """Puts the ledger's changes out: as signals, and through Scrapy's own feed exporter."""
 
-import copy
 import logging
-import os
-import warnings
 from collections.abc import Iterator
-from pathlib import PurePath
 
 from pydispatch.dispatcher import getAllReceivers, liveReceivers
 from scrapy import signals as scrapy_signals
 from scrapy.crawler import Crawler
-from scrapy.exceptions import NotConfigured, ScrapyDeprecationWarning
-from scrapy.extensions.feedexport import FeedExporter
-from scrapy.signalmanager import SignalManager
-from scrapy.utils.misc import build_from_crawler
 from twisted.python.failure import Failure
 
 from scrapy_freshness import signals
 from scrapy_freshness.changes.entries import Change
 from scrapy_freshness.changes.ledger import Ledger
 from scrapy_freshness.changes.upkeep import Upkeep
-from scrapy_freshness.config import Config
+from scrapy_freshness.crawl.change_feed import open_feed
 from scrapy_freshness.crawl.feeds import Feeds
 from scrapy_freshness.crawl.loop import next_turn
 from scrapy_freshness.crawl.store_client import StoreClient
-from scrapy_freshness.errors import SettingError
 from scrapy_freshness.frontier.context import Context
 from scrapy_freshness.frontier.leases import Leases
 from scrapy_freshness.pages.unlinked import Unlinked
@@ -50,9 +41,13 @@ class Changes:
     ) -> None:
         self._crawler, self._context, self._client = crawler, context, client
         self._ledger, self._upkeep = ledger, Upkeep(context, ledger, leases)
-        self._feed = _open_feed(crawler, context.config, feeds) if context.config.changes else None
+        self._feed = open_feed(crawler, context.config, feeds) if context.config.changes else None
         self._is_sending = False
         context.deliveries.awaits_redelivery = True
+
+    @property
+    def is_heard(self) -> bool:
+        return bool(self._feed) or any(map(self._has_receivers, _SIGNALS.values()))
 
     async def send(self) -> None:
         """Put out what the ledger has found so far, in order."""
@@ -67,7 +62,7 @@ class Changes:
                 if (self._feed or change.event.kind in heard) and not await self._send(change):
                     failed.append(change)
             if failed:
-                logger.warning("The next run puts out again %d changes that failed.", len(failed))
+                logger.warning("Changes that failed, and will be put out again: %d.", len(failed))
                 await self._client.call(self._ledger.fail, failed)
         finally:
             self._is_sending = False
@@ -78,8 +73,8 @@ class Changes:
 
     async def remove(self, unlinked: Unlinked, before: float, *, untracked: bool) -> None:
         """Call when every item that is still there has had its chance to show."""
-        left = unlinked.rows["key"][unlinked.rows["left"]].tolist()
-        await self._work(self._upkeep.drop_pages(left, untracked=untracked))
+        await self._work(self._upkeep.drop_pages(unlinked.left.tolist(), untracked=untracked))
+        await self._work(self._upkeep.drop_forgotten())
         await self._work(self._upkeep.settle(before))
 
     async def _work(self, steps: Iterator[None]) -> None:
@@ -99,44 +94,3 @@ class Changes:
 
     def _has_receivers(self, signal: object) -> bool:
         return any(liveReceivers(getAllReceivers(self._crawler.signals.sender, signal)))
-
-
-def _open_feed(crawler: Crawler, config: Config, feeds: Feeds) -> SignalManager:
-    """An exporter reads its feeds from its crawler's settings, and its items from the signals. So
-    this one gets a copy of the crawler, with both of its own. Returns the signals.
-    """
-    twin = copy.copy(crawler)
-    twin.signals, twin.settings = SignalManager(twin), crawler.settings.copy()
-    twin.settings.frozen = False
-    formats = crawler.settings.getwithbase("FEED_EXPORTERS")
-    own = {
-        uri: {"format": suffix if (suffix := PurePath(uri).suffix[1:]) in formats else "jsonlines"}
-        | dict(options)
-        for uri, options in config.changes.items()
-    }
-    for uri, options in own.items():
-        is_appended = not options.keys() & {"mode", "overwrite"} and os.path.isfile(uri)
-        if is_appended and options["format"] in ("json", "xml") and os.path.getsize(uri):
-            raise SettingError(
-                f"FRESHNESS_CHANGES would append to {uri}, which would then be no valid "
-                f"{options['format'].upper()}: name a .jsonl file, or put %(time)s in the name."
-            )
-    # These describe the spider's items, and a mode that overwrites would lose changes.
-    unset = {"FEED_URI": None, "FEED_EXPORT_FIELDS": None, "FEED_MODE": None}
-    for name, value in {"FEEDS": own, "FEED_EXPORT_BATCH_ITEM_COUNT": 0, **unset}.items():
-        twin.settings.pop(name, None)
-        twin.settings.set(name, value)
-    try:
-        with warnings.catch_warnings(action="ignore", category=ScrapyDeprecationWarning):
-            exporter = build_from_crawler(FeedExporter, twin)
-    except NotConfigured:
-        raise SettingError(
-            "FRESHNESS_CHANGES cannot be used: the error above says why Scrapy refuses it."
-        ) from None
-    feeds.watch(twin, exporter)
-    for signal, handler in (
-        (scrapy_signals.spider_opened, exporter.open_spider),
-        (scrapy_signals.spider_closed, exporter.close_spider),
-    ):
-        crawler.signals.connect(handler, signal)
-    return twin.signals

@@ -10,6 +10,7 @@ from scrapy_freshness.crawl.confirmations import Confirmations
 from scrapy_freshness.crawl.fetch import Source
 from scrapy_freshness.crawl.run import Run
 from scrapy_freshness.planner.pacing import Pacing
+from scrapy_freshness.planner.relinking import Relinking
 from scrapy_freshness.planner.runlog import log_run
 from scrapy_freshness.stores import values
 from scrapy_freshness.units import HOUR, MINUTE, format_duration
@@ -19,8 +20,8 @@ logger = logging.getLogger(__name__)
 _TURN_SECONDS = 0.25
 _UPKEEP_SHARE = 0.1  # of the time, at most, for planning and again for passes
 _SAVE_SECONDS = 60.0
-_LINKS_LOST = "links lost"
-_ENTRIES_A_PASS = 6  # at least, when only lost links call for one
+_LINKS_MOVED = "links moved"
+_ENTRIES_A_PASS = 6  # at least, when only links that have moved call for one
 
 
 class Continuous(Run):
@@ -28,6 +29,7 @@ class Continuous(Run):
         super().__init__(*arguments)
         self._now = self.context.now
         self._pacing = Pacing(self.context, self.planner, self.frontier.leases)
+        self._relinking = Relinking(self.context, self.planner, self.frontier.leases)
         self._confirmations = Confirmations(
             self.crawler, self.context, self.client, self.feeds, self.send_changes
         )
@@ -83,15 +85,14 @@ class Continuous(Run):
         if self.fleet.leads and is_whole and entry.complete:
             await self.client.call(self._unlink, retraced=entry.source.retraces)
         else:
-            self.frontier.committer.links_lost |= self.fleet.leads
+            self.frontier.committer.links_moved |= self.fleet.leads
         await self.refresh_index()
 
     def _unlink(self, *, retraced: bool) -> None:
         asked, table = self.requests.asked.keys(), self.planner.table
         # A spider that remembers what it has seen asks for little the second time.
         if not retraced or 2 * len(asked) >= len(table) - len(self.planner.unlinked.rows):
-            self.planner.unlink(asked)
-            self.planner.save_unlinked()
+            self.frontier.committer.links_moved |= self._relinking.unlink(asked)
         if not self.fleet.others:
             table.refresh()
             self.frontier.archive.drop_unused(table.rows["dictionary"])
@@ -116,29 +117,32 @@ class Continuous(Run):
             return
         outages.locked_out = False
         await self.redeliver()
+        if may_pass:
+            await self.client.call(self._relinking.relink, self.requests.asked.keys())
         if self.changes and may_pass and not (entry.failure or self.planner.is_doubted):
-            before = self._now() - self.config.entry_interval
+            lists_seen = await self.client.call(self._relinking.lists_seen)
+            before = min(self._now() - self.config.entry_interval, lists_seen)
             await self.changes.remove(self.planner.unlinked, before, untracked=False)
         is_wanted = await self.client.call(self._is_pass_wanted, may_pass=may_pass)
         # Requests that are kept in memory may hold the credentials of the last login.
         is_urgent = is_short_handed or (is_troubled and bool(self.requests.parked))
         if may_pass and (is_urgent or (is_wanted and time.monotonic() >= self._next_pass)):
             self._pass_began, self.recovered = time.monotonic(), self.fleet.missing
-            self.client.later(self.context.store.put, values.STATE, {_LINKS_LOST: None})
+            self.client.later(self.context.store.put, values.STATE, {_LINKS_MOVED: None})
             await self.start_again(Source(retraces=True))
         else:
             await self.start_again(Source(steady=True))
 
     def _is_pass_wanted(self, *, may_pass: bool) -> bool:
         store, committer = self.context.store, self.frontier.committer
-        if committer.links_lost:
-            committer.links_lost = False
-            values.save(store, _LINKS_LOST, True)
+        if committer.links_moved:
+            committer.links_moved = False
+            values.save(store, _LINKS_MOVED, True)
         if not may_pass:
             return False
         waited = abs(self._now() - self._passed) >= _ENTRIES_A_PASS * self.config.entry_interval
-        has_lost_links = waited and values.load(store, _LINKS_LOST, bool)
-        return bool(self._pacing.out_of_reach or has_lost_links)
+        have_moved = waited and values.load(store, _LINKS_MOVED, bool)
+        return bool(self._pacing.out_of_reach or have_moved)
 
     def _is_time_to_plan(self) -> bool:
         waited = time.monotonic() - self._ticked

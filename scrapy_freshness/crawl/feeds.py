@@ -1,5 +1,6 @@
 """Tells whether the items that were put out have reached the feeds."""
 
+import os
 from collections.abc import Callable
 from typing import Any
 
@@ -13,6 +14,15 @@ from scrapy.extensions.feedexport import (
     StdoutFeedStorage,
 )
 from scrapy.utils.defer import ensure_awaitable
+from w3lib.url import file_uri_to_path
+
+
+def local_path(uri: object) -> str:
+    return file_uri_to_path(str(uri)) if str(uri).startswith("file:") else str(uri)
+
+
+def is_filled_file(uri: object) -> bool:
+    return os.path.isfile(path := local_path(uri)) and os.path.getsize(path) > 0
 
 
 class Feeds:

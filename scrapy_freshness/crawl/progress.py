@@ -26,7 +26,7 @@ async def log_progress(run: Run) -> None:
 def _line(run: Run, fetched: int, queued: int, per_second: float) -> str:
     gauges = run.context.gauges
     new, changed, skipped = (
-        stat(run.crawler, name) for name in ("pages/new", "pages/changed", "requests/skipped")
+        stat(run.crawler, name) for name in ("requests/new", "pages/changed", "requests/skipped")
     )
     clauses = [f"Fetched {fetched:,} pages ({new:,} new, {changed:,} changed)"]
     clauses += [f"{skipped:,} answered from the store"] * bool(skipped)

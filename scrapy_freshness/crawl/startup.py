@@ -1,7 +1,9 @@
 """What is checked and opened before a crawl's first request."""
 
 import logging
-from collections.abc import Mapping
+import os
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from typing import Any
 from urllib.parse import urlsplit
 
@@ -13,6 +15,7 @@ from scrapy.utils.misc import load_object
 from scrapy_freshness import project
 from scrapy_freshness.config import Config
 from scrapy_freshness.crawl import compat
+from scrapy_freshness.crawl.feeds import local_path
 from scrapy_freshness.crawl.queues import ScrapyQueue
 from scrapy_freshness.crawl.worker import Worker, addon_of
 from scrapy_freshness.errors import FreshnessError, SettingError
@@ -26,14 +29,26 @@ logger = logging.getLogger(__name__)
 _DEBUGGING_COMMANDS = frozenset({"shell", "fetch", "view", "parse", "check"})
 
 
+@contextmanager
+def refusing(crawler: Crawler) -> Iterator[None]:
+    """Scrapy logs a crawl that cannot start with several tracebacks, so the cause goes first."""
+    try:
+        yield
+    except FreshnessError as error:
+        logger.error("Cannot start: %s", error)
+        compat.exit_with_failure(crawler)
+        raise
+
+
 def read_config(settings: Settings) -> Config | None:
     """None when the add-on is to do nothing."""
     if compat.running_command() in _DEBUGGING_COMMANDS:
         return None
     config = Config.from_settings(settings)
     if config.enabled and config.continuous:
-        _check_feeds(settings.getdict("FEEDS"), settings.getint("FEED_EXPORT_BATCH_ITEM_COUNT"))
-        _check_feeds(config.changes, 0)
+        batch = settings.getint("FEED_EXPORT_BATCH_ITEM_COUNT")
+        _check_feeds(settings.getdict("FEEDS"), batch, settings.get("FEED_MODE"))
+        _check_feeds(config.changes, 0, None)
     return config if config.enabled else None
 
 
@@ -44,11 +59,8 @@ def is_scrapys(scheduler: str | type) -> bool:
 def open_worker(crawler: Crawler, queue: ScrapyQueue) -> Worker:
     """Call when the spider opens: its name may be set by then, and its folder restored."""
     addon = addon_of(crawler)
-    try:
+    with refusing(crawler):
         worker = addon.worker = _create_worker(crawler, addon.config, addon.arguments, queue)
-    except FreshnessError:
-        compat.exit_with_failure(crawler)
-        raise
     return worker
 
 
@@ -89,8 +101,17 @@ def _note_siblings(store: Store, namespace: str, spider: str) -> None:
         )
 
 
-def _check_feeds(feeds: Mapping[Any, Mapping[str, Any]], default_batch: int) -> None:
+def _check_feeds(
+    feeds: Mapping[Any, Mapping[str, Any]], default_batch: int, default_mode: str | None
+) -> None:
+    """A worker that stays open would go on for good with a feed that takes no item."""
     for uri, options in feeds.items():
+        mode = options.get("mode", None if "overwrite" in options else default_mode)
+        if mode == "create" and os.path.exists(local_path(uri)):
+            raise SettingError(
+                f"The feed {uri} exists, so in the feed mode 'create' Scrapy would write nothing. "
+                "Put %(time)s in its name, or set FEED_MODE to 'append'."
+            )
         scheme = urlsplit(str(uri)).scheme
         local = len(scheme) <= 1 or scheme in ("file", "stdout")
         batches = options.get("batch_item_count", default_batch)

@@ -8,7 +8,9 @@ from functools import partial
 from scrapy_freshness.crawl.run import Run
 from scrapy_freshness.crawl.stats import ROLES, stat
 from scrapy_freshness.pages.reasons import FetchReason
+from scrapy_freshness.report import words
 from scrapy_freshness.terminal import printable
+from scrapy_freshness.units import format_duration
 
 logger = logging.getLogger("scrapy_freshness")
 
@@ -37,7 +39,7 @@ def sum_up(run: Run) -> None:
     restless = [
         name for name in run.frontier.callbacks.restless() if name not in run.config.ignore_fields
     ]
-    if restless and run.config.emit == "changed":
+    if restless and (run.config.emit == "changed" or (run.changes and run.changes.is_heard)):
         logger.warning(
             "These fields differ whenever a callback runs, so every item counts as changed: %s. "
             "To leave them out of comparisons, name them in FRESHNESS_IGNORE_FIELDS.",
@@ -49,18 +51,20 @@ def _summary(run: Run) -> str:
     count, log = partial(stat, run.crawler), run.log
 
     def parts(prefix: str, names: Mapping[str, str], form: str = "{:,} {}") -> str:
-        counts = ((count(f"{prefix}/{name}"), words) for name, words in names.items())
-        return ", ".join(form.format(number, words) for number, words in counts if number)
+        counts = ((count(f"{prefix}/{name}"), label) for name, label in names.items())
+        return ", ".join(form.format(number, label) for number, label in counts if number)
 
     labels = {reason.slug: reason.label for reason in FetchReason}
     fetched = sum(count(f"requests/{role}") for role in ROLES)
     roles = f" ({parts('requests', ROLES)})" if fetched else ""
     verb = "skipped" if run.config.replay == "lists" else "replayed"
     lines = [
-        f"Fetched {fetched:,} pages{roles} and {verb} {count('requests/skipped'):,}.",
+        f"Fetched {words.count(fetched, 'page')}{roles} and {verb} {count('requests/skipped'):,}.",
         f"{count('pages/changed'):,} changed, {count('pages/gone'):,} gone, "
         f"{count('pages/unavailable'):,} unavailable.",
     ]
+    if items := parts("items", {kind: kind for kind in ("added", "changed", "removed")}):
+        lines.append(f"Items: {items}.")
     if revisits := parts("requests/revisited", labels):
         lines.append(f"Revisits: {revisits}.")
     if unstored := parts("requests/unstored", labels):
@@ -73,6 +77,12 @@ def _summary(run: Run) -> str:
     for host, until in list(run.context.pauses.long().items())[:_MOST_HOSTS]:
         moment = datetime.fromtimestamp(until, UTC).isoformat(" ", "seconds")
         lines.append(f"{printable(host)} asked for a pause until {moment}, so it gets no revisits.")
+    if log and log.too_soon:
+        least = format_duration(run.config.min_interval)
+        lines.append(
+            "Pages that a hint calls changed, but that were downloaded within "
+            f"FRESHNESS_MIN_INTERVAL ({least}) and so wait for a later run: {log.too_soon:,}."
+        )
     if log and log.failing:
         lines.append(
             f"Pages that failed when last fetched and will be tried again: {log.failing:,}."

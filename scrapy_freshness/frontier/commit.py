@@ -37,7 +37,8 @@ class Committer:
         version: int,
     ) -> None:
         """`version` differs between runs whose code or settings do."""
-        self.links_lost = False  # whether a page has lost a link, since this was last cleared
+        self.links_moved = False
+        """Whether a page has lost a link, or gained one to a known page, since this was cleared."""
         self._context, self._config, self._leases = context, context.config, leases
         self._archive, self._callbacks, self._impacts = archive, callbacks, impacts
         self._judge, self._version = judge, version
@@ -257,7 +258,9 @@ class Committer:
         visit.page.set(Flag.HAS_LINKS, links)
         if (packed := pack_keys(links)) == visit.stored_links:
             return None
-        self.links_lost |= not links.issuperset(_links_before(visit))
+        before = _links_before(visit)
+        has_gained = visit.known and len(links) - len(before) > output.new_links
+        self.links_moved |= has_gained or not links.issuperset(before)
         return packed
 
     def _pack_response(self, visit: Visit) -> bytes | None:

@@ -209,9 +209,10 @@ class Forecast:
         return np.asarray(unbounded | (rates >= 1 / cycle) | (rates > np.quantile(rates, 0.99)))
 
     def _toward_target(self, ranked: Indices, outlook: Outlook) -> int:
-        count = selection.needed(
-            ranked, chance(outlook.changes), outlook.weights, self.policy.target
-        )
+        # What a long run has downloaded ages while it lasts, and no revisit of others mends that.
+        is_earlier = self._estimator.beliefs.visited < self.last_run
+        stale = chance(outlook.changes) * (is_earlier | self.policy.continuous)
+        count = selection.needed(ranked, stale, outlook.weights, self.policy.target)
         if self._estimator.beliefs.visits.max() == 1:
             count = max(count, _SMALLEST_ROUND)  # the rates are a guess until some are tested
         return count

@@ -41,6 +41,7 @@ _MOST_DATED = 8
 _MOST_OUTWEIGHED = 4  # times the recent gaps together: a longer one may be a jump of the clock
 CLOCK_SLACK = 300.0
 """Seconds by which a stored time may be ahead of the clock, and still be believed."""
+_ROUNDING = 1e-4  # of a sum of gaps
 _SHORTEST_GAP = 1e-3  # a clock may stand still or step back
 
 
@@ -53,6 +54,12 @@ class Past(NamedTuple):
     visits: int
     changes: int
     recent: list[tuple[float, bool]]
+
+
+def last_changes(histories: Histories) -> NDArray[np.float64]:
+    """When each page was last found changed, or zero. Rounding makes none later than it was."""
+    quiet = histories["quiet"] * (1 + _ROUNDING)
+    return np.where(histories["changes"] > 0, histories["visited"] - quiet, 0)
 
 
 def begin(traits: Traits, now: float, modified: float | None) -> bytes:

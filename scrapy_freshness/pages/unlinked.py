@@ -55,6 +55,13 @@ class Unlinked:
         rows["since"] = np.minimum(rows["since"], now)
         self.rows = rows
 
+    def relink(self, keys: Keys) -> None:
+        self.rows = self.rows[~np.isin(self.rows["key"], keys)]
+
+    @property
+    def left(self) -> Keys:
+        return np.asarray(self.rows["key"][self.rows["left"]])
+
     def expire(self, now: float) -> int:
         """Delete the pages whose time is over, and save. Returns how many have left the plan."""
         rows = self.rows.copy()

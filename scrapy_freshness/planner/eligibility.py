@@ -5,7 +5,7 @@ from numpy.typing import NDArray
 
 from scrapy_freshness.frontier.context import Context
 from scrapy_freshness.model import host_id
-from scrapy_freshness.model.history import CLOCK_SLACK
+from scrapy_freshness.model.history import CLOCK_SLACK, last_changes
 from scrapy_freshness.pages.page import Flag, Mask
 from scrapy_freshness.pages.reasons import FetchReason
 from scrapy_freshness.pages.table import PageTable
@@ -87,7 +87,11 @@ class Eligibility:
             self.counted & (~failing | estimates.recovered()) & (waited >= config.min_interval)
         )
         """Those that the model may pick."""
+        self.behind = _behind(table, self.in_plan & config.continuous)
+        """The pages of paginated lists that may have gained or lost rows from their siblings."""
         if config.continuous:
+            catches_up = self.behind & (self.due == FetchReason.NONE)
+            self.due[catches_up & (waited >= config.min_interval)] = FetchReason.PAGINATION
             self.may &= ~step
             self.due[step] = FetchReason.NONE
         elif not config.has_budget:
@@ -114,6 +118,17 @@ def entry_chain(table: PageTable) -> Mask:
 def starts_entry(flags: int | NDArray[np.uint32]) -> bool | Mask:
     """Whether a start page with these flags belongs to the entry chain, while that has room."""
     return (flags & Flag.EVER_REQUESTS != 0) | (flags & Flag.EVER_ITEMS == 0)
+
+
+def _behind(table: PageTable, among: Mask) -> Mask:
+    """The pages that were last downloaded before a change was found in their paginated list."""
+    rows, behind = table.rows, np.zeros(len(table), bool)
+    pages = np.flatnonzero(among & (rows["series"] != 0) & (rows["failures"] == 0))
+    names, series = np.unique(rows["series"][pages], return_inverse=True)
+    latest = np.zeros(len(names))
+    np.maximum.at(latest, series, last_changes(table.histories[pages]))
+    behind[pages] = rows["attempted"][pages] < latest[series]
+    return behind
 
 
 def _first(*cases: tuple[Mask | bool, FetchReason | Reasons]) -> Reasons:

@@ -11,7 +11,7 @@ from scrapy_freshness.model.samples import sample_size
 from scrapy_freshness.pages.page import Flag, Keys, Mask
 from scrapy_freshness.pages.reasons import FetchReason
 from scrapy_freshness.planner.eligibility import Eligibility
-from scrapy_freshness.planner.plan import RETRY_SHARE, Plan
+from scrapy_freshness.planner.plan import CAPPED, RETRY_SHARE, Plan
 from scrapy_freshness.planner.planner import Planner
 from scrapy_freshness.units import DAY
 
@@ -45,7 +45,7 @@ class Pacing:
             if account.affords([host := int(table.rows["host"][at])]):
                 account.charge(host)
                 picks[at] = FetchReason(plan.reasons[at]), account.slot()
-                self._retries -= picks[at][0] is FetchReason.RETRY
+                self._retries -= picks[at][0] in CAPPED
                 self._revisits += 1
                 planner.estimates.forecast.spend(1)
         if planner.sample:

@@ -13,6 +13,8 @@ from scrapy_freshness.planner.sampling import Sample
 
 UNWANTED = np.iinfo(np.int32).max
 RETRY_SHARE = 0.25  # of a budget
+CAPPED = FetchReason.RETRY, FetchReason.PAGINATION
+"""The duties that might otherwise take the whole of a budget, and so share that part of it."""
 
 
 class Plan:
@@ -63,13 +65,13 @@ class Plan:
         self.ranks[(self.reasons == FetchReason.SAMPLE) & (self.ranks != UNWANTED)] = -1
 
     def add_duties(self, eligibility: Eligibility, retries: float) -> None:
-        """What goes ahead of the model's picks, with up to so many `retries`."""
+        """What goes ahead of the model's picks, with up to `retries` of those in `CAPPED`."""
         due, rows = eligibility.due, self._table.rows
         pages = np.flatnonzero(self.open & (due != FetchReason.NONE))
         # Parents go before the rest, because their download may bring the rest up to date.
         leaves = rows["flags"][pages] & Flag.HAS_LINKS == 0
         pages = pages[np.lexsort((rows["attempted"][pages], leaves, due[pages]))]
-        pages = pages[np.cumsum(due[pages] == FetchReason.RETRY) <= retries]
+        pages = pages[np.cumsum(np.isin(due[pages], CAPPED)) <= retries]
         self.add(pages, due[pages])
 
     def add_picks(

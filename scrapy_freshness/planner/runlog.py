@@ -61,6 +61,7 @@ class RunLog(msgspec.Struct):
     sampled: int = 0  # the pages of its blind sample,
     sample_changed: int = 0  # how many of them had changed,
     sample_expected: float = 0.0  # and how many the forecast had expected to
+    too_soon: int = 0  # the hinted pages that FRESHNESS_MIN_INTERVAL has kept back
 
 
 class _Settings(msgspec.Struct):
@@ -96,6 +97,8 @@ def log_run(
     reasons, counts = np.unique(table.rows["reason"][fetched], return_counts=True)
     first, changed = fetched & table.has(Flag.FIRST), fetched & table.has(Flag.CHANGED)
     sample = planner.sample_result
+    is_recent = context.now() - table.rows["attempted"] < config.min_interval
+    kept_back = (counted & is_recent & ~fetched)[: table.seen] & (not config.continuous)
     log = RunLog(
         time=context.now(),
         mode=config.mode,
@@ -110,6 +113,7 @@ def log_run(
         fresh_after=planner.freshness(eligibility),
         other={name: context.take_total(f"requests/{name}") for name in _OTHER_REQUESTS},
         entry_failure=context.entry_failure,
+        too_soon=int((kept_back & planner.estimates.forecast.hinted()).sum()),
         sampled=sample.pages,
         sample_changed=sample.changed,
         sample_expected=sample.expected,

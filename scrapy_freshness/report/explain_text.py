@@ -52,7 +52,8 @@ def _last_download(page: PageFacts, now: float) -> str:
 
 
 def _stored_copy(page: PageFacts, now: float) -> str:
-    vouched = f"The site last vouched for it {_when(page.vouched, now)}. " if page.vouched else ""
+    has_copy = page.vouched and not page.gone
+    vouched = f"The site last vouched for it {_when(page.vouched or 0, now)}. " if has_copy else ""
     return vouched + (f"It cannot be replayed: {cause(page.obstacle)}." if page.obstacle else "")
 
 
@@ -84,7 +85,7 @@ def _history(page: PageFacts, now: float) -> str:
         return ""
     first = f"First seen {words.ago(history.first_seen, now)}"
     if history.visits == 1:
-        return f"{first}, and not revisited since."
+        return f"{first}, and not {'seen' if page.failures else 'revisited'} since."
     recent = ", ".join("changed" if visit.changed else "same" for visit in history.recent)
     mixed = len({visit.changed for visit in history.recent}) > 1
     return (

@@ -324,6 +324,59 @@ def test_formats_and_the_spiders_own_feed_settings(site, shop, crawls):
         assert (run.exit_code, run.paths, message in run.log) == (1, [], True)
 
 
+def test_a_csv_feed_is_appended_to_and_holds_json(shop, crawls):
+    crawls.settings |= {"FRESHNESS_CHANGES": (crawls.folder / "changes.csv").as_uri(), **FULL}
+    crawls.run(ShopSpider)
+    shop.reprice(3)
+    crawls.run(ShopSpider)
+    with (crawls.folder / "changes.csv").open() as file:
+        records = list(csv.DictReader(file))
+    assert kinds(records) == {"added": 20, "changed": 1}
+    assert json.loads(records[-1]["item"]) == {"name": "Product 3", "price": "1103"}
+    assert json.loads(records[-1]["before"]) == {"price": "103"}
+
+
+def test_a_field_that_always_differs_is_named_if_changes_are_wanted(shop, crawls):
+    class Numbering(ShopSpider):
+        def parse_product(self, response):
+            yield {"name": response.css("h1::text").get(), "id": os.urandom(8).hex()}
+
+    crawls.run(Numbering)
+    assert "FRESHNESS_IGNORE_FIELDS" not in crawls.run(Numbering).log
+    assert "counts as changed: id." in crawls.run(Numbering, FRESHNESS_CHANGES="a.jl").log
+
+
+def test_a_change_that_a_handler_fails_on_comes_once_a_run(shop, crawls):
+    class Failing(ShopSpider):
+        @classmethod
+        def from_crawler(cls, crawler):
+            spider = super().from_crawler(crawler)
+            crawler.signals.connect(spider.fail, signals.item_changed)
+            return spider
+
+        def fail(self):
+            raise OSError
+
+    table = Table(crawls, **FULL)
+    table.run()
+    shop.reprice(3)
+    for spider, count in (Failing, 1), (Failing, 1), (ShopSpider, 1), (ShopSpider, 0):
+        crawls.run(spider, errors=True)
+        assert len(table.read(once=False)) == count
+
+
+@EMITS
+def test_forgotten_pages_are_removed_only_if_they_do_not_return(shop, crawls_on_each_store, emit):
+    table = Table(crawls_on_each_store, FRESHNESS_EMIT=emit)
+    table.run()
+    assert table.crawls.command("freshness", "forget", "/p/*", "--yes").exit_code == 0
+    delist(shop, 4)
+    assert [(each["change"], each["item"]["name"]) for each in table.run()] == [
+        ("removed", "Product 4")
+    ]
+    assert table.run() == []
+
+
 def test_the_fetched_field_holds_when_the_site_last_vouched(shop, crawls):
     crawls.settings["FRESHNESS_FETCHED_FIELD"] = "as_of"
     table = Table(crawls)
@@ -403,18 +456,79 @@ def test_a_fleet(site, crawls, redis_url):
         shop.reprice(*range(1, 120, 4))
 
 
-def test_continuous_mode(shop, crawls_on_each_store):
-    crawls = crawls_on_each_store
-    often = {"FRESHNESS_MIN_INTERVAL": 0.1, "FRESHNESS_MAX_INTERVAL": 0.5}
+def stay_open(crawls, spider, **settings):
+    """Returns the crawl, and what waits until the feed has had so many records of each kind."""
+    often = {"FRESHNESS_MIN_INTERVAL": 0.1, "FRESHNESS_ENTRY_INTERVAL": 0.3}
     table = Table(crawls, FRESHNESS_CLOCK=time.time, FRESHNESS_MODE="continuous", **often)
-    running, records = crawls.start(ShopSpider), []
+    running, records = crawls.start(spider, **settings), []
 
     def wait_for_records(**expected):
-        wait_for(lambda: records.extend(table.read()) or kinds(records) == expected)
+        wait_for(lambda: records.extend(table.read()) or kinds(records) >= Counter(expected))
+        assert kinds(records) == expected
+        return records
 
+    return running, wait_for_records
+
+
+def test_continuous_mode(shop, crawls_on_each_store):
+    running, wait_for_records = stay_open(
+        crawls_on_each_store, ShopSpider, FRESHNESS_MAX_INTERVAL=0.5
+    )
     wait_for_records(added=20)
     shop.reprice(3)
     delist(shop, 4)
     wait_for_records(added=20, changed=1, removed=1)
     running.send()
     assert running.wait().exit_code == 0
+
+
+class Paging(ShopSpider):
+    paths = ["/"]
+
+    def parse(self, response):
+        yield response.follow("/all?page=1", self.parse_page)
+
+    def parse_page(self, response):
+        yield from self.parse_list(response)
+        yield from response.follow_all(css="a.next", callback=self.parse_page)
+
+
+class PagingRows(Paging):
+    def parse_list(self, response):
+        yield from ({"name": name} for name in response.css("a.p::text").getall())
+
+
+def list_in_pages(site, numbers):
+    for page in range(4):
+        rows = (f'<li><a class="p" href="/p/{n}">Product {n}</a>' for n in numbers[page * 5 :][:5])
+        more = f'<a class="next" href="/all?page={page + 2}">Next</a>' * (page < 3)
+        site.pages[f"/all?page={page + 1}"] = html(f"<ul>{''.join(rows)}</ul>{more}")
+
+
+@pytest.mark.parametrize("spider", [Paging, PagingRows])
+def test_continuous_mode_removes_no_row_that_has_moved_up_a_page(site, shop, crawls, spider):
+    list_in_pages(site, list(range(20)))
+    running, wait_for_records = stay_open(crawls, spider, FRESHNESS_BUDGET="60/minute")
+    wait_for_records(added=20)
+    list_in_pages(site, [number for number in range(20) if number != 2])
+    assert crawls.command("freshness", "refetch", "page=3").exit_code == 0
+    records = wait_for_records(added=20, removed=1)
+    assert records[-1]["item"]["name"] == "Product 2"
+    running.send()
+    running.wait()
+    wait_for_records(added=20, removed=1)
+
+
+def test_continuous_mode_adds_an_item_again_when_its_link_returns(shop, crawls):
+    running, wait_for_records = stay_open(crawls, ShopSpider)
+    wait_for_records(added=20)
+    delist(shop, 4)
+    wait_for_records(added=20, removed=1)
+    shop.lists[0].append(4)
+    shop.publish()
+    wait_for_records(added=21, removed=1)
+    hits = len(crawls.site.hits)
+    wait_for(lambda: [hit.path for hit in crawls.site.hits[hits:]].count("/") >= 4)
+    running.send()
+    running.wait()
+    wait_for_records(added=21, removed=1)

@@ -1,5 +1,6 @@
 """What stops a crawl before its first request, and which pages a run shares with others."""
 
+import os
 import socket
 import sqlite3
 import textwrap
@@ -43,12 +44,19 @@ def closed_port():
             {"FRESHNESS_MODE": "continuous", "FEEDS": {"ftp://127.0.0.1/a": {"format": "jl"}}},
             "batch_item_count",
         ),
+        (
+            {
+                "FRESHNESS_MODE": "continuous",
+                "FEEDS": {os.devnull: {"format": "jl", "mode": "create"}},
+            },
+            "Scrapy would write nothing",
+        ),
     ],
 )
 def test_bad_input_stops_the_crawl(shop, crawls, settings, message):
     run = crawls.run(ShopSpider, errors=True, **settings)
     assert (run.exit_code, run.paths) == (1, [])
-    assert message in run.log
+    assert message in run.log.partition("Traceback")[0]
     assert "s3cret" not in run.log
 
 
@@ -129,5 +137,6 @@ def test_the_summary(shop, crawls):
     log = crawls.run(Posting, FRESHNESS_BUDGET="100%/run").log
     assert "Fetched 23 pages (22 revisited, 1 in the entry chain) and replayed 0." in log
     assert "20 changed" in log
+    assert "Items: 21 changed." in log
     assert "not GET: 1" in log
     assert "-s FRESHNESS_MODE=full" in log

@@ -118,3 +118,10 @@ def test_validators_that_are_mended_are_used_again(site, crawls):
         run = market.crawl(FRESHNESS_BUDGET="100%/run")
         assert run.truth == 1
         assert bool(run.stat("requests/not_modified")) == (not lying)
+
+
+def test_the_summary_names_hints_that_come_too_soon(site, crawls):
+    market = Market(site, crawls, offered=["cards"])
+    market.crawl()
+    market.edit([7, 8])
+    assert "and so wait for a later run: 2." in market.crawl(10 / 86_400).log

@@ -48,7 +48,7 @@ def test_pages_that_back_off_are_gone_or_have_lost_their_links(site, shop, crawl
     for _ in range(3):
         crawls.run(ShopSpider, FRESHNESS_MODE="full", RETRY_ENABLED=False)
     shop.publish()
-    assert "1 of them must wait until the spider asks" in output(crawls, "refetch", "/p/[0-3]$")
+    assert "1 more will be downloaded when" in output(crawls, "refetch", "/p/[0-3]$")
     run = crawls.run(ShopSpider, days=0, **NO_BUDGET)
     assert (run.fetched("/p/"), len(run.items)) == (["/p/0", "/p/1", "/p/2"], 19)
 
