@@ -29,7 +29,7 @@ class Route(NamedTuple):
 
 
 @dataclass(slots=True)
-class Host:
+class Advertised:
     rules: bytes | None = None
     feeds: list[str] = field(default_factory=list)
     searched: int = 0
@@ -38,13 +38,13 @@ class Host:
 
 class Advertisements:
     def __init__(self, crawler: Crawler, *, finds_feeds: bool) -> None:
-        self._hosts: dict[str, Host] = {}
+        self._hosts: dict[str, Advertised] = {}
         self._route = Route({}, b"")
         self._finds_feeds = finds_feeds
         crawler.signals.connect(self._on_response, signals.response_received)
 
-    def of(self, host: str) -> Host:
-        return self._hosts.get(host) or Host()
+    def of(self, host: str) -> Advertised:
+        return self._hosts.get(host) or Advertised()
 
     def route(self, host: str) -> Route:
         """A spider that uses a proxy must not be given away by the add-on's own requests."""
@@ -55,7 +55,7 @@ class Advertisements:
             return
         url = (request.meta.get("redirect_urls") or [request.url])[0]
         name = urls.host(url)
-        host = self._hosts.get(name) or self._hosts.setdefault(name, Host())
+        host = self._hosts.get(name) or self._hosts.setdefault(name, Advertised())
         if url.endswith("/robots.txt") and urls.split(url)[1] == "/robots.txt":
             host.rules = pack_rules(response.status, response.body)
         elif host.searched < _PAGES_A_HOST:

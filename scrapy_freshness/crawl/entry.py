@@ -19,7 +19,7 @@ _FEW = 3  # requests from one step of a login
 _LOGIN_WORD = re.compile(r"(log|sign)[-_]?[io]n|auth|account|session|sso|token", re.IGNORECASE)
 
 
-class Entry:
+class EntryChain:
     def __init__(self, source: Source, on_end: Callable[[], None]) -> None:
         self.source = replace(source, origin=Flag.START, entry=True)
         self.request: Request | None = None  # the start request that is being scheduled

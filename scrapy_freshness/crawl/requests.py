@@ -8,7 +8,7 @@ from scrapy import Request, signals
 from scrapy.crawler import Crawler
 
 from scrapy_freshness.crawl import pagination
-from scrapy_freshness.crawl.entry import Entry
+from scrapy_freshness.crawl.entry import EntryChain
 from scrapy_freshness.crawl.fetch import (
     FETCHED,
     KEY,
@@ -44,7 +44,7 @@ class Requests:
         obstacles: Obstacles,
         changed: Condition,
     ) -> None:
-        self.entry = Entry(Source(), changed.notify)
+        self.entry = EntryChain(Source(), changed.notify)
         self.asked = KeySet()
         """The pages that the spider has asked for in this pass."""
         self.active: dict[Request, Fetch] = {}
@@ -70,7 +70,7 @@ class Requests:
 
     def begin_pass(self, source: Source) -> None:
         """The spider is about to give its start requests again."""
-        self.entry = Entry(source, self._changed.notify)
+        self.entry = EntryChain(source, self._changed.notify)
         self._repeats.clear()
         if not source.steady:
             self.asked = KeySet()

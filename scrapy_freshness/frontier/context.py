@@ -5,7 +5,7 @@ from collections import Counter
 
 from scrapy_freshness.config import Config
 from scrapy_freshness.frontier.deliveries import Deliveries
-from scrapy_freshness.frontier.fleet import Fleet, Run
+from scrapy_freshness.frontier.fleet import Fleet, SharedRun
 from scrapy_freshness.frontier.pauses import Pauses
 from scrapy_freshness.stores.protocol import Store
 
@@ -30,7 +30,7 @@ class Context:
         self._lock = threading.Lock()
 
     @property
-    def run(self) -> Run:
+    def run(self) -> SharedRun:
         return self.fleet.run
 
     def count(self, name: str, amount: int = 1) -> None:

@@ -12,7 +12,7 @@ import msgspec
 from scrapy_freshness.config import Config
 from scrapy_freshness.errors import FreshnessError, StoreError
 from scrapy_freshness.stores import values
-from scrapy_freshness.stores.protocol import Membership, Store, Worker
+from scrapy_freshness.stores.protocol import Member, Membership, Store
 
 logger = logging.getLogger(__name__)
 
@@ -26,14 +26,14 @@ class Heartbeat(msgspec.Struct):
 
     machine: str
     pid: int
-    terms: tuple[str, str, int]  # see `Run.terms`
+    terms: tuple[str, str, int]  # see `SharedRun.terms`
     clock: float
     busy: bool
     hungry: bool  # it has room for pages, and has found none in the queue
     holding: bool = False  # it may yet have pages to share
 
 
-class Run(msgspec.Struct):
+class SharedRun(msgspec.Struct):
     """Workers that overlap in time share one run: one plan, one budget and one set of items."""
 
     id: int
@@ -54,15 +54,15 @@ class Run(msgspec.Struct):
         return self.mode, self.emit, self.version
 
 
-def current_run(store: Store) -> Run | None:
-    return values.load(store, _RUN, Run)
+def current_run(store: Store) -> SharedRun | None:
+    return values.load(store, _RUN, SharedRun)
 
 
 class Fleet:
     def __init__(self, store: Store, config: Config, version: int) -> None:
         self.worker = values.new_id()
         self.busy, self.hungry, self.holding = True, False, True
-        self.run = Run(0, 0.0, config.mode, config.emit, [self.worker], self.worker)
+        self.run = SharedRun(0, 0.0, config.mode, config.emit, [self.worker], self.worker)
         self.run.version = version
         self.others: frozenset[int] = frozenset()
         """The run's other living workers, and those that are about to join it."""
@@ -85,7 +85,7 @@ class Fleet:
         if self._heart.ident is None:
             self._heart.start()
         stored = self._store.get(values.STATE, [_RUN])[0]
-        run, membership = values.decode(stored, Run), self._store.members().workers
+        run, membership = values.decode(stored, SharedRun), self._store.members().workers
         if run and self.worker in run.workers:
             self.run = run
             self.refresh()
@@ -112,14 +112,14 @@ class Fleet:
         self._store.swap(values.STATE, _RUN, stored, values.encode(run))
         return self.join(prepare, resume)
 
-    def _next_run(self, paused: Run | None) -> Run:
+    def _next_run(self, paused: SharedRun | None) -> SharedRun:
         run = msgspec.structs.replace(self.run, id=values.new_id(), started=self.now())
         if paused and not paused.closer:
             run.id, run.started, run.done = paused.id, paused.started, paused.done
             run.workers, run.early = [*paused.workers, self.worker], paused.early
         return run
 
-    def _may_share(self, run: Run) -> bool:
+    def _may_share(self, run: SharedRun) -> bool:
         if run.mode == "continuous" and not self._config.continuous:
             raise FreshnessError(
                 "A worker in continuous mode is running in this namespace, so a run that ends "
@@ -127,11 +127,11 @@ class Fleet:
             )
         return run.terms == self._terms and self._admits(run)
 
-    def _admits(self, run: Run) -> bool:
+    def _admits(self, run: SharedRun) -> bool:
         # Batch jobs on one machine take turns, so that an overlap never splits a feed between them.
         return not run.closer and (self._store.shared or self._config.continuous)
 
-    def _adopt_clock(self, elder: Worker) -> None:
+    def _adopt_clock(self, elder: Member) -> None:
         """The elder read its clock between the time that it was first sighted and now."""
         if heartbeat := values.decode(elder.info, Heartbeat):
             earliest, latest = self._sightings[elder.id][1], self.now()
@@ -195,7 +195,7 @@ class Fleet:
     def close_run(self) -> bool:
         """Let no more workers in. False while another is still at work."""
 
-        def close(run: Run) -> None:
+        def close(run: SharedRun) -> None:
             if not (run.closer or self.others):
                 run.closer = self.worker
 
@@ -203,7 +203,7 @@ class Fleet:
         return bool(self.run.closer)
 
     def leave(self, *, delivered: bool, finished: bool) -> None:
-        def leave(run: Run) -> None:
+        def leave(run: SharedRun) -> None:
             run.done = sorted({*run.done, self.worker})
             if not finished:
                 run.early, run.closer = sorted({*run.early, self.worker}), 0
@@ -218,7 +218,7 @@ class Fleet:
         if self._heart.is_alive():
             self._heart.join()
 
-    def _update(self, change: Callable[[Run], None]) -> None:
+    def _update(self, change: Callable[[SharedRun], None]) -> None:
         stored = self._store.get(values.STATE, [_RUN])[0]
         while True:
             # The membership counts only if the run is the same before and after it: a worker that
@@ -230,7 +230,7 @@ class Fleet:
                     "pages: restore a backup, or let the next run start afresh"
                 )
             # After a failover another run may have replaced it.
-            run = values.decode(stored, Run) or msgspec.structs.replace(self.run)
+            run = values.decode(stored, SharedRun) or msgspec.structs.replace(self.run)
             if self.worker not in run.workers:
                 run.workers = [*run.workers, self.worker]
             members = [worker.id for worker in membership.workers if worker.id in run.workers]
@@ -245,7 +245,7 @@ class Fleet:
                 self.run, self._reviewed = run, membership
                 return
 
-    def _newcomers(self, run: Run, membership: Membership) -> list[int]:
+    def _newcomers(self, run: SharedRun, membership: Membership) -> list[int]:
         """The run waits for them, or they would start another and spend its budget too."""
         strangers = (w for w in membership.workers if w.info and w.id not in run.workers)
         return [

@@ -26,7 +26,7 @@ class Identity(NamedTuple):
     """The values that a partial or a closure passes on."""
 
 
-class Callbacks:
+class CallbackNames:
     """The methods of one spider that a request may call back."""
 
     def __init__(self, spider: Spider) -> None:

@@ -9,7 +9,7 @@ from scrapy import Request, Spider
 from scrapy.settings import SETTINGS_PRIORITIES
 from xxhash import xxh32_intdigest
 
-from scrapy_freshness.serialization.callbacks import Callbacks
+from scrapy_freshness.serialization.callbacks import CallbackNames
 from scrapy_freshness.serialization.classes import Classes, class_name
 from scrapy_freshness.serialization.errors import UnstorableError
 from scrapy_freshness.serialization.flatten import Flattener
@@ -58,7 +58,7 @@ class RequestCodec:
         self._secrets = secrets
         self._ignored = frozenset(ignore_fields)
         self._classes = Classes()
-        self._callbacks = Callbacks(spider)
+        self._callbacks = CallbackNames(spider)
         self._rules = Rules(spider, self._callbacks, self._digest)
         self._is_scrape_time = is_scrape_time
         secrets.pin(_configuration(spider))

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 from scrapy import Request, Spider
 from scrapy.spiders import CrawlSpider, Rule, SitemapSpider
 
-from scrapy_freshness.serialization.callbacks import Callback, Callbacks
+from scrapy_freshness.serialization.callbacks import Callback, CallbackNames
 from scrapy_freshness.serialization.errors import UnstorableError
 
 _PLAIN_RULE = Rule()
@@ -22,7 +22,9 @@ class Signature(NamedTuple):
 class Rules:
     """The rules of one spider. A plain spider has none."""
 
-    def __init__(self, spider: Spider, callbacks: Callbacks, digest: Callable[[Any], int]) -> None:
+    def __init__(
+        self, spider: Spider, callbacks: CallbackNames, digest: Callable[[Any], int]
+    ) -> None:
         self._spider = spider
         self._callbacks = callbacks
         self._digest = digest

@@ -84,7 +84,7 @@ class Write(NamedTuple):
         return sum(map(len, filter(None, self.parts)))
 
 
-class Worker(NamedTuple):
+class Member(NamedTuple):
     id: int
     seen: float  # its last heartbeat, by the store's clock
     info: bytes
@@ -92,7 +92,7 @@ class Worker(NamedTuple):
 
 class Membership(NamedTuple):
     now: float  # the store's clock
-    workers: list[Worker]  # the living ones, the longest-serving first
+    workers: list[Member]  # the living ones, the longest-serving first
 
 
 class Store(Protocol):

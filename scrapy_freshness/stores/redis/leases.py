@@ -11,7 +11,7 @@ from scrapy_freshness.stores.protocol import RECLAIMED, Leased
 from scrapy_freshness.stores.redis.shards import BATCH, KEY, Shards, fields
 
 
-class Leases:
+class ShardLeases:
     def __init__(self, shards: Shards) -> None:
         self._shards = shards
         self._lock = threading.Lock()

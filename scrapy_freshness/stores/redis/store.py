@@ -7,9 +7,9 @@ from operator import attrgetter
 from typing import Any
 
 from scrapy_freshness.stores.encoding import batched_by_bytes
-from scrapy_freshness.stores.protocol import RECLAIMED, Leased, Membership, Part, Worker, Write
+from scrapy_freshness.stores.protocol import RECLAIMED, Leased, Member, Membership, Part, Write
 from scrapy_freshness.stores.redis import registry
-from scrapy_freshness.stores.redis.leases import Leases
+from scrapy_freshness.stores.redis.leases import ShardLeases
 from scrapy_freshness.stores.redis.scripts import Argument, Call
 from scrapy_freshness.stores.redis.shards import BATCH, KEY, Shard, Shards, fields
 from scrapy_freshness.stores.redis.tables import Tables
@@ -27,7 +27,7 @@ class RedisStore(Tables):
     def __init__(self, shards: Shards) -> None:
         super().__init__(shards)
         self._servers = shards.servers
-        self._leases = Leases(shards)
+        self._leases = ShardLeases(shards)
         self._log_entries = LOG_ENTRIES // len(shards.all)
         self.location = self._servers.address.shown
 
@@ -40,7 +40,7 @@ class RedisStore(Tables):
         workers = {}
         for worker, entry in living:
             joined, seen = _MEMBER.unpack_from(entry)
-            workers[joined] = Worker(int(worker), seen, entry[_MEMBER.size :])
+            workers[joined] = Member(int(worker), seen, entry[_MEMBER.size :])
         return Membership(float(now), [workers[joined] for joined in sorted(workers)])
 
     def leave(self, worker: int) -> None:

@@ -6,7 +6,7 @@ from sqlite3 import Connection
 
 from filelock import BaseFileLock, FileLock, Timeout
 
-from scrapy_freshness.stores.protocol import Worker
+from scrapy_freshness.stores.protocol import Member
 
 _SILENT_SECONDS = 10.0
 
@@ -30,9 +30,9 @@ class Workers:
             (worker, time.time(), info),
         )
 
-    def living(self, db: Connection) -> list[Worker]:
+    def living(self, db: Connection) -> list[Member]:
         rows = db.execute("SELECT id, seen, info FROM members ORDER BY joined").fetchall()
-        return [Worker(*row) for row in rows if self._lives(row[0])]
+        return [Member(*row) for row in rows if self._lives(row[0])]
 
     def dead_holders(self, db: Connection) -> list[int]:
         """The workers that died with leases."""
@@ -80,6 +80,6 @@ class Workers:
 class WatchedWorkers(Workers):
     """Those of a read-only store, whose locks cannot be tested. Their heartbeats tell."""
 
-    def living(self, db: Connection) -> list[Worker]:
+    def living(self, db: Connection) -> list[Member]:
         query = "SELECT id, seen, info FROM members WHERE seen > ? ORDER BY joined"
-        return [Worker(*row) for row in db.execute(query, (time.time() - _SILENT_SECONDS,))]
+        return [Member(*row) for row in db.execute(query, (time.time() - _SILENT_SECONDS,))]
