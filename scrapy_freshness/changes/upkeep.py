@@ -88,15 +88,19 @@ class Upkeep:
             writes.append(Write(leased.key, record=record.dump() if record else None))
         self._leases.release(writes)
 
-    def settle(self, before: float) -> Iterator[None]:
-        """The items that were unsettled `before` that time have had their chance to turn up."""
+    def settle(self, before: float, *, has_gaps: bool) -> Iterator[None]:
+        """The items that were unsettled `before` that time have had their chance to turn up.
+
+        `has_gaps` says that a list has failed. An item may have moved there, so it gets another.
+        """
         is_doubted, removals = self._doubts_the_dried_pages(), list[float]()
         for batch in batched(values.load_all(self._store, UNSETTLED, Unsettled), _BATCH):
             due, notes = {}, dict[str, bytes | None]()
             for name, note in batch:
                 if note.is_removed or before < note.since <= self._context.now():
                     continue
-                if note.dried_page and (note.doubts or is_doubted) and note.doubts < _DOUBTED_RUNS:
+                is_suspect = note.dried_page and (note.doubts or is_doubted)
+                if note.doubts < (_DOUBTED_RUNS if is_suspect else has_gaps):
                     note.doubts += 1
                     notes[name] = values.encode(note)
                 elif not is_doubted:

@@ -242,6 +242,7 @@ class Batch(Run):
             is_last = not self.queues.held and await call(fleet.close_run)
             return is_last and fleet.missing <= self.recovered and not await self._finds_queued()
         is_idle = await self._are_others_idle()
+        await call(fleet.refresh)  # a leader that has just gone looks idle too
         if not fleet.leads and is_idle and not (fleet.holding or fleet.others_holding):
             return not await self._finds_queued()
         await self.changed.until(lambda: not self.is_drained, TICK_SECONDS)
@@ -289,7 +290,7 @@ class Batch(Run):
         await self.redeliver()
         is_doubted = self.planner.is_doubted or self.frontier.judge.outages.has_found_one
         if self.changes and self._is_whole and not is_doubted:
-            await self.changes.remove(self.planner.unlinked, math.inf, untracked=True)
+            await self.changes.remove(self.planner, math.inf, untracked=True)
 
     def _conclude(self, reason: str, *, finished: bool) -> None:
         context, planner, fleet = self.context, self.planner, self.fleet

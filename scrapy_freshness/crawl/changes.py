@@ -18,7 +18,7 @@ from scrapy_freshness.crawl.loop import next_turn
 from scrapy_freshness.crawl.store_client import StoreClient
 from scrapy_freshness.frontier.context import Context
 from scrapy_freshness.frontier.leases import Leases
-from scrapy_freshness.pages.unlinked import Unlinked
+from scrapy_freshness.planner.planner import Planner
 
 logger = logging.getLogger(__name__)
 
@@ -71,11 +71,12 @@ class Changes:
         """Put out again the changes of workers that have died, and of feeds that have failed."""
         await self._work(self._upkeep.redeliver())
 
-    async def remove(self, unlinked: Unlinked, before: float, *, untracked: bool) -> None:
+    async def remove(self, planner: Planner, before: float, *, untracked: bool) -> None:
         """Call when every item that is still there has had its chance to show."""
-        await self._work(self._upkeep.drop_pages(unlinked.left.tolist(), untracked=untracked))
+        left, has_gaps = planner.unlinked.left.tolist(), await self._client.call(planner.has_gaps)
+        await self._work(self._upkeep.drop_pages(left, untracked=untracked))
         await self._work(self._upkeep.drop_forgotten())
-        await self._work(self._upkeep.settle(before))
+        await self._work(self._upkeep.settle(before, has_gaps=has_gaps))
 
     async def _work(self, steps: Iterator[None]) -> None:
         while await self._client.call(lambda: next(steps, True) is None):

@@ -37,6 +37,7 @@ class Continuous(Run):
         self._is_leading = self._hints_due = True
         # By the add-on's clock
         self._entry_began = self._passed = self._logged = self._planned = self._now()
+        self._retraced = math.inf  # when the last pass after the first began
         # By the machine's
         self._pass_began: float | None = time.monotonic()
         self._next_pass = self._ticked = self._idle_logged = self._saved = -math.inf
@@ -89,10 +90,10 @@ class Continuous(Run):
         await self.refresh_index()
 
     def _unlink(self, *, retraced: bool) -> None:
-        asked, table = self.requests.asked.keys(), self.planner.table
+        asked, table = self.requests.linked(), self.planner.table
         # A spider that remembers what it has seen asks for little the second time.
         if not retraced or 2 * len(asked) >= len(table) - len(self.planner.unlinked.rows):
-            self.frontier.committer.links_moved |= self._relinking.unlink(asked)
+            self.frontier.committer.links_moved |= self._relinking.unlink(asked, self._retraced)
         if not self.fleet.others:
             table.refresh()
             self.frontier.archive.drop_unused(table.rows["dictionary"])
@@ -118,16 +119,17 @@ class Continuous(Run):
         outages.locked_out = False
         await self.redeliver()
         if may_pass:
-            await self.client.call(self._relinking.relink, self.requests.asked.keys())
+            await self.client.call(self._relinking.relink, self.requests.linked())
         if self.changes and may_pass and not (entry.failure or self.planner.is_doubted):
             lists_seen = await self.client.call(self._relinking.lists_seen)
             before = min(self._now() - self.config.entry_interval, lists_seen)
-            await self.changes.remove(self.planner.unlinked, before, untracked=False)
+            await self.changes.remove(self.planner, before, untracked=False)
         is_wanted = await self.client.call(self._is_pass_wanted, may_pass=may_pass)
         # Requests that are kept in memory may hold the credentials of the last login.
         is_urgent = is_short_handed or (is_troubled and bool(self.requests.parked))
         if may_pass and (is_urgent or (is_wanted and time.monotonic() >= self._next_pass)):
             self._pass_began, self.recovered = time.monotonic(), self.fleet.missing
+            self._retraced = self._now()
             self.client.later(self.context.store.put, values.STATE, {_LINKS_MOVED: None})
             await self.start_again(Source(retraces=True))
         else:
@@ -183,7 +185,7 @@ class Continuous(Run):
             await self.sitemaps.read()
             await self.lost_pages.check(self.sitemaps.pay)
         began = time.monotonic()
-        picks = await call(self._pacing.tick, self.requests.asked.keys(), set(parked), ahead)
+        picks = await call(self._pacing.tick, self.requests.linked(), set(parked), ahead)
         self._cost = time.monotonic() - began
         for key, reason in picks.items():
             if not self.sharing.send(key, parked[key].copy(), reason):

@@ -24,6 +24,7 @@ from scrapy_freshness.planner.planner import Planner
 from scrapy_freshness.serialization.credentials import MASK
 
 _AT_ONCE = 8
+_MOST_ALIVE = 16  # after which the rest are taken to have lost only their links too
 
 
 class LostPages:
@@ -44,27 +45,42 @@ class LostPages:
 
     async def check(self, pay: Callable[[int], bool]) -> None:
         """`pay` charges a host for a request, if the budget allows."""
-        await gather(self._check, await self._client.call(self._choose, pay), _AT_ONCE)
+        done, alive = list[int](), 0
 
-    def _choose(self, pay: Callable[[int], bool]) -> list[int]:
+        async def check_one(page: tuple[int, int]) -> None:
+            nonlocal alive
+            key, host = page
+            if alive < _MOST_ALIVE:
+                if not await self._client.call(pay, host):
+                    return
+                is_gone = await self._check(key)
+                alive += not is_gone
+            done.append(key)
+
+        await gather(check_one, await self._client.call(self._choose), _AT_ONCE)
+        await self._client.call(self._planner.unlinked.note_checked, np.array(done, np.uint64))
+
+    def _choose(self) -> list[tuple[int, int]]:
+        """Each page's key and host."""
         table, unlinked = self._planner.table, self._planner.unlinked
         pages = table.mask(unlinked.unchecked(self._context.now())) & table.has(Flag.SEEN)
         pages &= ~table.has(Flag.GONE | Flag.START)
-        keys, hosts, chosen = table.keys[pages].tolist(), table.rows["host"][pages].tolist(), []
+        keys, hosts = table.keys[pages].tolist(), table.rows["host"][pages].tolist()
         records = map(Record.load, self._context.store.read("record", keys))
-        for key, host, record in zip(keys, hosts, records, strict=True):
+        versions = self._frontier.version, 0  # the first release kept none
+        return [
+            (key, host)
+            for key, host, record in zip(keys, hosts, records, strict=True)
             # New code or settings may have dropped the link on purpose.
-            is_allowed = record and record.version == self._frontier.version
-            if record and is_allowed and MASK not in record.url and pay(host):
-                chosen.append(key)
-        unlinked.note_checked(np.array(chosen, np.uint64))
-        return chosen
+            if record and record.version in versions and MASK not in record.url
+        ]
 
-    async def _check(self, key: int) -> None:
+    async def _check(self, key: int) -> bool:
+        """Whether it is gone."""
         visit = Visit(key, None, FetchReason.UNLINKED)
         await self._client.call(self._frontier.admit, [visit])
         if visit.skipped:
-            return
+            return False
         self._context.count("requests/revisited")
         self._context.count(f"requests/revisited/{FetchReason.UNLINKED.slug}")
         route = self._sitemaps.route(urls.host(visit.url))
@@ -78,5 +94,6 @@ class LostPages:
         if response and self._statuses.is_gone(visit, response):
             visit.exchanges, visit.obstacle = [], FetchReason.NOT_STORED
             self._client.commit(visit)
-        else:
-            self._client.later(self._frontier.abandon, visit)
+            return True
+        self._client.later(self._frontier.abandon, visit)
+        return False

@@ -25,6 +25,7 @@ from scrapy_freshness.crawl.statuses import Statuses
 from scrapy_freshness.frontier.callbacks import Callbacks
 from scrapy_freshness.frontier.context import Context
 from scrapy_freshness.pages.page import ELSEWHERE, Flag, unpack_keys
+from scrapy_freshness.serialization.run_values import RunValues
 
 _BREATH = 500  # requests from one callback, after which the loop gets a turn
 
@@ -49,6 +50,7 @@ class SpiderOutput:
         self._queues, self._requests, self._attempts = queues, requests, attempts
         self._statuses, self._links, self._items, self._changed = statuses, links, items, changed
         self._only_changes = context.config.emit == "changed"
+        self._run_values = RunValues()
         self._scopes: dict[int, Scope] = {}  # by the id of the response or failure
         compat.wrap_downloads(self._engine, self._on_result)
         compat.wrap_outputs(self._engine, self._sift_errback)
@@ -221,6 +223,7 @@ class SpiderOutput:
         assert attempt
         visit, captured = attempt.visit, items.capture(item, fetch.request.meta.get(FETCHED))
         visit.output.items.append(captured)
+        visit.output.varied.update(self._run_values.others(captured))
         if visit.passive:
             return False
         if attempt.withheld[captured.digest] > 0:

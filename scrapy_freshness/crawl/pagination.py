@@ -4,7 +4,8 @@ import re
 import zlib
 
 _POSITION = re.compile(
-    r"[?&;](?:\w*page\w*|pg|offset|start|skip|from|cursor|after|before|\w*token)=[^&#]*"
+    r"[?&;](?:\w*page\w*|pg|\w*offset|start_?(?:row|index|at)?|skip|from|\w*cursor|after|before"
+    r"|\w*token)=[^&#]*"
     r"|/(?:page|seite|pagina)[-_/]?\d+(?:\.\w+)?/?",
     re.IGNORECASE,
 )

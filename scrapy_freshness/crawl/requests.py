@@ -4,6 +4,7 @@ import re
 from collections import Counter
 from collections.abc import Callable, Mapping
 
+import numpy as np
 from scrapy import Request, signals
 from scrapy.crawler import Crawler
 
@@ -24,10 +25,11 @@ from scrapy_freshness.crawl.loop import Condition
 from scrapy_freshness.crawl.obstacles import Obstacles
 from scrapy_freshness.crawl.queues import Queues
 from scrapy_freshness.frontier.context import Context
-from scrapy_freshness.pages.page import ELSEWHERE, Flag
+from scrapy_freshness.pages.page import ELSEWHERE, Flag, Keys
 from scrapy_freshness.pages.reasons import FetchReason
 from scrapy_freshness.planner.index import KeySet, KnownPage, PageIndex
 
+_ROWS = 3
 _SKIP = "skip_dupefilter_once"
 _PASSWORD = re.compile(rb"passw|pwd|\bpass\b|secret", re.IGNORECASE)
 
@@ -65,17 +67,21 @@ class Requests:
         self._changed = changed
         self._concurrency = crawler.settings.getint("CONCURRENT_REQUESTS")
         self._obeys_robots = crawler.settings.getbool("ROBOTSTXT_OBEY")
-        self._repeats: Counter[int] = Counter()
+        self._asked_steadily = KeySet()  # since this pass began
+        self._repeats = {False: Counter[int](), True: Counter[int]()}  # by whether they are steady
         self._sending: Fetch | None = None
 
     def begin_pass(self, source: Source) -> None:
         """The spider is about to give its start requests again."""
         self.entry = EntryChain(source, self._changed.notify)
-        self._repeats.clear()
+        self._repeats[source.steady].clear()
         if not source.steady:
-            self.asked = KeySet()
-        if not self.open[False]:  # else the last pass still needs the filter
-            self._queues.scrapy.forget_seen()
+            self.asked, self._asked_steadily = KeySet(), KeySet()
+        self._queues.scrapy.forget_seen(only_steady=self.open[False] > 0)
+
+    def linked(self) -> Keys:
+        """What this pass has asked for, and a continuous crawl's revisits since it began."""
+        return np.concatenate([self.asked.keys(), self._asked_steadily.keys()])
 
     # Into the scheduler
 
@@ -116,10 +122,10 @@ class Requests:
             output.handed += fetch.spec
         known = self.index.get(key) if source.steady else None
         # A worker that stays open has seen every known page, and may still have to act on it.
-        if not known and self._is_duplicate(request):
+        if not known and self._is_duplicate(fetch):
             self._note_reached(key, source)
             return False
-        if not source.kept and not self.asked.add(key):
+        if not source.kept and self._is_repeat(key, source):
             self._name_repeat(fetch)
         known = self.index.get(fetch.key)
         if scope:
@@ -136,10 +142,21 @@ class Requests:
             self._start(fetch)
         return True
 
+    def _is_repeat(self, key: int, source: Source) -> bool:
+        """Notes that the page was asked for. Between passes, only start requests can repeat."""
+        if not source.steady:
+            return not self.asked.add(key)
+        self._asked_steadily.add(key)
+        if source.origin != Flag.START:
+            return False
+        repeats = self._repeats[True]
+        is_repeat, repeats[key] = key in repeats, repeats[key]
+        return is_repeat
+
     def _note_reached(self, key: int, source: Source) -> None:
         """Another request brings this page to the spider, so it must not be made as a kept one."""
         if self._config.keep_unlinked and not source.kept:
-            self.asked.add(key)
+            (self._asked_steadily if source.steady else self.asked).add(key)
 
     def _reason(self, fetch: Fetch, known: KnownPage | None) -> FetchReason | None:
         if known is None or known.reason is FetchReason.NEW:
@@ -164,13 +181,8 @@ class Requests:
 
     def _name_repeat(self, fetch: Fetch) -> None:
         """Its page has been asked for already, and the duplicate filter has let it through."""
-        key, source = fetch.key, fetch.source
-        if source.steady and source.origin != Flag.START:
-            return
-        self._repeats[key] += 1
-        repeat = self._repeats[key] - source.steady  # an open worker's starts were asked for before
-        if not repeat:
-            return
+        key, repeats = fetch.key, self._repeats[fetch.source.steady]
+        repeat = repeats[key] = repeats[key] + 1
         own = self._links.key(fetch.request)
         fetch.key = repeat_key(own, repeat if own != key else repeat + (1 << 32))
         fetch.reason, fetch.is_repeat = FetchReason.REPEATED, True
@@ -185,7 +197,12 @@ class Requests:
         attempt.visit.output.new_links += is_new
         previous = scope.fetch.request.url
         scope.stem = scope.stem or pagination.stem(previous)
-        if url.startswith(scope.stem) and pagination.continues(url, previous):
+        # Whatever its URL, the one request of a page of rows, for the same callback, is the next.
+        source = scope.source
+        is_chained = (
+            source.requests == 1 and source.items >= _ROWS and fetch.kind == scope.fetch.kind
+        )
+        if is_chained or (url.startswith(scope.stem) and pagination.continues(url, previous)):
             attempt.next_page = url
             fetch.series = fetch.source.series or pagination.series(attempt.request.url)
 
@@ -193,7 +210,7 @@ class Requests:
         """Send a request as a part of the page that yields it."""
         request, earlier, attempt = fetch.request, scope.fetch, scope.fetch.attempt
         assert attempt
-        if self._is_duplicate(request, attempt):
+        if self._is_duplicate(fetch, attempt):
             return False
         output = attempt.visit.output
         if _retries(request, scope):
@@ -218,7 +235,7 @@ class Requests:
     def _send_untracked(self, fetch: Fetch, why: str, scope: Scope | None) -> bool:
         if scope and scope.fetch.attempt:
             scope.fetch.attempt.visit.output.links.add(self._links.key(fetch.request))
-        if self._is_duplicate(fetch.request) and not fetch.source.steady:
+        if self._is_duplicate(fetch) and not fetch.source.steady:
             return False
         self._count("requests/untracked")
         self._count(f"requests/untracked/{why}")
@@ -226,9 +243,10 @@ class Requests:
         self._start(fetch)
         return True
 
-    def _is_duplicate(self, request: Request, attempt: Attempt | None = None) -> bool:
+    def _is_duplicate(self, fetch: Fetch, attempt: Attempt | None = None) -> bool:
         """With `attempt`: for its redirect or follow-up, which it may have made before."""
-        seen = self._queues.scrapy.seen(request)
+        request = fetch.request
+        seen = self._queues.scrapy.seen(request, steady=fetch.source.steady)
         if attempt:
             key, visit = self._links.fingerprint(request), attempt.visit
             is_first = key not in attempt.reached
@@ -283,10 +301,10 @@ class Requests:
     def _take_back(self, fetch: Fetch) -> bool:
         request, attempt = fetch.request, fetch.attempt
         if attempt is None or not fetch.has_left:
-            self._queues.scrapy.seen(request)
+            self._queues.scrapy.seen(request, steady=fetch.source.steady)
             self._start(fetch)
             return True
-        if self._is_duplicate(request, attempt):
+        if self._is_duplicate(fetch, attempt):
             fetch.landing = self._links.fingerprint(request)
             return False
         if fetch.landing == ELSEWHERE:  # so it is a redirect

@@ -55,16 +55,20 @@ class Callbacks:
         """A download has brought them. A field that only carried noise would rarely see that."""
         _count(self._learned.fields.setdefault(kind, {}), old, new)
 
-    def differ(self, kind: str, old: Fields, new: Fields, *, suspected: bool) -> bool | None:
-        """Whether a download's output differs because of the page. None if no field could tell.
+    def differ(
+        self, kind: str, old: Fields, new: Fields, varied: Iterable[str], *, suspected: bool
+    ) -> bool | None:
+        """Whether a download's output differs because of the page. None if the fields cannot tell.
 
-        `suspected` says that the detector has seen a change too.
+        `suspected` says that the detector has seen a change too. One of the `varied` fields that
+        differs on replays may still hide it, as a price at the day's exchange rate would.
         """
         replays = self._learned.replays.get(kind, {})
         names = [name for name in old.keys() | new.keys() if not _is_unsteady(replays, name)]
         differing = [name for name in names if old.get(name) != new.get(name)]
         if suspected:
-            return bool(differing) if names else None
+            may_hide = any(_is_unsteady(replays, name) for name in varied)
+            return True if differing else None if may_hide or not names else False
         # Either the detector has missed a change, or the field carries the page's noise.
         quiet = self._learned.fields.setdefault(kind, {})
         missed = any(

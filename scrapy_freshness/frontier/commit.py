@@ -1,10 +1,12 @@
 """Ends visits: turns each into its page's next state, and stores that."""
 
 import logging
+from collections import Counter
 from collections.abc import Sequence
 from email.utils import mktime_tz, parsedate_tz
 
 from scrapy_freshness import urls
+from scrapy_freshness.detection import Verdict
 from scrapy_freshness.frontier.callbacks import HANDED, Callbacks, Fields, digest_fields
 from scrapy_freshness.frontier.context import Context
 from scrapy_freshness.frontier.judge import Judge
@@ -105,7 +107,8 @@ class Committer:
         page, record, output = visit.page, visit.record, visit.output
         page.set(Flag.INTERRUPTED | Flag.REQUESTED | Flag.CHANGED | Flag.FIRST, False)
         page.set(Flag.ERRED, output.error and not visit.failed)
-        page.set(Flag.RECOVERED, page.failures and not (visit.failed or page.has(Flag.GONE)))
+        is_still_gone = page.has(Flag.GONE) and download.status == "gone"
+        page.set(Flag.RECOVERED, page.failures and not (visit.failed or is_still_gone))
         if visit.failed:
             page.failures = min(page.failures + 1, 255)
             self._report_failing(visit)
@@ -162,19 +165,20 @@ class Committer:
         record, output, download = visit.record, visit.output, visit.download
         if not (visit.known and download and download.verdict) or output.error:
             return visit.known and looks_changed
-        if download.verdict.identical and (not output.follow_ups or _same_bodies(visit)):
+        suspected = looks_changed or _follow_ups_differ(visit, download.verdict)
+        if download.verdict.identical and not suspected:
             self._note_replay(visit, fields)
             return False
-        # The detector does not see a page's follow-ups.
-        suspected = looks_changed or output.follow_ups > 0
-        if record.version != self._version and not looks_changed:
+        if record.version != self._version and not suspected:
             return False  # new code or settings may be all that differs
         old = record.fields
         if record.version != self._version and (old.keys() - {HANDED}) and output.items:
             # A field that new code has added or removed says nothing about the page.
             shared = old.keys() & fields.keys()
             old, fields = ({name: each[name] for name in shared} for each in (old, fields))
-        differs = self._callbacks.differ(record.kind, old, fields, suspected=suspected)
+        differs = self._callbacks.differ(
+            record.kind, old, fields, output.varied, suspected=suspected
+        )
         is_plain = output.items and not output.follow_ups and record.version == self._version
         if is_plain and differs is not None:
             self._judge.confirm(visit, download.verdict, items_differ=differs)
@@ -184,7 +188,7 @@ class Committer:
         lost = len(output.items) != 1 and not output.links.issuperset(_links_before(visit))
         if differs or output.new_links or lost:
             return True
-        return looks_changed and differs is None and not output.links
+        return suspected and differs is None and bool(output.items or not output.links)
 
     def _observe(self, visit: Visit, download: Download, *, changed: bool) -> None:
         page, record = visit.page, visit.record
@@ -292,9 +296,11 @@ def _links_before(visit: Visit) -> tuple[int, ...]:
     return unpack_keys(visit.stored_links)
 
 
-def _same_bodies(visit: Visit) -> bool:
-    old, new = ([each.body for each in kept] for kept in (visit.stored, visit.exchanges or []))
-    return bool(new) and sorted(old) == sorted(new)
+def _follow_ups_differ(visit: Visit, verdict: Verdict) -> bool:
+    """By their bytes, since the detector sees only the page's own response."""
+    kept = visit.stored if visit.exchanges is None else visit.exchanges
+    new = Counter(each.body for each in kept) - Counter(each.body for each in visit.stored)
+    return visit.output.follow_ups > 0 and (not kept or new.total() > (not verdict.identical))
 
 
 def _http_date(header: bytes) -> float | None:

@@ -116,7 +116,7 @@ class Fleet:
         run = msgspec.structs.replace(self.run, id=values.new_id(), started=self.now())
         if paused and not paused.closer:
             run.id, run.started, run.done = paused.id, paused.started, paused.done
-            run.workers, run.early = [*paused.workers, self.worker], paused.early
+            run.workers, run.early = [*paused.workers, self.worker], paused.done
         return run
 
     def _may_share(self, run: SharedRun) -> bool:

@@ -173,12 +173,15 @@ class Judge:
             trust.proofs += 1
         elif visit.conditional:
             trust.admits_changes = True
-        elif record.not_modified and visit.reason not in (FetchReason.FULL, FetchReason.HINTED):
+        elif record.not_modified and _is_blind(visit.reason):
             trust.note_surprise()
         host.trust_dirty |= trust != before
         self._context.note_trust(visit.page.host, trust.holds)
         if held and not trust.holds:
-            logger.warning("%s calls changed pages unmodified, so it is not asked.", host.name)
+            logger.warning(
+                "%s has answered 304 for changed pages, so it gets no more validators.",
+                host.name,
+            )
             self._context.count("validators/distrusted_hosts")
 
     def _check_home(self, visit: Visit, download: Download, url: str) -> None:
@@ -201,6 +204,12 @@ class Judge:
         ):
             download.status, download.reason = news, "Its last version may not have been delivered."
         return download.status
+
+
+def _is_blind(reason: FetchReason | None) -> bool:
+    """Whether a download was one of a few, made without any sign of a change."""
+    is_revisit = reason is not None and reason.role == "revisited"
+    return is_revisit and reason not in (FetchReason.FULL, FetchReason.HINTED)
 
 
 def _is_home_of(url: str, page: str) -> bool:

@@ -32,6 +32,8 @@ class _Tally:
 
     revisits: int = 0
     ordinary: int = 0
+    sampled: int = 0
+    sampled_missing: int = 0  # those that answer 404
     cut_off: int = 0  # links on the lists that answer 404
     fates: Counter[_Fate] = field(default_factory=Counter)
     streak: Counter[_Fate] = field(default_factory=Counter)
@@ -41,7 +43,8 @@ class _Tally:
         count = self.fates[fate]
         share = count / max(self.revisits, 1)
         if fate == _NOT_FOUND:  # pages are deleted every day, and often several at once
-            return count >= 2 and count + self.cut_off >= 5 and share > 0.5
+            is_widespread = self.sampled_missing >= max(4, 0.2 * self.sampled)
+            return is_widespread or (count >= 2 and count + self.cut_off >= 5 and share > 0.5)
         return fate in self.outages or (count >= 2 and share > 0.5) or (count >= 5 and share > 0.2)
 
 
@@ -71,6 +74,9 @@ class OutageDetector:
             return  # it has lost its links, or left its sitemap, so this is no surprise
         tally = self._tallies.setdefault(urls.host(visit.url), _Tally())
         tally.revisits += 1
+        if visit.reason is FetchReason.SAMPLE:
+            tally.sampled += 1
+            tally.sampled_missing += fate == _NOT_FOUND
         if fate is None:
             tally.ordinary += not visit.entry
             tally.streak.clear()

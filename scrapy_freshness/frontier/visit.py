@@ -51,6 +51,7 @@ class Output:
 
     items: list[Item] = field(default_factory=list)
     emitted: Counter[int] = field(default_factory=Counter)  # digests of those that went on
+    varied: set[str] = field(default_factory=set)  # fields that the run alone cannot have filled
     links: set[int] = field(default_factory=set)
     new_links: int = 0
     handed: int = 0  # digest of the data that its requests pass on

@@ -112,7 +112,7 @@ _WORDS = {
     ),
     _R.PAGINATION: ("in paginated lists", "the pages of a paginated list are downloaded together"),
     _R.INTERRUPTED: ("interrupted", "its last download was interrupted"),
-    _R.LIST: ("listing others", "it only lists other pages, and no new link is to be missed"),
+    _R.LIST: ("listing others", "it lists other pages, and no new link is to be missed"),
     _R.RETRY: ("tried again", "its last download failed or found it gone"),
     _R.OVERDUE: ("overdue", "its last download is longer ago than FRESHNESS_MAX_INTERVAL"),
     _R.SAMPLE: ("sampled", "it fell into the blind sample that checks the plan"),

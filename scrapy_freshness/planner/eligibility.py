@@ -1,12 +1,15 @@
 """Where each page stands at one moment of a run: whether it must, may or may not be downloaded."""
 
+import math
+
 import numpy as np
 from numpy.typing import NDArray
 
 from scrapy_freshness.frontier.context import Context
 from scrapy_freshness.model import host_id
 from scrapy_freshness.model.history import CLOCK_SLACK, last_changes
-from scrapy_freshness.pages.page import Flag, Mask
+from scrapy_freshness.model.traits import KIND
+from scrapy_freshness.pages.page import Flag, Indices, Mask
 from scrapy_freshness.pages.reasons import FetchReason
 from scrapy_freshness.pages.table import PageTable
 from scrapy_freshness.pages.unlinked import Unlinked
@@ -14,6 +17,8 @@ from scrapy_freshness.planner import backoff
 from scrapy_freshness.planner.estimates import PageEstimates
 
 MOST_ENTRY_PAGES = 100
+_LEAST_LISTED = 4
+_FEWEST_GONE, _PROBED_SHARE, _MOST_PROBES, _TRIES_A_RETURN = 5, 0.1, 3, 8
 
 Reasons = NDArray[np.uint8]
 
@@ -62,7 +67,7 @@ class Eligibility:
         """Why each page is downloaded when it is asked for, whatever the budget."""
 
         retired = gone & ~self.linked & (rows["failures"] >= backoff.RETIRED)
-        lists = has(Flag.LISTS) & self.counted & (not config.budget)
+        lists = (has(Flag.LISTS) | _hubs(table, self.linked)) & self.counted & (not config.budget)
         unverified = has(Flag.NOT_MODIFIED) & np.isin(rows["host"], list(context.distrusted))
         misdated = rows["attempted"] > now + CLOCK_SLACK
         self.due: Reasons = _first(
@@ -95,6 +100,7 @@ class Eligibility:
             self.may &= ~step
             self.due[step] = FetchReason.NONE
         elif not config.has_budget:
+            self.due[self._gone_probes(table, rested)] = FetchReason.RETRY
             series = rows["series"]
             needed = np.unique(series[((self.must | self.due) != 0) & self.in_plan & ~gone])
             together = (series != 0) & (self.due == FetchReason.NONE) & np.isin(series, needed)
@@ -104,6 +110,15 @@ class Eligibility:
         """Their hosts have asked for a pause that is too long to wait for."""
         self.may &= ~self.paused
         self.due[self.paused] = FetchReason.NONE
+
+    def _gone_probes(self, table: PageTable, rested: Mask) -> Indices:
+        """A few of the linked pages that have long been gone, and more for each that is back."""
+        gone = table.has(Flag.GONE) & self.linked
+        resting = np.flatnonzero(gone & ~rested & ~self.answered)
+        probes = min(math.ceil(_PROBED_SHARE * gone.sum()), _MOST_PROBES)
+        count = probes * (gone.sum() >= _FEWEST_GONE) - (gone & self.downloaded).sum()
+        count += _TRIES_A_RETURN * (table.has(Flag.RECOVERED) & self.downloaded).sum()
+        return resting[np.argsort(table.rows["attempted"][resting], kind="stable")[: max(count, 0)]]
 
 
 def entry_chain(table: PageTable) -> Mask:
@@ -118,6 +133,17 @@ def entry_chain(table: PageTable) -> Mask:
 def starts_entry(flags: int | NDArray[np.uint32]) -> bool | Mask:
     """Whether a start page with these flags belongs to the entry chain, while that has room."""
     return (flags & Flag.EVER_REQUESTS != 0) | (flags & Flag.EVER_ITEMS == 0)
+
+
+def _hubs(table: PageTable, linked: Mask) -> Mask:
+    """The pages that have items, and through which several of another callback were found."""
+    hubs = table.has(Flag.HAS_LINKS) & (table.rows["items"] > 0)
+    if hubs.any():
+        pages = np.flatnonzero(linked)
+        parents, kinds = table.find(table.rows["parent"][pages]), table.histories["groups"][:, KIND]
+        parents = parents[(parents >= 0) & (kinds[pages] != kinds[parents])]
+        hubs &= np.bincount(parents, minlength=len(table)) >= _LEAST_LISTED
+    return np.asarray(hubs)
 
 
 def _behind(table: PageTable, among: Mask) -> Mask:

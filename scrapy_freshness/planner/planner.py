@@ -76,6 +76,12 @@ class Planner:
         """Whether the last `unlink` found too many pages missing to believe it."""
         return bool(len(self._missing))
 
+    def has_gaps(self) -> bool:
+        """Whether a list fails, so that nobody knows what it holds now."""
+        table = self.table
+        failing = (table.rows["failures"] > 0) & ~table.has(Flag.GONE) & ~self.unlinked.mask(table)
+        return bool((failing & (table.has(Flag.LISTS) | (table.rows["items"] > 1))).any())
+
     @property
     def sample_result(self) -> SampleResult:
         return self.sample.result if self.sample else SampleResult()
@@ -154,6 +160,10 @@ class Planner:
         linked |= table.has(spare) & ~before
         # Pages that are kept lose nothing with their links.
         lost, pages = ~linked & ~before, int(np.count_nonzero(~before))
+        # The URLs of a list's pages may hold cursors, which move with its rows.
+        is_new = linked & table.has(Flag.FIRST) & (table.rows["run"] == context.run.id)
+        series = table.rows["series"]
+        lost &= (series == 0) | ~np.isin(series, series[is_new])
         cut = int(np.count_nonzero(lost & cut_off(table, linked, self.unlinked)))
         is_doubted = not context.config.keep_unlinked and self._doubts.doubts(
             int(lost.sum()), cut, pages

@@ -9,6 +9,7 @@ import numpy as np
 
 from scrapy_freshness.frontier.context import Context
 from scrapy_freshness.frontier.leases import Leases
+from scrapy_freshness.model.history import last_changes
 from scrapy_freshness.pages.page import Flag, Keys
 from scrapy_freshness.pages.reasons import FetchReason
 from scrapy_freshness.planner.planner import Planner
@@ -24,10 +25,12 @@ class Relinking:
         behind = self._planner.look().behind
         return float(self._planner.table.rows["attempted"][behind].min(initial=math.inf))
 
-    def unlink(self, asked: Keys) -> bool:
+    def unlink(self, asked: Keys, began: float) -> bool:
         """A pass has asked for these. Whether another has to decide on some of the rest."""
         planner, seen, now = self._planner, self.lists_seen(), self._context.now()
         table = planner.table
+        if (last_changes(table.histories[table.has(Flag.LEADS)]) > began).any():
+            seen = min(seen, began)  # it may have replayed a list that has changed since
         missing = table.keys[~table.mask(asked) & ~planner.unlinked.mask(table)]
         since = self._missing_since = {k: self._missing_since.get(k, now) for k in missing.tolist()}
         spared = np.array([key for key in since if since[key] > seen], np.uint64)

@@ -23,6 +23,8 @@ class Captured(NamedTuple):
     """A 32-bit digest of each top-level field."""
     data: bytes
     """Its values, packed."""
+    values: dict[str, Tree]
+    """And by field."""
 
 
 class ItemReader:
@@ -39,14 +41,12 @@ class ItemReader:
         try:
             flattener = Flattener(self._classes, self._ignored, self._is_scrape_time)
             data = pack_sorted(tree := flattener.flatten(item))
-            fields = {
-                name: xxh32_intdigest(pack_sorted(value))
-                for name, value in self._fields(item, tree).items()
-            }
+            values = self._fields(item, tree)
+            fields = {name: xxh32_intdigest(pack_sorted(each)) for name, each in values.items()}
             digest = xxh3_64_intdigest(data) if flattener.complete else _random_bits(64)
-            return Captured(digest, fields, data)
+            return Captured(digest, fields, data, values)
         except Exception:  # a cycle, or whatever the item's own classes raise
-            return Captured(_random_bits(64), {}, b"")
+            return Captured(_random_bits(64), {}, b"", {})
 
     def _fields(self, item: Any, tree: Tree) -> dict[str, Tree]:
         match tree:

@@ -532,3 +532,29 @@ def test_continuous_mode_adds_an_item_again_when_its_link_returns(shop, crawls):
     running.send()
     running.wait()
     wait_for_records(added=21, removed=1)
+
+
+def test_rows_that_move_to_a_failing_page_are_not_removed(site, shop, crawls):
+    table = Table(crawls, RETRY_ENABLED=False)
+    list_in_pages(site, list(range(1, 20)))
+    table.run(PagingRows)
+    list_in_pages(site, list(range(20)))
+    page, site.pages["/all?page=3"] = site.pages["/all?page=3"], Answer(status=503)
+    assert kinds(table.run(PagingRows)) == {"added": 1}
+    site.pages["/all?page=3"] = page
+    assert table.run(PagingRows) == []
+    table.assert_holds(table.result.items)
+
+
+def test_revisits_during_a_pass_cost_no_page_and_make_no_second_one(site, crawls):
+    shop = Shop(site, products=40, lists=8)
+    site.guard = lambda hit: time.sleep(0.25) if hit.path == "/" else None
+    running, wait_for_records = stay_open(crawls, ShopSpider, FRESHNESS_MAX_INTERVAL=0.3)
+    wait_for_records(added=40)
+    for removed in 1, 2:
+        shop.lists[removed].pop()
+        shop.publish()
+        wait_for_records(added=40, removed=removed)
+    running.send()
+    assert len([kind for kind, _ in running.wait().signals if kind == "new"]) == 49
+    wait_for_records(added=40, removed=2)

@@ -4,7 +4,7 @@ import pytest
 
 from tests.crawling import ShopSpider
 from tests.histories import Market
-from tests.website import html, redirect
+from tests.website import Shop, html, redirect
 
 
 @pytest.fixture
@@ -123,3 +123,24 @@ def test_a_product_that_moves_to_a_short_address_is_not_gone(site, shop, crawls,
     runs = [crawls.run(ShopSpider) for _ in range(4)]
     assert heard("gone", *runs) == []
     assert all(run.data == first.data for run in runs)
+
+
+def test_half_of_the_products_answer_404_for_a_day(site, crawls):
+    shop = Shop(site, products=90)
+    for _ in range(3):
+        crawls.run(ShopSpider)
+    for number in range(45):
+        del site.pages[f"/p/{number}"]
+    run = crawls.run(ShopSpider)
+    assert (run.signals, run.stat("items/removed"), len(run.items)) == ([], 0, len(shop.prices))
+
+
+def test_pages_that_have_long_been_gone_are_found_when_they_return(site, crawls):
+    shop = Shop(site, products=60)
+    for number in range(12):
+        del site.pages[f"/p/{number}"]
+    for _ in range(10):
+        run = crawls.run(ShopSpider)
+    assert len({f"/p/{number}" for number in range(12)} & {*run.paths}) <= 3
+    shop.publish()
+    assert len(crawls.run(ShopSpider).items) == 60

@@ -3,12 +3,16 @@
 import hashlib
 import json
 import time
+from contextlib import closing
 
+import msgspec
 import pytest
 from scrapy import Request
 from scrapy.downloadermiddlewares.retry import get_retry_request
 from scrapy.utils.request import fingerprint
 
+from scrapy_freshness.frontier.fleet import current_run
+from scrapy_freshness.stores import open_store, values
 from tests.crawling import ShopSpider, wait_for
 from tests.crawls.checks import assert_catches_up, assert_works_unchanged
 from tests.website import Answer, Shop, redirect
@@ -154,10 +158,15 @@ def test_http_cache_is_no_observation(site, shop, crawls):
     assert not any("if-none-match" in hit.headers for hit in site.hits)
 
 
-def test_jobdir_resumes_a_run_and_serves_the_next(site, shop, crawls):
+@pytest.mark.parametrize("paused_by", ["this release", "0.1"])
+def test_jobdir_resumes_a_run_and_serves_the_next(site, shop, crawls, paused_by):
+    crawls.settings["FRESHNESS_NAMESPACE"] = "shop"
     crawls.settings |= {"JOBDIR": "job", "CONCURRENT_REQUESTS": 1}
     expected = crawls.plain(ShopSpider, JOBDIR=None).data
     paused = crawls.run(ShopSpider, CLOSESPIDER_ITEMCOUNT=5)
+    if paused_by == "0.1":  # which did not note who had left early
+        with closing(open_store(crawls.settings["FRESHNESS_STORE"], "shop")) as store:
+            values.save(store, "run", msgspec.structs.replace(current_run(store), early=[]))
     resumed = crawls.run(ShopSpider, days=0)
     assert sorted(paused.items + resumed.items, key=json.dumps) == sorted(expected, key=json.dumps)
     shop.reprice(3)

@@ -4,6 +4,7 @@ import pytest
 
 from tests.crawling import ShopSpider
 from tests.crawls.checks import assert_catches_up
+from tests.website import Shop
 
 
 def names(run):
@@ -133,3 +134,13 @@ def test_a_page_that_loses_its_links_is_downloaded_once_more(site, shop, crawls,
     assert [sum(run.paths.count(f"/p/{n}") for run in runs) for n in (0, 2)] == [1, 1]
     assert all(names(run) == names(first) - {0, 2} for run in runs)
     assert not budget or len(runs[1].paths) == 1 + 12
+
+
+def test_pages_that_lose_their_links_and_live_on_are_not_all_downloaded(site, crawls):
+    shop = Shop(site, products=300)
+    crawls.run(ShopSpider)
+    del shop.lists[0][:55]
+    shop.publish()
+    checks = [crawls.run(ShopSpider).stat("requests/revisited/unlinked") for _ in range(2)]
+    assert 16 <= checks[0] < 30
+    assert checks[1] == 0

@@ -88,6 +88,18 @@ def test_workers_join_and_leave_in_the_middle(shop, fleet, gate):
     assert not repeats(crew.fetched())
 
 
+@pytest.mark.parametrize("attempt", range(3))  # it is a race with a heartbeat
+def test_an_idle_worker_takes_over_from_a_leader_that_stops(shop, fleet, gate, attempt):
+    crew = Crew(fleet, gate, Unstorable).assemble(1, is_product)
+    crew.await_product(0)
+    wait_for(lambda: len(crew.fetched()) > 1)
+    crew.add()
+    crew.workers[0].send(signal.SIGINT)
+    wait_for(lambda: "Closing spider" in crew.workers[0].log)
+    gate.open()
+    assert output(crew.finish()) == catalogue(shop)
+
+
 @pytest.mark.parametrize(("victim", "emit"), [(0, "all"), (0, "changed"), (1, "all")])
 def test_the_others_deliver_for_a_killed_worker(shop, fleet, gate, victim, emit):
     fleet.settings |= {"FRESHNESS_EMIT": emit, "FRESHNESS_BUDGET": "1000/run"}
