@@ -33,7 +33,7 @@ def test_skips_without_a_budget(site, shop, crawls):
     crawls.run(ShopSpider)
     crawls.run(ShopSpider, days=0)
     assert "within FRESHNESS_MIN_INTERVAL (60 seconds)" in explain(crawls, "/p/3")
-    assert "In every run, because it only lists other pages" in explain(crawls, "/list/0")
+    assert "In every run, because it lists other pages" in explain(crawls, "/list/0")
     run = crawls.run(ShopSpider, FRESHNESS_TARGET=0.1)
     skipped = min({f"/p/{n}" for n in range(20)} - set(run.paths))
     assert "10% of the pages could be kept up to date without it" in explain(crawls, skipped)
