@@ -99,11 +99,11 @@ class Upkeep:
             for name, note in batch:
                 if note.is_removed or before < note.since <= self._context.now():
                     continue
-                is_suspect = note.dried_page and (note.doubts or is_doubted)
+                is_suspect = is_doubted or (note.dried_page and note.doubts)
                 if note.doubts < (_DOUBTED_RUNS if is_suspect else has_gaps):
                     note.doubts += 1
                     notes[name] = values.encode(note)
-                elif not is_doubted:
+                else:
                     due[int(name, 16)] = [self._settle]
             self._ledger.edit(due)
             names = list(map(name_of, due))
@@ -118,8 +118,13 @@ class Upkeep:
         self._prune(max(oldest, self._context.now() - _LOGGED_SECONDS))
 
     def _doubts_the_dried_pages(self) -> bool:
-        notes = (note for _, note in values.load_all(self._store, UNSETTLED, Unsettled))
-        lost = Counter(note.dried_page for note in notes if note.dried_page and not note.doubts)
+        notes, lost = values.load_all(self._store, UNSETTLED, Unsettled), Counter[int]()
+        dried = ((name, note) for name, note in notes if note.dried_page and not note.doubts)
+        for batch in batched(dried, _BATCH):
+            entries = self._store.get(ITEMS, [name for name, _ in batch])
+            for (_, note), data in zip(batch, entries, strict=True):
+                if not Entry.load(data).held:  # else its item has only moved
+                    lost[note.dried_page] += 1
         checked, self._ledger.checked = self._ledger.checked * len(self._context.run.workers), 0
         is_many = len(lost) >= _MANY_PAGES or lost.total() >= _MANY_ITEMS
         if is_doubted := is_many and 2 * len(lost) > checked:

@@ -79,6 +79,7 @@ class LinkReader:
             data,
             unstorable,
             fetch.spec,
+            request.method == "GET",
         )
 
     def _options(self, meta: Mapping[str, Any]) -> Options:

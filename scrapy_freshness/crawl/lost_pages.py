@@ -64,7 +64,7 @@ class LostPages:
         """Each page's key and host."""
         table, unlinked = self._planner.table, self._planner.unlinked
         pages = table.mask(unlinked.unchecked(self._context.now())) & table.has(Flag.SEEN)
-        pages &= ~table.has(Flag.GONE | Flag.START)
+        pages &= ~table.has(Flag.GONE | Flag.START | Flag.NOT_GET)
         keys, hosts = table.keys[pages].tolist(), table.rows["host"][pages].tolist()
         records = map(Record.load, self._context.store.read("record", keys))
         versions = self._frontier.version, 0  # the first release kept none

@@ -179,6 +179,7 @@ class Admission:
         page.set(link.origin)
         page.set(Flag.HAS_REQUEST, record.request)
         page.set(Flag.FORCED, options.force)
+        page.set(Flag.NOT_GET, not link.is_get)
         page.parent, page.depth, page.spec = link.parent, min(max(link.depth, 0), 0xFFFF), link.spec
         page.importance, page.max_interval = options.importance, options.max_interval
         page.attempted = page.attempted or self._context.now()

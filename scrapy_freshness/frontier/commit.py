@@ -263,6 +263,8 @@ class Committer:
         if (packed := pack_keys(links)) == visit.stored_links:
             return None
         before = _links_before(visit)
+        if visit.download and visit.known and len(output.items) != 1:
+            self._context.note_links(lost=set(before) - links, gained=links.difference(before))
         has_gained = visit.known and len(links) - len(before) > output.new_links
         self.links_moved |= has_gained or not links.issuperset(before)
         return packed

@@ -25,6 +25,7 @@ class Context:
         self.entry_failure: str | None = None
         self.distrusted: frozenset[int] = frozenset()
         """The hosts, of those met so far, whose 304s are not believed."""
+        self._lost_links, self._gained_links = set[int](), set[int]()
         self._counts: Counter[str] = Counter()
         self._totals: Counter[str] = Counter()
         self._lock = threading.Lock()
@@ -44,6 +45,18 @@ class Context:
         with self._lock:
             if holds == (host in self.distrusted):
                 self.distrusted ^= {host}
+
+    def note_links(self, *, lost: set[int], gained: set[int]) -> None:
+        """A list was downloaded."""
+        if not self.config.continuous:
+            self._lost_links |= lost
+            self._gained_links |= gained
+
+    def take_dropped_links(self, among: list[int]) -> list[int]:
+        """Those that a list has lost in this run and none has gained, each only once."""
+        dropped = self._lost_links.intersection(among) - self._gained_links
+        self._lost_links -= dropped
+        return list(dropped)
 
     def take_total(self, name: str) -> int:
         """Since the last call."""

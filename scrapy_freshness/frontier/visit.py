@@ -32,6 +32,7 @@ class Link(NamedTuple):
     request: bytes | None = None  # None where no mode needs it, and empty if it cannot be stored
     unstorable: str = ""
     spec: int = 0
+    is_get: bool = True
 
 
 class Item(Protocol):

@@ -41,6 +41,7 @@ class Flag:
     IDLE: Final = 1 << 10  # the spider asks for it, or for an ancestor, when it is idle
     FORCED: Final = 1 << 11
     HAS_REQUEST: Final = 1 << 12  # the record holds it
+    NOT_GET: Final = 1 << 21
     # Its output
     HAS_LINKS: Final = 1 << 13
     HAS_FOLLOW_UPS: Final = 1 << 14

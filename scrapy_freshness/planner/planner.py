@@ -171,9 +171,12 @@ class Planner:
         self._missing = table.keys[lost & is_doubted]
         linked |= lost & is_doubted
         began = context.now() if context.config.continuous else context.run.started
-        rows = table.rows[~linked & ~self.unlinked.mask(table)]
+        self.suspect(table.keys[~linked & ~self.unlinked.mask(table)])
         self.unlinked.replace(table.keys[~linked], began)
-        # A page that has lost its links may well be gone.
+
+    def suspect(self, keys: Keys) -> None:
+        """These pages have lost links, so they may well be gone."""
+        context, rows = self._context, self.table.rows[self.table.mask(keys)]
         for host in np.unique(rows["host"]).tolist():
             addresses = rows["address"][rows["host"] == host]
             nothing = np.zeros(len(addresses))

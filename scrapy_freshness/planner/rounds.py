@@ -55,7 +55,8 @@ class Rounds:
 
         `complete` says that nothing but these pages can lead the spider to others.
         """
-        self._keep_current(held, force=self._is_final or self._has_sampled)
+        has_suspects = self._suspect_dropped(held)
+        self._keep_current(held, force=self._is_final or self._has_sampled or has_suspects)
         pages, flags = self._find(held)
         if unknown := held[pages < 0].tolist():
             return dict.fromkeys(unknown, FetchReason.NONE)
@@ -81,6 +82,7 @@ class Rounds:
 
     def decide_now(self, keys: Keys) -> Decisions:
         """Decide pages that cannot wait for a round."""
+        self._suspect_dropped(keys)
         many = len(keys) * _PAGES_A_DOWNLOAD > 10 * len(self._table)
         self._keep_current(
             keys, force=many or (self._has_sampled and self._sampled <= _EARLY_SAMPLES)
@@ -148,6 +150,13 @@ class Rounds:
         keys = table.keys[pages].tolist()
         self._leases.enqueue({key: (why, 0.0) for key, why in zip(keys, reasons, strict=True)})
         return bool(keys)
+
+    def _suspect_dropped(self, keys: Keys) -> bool:
+        """A page that its list has dropped may still be linked from others, which are replayed."""
+        if dropped := self._context.take_dropped_links(keys.tolist()):
+            self._planner.suspect(np.array(dropped, np.uint64))
+            self._news += len(dropped)
+        return bool(dropped)
 
     def _find(self, keys: Keys) -> tuple[Indices, np.ndarray]:
         pages = self._table.find(keys)

@@ -558,3 +558,19 @@ def test_revisits_during_a_pass_cost_no_page_and_make_no_second_one(site, crawls
     running.send()
     assert len([kind for kind, _ in running.wait().signals if kind == "new"]) == 49
     wait_for_records(added=40, removed=2)
+
+
+def test_items_that_move_to_other_pages_hold_up_no_removal(site, crawls):
+    class Joining(ShopSpider):
+        """The item comes from either of two pages, as if from whichever answers last."""
+
+        def parse_product(self, response):
+            (item,) = super().parse_product(response)
+            number = int(item["name"].split()[1])
+            if number % 2 == self._turn:
+                yield {"name": f"Pair {number // 2}"}
+
+    shop, table = Shop(site, products=40), Table(crawls, **FULL)
+    table.run(Joining, arguments={"_turn": 0})
+    delist(shop, 5)
+    assert kinds(table.run(Joining, arguments={"_turn": 1})) == {"removed": 1}

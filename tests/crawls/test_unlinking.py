@@ -144,3 +144,38 @@ def test_pages_that_lose_their_links_and_live_on_are_not_all_downloaded(site, cr
     checks = [crawls.run(ShopSpider).stat("requests/revisited/unlinked") for _ in range(2)]
     assert 16 <= checks[0] < 30
     assert checks[1] == 0
+
+
+def test_a_deleted_product_leaves_although_a_replayed_one_links_to_it(site, crawls):
+    class Related(ShopSpider):
+        def parse_product(self, response):
+            yield from super().parse_product(response)
+            yield from self.parse_list(response)
+
+    shop = Shop(site, products=100)
+
+    def publish():
+        shop.publish()
+        for number in shop.prices:
+            site.pages[f"/p/{number}"] += f'<a class="p" href="/p/{(number + 1) % 100}">Next</a>'
+
+    publish()
+    for _ in range(4):
+        crawls.run(Related)
+    for number in 10, 20, 30:
+        shop.lists[0].remove(number)
+        del shop.prices[number]
+    publish()
+    assert crawls.run(Related).data == crawls.plain(Related).data
+
+
+def test_a_tracked_post_that_loses_its_link_is_not_checked_with_a_get(site, shop, crawls):
+    class Posting(ShopSpider):
+        def parse_list(self, response):
+            for request in super().parse_list(response):
+                yield request.replace(method="POST", meta={"freshness_track": True})
+
+    crawls.run(Posting)
+    shop.lists[0].remove(4)
+    shop.publish()
+    assert "/p/4" not in crawls.run(Posting).paths
