@@ -85,7 +85,9 @@ class Batch(Run):
             decisions = await self.client.call(self._rounds.decide_now, keys)
             for visit in undecided:
                 visit.reason = decisions[visit.key]
-        await self.client.call(self._admit, visits)
+        # Commits are cheaper in bulk, and only a second pass comes to a page that has one waiting.
+        is_second_pass = any(visit.retraces for visit in visits)
+        await (self.client.call if is_second_pass else self.client.peek)(self._admit, visits)
 
     def _admit(self, visits: Sequence[Visit]) -> None:
         self.frontier.admit(visits)

@@ -1,6 +1,6 @@
 """The one thread boundary. The frontier and the planner block, so they have a thread of their own.
 
-Calls run one at a time, in order, and each first stores what has piled up since the last.
+Calls run one at a time, in order, and `call` first stores what has piled up since the last.
 """
 
 import asyncio
@@ -60,7 +60,7 @@ class StoreClient:
         return await self.peek(work)
 
     async def peek(self, function: Callable[P, T], *args: P.args, **kwargs: P.kwargs) -> T:
-        """Without storing anything first, so that the caller may ignore a failure."""
+        """Without storing anything first."""
         future = self._thread.submit(function, *args, **kwargs)
         if is_asyncio_available():
             return await asyncio.wrap_future(future)
