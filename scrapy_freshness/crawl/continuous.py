@@ -90,7 +90,7 @@ class Continuous(Run):
         await self.refresh_index()
 
     def _unlink(self, *, retraced: bool) -> None:
-        asked, table = self.requests.linked(), self.planner.table
+        asked, table = self.requests.asked.keys(), self.planner.table
         # A spider that remembers what it has seen asks for little the second time.
         if not retraced or 2 * len(asked) >= len(table) - len(self.planner.unlinked.rows):
             self.frontier.committer.links_moved |= self._relinking.unlink(asked, self._retraced)
@@ -119,7 +119,7 @@ class Continuous(Run):
         outages.locked_out = False
         await self.redeliver()
         if may_pass:
-            await self.client.call(self._relinking.relink, self.requests.linked())
+            await self.client.call(self._relinking.relink, self.requests.asked.keys())
         if self.changes and may_pass and not (entry.failure or self.planner.is_doubted):
             lists_seen = await self.client.call(self._relinking.lists_seen)
             before = min(self._now() - self.config.entry_interval, lists_seen)
@@ -185,7 +185,7 @@ class Continuous(Run):
             await self.sitemaps.read()
             await self.lost_pages.check(self.sitemaps.pay)
         began = time.monotonic()
-        picks = await call(self._pacing.tick, self.requests.linked(), set(parked), ahead)
+        picks = await call(self._pacing.tick, self.requests.asked.keys(), set(parked), ahead)
         self._cost = time.monotonic() - began
         for key, reason in picks.items():
             if not self.sharing.send(key, parked[key].copy(), reason):

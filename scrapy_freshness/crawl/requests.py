@@ -4,11 +4,11 @@ import re
 from collections import Counter
 from collections.abc import Callable, Mapping
 
-import numpy as np
 from scrapy import Request, signals
 from scrapy.crawler import Crawler
 
 from scrapy_freshness.crawl import pagination
+from scrapy_freshness.crawl.asked import Asked
 from scrapy_freshness.crawl.entry import EntryChain
 from scrapy_freshness.crawl.fetch import (
     FETCHED,
@@ -25,9 +25,9 @@ from scrapy_freshness.crawl.loop import Condition
 from scrapy_freshness.crawl.obstacles import Obstacles
 from scrapy_freshness.crawl.queues import Queues
 from scrapy_freshness.frontier.context import Context
-from scrapy_freshness.pages.page import ELSEWHERE, Flag, Keys
+from scrapy_freshness.pages.page import ELSEWHERE, Flag
 from scrapy_freshness.pages.reasons import FetchReason
-from scrapy_freshness.planner.index import KeySet, KnownPage, PageIndex
+from scrapy_freshness.planner.index import KnownPage, PageIndex
 
 _ROWS = 3
 _SKIP = "skip_dupefilter_once"
@@ -47,8 +47,7 @@ class Requests:
         changed: Condition,
     ) -> None:
         self.entry = EntryChain(Source(), changed.notify)
-        self.asked = KeySet()
-        """The pages that the spider has asked for in this pass."""
+        self.asked = Asked()
         self.active: dict[Request, Fetch] = {}
         """Those in the downloader."""
         self.open: Counter[bool] = Counter()
@@ -67,21 +66,13 @@ class Requests:
         self._changed = changed
         self._concurrency = crawler.settings.getint("CONCURRENT_REQUESTS")
         self._obeys_robots = crawler.settings.getbool("ROBOTSTXT_OBEY")
-        self._asked_steadily = KeySet()  # since this pass began
-        self._repeats = {False: Counter[int](), True: Counter[int]()}  # by whether they are steady
         self._sending: Fetch | None = None
 
     def begin_pass(self, source: Source) -> None:
         """The spider is about to give its start requests again."""
         self.entry = EntryChain(source, self._changed.notify)
-        self._repeats[source.steady].clear()
-        if not source.steady:
-            self.asked, self._asked_steadily = KeySet(), KeySet()
+        self.asked.begin(source)
         self._queues.scrapy.forget_seen(only_steady=self.open[False] > 0)
-
-    def linked(self) -> Keys:
-        """What this pass has asked for, and a continuous crawl's revisits since it began."""
-        return np.concatenate([self.asked.keys(), self._asked_steadily.keys()])
 
     # Into the scheduler
 
@@ -125,8 +116,8 @@ class Requests:
         if not known and self._is_duplicate(fetch):
             self._note_reached(key, source)
             return False
-        if not source.kept and self._is_repeat(key, source):
-            self._name_repeat(fetch)
+        if not source.kept and (repeat := self.asked.count(key, source)):
+            self._name_repeat(fetch, repeat)
         known = self.index.get(fetch.key)
         if scope:
             self._note_kinship(fetch, scope, is_new=known is None)
@@ -142,21 +133,10 @@ class Requests:
             self._start(fetch)
         return True
 
-    def _is_repeat(self, key: int, source: Source) -> bool:
-        """Notes that the page was asked for. Between passes, only start requests can repeat."""
-        if not source.steady:
-            return not self.asked.add(key)
-        self._asked_steadily.add(key)
-        if source.origin != Flag.START:
-            return False
-        repeats = self._repeats[True]
-        is_repeat, repeats[key] = key in repeats, repeats[key]
-        return is_repeat
-
     def _note_reached(self, key: int, source: Source) -> None:
         """Another request brings this page to the spider, so it must not be made as a kept one."""
         if self._config.keep_unlinked and not source.kept:
-            (self._asked_steadily if source.steady else self.asked).add(key)
+            self.asked.add(key, source)
 
     def _reason(self, fetch: Fetch, known: KnownPage | None) -> FetchReason | None:
         if known is None or known.reason is FetchReason.NEW:
@@ -179,14 +159,12 @@ class Requests:
         is_due = fetch.entry or fetch.reason is FetchReason.FORCED
         return bool(is_due or fetch.spec or not known.flags & Flag.HAS_REQUEST)
 
-    def _name_repeat(self, fetch: Fetch) -> None:
+    def _name_repeat(self, fetch: Fetch, repeat: int) -> None:
         """Its page has been asked for already, and the duplicate filter has let it through."""
-        key, repeats = fetch.key, self._repeats[fetch.source.steady]
-        repeat = repeats[key] = repeats[key] + 1
-        own = self._links.key(fetch.request)
+        key, own = fetch.key, self._links.key(fetch.request)
         fetch.key = repeat_key(own, repeat if own != key else repeat + (1 << 32))
         fetch.reason, fetch.is_repeat = FetchReason.REPEATED, True
-        self.asked.add(fetch.key)
+        self.asked.add(fetch.key, fetch.source)
         self._obstacles.note_repeat(key)
         if key in self._queues.held:
             self.decide({key: FetchReason.REPEATED})
