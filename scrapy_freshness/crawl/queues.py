@@ -14,8 +14,7 @@ from scrapy_freshness.pages.page import Keys
 _TOKEN = "_freshness"
 """The meta key that leads to a request's `Fetch` from a queue on disk."""
 
-_LEAST_HELD = 10_000
-_HELD_SHARE = 0.05  # of the known pages
+_MOST_HELD = 10_000  # each takes about 3.5 kB
 _OVERFLOW_SHARE = 0.1  # of the held pages, which go when there are too many
 
 
@@ -37,7 +36,6 @@ class Queues:
     def __init__(self, scrapy: ScrapyQueue, worker: int) -> None:
         self.scrapy = scrapy
         self.held: dict[int, Fetch] = {}
-        self._most_held = _LEAST_HELD
         self._held_keys: defaultdict[int, set[int]] = defaultdict(set)  # by priority
         self._queued: dict[int, Fetch] = {}
         self._priorities: Counter[int] = Counter()  # of the queued pages that have not begun
@@ -46,9 +44,6 @@ class Queues:
     def __len__(self) -> int:
         """The queued requests, less the held ones."""
         return len(self._queued)
-
-    def make_room_for(self, pages: int) -> None:
-        self._most_held = max(_LEAST_HELD, int(_HELD_SHARE * pages))
 
     def push(self, fetch: Fetch) -> None:
         token = fetch.request.meta[_TOKEN] = next(self._tokens)
@@ -91,7 +86,7 @@ class Queues:
 
     @property
     def is_full(self) -> bool:
-        return len(self.held) >= self._most_held
+        return len(self.held) >= _MOST_HELD
 
     @property
     def is_pressed(self) -> bool:
@@ -102,7 +97,7 @@ class Queues:
 
     def overflow(self) -> list[Fetch]:
         """The pages that have been held longest, and have to make room."""
-        count = len(self.held) - int((1 - _OVERFLOW_SHARE) * self._most_held)
+        count = len(self.held) - int((1 - _OVERFLOW_SHARE) * _MOST_HELD)
         return list(itertools.islice(self.held.values(), count))
 
     def pressing(self) -> Keys:

@@ -158,7 +158,6 @@ class Run(ABC):
 
     async def refresh_index(self) -> None:
         self.requests.index = await self.client.call(self.planner.index)
-        self.queues.make_room_for(len(self.planner.table))
 
     async def keep_moving(self) -> None:
         """Store what has piled up, and trade pages with the fleet."""

@@ -13,7 +13,7 @@ LISTS = {"FRESHNESS_REPLAY": "lists", "FRESHNESS_EMIT": "changed"}
 
 @pytest.fixture
 def shop(site, monkeypatch):
-    monkeypatch.setattr(queues, "_LEAST_HELD", 200)
+    monkeypatch.setattr(queues, "_MOST_HELD", 200)
     return Shop(site, products=PRODUCTS, lists=60)
 
 
