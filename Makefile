@@ -12,7 +12,7 @@ OLDEST_TESTS ?= tests/compat tests/serialization \
 
 test: .venv/.installed-dev
 	scripts/install-test-tools
-	$(BIN)/python -m pytest -n 2
+	$(BIN)/python -m pytest -n 3
 
 test-oldest: $(OLDEST)/.installed
 	scripts/install-test-tools

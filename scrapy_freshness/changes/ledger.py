@@ -130,6 +130,10 @@ class Ledger:
             items = [i for i in found.values() if is_first or i.digest or i.origin in told]
             versions = [self._version(page, item, entry) for item in items]
             entry.held = [version for version in entry.held if version.page != page.key] + versions
+            if (last := entry.told) and last.page == page.key and not versions:
+                # It may have turned up on its new page before it was missed on this one.
+                moved = (version for version in entry.held if version.digest == last.digest)
+                entry.events[-1].version = next(moved, last)
             if is_first and not entry.held:
                 entry.events = []  # it is known by another key now
             for version, item in zip(versions, items, strict=True):
