@@ -13,11 +13,13 @@ from benchmarks.catalogue import DAYS_BETWEEN_EDITS, Catalogue, product_path
 from benchmarks.crawl import DAY, LIST_SIZE, START, CatalogueSpider
 from scrapy_freshness import urls
 from scrapy_freshness.changes.entries import ITEMS, PAGES, Entry, Rows, name_of
+from scrapy_freshness.config import Config
 from scrapy_freshness.detection import Detector, Document, Selectors
 from scrapy_freshness.hints.listings import add_hints, listing
 from scrapy_freshness.model import Listing, Traits, begin, observe
 from scrapy_freshness.pages.page import Record, Summary, pack_keys
 from scrapy_freshness.pages.responses import ResponseArchive
+from scrapy_freshness.planner.estimates import PageEstimates
 from scrapy_freshness.serialization import RequestCodec, Secrets
 from scrapy_freshness.stores import values
 from scrapy_freshness.stores.protocol import Store, Write
@@ -39,6 +41,11 @@ def fill(store: Store, sample: Store, site: Catalogue) -> None:
         for table, entries in copier.ledger.items():
             store.put(table, entries)
             entries.clear()
+    # The model takes in the cards, as it does at the end of a run.
+    estimates = PageEstimates(store, Config())
+    estimates.table.refresh()
+    estimates.learn(START)
+    estimates.save()
 
 
 def copy(source: Store, target: Store) -> None:

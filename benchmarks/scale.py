@@ -22,6 +22,7 @@ from scrapy_freshness.stores import open_store
 
 NAMESPACE = "scale"
 SAMPLE = 200  # products that are really crawled, to be copied
+SAMPLE_DAYS = 4  # in which their lists earn trust
 YARDSTICK = 1000  # pages of plain Scrapy, before and after each run
 REPLAY = {"all": {}, "lists": LISTS}
 RUNS = {
@@ -40,7 +41,7 @@ def plain_cpu(site: Catalogue) -> float:
 def fill(site: Catalogue, store: str, size: int, settings: dict) -> None:
     with tempfile.TemporaryDirectory() as folder:
         site.size = SAMPLE
-        for site.day in -1, 0:
+        for site.day in range(1 - SAMPLE_DAYS, 1):
             crawl(site, **settings | RUNS["full"], FRESHNESS_STORE=folder)
         site.size = size
         with (

@@ -46,9 +46,9 @@ def _find(snapshot: Snapshot, url: str) -> tuple[Indices, bool]:
     """The pages of a URL, and whether they only redirect to it."""
     table, keys = snapshot.table, np.array(_keys(url), np.uint64)
     addresses = np.array(list(lookup.addresses(url)), np.uint64)
-    own = np.isin(table.rows["address"], addresses) | table.mask(keys)
+    own = np.isin(table.details["address"][:], addresses) | table.mask(keys)
     if not own.any():
-        if len(redirects := np.flatnonzero(np.isin(table.rows["landing"], keys))):
+        if len(redirects := np.flatnonzero(np.isin(table.details["landing"][:], keys))):
             return redirects, True
         stored = lookup.stored_urls(snapshot.store)
         own = table.mask([key for key, known in stored if lookup.is_redacted(url, known)])

@@ -311,4 +311,4 @@ class Batch(Run):
                 self._is_whole = not context.entry_failure
             self.log = log_run(context, planner, dry_run=self._dry_run)
             if fleet.run.closer == fleet.worker:
-                self.frontier.archive.drop_unused(planner.table.rows["dictionary"])
+                self.frontier.archive.drop_unused(planner.table.details["dictionary"][:])

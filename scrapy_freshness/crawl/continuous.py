@@ -96,7 +96,7 @@ class Continuous(Run):
             self.frontier.committer.links_moved |= self._relinking.unlink(asked, self._retraced)
         if not self.fleet.others:
             table.refresh()
-            self.frontier.archive.drop_unused(table.rows["dictionary"])
+            self.frontier.archive.drop_unused(table.details["dictionary"][:])
 
     async def _repeat_entry(self) -> None:
         entry, outages = self.requests.entry, self.frontier.judge.outages

@@ -102,7 +102,7 @@ class Sitemaps:
         context, planner, table = self._context, self._planner, self._planner.table
         config, eligibility = context.config, planner.look()
         self._budget.open(eligibility)
-        known = KnownPages(context.store, table.keys, table.rows, eligibility.counted)
+        known = KnownPages(context.store, table, eligibility.counted)
         if config.continuous:
             undecided = eligibility.counted & ~eligibility.paused
             downloaded = table.rows["attempted"] > context.now() - config.entry_interval

@@ -67,8 +67,10 @@ class Callbacks:
         names = [name for name in old.keys() | new.keys() if not _is_unsteady(replays, name)]
         differing = [name for name in names if old.get(name) != new.get(name)]
         if suspected:
+            if differing:
+                return True
             may_hide = any(_is_unsteady(replays, name) for name in varied)
-            return True if differing else None if may_hide or not names else False
+            return None if may_hide or not names else False
         # Either the detector has missed a change, or the field carries the page's noise.
         quiet = self._learned.fields.setdefault(kind, {})
         missed = any(

@@ -9,7 +9,8 @@ from numpy.typing import NDArray
 
 from scrapy_freshness import urls
 from scrapy_freshness.model.arrays import Addresses, Indices, Mask, find
-from scrapy_freshness.pages.page import Keys, Record
+from scrapy_freshness.pages.page import Record
+from scrapy_freshness.pages.table import PageTable
 from scrapy_freshness.stores import values
 from scrapy_freshness.stores.protocol import Store
 
@@ -37,12 +38,12 @@ class Matches(NamedTuple):
 class KnownPages:
     """A copy of the planner's table, which may change while a sitemap is on its way."""
 
-    def __init__(self, store: Store, keys: Keys, rows: NDArray[np.void], counted: Mask) -> None:
+    def __init__(self, store: Store, table: PageTable, counted: Mask) -> None:
         """`counted` are the pages that a source is to cover."""
-        self._store, self._keys = store, keys.copy()
-        self._landings = rows["landing"].copy()
-        self.addresses: Addresses = rows["address"].copy()
-        self.hosts: NDArray[np.uint32] = rows["host"].copy()
+        self._store, self._keys = store, table.keys.copy()
+        self._landings = table.details["landing"][:]
+        self.addresses: Addresses = table.details["address"][:]
+        self.hosts: NDArray[np.uint32] = table.rows["host"].copy()
         self.counted = counted
 
     def match(self, links: Sequence[str]) -> Matches:

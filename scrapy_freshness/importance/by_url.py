@@ -61,7 +61,7 @@ class ByUrl:
         rows = np.zeros(len(table), _WEIGHED)
         if known and known.sources == sources:
             rows = table.spread(known.keys, known.rows, 0)
-        addresses = table.rows["address"]
+        addresses = table.details["address"][:]
         missing = np.flatnonzero(rows["address"] != addresses)
         if len(missing):
             missing = missing[np.argsort(table.keys[missing])]

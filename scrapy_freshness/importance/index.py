@@ -79,8 +79,8 @@ class SearchIndex:
             return
         live = table.has(Flag.SEEN) & ~table.has(Flag.GONE)
         histories = table.histories
-        versions = int(live.sum() + histories["changes"].sum())
-        visits = int(histories["visits"].sum())
+        versions = int(live.sum() + histories["changes"][:].sum())
+        visits = int(histories["visits"][:].sum())
         if ranked and self.rankings:
             newly_counted = min(abs(visits - ranked.visits), len(ranked.uncounted))
             if abs(versions - ranked.versions) + newly_counted < _DRIFT * live.sum():

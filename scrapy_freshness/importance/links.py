@@ -40,7 +40,7 @@ class Links:
         """The fewest links from a start page. Scrapy's own depth depends on the crawl's order."""
         positions = self._positions or self._update(table)
         depths = table.spread(positions.keys, positions.depths, -1)
-        return np.where(depths >= 0, depths, table.rows["depth"])
+        return np.where(depths >= 0, depths, table.details["depth"][:])
 
     def save(self, table: PageTable) -> None:
         if (positions := self._update(table)) is not self._stored.value:
@@ -49,7 +49,7 @@ class Links:
     def _update(self, table: PageTable) -> _Positions:
         known = self._positions or self._stored.refresh()
         linking = table.has(Flag.HAS_LINKS)
-        visits = int(table.histories["visits"][linking].sum())
+        visits = int(table.histories["visits"][np.flatnonzero(linking)].sum())
         if (
             known is None
             or abs(visits - known.visits) > _DRIFT * linking.sum()

@@ -60,10 +60,10 @@ class Weights:
 
     def _factors(self, table: PageTable, forecast: Forecast) -> _Factors:
         """Only the sources in use. Each array covers at least the seen pages."""
-        config, rows = self._config, table.rows
+        config, requested = self._config, table.details["importance"][:]
         factors: _Factors = {}
-        if (rows["importance"] != 1).any():
-            factors["its request's freshness_importance"] = rows["importance"]
+        if (requested != 1).any():
+            factors["its request's freshness_importance"] = requested
         factors |= self._by_url.factors(table)
         if config.pagerank:
             factors["its PageRank"] = self._links.ranks(table)
@@ -75,16 +75,16 @@ class Weights:
         return factors
 
     def _by_changes(self, table: PageTable, forecast: Forecast) -> _Factors:
-        rows = table.rows[: table.seen]
+        rows = table.details.first(table.seen)
         changes, clusters = table.histories["changes"][: table.seen], forecast.clusters()
         if self._config.impact:
-            impacts = expected_impacts(rows["impact"], changes, clusters)
+            impacts = expected_impacts(rows["impact"][:], changes, clusters)
             return {"the impact of its changes, by FRESHNESS_IMPACT": impacts}
-        sizes = expected_impacts(rows["size"], changes, clusters)
+        sizes = expected_impacts(rows["size"][:], changes, clusters)
         if not self._index.log:
             return {"the size of its changes": sizes}
         prospects = search_prospects(self._index.exposure(table)[: table.seen], sizes)
-        impacts = expected_impacts(rows["impact"], changes, clusters, prospects)
+        impacts = expected_impacts(rows["impact"][:], changes, clusters, prospects)
         return {"the impact of its changes on search results": impacts}
 
 

@@ -1,6 +1,7 @@
 """Array types, and the few array operations that several parts of the model share."""
 
-from typing import Any
+from collections.abc import Callable, Collection, Iterator
+from typing import Any, Protocol, overload
 
 import numpy as np
 from numpy.typing import NDArray
@@ -9,6 +10,45 @@ Floats = NDArray[np.floating[Any]]
 Indices = NDArray[np.signedinteger[Any]]
 Mask = NDArray[np.bool_]
 Addresses = NDArray[np.uint64]
+
+_PART = 1 << 16
+
+
+class _Lazy(Protocol):
+    """An array that may be too large for memory. A field of it is read only when it is indexed."""
+
+    def __len__(self) -> int: ...
+    @overload
+    def __getitem__(self, key: str) -> "_Lazy": ...
+    @overload
+    def __getitem__(self, key: Indices | slice) -> NDArray[Any]: ...
+
+
+Records = NDArray[Any] | _Lazy
+
+
+def parts(count: int) -> Iterator[slice]:
+    """Slices that cover so many pages. Working on one at a time bounds the memory."""
+    return (slice(start, start + _PART) for start in range(0, max(count, 1), _PART))
+
+
+def by_parts(function: Callable[[slice], NDArray[Any]], count: int) -> NDArray[Any]:
+    """`function(slice(count))`, for one that takes each page by itself."""
+    result = None
+    for part in parts(count):
+        values = function(part)
+        if result is None:
+            result = np.empty(count, values.dtype)
+        result[part] = values
+    return np.asarray(result)
+
+
+def among(values: Records, wanted: Collection[int]) -> Mask:
+    """`np.isin`, whose own working arrays are several times as large as the values."""
+    if not len(wanted):
+        return np.zeros(len(values), bool)
+    others = wanted if isinstance(wanted, np.ndarray) else list(wanted)
+    return by_parts(lambda part: np.isin(values[part], others), len(values))
 
 
 def find(ordered: NDArray[Any], wanted: NDArray[Any]) -> tuple[Indices, Mask]:
@@ -23,11 +63,13 @@ def find(ordered: NDArray[Any], wanted: NDArray[Any]) -> tuple[Indices, Mask]:
 def ranks(keys: NDArray[np.integer[Any]]) -> Indices:
     """For each key, how many equal ones come before it."""
     order = np.argsort(keys, kind="stable").astype(np.int32)
-    ordered, result = keys[order], np.arange(len(keys), dtype=np.int32)
-    firsts = result.copy()
-    firsts[1:] *= ordered[1:] != ordered[:-1]
-    result[order] = result - np.maximum.accumulate(firsts, out=firsts)
-    return result
+    is_first = np.ones(len(keys), bool)
+    is_first[1:] = np.diff(keys[order]) != 0
+    places = np.arange(len(keys), dtype=np.int32)
+    firsts = places * is_first
+    places -= np.maximum.accumulate(firsts, out=firsts)
+    firsts[order] = places
+    return firsts
 
 
 def product(left: NDArray[Any], right: NDArray[Any]) -> NDArray[Any]:

@@ -1,11 +1,10 @@
 """What the histories alone say of every page at one moment."""
 
 import numpy as np
-from numpy.typing import NDArray
 
 from scrapy_freshness.model import bursts, effects, groups, rates
 from scrapy_freshness.model.arrays import Addresses, Floats, Indices, product
-from scrapy_freshness.model.effects import EFFECTS, PASSING, TOPICS
+from scrapy_freshness.model.effects import EFFECTS, PASSING, TOPICS, Block
 from scrapy_freshness.model.hazard import Hazard, Inputs
 from scrapy_freshness.model.history import Histories
 from scrapy_freshness.model.traits import FOLDER, TWIN
@@ -21,25 +20,19 @@ LEAST_IN_BURSTS = 0.1
 class Beliefs:
     """Columns in the order of the pages' addresses; `order` gives each one's index in the input."""
 
-    def __init__(
-        self, addresses: Addresses, histories: Histories, order: Indices, now: float
-    ) -> None:
-        self.now, self.order, self.addresses = now, order, addresses
-        self.visited: Floats = histories["visited"][order]
-        self.visits = histories["visits"][order]
-        self.host = histories["host"][order]
-        self.cluster = histories["groups"][:, FOLDER][order]
-        self.twin = histories["groups"][:, TWIN][order]
-        # Its last revisits all found a change, so nothing bounds its rate from above.
-        latest = (1 << np.minimum(self.visits - 1, _STREAK).astype(np.uint8)) - 1
-        self.unbounded = (latest > 0) & (histories["outcomes"][order] & latest == latest)
+    def __init__(self, addresses: Addresses, visited: Floats, order: Indices, now: float) -> None:
+        """The other columns are blank until `infer` has been through each block of pages."""
+        self.now, self.order, self.addresses, self.visited = now, order, addresses, visited
         count = len(order)
+        self.visits, self.host, self.cluster, self.twin = np.zeros((4, count), np.uint32)
+        self.evidence = 0  # the changes that all revisits have found
+        self.unbounded = np.zeros(count, bool)  # nothing bounds its rate from above
         self.changes = np.zeros(count, np.float32)  # expected since the last visit
-        self.rate, self.own_rate, self.cluster_rate = np.zeros((3, count), np.float32)
+        self.by_events = np.zeros(count, np.float32)  # and on top of those
+        self.rate = np.zeros(count, np.float32)
         self.new_links = np.zeros(count, np.float32)  # a second
         self.doubt = np.zeros(count, np.float16)  # 1 for a rate that no revisit has tested
         self.shared = np.zeros(count, np.float16)  # how much a twin's visit says about it
-        self.multipliers = np.zeros((len(TOPICS), count), np.float16)  # their logarithms
         self.stride = count // _SAMPLE + 1
         kept = -(-count // self.stride)
         self.sample = Inputs(
@@ -48,87 +41,61 @@ class Beliefs:
             np.zeros((len(groups.LEVELS), kept), np.float32),
         )
 
-    @property
-    def waited(self) -> Floats:
-        return np.asarray(np.maximum(self.now - self.visited, 0), np.float32)
+    def waited(self, pages: Indices | slice = slice(None)) -> Floats:
+        return np.maximum((self.now - self.visited[pages]).astype(np.float32), 0)
 
-    def infer(
-        self,
-        histories: Histories,
-        hazard: Hazard,
-        least_cycle: float,
-        vouched: Floats,
-        prompted: Floats,
-        mass_edits: NDArray[np.uint8],
-        undated: NDArray[np.uint8],
-    ) -> None:
-        """`vouched` is the share of each page's wait that hints show to have passed unchanged.
+    def note(self, places: Indices, histories: Histories, by_events: Floats) -> None:
+        """Keep what is needed of these pages' histories."""
+        self.by_events[places] = by_events
+        visits = self.visits[places] = histories["visits"]
+        self.host[places] = histories["host"]
+        self.cluster[places], self.twin[places] = histories["groups"].T[[FOLDER, TWIN]]
+        self.evidence += int(histories["changes"].sum())
+        latest = (1 << np.minimum(visits - 1, _STREAK).astype(np.uint8)) - 1
+        self.unbounded[places] = (latest > 0) & (histories["outcomes"] & latest == latest)
 
-        `prompted` is the share of its changes that hints announce. `mass_edits` are the outcomes
-        that say nothing about its rate, and `undated` those whose gaps say nothing either.
-        """
-        waited = self.waited
-        # Records that are opaque to numpy are gathered whole, not field by field.
-        records = histories.view(f"V{histories.itemsize}")
-        for places in groups.blocks(histories, self.order):
-            members = records[self.order[places]].view(histories.dtype)
-            void = undated[self.order[places]]
-            _leave_out(members, mass_edits[self.order[places]] | void)
-            members["gaps"][np.unpackbits(void[:, None], 1, bitorder="little").view(bool)] = 0
-            revisits, levels = rates.Revisits.of(members), groups.divide(members)
-            cycle = max(float(np.maximum(waited[places], revisits.gaps[0]).mean()), least_cycle)
-            silence = waited[places] * vouched[places]
-            estimates = rates.estimate(members, revisits, levels, cycle, silence, prompted[places])
-            self._fill(
-                places,
-                effects.Block(
-                    members, self.now, waited[places], cycle, levels, revisits, estimates
-                ),
-                hazard,
-            )
-
-    def _fill(self, places: Indices, block: effects.Block, hazard: Hazard) -> None:
-        estimates = block.rates
-        seen = bursts.infer(block.waited, block.revisits, estimates, list(block.levels.values()))
-        inputs = Inputs(
-            (estimates.page * block.waited).astype(np.float32),
-            effects.measure(block, dict(zip(block.levels, seen.watched, strict=True))),
-            seen.changes,
-        )
+    def infer(self, places: Indices, block: Block, hazard: Hazard) -> None:
+        estimates, inputs = block.rates, _inputs(block)
         own, from_bursts = hazard.parts(inputs)
         changes = own + from_bursts.sum(0)
-        weights = hazard.weights[: len(EFFECTS)]
-        multipliers = product((_TOPIC_OF * weights).astype(np.float32), inputs.effects)
-        alone = estimates.page * np.exp(multipliers[_LASTING].sum(0).clip(-8, 8))
+        lasting = _multipliers(inputs, hazard)[_LASTING].sum(0)
+        alone = estimates.page * np.exp(lasting.clip(-8, 8))
         # What pages do not change alone comes in bursts, which hit a cluster's pages alike.
         in_bursts = float((estimates.page - alone).sum() / estimates.cluster.sum())
-        twinned = max(0, -np.expm1(weights[_TWIN_WATCHED] / 2))
+        twinned = max(0, -np.expm1(hazard.weights[_TWIN_WATCHED] / 2))
 
         self.changes[places] = changes
         self.rate[places] = alone + min(max(in_bursts, LEAST_IN_BURSTS), 1) * estimates.cluster
-        self.own_rate[places] = estimates.changes / np.maximum(estimates.exposure, 1e-3)
-        self.cluster_rate[places] = estimates.cluster
         self.new_links[places] = rates.new_links(
             block.histories, block.revisits, block.levels["folder"]
         )
         self.doubt[places] = (rates.PAGE_PRIOR / (rates.PAGE_PRIOR + estimates.changes)) / (
             1 + estimates.exposure * estimates.cluster / rates.PAGE_PRIOR
         )
-        self.shared[places] = twinned * own / np.maximum(changes, 1e-12)
-        self.multipliers[:, places] = multipliers
+        self.shared[places] = (
+            twinned * block.levels["twin"].telling * own / np.maximum(changes, 1e-12)
+        )
         sampled = places % self.stride == 0
         for kept, values in zip(self.sample, inputs.take(sampled), strict=True):
             kept[..., places[sampled] // self.stride] = values
 
 
-def _leave_out(histories: Histories, outcomes: NDArray[np.uint8]) -> None:
-    """Alter histories to what they would be without these changes."""
-    pages = np.flatnonzero(histories["outcomes"] & outcomes)
-    altered = histories[pages]
-    altered["changes"] -= np.bitwise_count(altered["outcomes"] & outcomes[pages])
-    altered["outcomes"] &= ~outcomes[pages]
-    since_change = (
-        np.cumsum(np.unpackbits(altered["outcomes"][:, None], 1, bitorder="little"), 1) == 0
+def multipliers(block: Block, hazard: Hazard, page: int) -> dict[str, float]:
+    """What each of TOPICS makes of the rate of one of the block's pages."""
+    logarithms = _multipliers(_inputs(block), hazard)[:, page]
+    return dict(zip(TOPICS, np.exp(logarithms).tolist(), strict=True))
+
+
+def _multipliers(inputs: Inputs, hazard: Hazard) -> Floats:
+    """Their logarithms: one row for each of TOPICS."""
+    weights = _TOPIC_OF * hazard.weights[: len(EFFECTS)]
+    return product(weights.astype(np.float32), inputs.effects)
+
+
+def _inputs(block: Block) -> Inputs:
+    seen = bursts.infer(block.waited, block.revisits, block.rates, list(block.levels.values()))
+    return Inputs(
+        (block.rates.page * block.waited).astype(np.float32),
+        effects.measure(block, dict(zip(block.levels, seen.watched, strict=True))),
+        seen.changes,
     )
-    altered["quiet"] = np.maximum(altered["quiet"], (altered["gaps"] * since_change).sum(1))
-    histories[pages] = altered

@@ -12,11 +12,10 @@ import numpy as np
 from scrapy_freshness.model.arrays import Floats, chance
 from scrapy_freshness.model.groups import Level
 from scrapy_freshness.model.history import Histories
-from scrapy_freshness.model.rates import Rates, Revisits, shrink
+from scrapy_freshness.model.rates import Rates, Revisits
 
 _DAY = 86_400
 _PERIODS = {"week": 7 * _DAY, "half week": 3.5 * _DAY, "day": _DAY}
-_LATELY_FADE = 0.6
 
 
 class Effect(NamedTuple):
@@ -26,7 +25,7 @@ class Effect(NamedTuple):
 
 
 EFFECTS = {
-    "base": Effect("whole crawl", -0.3, 0.5),
+    "base": Effect("whole crawl", 0, 0.4),
     "cluster": Effect("similar pages"),
     "variant": Effect("similar pages", 0.3),
     "twin": Effect("similar pages", 0.2),
@@ -109,7 +108,6 @@ def _of_groups(block: Block) -> dict[str, Floats]:
 def _of_own_history(block: Block) -> dict[str, Floats]:
     histories, rates, revisits = block.histories, block.rates, block.revisits
     own = np.log(rates.page / rates.cluster)
-    lately = shrink(*revisits.evidence(_LATELY_FADE, rates.page), rates.page, 1)
     ever = (histories["changes"] > 0).astype(np.float32)
     quiet = histories["quiet"] + revisits.gaps[0] * revisits.changed[0] / 2
     return {
@@ -117,7 +115,7 @@ def _of_own_history(block: Block) -> dict[str, Floats]:
         "slower": np.minimum(own, 0),
         "ever changed": ever,
         "few visits": 1 / np.maximum(histories["visits"], 1),
-        "lately": np.log(lately / rates.page),
+        "lately": np.log(rates.lately / rates.page),
         "just changed": ever * _fading(quiet, block.waited, block.cycle / 8),
         "changed this cycle": ever * _fading(quiet, block.waited, block.cycle),
         "resting": ever * _fading(quiet, block.waited, 0.5 / rates.page),

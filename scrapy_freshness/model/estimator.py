@@ -6,15 +6,22 @@ from typing import get_args
 import numpy as np
 from numpy.typing import NDArray
 
-from scrapy_freshness.model import state
-from scrapy_freshness.model.arrays import Addresses, Floats, Indices, Mask, chance, find
-from scrapy_freshness.model.beliefs import Beliefs
+from scrapy_freshness.model import effects, groups, rates, state
+from scrapy_freshness.model.arrays import (
+    Addresses,
+    Floats,
+    Indices,
+    Mask,
+    Records,
+    chance,
+    find,
+)
+from scrapy_freshness.model.beliefs import Beliefs, multipliers
 from scrapy_freshness.model.calibration import Calibration
-from scrapy_freshness.model.effects import TOPICS
 from scrapy_freshness.model.explanation import Explanation, Source
 from scrapy_freshness.model.hazard import Hazard
 from scrapy_freshness.model.hints import Hints
-from scrapy_freshness.model.history import CLOCK_SLACK, HISTORY, Histories, spanning
+from scrapy_freshness.model.history import CLOCK_SLACK, HISTORY, Histories, leave_out, spanning
 from scrapy_freshness.model.listing import Kind, Listing
 from scrapy_freshness.model.pace import Pace
 from scrapy_freshness.model.policy import Policy
@@ -32,16 +39,16 @@ class Estimator:
     whenever and in whatever order it arrives. Only the weights of the evidence are carried along.
     """
 
-    def __init__(self, policy: Policy, saved: state.Saved) -> None:
-        self._policy = policy
+    def __init__(self, policy: Policy, pace: Pace, saved: state.Saved) -> None:
+        self._policy, self._pace = policy, pace
         self._hazard = Hazard(saved)
         self._hints = [Hints(kind, saved) for kind in get_args(Kind)]
         self.calibration, self.events = Calibration(saved), Events(saved)
         self._clear()
 
     def _clear(self) -> None:
-        self.beliefs = Beliefs(np.zeros(0, np.uint64), np.zeros(0, HISTORY), np.zeros(0, int), 0)
-        self._by_events = np.zeros(0, np.float32)  # changes that are expected on top
+        self.beliefs = Beliefs(np.zeros(0, np.uint64), np.zeros(0), np.zeros(0, int), 0)
+        self._histories: Records = np.zeros(0, HISTORY)
         for hints in self._hints:
             hints.clear()
 
@@ -53,55 +60,39 @@ class Estimator:
         return saved
 
     def update(
-        self,
-        addresses: Addresses,
-        histories: Histories,
-        listings: Sequence[Listing],
-        now: float,
-        pace: Pace,
+        self, addresses: Records, histories: Records, listings: Sequence[Listing], now: float
     ) -> None:
-        order = np.argsort(addresses).astype(np.int32)
-        addresses = addresses[order]
+        order = np.argsort(addresses[:]).astype(np.int32)
+        ordered = addresses[:][order]
         self.events.prune(now - _EVENT_LIFE * self._policy.max_interval, now + CLOCK_SLACK)
-        mass_edits = np.zeros(len(histories), np.uint8)
-        if not self._policy.budgeted:
-            mass_edits = self.events.mass_edits(histories, pace.gap)
-        # A clock that has jumped ahead would make every page seem to have been quiet for as long.
-        undated = np.zeros_like(mass_edits)
-        for middle in pace.pauses.mean(1).tolist():
-            undated |= spanning(histories, middle)
-        self._learn(addresses, histories, order, mass_edits | undated)
+        self._learn(ordered, histories, order)
         listings = [listing for listing in listings if listing.seen <= now + CLOCK_SLACK]
         self._clear()  # before the new columns take their place in memory
+        visited = histories["visited"][:][order]
         for hints in self._hints:
-            hints.hear(listings, addresses, histories["visited"][order], now)
-        self.beliefs = Beliefs(addresses, histories, order, now)
+            hints.hear(listings, ordered, visited, now)
+        self._histories, self.beliefs = histories, Beliefs(ordered, visited, order, now)
         for hints in self._hints:
             hints.assess(self.beliefs, histories)
-        vouched = 1 - self._hinted(slice(None))[0]
-        prompted = np.zeros_like(vouched)
-        for hints in filter(None, self._hints):
-            np.maximum(prompted, hints.announced(), out=prompted)
-        least_cycle = max(self._policy.min_interval, 1)
-        self.beliefs.infer(
-            histories, self._hazard, least_cycle, vouched, prompted, mass_edits, undated
-        )
-        self._by_events = self.events.changes(histories)[order]
+        for places in groups.blocks(histories, order):
+            members = histories[order[places]]
+            self.beliefs.note(places, members, self.events.changes(members))
+            self.beliefs.infer(places, self._block(places, members), self._hazard)
 
-    def expected(self, pages: Indices | slice = slice(None), *, events: bool = True) -> Floats:
+    def expected(self, pages: Indices | slice, *, events: bool = True) -> Floats:
         """The changes expected since these pages' last visits."""
         factor, extra = self._hinted(pages)
-        return self.beliefs.changes[pages] * factor + extra + self._by_events[pages] * events
+        return self.beliefs.changes[pages] * factor + extra + self.beliefs.by_events[pages] * events
 
-    def hinted(self) -> Mask:
-        factor, extra = self._hinted(slice(None))
-        return np.asarray(extra > self.beliefs.changes * factor)
+    def hinted(self, pages: Indices | slice) -> Mask:
+        factor, extra = self._hinted(pages)
+        return np.asarray(extra > self.beliefs.changes[pages] * factor)
 
-    def unannounced(self) -> Floats:
+    def unannounced(self, pages: slice) -> Floats:
         """The share of each page's rate at which its copy ages, given that hints stay silent."""
-        result = np.ones_like(self.beliefs.rate)
+        result = np.ones_like(self.beliefs.rate[pages])
         for hints in filter(None, self._hints):
-            result *= hints.ageing()
+            result *= hints.ageing(pages)
         return result
 
     def reveals(self, weights: Floats) -> Floats:
@@ -116,18 +107,22 @@ class Estimator:
         return [source for hints in self._hints for source in hints.sources()]
 
     def explain(self, page: int) -> Explanation:
-        beliefs = self.beliefs
+        """Infers its block again, so the histories must still be those of the last update."""
+        beliefs, histories = self.beliefs, self._histories
         said = [about for hints in self._hints if hints and (about := hints.about(page))]
         hint, source = max(
             said, key=lambda one: (one[0] is not None, one[1].reliability), default=(None, None)
         )
-        multipliers = np.exp(beliefs.multipliers[:, page].astype(float)).tolist()
+        places = next(each for each in groups.blocks(histories, beliefs.order) if page in each)
+        block = self._block(places, histories[beliefs.order[places]])
+        at = int(np.argmax(places == page))
+        own_rate = float(block.rates.changes[at] / max(block.rates.exposure[at], 1e-3))
         return Explanation(
             rate=float(beliefs.rate[page]),
-            own_rate=float(beliefs.own_rate[page]) if beliefs.visits[page] > 1 else None,
+            own_rate=own_rate if beliefs.visits[page] > 1 else None,
             cluster=int(beliefs.cluster[page]),
-            cluster_rate=float(beliefs.cluster_rate[page]),
-            multipliers=dict(zip(TOPICS, multipliers, strict=True)),
+            cluster_rate=float(block.rates.cluster[at]),
+            multipliers=multipliers(block, self._hazard, at),
             stale=float(chance(self.expected(np.array([page])))[0]),
             hint=hint,
             source=source,
@@ -141,34 +136,61 @@ class Estimator:
             extra += hints.extra(pages)
         return factor, extra
 
-    def _learn(
-        self,
-        addresses: Addresses,
-        histories: Histories,
-        order: Indices,
-        left_out: NDArray[np.uint8],
-    ) -> None:
+    def _block(self, places: Indices, histories: Histories) -> effects.Block:
+        """The rates of these pages. Their histories lose what says nothing about a rate."""
+        undated = self._undated(histories)
+        leave_out(histories, self._mass_edits(histories) | undated)
+        histories["gaps"][np.unpackbits(undated[:, None], 1, bitorder="little").view(bool)] = 0
+        revisits, levels = rates.Revisits.of(histories), groups.divide(histories)
+        waited = self.beliefs.waited(places)
+        cycle = max(
+            float(np.maximum(waited, revisits.gaps[0]).mean()), self._policy.min_interval, 1
+        )
+        silence = waited * (1 - self._hinted(places)[0])
+        prompted = np.zeros_like(silence)
+        for hints in filter(None, self._hints):
+            np.maximum(prompted, hints.announced(places), out=prompted)
+        estimates = rates.estimate(histories, revisits, levels, cycle, silence, prompted)
+        return effects.Block(
+            histories, self.beliefs.now, waited, cycle, levels, revisits, estimates
+        )
+
+    def _mass_edits(self, histories: Histories) -> NDArray[np.uint8]:
+        """For each page, the bits of `outcomes` that are no sign of its rate."""
+        if self._policy.budgeted:
+            return np.zeros(len(histories), np.uint8)
+        return self.events.mass_edits(histories, self._pace.gap)
+
+    def _undated(self, histories: Histories) -> NDArray[np.uint8]:
+        """And those whose gaps may be a jump of the clock, in which every page seems quiet."""
+        bits = np.zeros(len(histories), np.uint8)
+        for middle in self._pace.pauses.mean(1).tolist():
+            bits |= spanning(histories, middle)
+        return bits
+
+    def _learn(self, addresses: Addresses, histories: Records, order: Indices) -> None:
         """Compare the last beliefs with the pages that have had one more visit since."""
         old = self.beliefs
         pages, found = find(old.addresses, addresses)
         if not found.any():
             return
-        found &= histories["visits"][order] == old.visits[pages] + 1
-        found &= left_out[order] & 1 == 0
+        found &= histories["visits"][:][order] == old.visits[pages] + 1
+        pages, latest = pages[found][:_MOST_OUTCOMES], histories[order[found][:_MOST_OUTCOMES]]
         # A visit that follows a wrong clock adds no gap, and so no outcome.
-        gaps = histories["visited"][order] - old.visited[pages]
-        found &= np.isclose(gaps, histories["gaps"][:, 0][order], atol=CLOCK_SLACK)
-        pages, records = pages[found][:_MOST_OUTCOMES], order[found][:_MOST_OUTCOMES]
+        gaps = latest["visited"] - old.visited[pages]
+        counts = np.isclose(gaps, latest["gaps"][:, 0], atol=CLOCK_SLACK)
+        counts &= (self._mass_edits(latest) | self._undated(latest)) & 1 == 0
+        pages, latest = pages[counts], latest[counts]
         if not len(pages):
             return
-        changed = (histories["outcomes"][records] & 1).astype(bool)
+        changed = (latest["outcomes"] & 1).astype(bool)
         factor, extra = self._hinted(pages)
         usual = old.changes[pages] * factor
-        extra += old.rate[pages] * np.maximum(histories["visited"][records] - old.now, 0)
+        extra += old.rate[pages] * np.maximum(latest["visited"] - old.now, 0)
         self.calibration.add(chance(usual + extra), changed)
         for hints in filter(None, self._hints):
             without = usual / hints.factor(pages), np.maximum(extra - hints.extra(pages), 0)
             hints.learn(pages, old.addresses[pages], *without, changed)
         kept = pages % old.stride == 0
         inputs = old.sample.take(pages[kept] // old.stride)
-        self._hazard.learn(inputs, factor[kept], extra[kept], changed[kept])
+        self._hazard.learn(inputs, factor[kept], extra[kept], changed[kept], old.evidence)

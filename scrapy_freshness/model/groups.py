@@ -4,8 +4,9 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
-from scrapy_freshness.model.arrays import Floats, Indices, Mask
+from scrapy_freshness.model.arrays import Floats, Indices, Mask, Records, by_parts
 from scrapy_freshness.model.history import Histories
 from scrapy_freshness.model.traits import FOLDER, GROUPS, KIND, SECTION, TWIN
 
@@ -55,16 +56,21 @@ def divide(histories: Histories) -> dict[str, Level]:
     return levels
 
 
-def blocks(histories: Histories, order: Indices) -> Iterator[Indices]:
+def blocks(histories: Records, order: Indices) -> Iterator[Indices]:
     """Positions in `order`, cut into blocks that keep sites, sections and folders together."""
     if len(order) <= BLOCK:
         places = np.arange(len(order))
     else:
-        keys = np.zeros(len(order), np.uint64)
-        for level in (KIND, SECTION, FOLDER, TWIN):
-            keys <<= 16
-            keys |= histories["groups"][:, level] >> 16
-        places = np.argsort(keys[order]).astype(np.int32)
+        keys = by_parts(lambda part: _sort_keys(histories["groups"][part]), len(order))[order]
+        places = np.argsort(keys).astype(np.int32)
         del keys
     if len(places):
         yield from np.array_split(places, -(-len(places) // BLOCK))
+
+
+def _sort_keys(groups: NDArray[np.uint32]) -> NDArray[np.uint64]:
+    keys = np.zeros(len(groups), np.uint64)
+    for level in (KIND, SECTION, FOLDER, TWIN):
+        keys <<= 16
+        keys |= groups[:, level] >> 16
+    return keys

@@ -18,6 +18,7 @@ from scrapy_freshness.model.state import Saved, restore
 
 MEMORY = 20_000  # revisits after which an outcome counts for 1/e
 TEMPER = 0.5  # outcomes come in bursts, so each says less than an independent one would
+_SOUND_RATES = 20  # changes
 _LONGEST_STEP = 0.5
 _BURST_PRIOR = (-0.2, 0.5)  # the mean and deviation of each such weight
 
@@ -52,8 +53,15 @@ class Hazard:
         own = inputs.baseline * np.exp(np.clip(product(effects, inputs.effects), -8, 8))
         return own, np.exp(bursts)[:, None] * inputs.bursts
 
-    def learn(self, inputs: Inputs, factor: Floats, extra: Floats, changed: Mask) -> None:
-        """Take in outcomes whose expected changes were `factor` times ours, plus `extra`."""
+    def learn(
+        self, inputs: Inputs, factor: Floats, extra: Floats, changed: Mask, evidence: int
+    ) -> None:
+        """Take in outcomes whose expected changes were `factor` times ours, plus `extra`.
+
+        `evidence` counts the changes that the rates rested on. While those are few, an error lies
+        in the rates, which the same outcomes mend. Weights that learned it would mend it twice.
+        """
+        temper = TEMPER * evidence / (evidence + _SOUND_RATES)
         kept = np.exp(-len(changed) / MEMORY)
         old = kept * self._information + self._prior
         # What fades gives way to the prior.
@@ -63,8 +71,8 @@ class Hazard:
             own, bursts = self.parts(inputs)
             slopes = (np.vstack([own * inputs.effects, bursts]) * factor).astype(float)
             stale = chance((own + bursts.sum(0)) * factor + extra).clip(1e-6, 1 - 1e-6)
-            score = TEMPER * product(slopes, changed / stale - 1)
-            precision = old + TEMPER * product(slopes * (1 / stale - 1), slopes.T)
+            score = temper * product(slopes, changed / stale - 1)
+            precision = old + temper * product(slopes * (1 / stale - 1), slopes.T)
             step = np.linalg.solve(precision, score - old @ (self.weights - centre))
             self.weights = self.weights + step / max(1, np.abs(step).max() / _LONGEST_STEP)
         self._information = precision - self._prior

@@ -10,7 +10,7 @@ from collections.abc import Sequence
 import numpy as np
 from numpy.typing import NDArray
 
-from scrapy_freshness.model.arrays import Addresses, Floats, Indices, Mask, find
+from scrapy_freshness.model.arrays import Addresses, Floats, Indices, Mask, by_parts, find, parts
 from scrapy_freshness.model.listing import Kind, Listing
 from scrapy_freshness.model.state import Saved, restore
 
@@ -53,7 +53,7 @@ class HintTable:
 
     def save(self, known: Addresses, oldest: float) -> Saved:
         """Forgets the pages that are not known, and those of sources unheard since `oldest`."""
-        keep = find(known, self.addresses)[1]
+        keep = by_parts(lambda part: find(known, self.addresses[part])[1], len(self.rows))
         if self.kind == "cards":
             keep |= listed(self.rows)  # the page may be fetched later, and needs this baseline
         keep &= (self.sources["heard"] >= oldest)[self.rows["home"]]
@@ -95,9 +95,10 @@ class HintTable:
 
     def calm(self) -> Floats:
         """For each source, about 1, falling to 0 if its values move at every reading."""
-        homes, count = self.rows["home"], len(self.sources)
-        chatter = np.bincount(homes, np.nan_to_num(self.rows["chatter"]), count)
-        compared = np.bincount(homes, ~np.isnan(self.rows["chatter"]), count)
+        chatter, compared = np.zeros((2, count := len(self.sources)))
+        for rows in map(self.rows.__getitem__, parts(len(self.rows))):
+            chatter += np.bincount(rows["home"], np.nan_to_num(rows["chatter"]), count)
+            compared += np.bincount(rows["home"], ~np.isnan(rows["chatter"]), count)
         return 1 - (chatter / np.maximum(compared, 1)) ** 4
 
     def _replace(self, listings: Sequence[Listing], known: Addresses, visited: Floats) -> None:

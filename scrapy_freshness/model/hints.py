@@ -4,11 +4,10 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from scrapy_freshness.model.arrays import Addresses, Floats, Indices, Mask, find
+from scrapy_freshness.model.arrays import Addresses, Floats, Indices, Mask, Records, find, parts
 from scrapy_freshness.model.beliefs import Beliefs
 from scrapy_freshness.model.explanation import Source
 from scrapy_freshness.model.hint_table import HintTable, listed
-from scrapy_freshness.model.history import Histories
 from scrapy_freshness.model.listing import Kind, Listing, by_site
 from scrapy_freshness.model.reliability import Reliability, strength
 from scrapy_freshness.model.state import Saved
@@ -16,7 +15,6 @@ from scrapy_freshness.model.state import Saved
 _STRIKE = 0.7  # what a page's hints keep of their strength after each false alarm
 _SAME_FETCH = 30  # seconds by which a page's visit and its listing may differ
 _BELOW_FOLLOWING = 0.25
-_CHUNK = 100_000
 
 
 class Hints:
@@ -26,6 +24,7 @@ class Hints:
         self.kind = kind
         self._table, self._reliability = HintTable(kind, saved), Reliability(kind, saved)
         self._sites: Indices = np.zeros(0, np.int32)  # of each source, in the reliability records
+        self._calm: Floats = np.zeros(0)  # of each source
         self.clear()
 
     def clear(self, pages: int = 0) -> None:
@@ -47,17 +46,18 @@ class Hints:
         if mine := [listing for listing in listings if listing.kind == self.kind]:
             self._table.hear(by_site(mine) if self.kind == "unlinked" else mine, known, visited)
 
-    def assess(self, beliefs: Beliefs, histories: Histories) -> None:
+    def assess(self, beliefs: Beliefs, histories: Records) -> None:
         """Work out what has been said of each page since its last visit."""
         table = self._table
         if not len(table.rows):
             return
         self._hear_unchanged_sources(beliefs, histories)
         self._sites = self._reliability.index(table.sources["site"])
+        self._calm = table.calm()
         self.clear(len(beliefs.addresses))
-        for start in range(0, len(beliefs.addresses), _CHUNK):
-            places, found = find(table.addresses, beliefs.addresses[start : start + _CHUNK])
-            pages, rows = np.flatnonzero(found) + start, table.rows[places[found]]
+        for part in parts(len(beliefs.addresses)):
+            places, found = find(table.addresses, beliefs.addresses[part])
+            pages, rows = np.flatnonzero(found) + part.start, table.rows[places[found]]
             visited = beliefs.visited[pages]
             hinted = rows["announced"] > visited
             until = np.minimum(table.sources["heard"][rows["home"]], rows["until"])
@@ -73,19 +73,19 @@ class Hints:
         miss = self._reliability.miss()[self._sites][self._home[pages]]
         return np.asarray(1 - self._silent[pages] * (1 - miss))
 
-    def ageing(self) -> Floats:
+    def ageing(self, pages: slice) -> Floats:
         """How fast each copy's unannounced staleness grows, as a share of its page's rate.
 
         Missed changes pile up over the whole wait, but others only since the source was last heard.
         """
-        miss = self._reliability.miss()[self._sites][self._home]
-        unheard = 1 - self._silent.astype(np.float32)
+        miss = self._reliability.miss()[self._sites][self._home[pages]]
+        unheard = 1 - self._silent[pages].astype(np.float32)
         return np.asarray((miss + (1 - miss) * unheard) ** 2 / (miss + (1 - miss) * unheard**2))
 
-    def announced(self) -> Floats:
-        """The share of each page's changes that come with a hint worth following."""
-        shares = self._trust()[self._sites] * self._table.calm() * (self.kind != "unlinked")
-        return np.asarray(np.append(shares, 0).astype(np.float32)[self._home])
+    def announced(self, pages: Indices) -> Floats:
+        """The share of these pages' changes that come with a hint worth following."""
+        shares = self._trust()[self._sites] * self._calm * (self.kind != "unlinked")
+        return np.asarray(np.append(shares, 0).astype(np.float32)[self._home[pages]])
 
     def extra(self, pages: Indices | slice) -> Floats:
         """What hints add to them."""
@@ -117,17 +117,19 @@ class Hints:
         if self.kind == "unlinked" or not known.any():
             return pages[:0], np.zeros(0)
 
-        def total(values: Floats) -> Floats:
-            return np.asarray(np.bincount(self._home + 1, values, len(sources) + 1)[1:], float)
-
-        # Changes that come faster than the source is read cannot all be caught.
         unread = (beliefs.now - sources["heard"]).clip(1e-3).astype(np.float32)
-        x = beliefs.rate * unread[self._home]
-        caught = total((self._news == 0) * weights * beliefs.rate / (1 + x * (2 / 3 + x / 2)))
+        sums = np.zeros((3, len(sources) + 1))
+        for part in parts(len(weights)):
+            home, rate, weight = self._home[part], beliefs.rate[part], weights[part]
+            # Changes that come faster than the source is read cannot all be caught.
+            x = rate * unread[home]
+            news = (self._news[part] == 0) * weight * rate / (1 + x * (2 / 3 + x / 2))
+            sums += [np.bincount(home + 1, each, len(sources) + 1) for each in (news, weight, rate)]
+        caught, all_weights, all_rates = sums[:, 1:]
         # Hints are worth nothing unless they are followed, so reading ranks below following.
-        following = total(weights) / np.maximum(total(beliefs.rate), 1e-30)
+        following = all_weights / np.maximum(all_rates, 1e-30)
         caught = np.minimum(caught, _BELOW_FOLLOWING * following / unread**2)
-        return pages[known], (caught * self._trust()[self._sites] * self._table.calm())[known]
+        return pages[known], (caught * self._trust()[self._sites] * self._calm)[known]
 
     def sources(self) -> list[Source]:
         reliability, sources = self._reliability, self._table.sources
@@ -155,7 +157,7 @@ class Hints:
         precision = self._reliability.precision()
         return precision if self.kind == "unlinked" else precision * (1 - self._reliability.miss())
 
-    def _hear_unchanged_sources(self, beliefs: Beliefs, histories: Histories) -> None:
+    def _hear_unchanged_sources(self, beliefs: Beliefs, histories: Records) -> None:
         """A source that was revisited and found as it was sends no listing: the last one holds."""
         sources = self._table.sources
         pages, known = find(beliefs.addresses, sources["address"])

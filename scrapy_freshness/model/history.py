@@ -148,6 +148,19 @@ def spanning(histories: Histories, time: float) -> NDArray[np.uint8]:
     return bits
 
 
+def leave_out(histories: Histories, outcomes: NDArray[np.uint8]) -> None:
+    """Alter histories to what they would be without these changes."""
+    pages = np.flatnonzero(histories["outcomes"] & outcomes)
+    altered = histories[pages]
+    altered["changes"] -= np.bitwise_count(altered["outcomes"] & outcomes[pages])
+    altered["outcomes"] &= ~outcomes[pages]
+    since_change = (
+        np.cumsum(np.unpackbits(altered["outcomes"][:, None], 1, bitorder="little"), 1) == 0
+    )
+    altered["quiet"] = np.maximum(altered["quiet"], (altered["gaps"] * since_change).sum(1))
+    histories[pages] = altered
+
+
 def describe(history: bytes) -> Past:
     record = np.frombuffer(history, HISTORY)[0]
     visited, visits, changes = float(record["visited"]), int(record["visits"]), record["changes"]

@@ -15,12 +15,14 @@ from scrapy_freshness.model.groups import Level
 from scrapy_freshness.model.history import FADE, LINK_FADE, RECENT, Histories
 
 # The strength of each prior, counted in changes.
+CRAWL_PRIOR = 2.0
 GROUP_PRIOR = 3.0
 PAGE_PRIOR = 0.7
 # Any site has a few pages that change a hundred times faster than the rest, which a Gamma prior
 # would not believe. Letting a page pull its own prior along this far gives that a power-law tail.
 TAIL = 0.2
 PASSES = 3
+_LATELY_FADE = 0.6
 
 _FIRST_GUESS = 20  # visits for each change, until there is evidence
 _SAME_MOMENT = 0.5  # seconds: a shorter gap says nothing of the scale
@@ -47,7 +49,7 @@ class Revisits(NamedTuple):
         return cls(gaps, changed, unchanged_time)
 
     def evidence(
-        self, fade: float, rates: Floats | None = None, prompted: Floats | None = None
+        self, fade: float, rates: Floats | None, prompted: Floats
     ) -> tuple[Floats, Floats]:
         """Each page's changes, and the time that it was at risk of them, given about its rate.
 
@@ -60,7 +62,7 @@ class Revisits(NamedTuple):
             # Within 4% of 1/x - 1/(e^x - 1), which loses its digits near 0.
             x = self.gaps * rates.astype(np.float32)
             waits = self.gaps * (3 + x) / (6 + x * (3 + x))
-        if prompted is not None:
+        if prompted.any():
             waits += prompted * (self.gaps - waits)
         times = self.unchanged_time + self.changed * waits
         return product(weights, self.changed), product(weights, times)
@@ -72,6 +74,7 @@ class Rates(NamedTuple):
     overall: float
     cluster: Floats  # from the other pages of its groups
     page: Floats  # from its own revisits too
+    lately: Floats  # with more weight on the last few
     changes: Floats  # the evidence of its own revisits
     exposure: Floats
 
@@ -93,14 +96,14 @@ def estimate(
     dated_changes, dated_exposure = _before_first_visit(histories, levels["kind"])
 
     def evidence(rates: Floats | None) -> tuple[Floats, Floats]:
-        changes, exposure = revisits.evidence(FADE, rates, prompted if prompted.any() else None)
+        changes, exposure = revisits.evidence(FADE, rates, prompted)
         return changes + dated_changes, exposure + dated_exposure + silence
 
     changes, exposure = evidence(None)
     # The guess must not grow with the wait, or pages that go unvisited would never seem to age.
     gaps = revisits.gaps[0][revisits.gaps[0] > _SAME_MOMENT]
     guess = _FIRST_GUESS * (min(float(gaps.mean()), cycle) if len(gaps) else cycle)
-    overall = float((changes.sum() + 1) / (exposure.sum() + guess))
+    overall = float((changes.sum() + CRAWL_PRIOR) / (exposure.sum() + CRAWL_PRIOR * guess))
     cluster: Floats = np.full(len(changes), overall)
     for level in map(levels.__getitem__, _TREE):
         if level.telling.any():
@@ -109,7 +112,9 @@ def estimate(
     for _ in range(PASSES):
         changes, exposure = evidence(page)
         page = shrink(changes, exposure, (1 - TAIL) * cluster + TAIL * page, PAGE_PRIOR)
-    return Rates(overall, cluster, page, changes, exposure)
+    recent_changes, recent_exposure = revisits.evidence(_LATELY_FADE, page, prompted)
+    lately = shrink(recent_changes, recent_exposure + silence, page, 1)
+    return Rates(overall, cluster, page, lately, changes, exposure)
 
 
 def new_links(histories: Histories, revisits: Revisits, folders: Level) -> Floats:

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from scrapy_freshness.model.arrays import Floats, Indices, Mask, find, ranks
+from scrapy_freshness.model.arrays import Floats, Indices, Mask, among, find, parts, ranks
 
 # The fastest pages are promised 0.4 of round robin's visits. This leaves room for a queue.
 FAST_SHARE = 0.45
@@ -35,10 +35,12 @@ class Caps(NamedTuple):
 
 
 def rank(pages: Indices, worths: Floats, twins: NDArray[np.uint32], shared: Floats) -> Indices:
-    """The pages by falling worth. Of twins, one goes ahead as a sample of the others."""
+    """The pages by falling worth. Of twins, one goes ahead, and the others lose worth."""
     pages = pages[np.argsort(-worths[pages])]
-    later = ranks(twins[pages]) > 0
-    return pages[np.argsort(-worths[pages] * (1 - later * shared[pages]), kind="stable")]
+    twinned = pages[shared[pages] > 0]
+    later = twinned[ranks(twins[twinned]) > 0]
+    worths[later] *= 1 - shared[later]
+    return pages[np.argsort(-worths[pages], kind="stable")]
 
 
 def favour_samples(pages: Indices, worths: Floats, clusters: NDArray[np.uint32]) -> None:
@@ -48,7 +50,9 @@ def favour_samples(pages: Indices, worths: Floats, clusters: NDArray[np.uint32])
     """
     pages = pages[np.argsort(-worths[pages])]
     before, after = ranks(clusters[pages]), ranks(clusters[pages[::-1]])[::-1]
-    worths[pages] *= 1 + _SAMPLE_BONUS * after / (after + _LARGE_CLUSTER) / (1 + before)
+    for part in parts(len(pages)):
+        sizes = after[part] / (after[part] + _LARGE_CLUSTER)
+        worths[pages[part]] *= 1 + _SAMPLE_BONUS * sizes / (1 + before[part])
 
 
 def overdue(eligible: Mask, waited: Floats, max_intervals: Floats) -> Indices:
@@ -59,13 +63,14 @@ def overdue(eligible: Mask, waited: Floats, max_intervals: Floats) -> Indices:
 
 def ahead(first: Indices, pages: Indices) -> Indices:
     """`first`, then the rest of `pages`."""
-    return np.concatenate([first, pages[~np.isin(pages, first)]]) if len(first) else pages
+    return np.concatenate([first, pages[~among(pages, first)]]) if len(first) else pages
 
 
 def needed(pages: Indices, stale: Floats, weights: Floats, target: float) -> int:
     """How many of the pages, in order, must be revisited to leave `target` of all up to date."""
     lost = stale * weights
-    mended = np.cumsum(lost[pages], dtype=float)
+    mended = lost[pages].astype(float)
+    np.cumsum(mended, out=mended)
     excess = lost.sum(dtype=float) - (1 - target) * weights.sum(dtype=float)
     if excess <= 0 or not len(pages):
         return 0

@@ -15,8 +15,6 @@ from scrapy_freshness.model.arrays import Floats, chance
 # "target" is freshness as it is measured when a run ends.
 Goal = Objective | Literal["target"]
 
-_CHUNK = 65_536
-
 
 class Outlook(NamedTuple):
     """One value for each page."""
@@ -31,13 +29,9 @@ class Outlook(NamedTuple):
 
 def visit_worth(outlook: Outlook, goal: Goal, gap: float) -> Floats:
     """`gap` is the time until the next chance to visit."""
-    result = np.empty(len(outlook.rate), np.float32)
-    for start in range(0, len(result), _CHUNK):
-        part = slice(start, start + _CHUNK)
-        pages = Outlook(*(column[part].astype(float) for column in outlook))
-        values = _for_age(pages, gap) if goal == "age" else _for_freshness(pages, goal, gap)
-        result[part] = np.minimum(values, 1e37)
-    return result
+    pages = Outlook(*(column.astype(float) for column in outlook))
+    values = _for_age(pages, gap) if goal == "age" else _for_freshness(pages, goal, gap)
+    return np.asarray(np.minimum(values, 1e37), np.float32)
 
 
 def _for_freshness(pages: Outlook, goal: Goal, gap: float) -> Floats:

@@ -7,7 +7,8 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from scrapy_freshness.model.arrays import find
-from scrapy_freshness.pages.page import SUMMARY, Flag, Indices, Keys, Mask, Summary
+from scrapy_freshness.pages.page import ROW, SUMMARY, Flag, Indices, Keys, Mask, Summary
+from scrapy_freshness.pages.spill import Column, SpilledArray
 from scrapy_freshness.stores.protocol import Store
 
 logger = logging.getLogger(__name__)
@@ -15,6 +16,8 @@ logger = logging.getLogger(__name__)
 _BATCH = 5000
 _DELETED = 1 << 31  # a flag that only this table uses
 _BLANK = Summary().dump()
+_BUSY = ["attempted", "series", "run", "host", "flags", "items", "failures", "reason", "obstacle"]
+"""The fields that are read all the time, and so stay in memory however many pages there are."""
 
 
 class PageTable:
@@ -29,7 +32,8 @@ class PageTable:
         self._mark: bytes | None = None
         self._size = 0
         self._keys: Keys = np.zeros(0, np.uint64)
-        self._summaries = np.zeros(0, SUMMARY)
+        self._rows = np.zeros(0, [(name, ROW[name]) for name in _BUSY])
+        self._summaries = SpilledArray(SUMMARY)
         self._marks = np.zeros(0, np.uint8)
 
     def __len__(self) -> int:
@@ -41,11 +45,17 @@ class PageTable:
 
     @property
     def rows(self) -> NDArray[np.void]:
-        return self._summaries["row"][: self._size]
+        """The fields of `ROW` that are in memory."""
+        return self._rows[: self._size]
 
     @property
-    def histories(self) -> NDArray[np.void]:
-        return self._summaries["history"][: self._size]
+    def details(self) -> Column:
+        """All fields of `ROW`."""
+        return Column(self._summaries, self._size, "row")
+
+    @property
+    def histories(self) -> Column:
+        return Column(self._summaries, self._size, "history")
 
     @property
     def marks(self) -> NDArray[np.uint8]:
@@ -53,7 +63,7 @@ class PageTable:
         return self._marks[: self._size]
 
     def summary(self, index: int) -> bytes:
-        return bytes(self._summaries[index].tobytes())
+        return self._summaries.read(range(index, index + 1)).tobytes()
 
     def has(self, flags: int) -> Mask:
         return np.asarray(self.rows["flags"] & flags, bool)
@@ -111,27 +121,35 @@ class PageTable:
         rows["row"]["flags"][[summary is None for summary in summaries]] = _DELETED
         found = self.find(keys)
         known = found >= 0
-        self._summaries[found[known]], self._marks[found[known]] = rows[known], 0
+        self._write(found[known], rows[known])
+        self._marks[found[known]] = 0
         self._append(keys[~known], rows[~known])
 
     def _append(self, keys: Keys, rows: NDArray[np.void]) -> None:
         start, end = self._size, self._size + len(keys)
         self._reserve(end)
-        self._keys[start:end], self._summaries[start:end], self._size = keys, rows, end
+        self._keys[start:end], self._size = keys, end
+        self._write(np.arange(start, end), rows)
+
+    def _write(self, indices: Indices, summaries: NDArray[np.void]) -> None:
+        self._summaries.write(indices, summaries)
+        self._rows[indices] = summaries["row"][_BUSY]
 
     def _reserve(self, size: int) -> None:
         if size > len(self._keys):
             # Spare rows cost no memory until they are written.
             self._keys = _grown(self.keys, 2 * size)
-            self._summaries = _grown(self._summaries[: self._size], 2 * size)
+            self._rows = _grown(self.rows, 2 * size)
             self._marks = _grown(self.marks, 2 * size)
 
     def _arrange(self) -> None:
         kept = self._move_to_front(~self.has(_DELETED))
         self.marks[kept:], self._size = 0, kept
         self.seen = self._move_to_front(self.has(Flag.SEEN))
-        self.order = np.argsort(self.keys).astype(np.int32)
-        self.sorted_keys = self.keys[self.order]
+        is_same = len(self.order) == kept and (self.keys[self.order] == self.sorted_keys).all()
+        if not is_same:  # new arrays, since an index may share the old ones
+            self.order = np.argsort(self.keys).astype(np.int32)
+            self.sorted_keys = self.keys[self.order]
 
     def _move_to_front(self, chosen: Mask) -> int:
         """Swaps only the rows that are out of place, so the table is never copied whole."""
@@ -139,7 +157,8 @@ class PageTable:
         holes, strays = np.flatnonzero(~chosen[:count]), count + np.flatnonzero(chosen[count:])
         for start in range(0, len(holes), _BATCH):
             here, there = holes[start : start + _BATCH], strays[start : start + _BATCH]
-            for column in (self._keys, self._marks, self._summaries):
+            summaries = Column(self._summaries, self._size)
+            for column in (self._keys, self._marks, self._rows, summaries):
                 column[here], column[there] = column[there], column[here]
         return count
 

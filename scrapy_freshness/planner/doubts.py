@@ -31,7 +31,7 @@ def cut_off(table: PageTable, linked: Mask, unlinked: Unlinked) -> Mask:
     Such a page is more likely broken than right, so it shows no removal, and is itself among them.
     """
     pages = np.flatnonzero(~linked)
-    parents = table.find(table.rows["parent"][pages])
+    parents = table.find(table.details["parent"][pages])
     is_dead_end = linked & (table.has(Flag.GONE) | ~table.has(Flag.HAS_LINKS))
     are_behind = (parents >= 0) & is_dead_end[parents]
     pages, parents = pages[are_behind], parents[are_behind]

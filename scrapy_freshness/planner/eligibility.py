@@ -7,6 +7,7 @@ from numpy.typing import NDArray
 
 from scrapy_freshness.frontier.context import Context
 from scrapy_freshness.model import host_id
+from scrapy_freshness.model.arrays import among, by_parts
 from scrapy_freshness.model.history import CLOCK_SLACK, last_changes
 from scrapy_freshness.model.traits import KIND
 from scrapy_freshness.pages.page import Flag, Indices, Mask
@@ -42,16 +43,16 @@ class Eligibility:
 
         self.failing = self.in_plan & failing & ~gone & ~refused
 
-        self.lost = np.isin(rows["delivery"], list(context.deliveries.lost))
+        self.lost = among(table.details["delivery"], context.deliveries.lost)
         stamped = rows["run"] == context.run.id
         self.queued = stamped & has(Flag.QUEUED)
-        by_the_dead = np.isin(rows["worker"], list(context.fleet.dead)) | self.lost
+        by_the_dead = among(table.details["worker"], context.fleet.dead) | self.lost
         self.answered = self.queued | (stamped & ~by_the_dead)
         self.downloaded = stamped & ~self.queued & (rows["reason"] != FetchReason.NONE)
 
         # With `changed`, a page that leads nowhere has nothing to give unless it is downloaded.
         self.optional = ~has(Flag.LEADS) & (config.emit == "changed")
-        self.optional &= ~np.isin(rows["obstacle"], (FetchReason.COOKIE, FetchReason.REPEATED))
+        self.optional &= ~among(rows["obstacle"], (FetchReason.COOKIE, FetchReason.REPEATED))
         blocked = rows["obstacle"] != FetchReason.NONE
         rested = now >= estimates.rests_until(now)
         waited = np.abs(now - rows["attempted"])
@@ -67,8 +68,8 @@ class Eligibility:
         """Why each page is downloaded when it is asked for, whatever the budget."""
 
         retired = gone & ~self.linked & (rows["failures"] >= backoff.RETIRED)
-        lists = (has(Flag.LISTS) | _hubs(table, self.linked)) & self.counted & (not config.budget)
-        unverified = has(Flag.NOT_MODIFIED) & np.isin(rows["host"], list(context.distrusted))
+        lists = not config.budget and list_pages(table, self.linked) & self.counted
+        unverified = has(Flag.NOT_MODIFIED) & among(rows["host"], context.distrusted)
         misdated = rows["attempted"] > now + CLOCK_SLACK
         self.due: Reasons = _first(
             (has(Flag.INTERRUPTED), FetchReason.INTERRUPTED),
@@ -92,10 +93,8 @@ class Eligibility:
             self.counted & (~failing | estimates.recovered()) & (waited >= config.min_interval)
         )
         """Those that the model may pick."""
-        self.behind = _behind(table, self.in_plan & config.continuous)
-        """The pages of paginated lists that may have gained or lost rows from their siblings."""
         if config.continuous:
-            catches_up = self.behind & (self.due == FetchReason.NONE)
+            catches_up = behind(table, self.in_plan) & (self.due == FetchReason.NONE)
             self.due[catches_up & (waited >= config.min_interval)] = FetchReason.PAGINATION
             self.may &= ~step
             self.due[step] = FetchReason.NONE
@@ -103,10 +102,10 @@ class Eligibility:
             self.due[self._gone_probes(table, rested)] = FetchReason.RETRY
             series = rows["series"]
             needed = np.unique(series[((self.must | self.due) != 0) & self.in_plan & ~gone])
-            together = (series != 0) & (self.due == FetchReason.NONE) & np.isin(series, needed)
+            together = (series != 0) & (self.due == FetchReason.NONE) & among(series, needed)
             self.due[together] = FetchReason.PAGINATION
 
-        self.paused = np.isin(rows["host"], list(map(host_id, context.pauses.long())))
+        self.paused = among(rows["host"], list(map(host_id, context.pauses.long())))
         """Their hosts have asked for a pause that is too long to wait for."""
         self.may &= ~self.paused
         self.due[self.paused] = FetchReason.NONE
@@ -135,26 +134,30 @@ def starts_entry(flags: int | NDArray[np.uint32]) -> bool | Mask:
     return (flags & Flag.EVER_REQUESTS != 0) | (flags & Flag.EVER_ITEMS == 0)
 
 
-def _hubs(table: PageTable, linked: Mask) -> Mask:
-    """The pages that have items, and through which several of another callback were found."""
+def list_pages(table: PageTable, linked: Mask) -> Mask:
+    """Those that only list pages, and any through which several of another callback were found."""
     hubs = table.has(Flag.HAS_LINKS) & (table.rows["items"] > 0)
     if hubs.any():
         pages = np.flatnonzero(linked)
-        parents, kinds = table.find(table.rows["parent"][pages]), table.histories["groups"][:, KIND]
+        parents = table.find(table.details["parent"][pages])
+        kinds = by_parts(lambda part: table.histories["groups"][part][:, KIND], len(table))
         parents = parents[(parents >= 0) & (kinds[pages] != kinds[parents])]
         hubs &= np.bincount(parents, minlength=len(table)) >= _LEAST_LISTED
-    return np.asarray(hubs)
+    return np.asarray(hubs | table.has(Flag.LISTS))
 
 
-def _behind(table: PageTable, among: Mask) -> Mask:
-    """The pages that were last downloaded before a change was found in their paginated list."""
-    rows, behind = table.rows, np.zeros(len(table), bool)
-    pages = np.flatnonzero(among & (rows["series"] != 0) & (rows["failures"] == 0))
+def behind(table: PageTable, in_plan: Mask) -> Mask:
+    """The pages that were last downloaded before a change was found in their paginated list.
+
+    They may have gained or lost rows from their siblings.
+    """
+    rows, mask = table.rows, np.zeros(len(table), bool)
+    pages = np.flatnonzero(in_plan & (rows["series"] != 0) & (rows["failures"] == 0))
     names, series = np.unique(rows["series"][pages], return_inverse=True)
     latest = np.zeros(len(names))
     np.maximum.at(latest, series, last_changes(table.histories[pages]))
-    behind[pages] = rows["attempted"][pages] < latest[series]
-    return behind
+    mask[pages] = rows["attempted"][pages] < latest[series]
+    return mask
 
 
 def _first(*cases: tuple[Mask | bool, FetchReason | Reasons]) -> Reasons:

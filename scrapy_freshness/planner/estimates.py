@@ -51,9 +51,11 @@ class PageEstimates:
         """Bring the model up to the table, and to the hints that have come in."""
         listings = sorted([*self._inbox.take(), *extra], key=lambda listing: listing.seen)
         table = self.table
-        rewind(table.histories[: table.seen], now)
-        addresses = table.rows["address"][: table.seen].copy()
-        self.forecast.update(addresses, table.histories[: table.seen], listings, now)
+        histories = table.histories.first(table.seen)
+        rewound = histories[ahead := np.flatnonzero(histories["visited"][:] > now)]
+        rewind(rewound, now)
+        histories[ahead] = rewound
+        self.forecast.update(table.details["address"].first(table.seen), histories, listings, now)
 
     def save(self) -> None:
         values.save_large(self._store, _MODEL, self.forecast.dump())
@@ -70,7 +72,7 @@ class PageEstimates:
         return 1 - float(stale.mean()) if len(stale) else 1.0
 
     def max_intervals(self) -> NDArray[np.float32]:
-        own = self.table.rows["max_interval"][: self.table.seen]
+        own = self.table.details["max_interval"][: self.table.seen]
         return np.where(own > 0, own, np.float32(self._config.max_interval))
 
     def overdue(self, now: float) -> Mask:

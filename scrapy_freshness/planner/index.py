@@ -31,7 +31,7 @@ class PageIndex:
         reasons = must if budgeted else np.where(must != 0, must, eligibility.due)
         blocked = table.rows["obstacle"] != FetchReason.NONE
         # Memory views give Python's own integers, many times faster than numpy does.
-        self._keys = table.sorted_keys.copy().data
+        self._keys = table.sorted_keys.data
         self._reasons = reasons[order].data
         self._flags = table.rows["flags"][order].data
         self._series = table.rows["series"][order].data

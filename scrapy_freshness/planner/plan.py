@@ -83,9 +83,10 @@ class Plan:
         if self.room == 0 or not eligible.any():
             return
         weights = estimates.weights(eligibility.counted)
+        weights *= (counted & (self.ranks == UNWANTED))[:seen]
         picks = estimates.forecast.choose(
             eligible,
-            weights * (counted & (self.ranks == UNWANTED))[:seen],
+            weights,
             estimates.max_intervals(),
             count=self.room,
             overdue=overdue,

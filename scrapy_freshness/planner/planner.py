@@ -4,13 +4,14 @@ import numpy as np
 
 from scrapy_freshness.frontier.context import Context
 from scrapy_freshness.model import Listing
+from scrapy_freshness.model.arrays import among
 from scrapy_freshness.model.samples import LEAST_SAMPLE
 from scrapy_freshness.pages.page import Flag, Keys, Mask
 from scrapy_freshness.pages.reasons import FetchReason
 from scrapy_freshness.pages.unlinked import Unlinked
 from scrapy_freshness.planner.budget import BudgetAccount
 from scrapy_freshness.planner.doubts import LinkDoubts, cut_off
-from scrapy_freshness.planner.eligibility import Eligibility, Reasons, entry_chain
+from scrapy_freshness.planner.eligibility import Eligibility, Reasons, entry_chain, list_pages
 from scrapy_freshness.planner.estimates import PageEstimates
 from scrapy_freshness.planner.index import PageIndex
 from scrapy_freshness.planner.plan import UNWANTED, Plan, retry_allowance
@@ -78,9 +79,9 @@ class Planner:
 
     def has_gaps(self) -> bool:
         """Whether a list fails, so that nobody knows what it holds now."""
-        table = self.table
-        failing = (table.rows["failures"] > 0) & ~table.has(Flag.GONE) & ~self.unlinked.mask(table)
-        return bool((failing & (table.has(Flag.LISTS) | (table.rows["items"] > 1))).any())
+        table, linked = self.table, ~self.unlinked.mask(self.table)
+        failing = (table.rows["failures"] > 0) & ~table.has(Flag.GONE) & linked
+        return bool((failing & (list_pages(table, linked) | (table.rows["items"] > 1))).any())
 
     @property
     def sample_result(self) -> SampleResult:
@@ -163,7 +164,7 @@ class Planner:
         # The URLs of a list's pages may hold cursors, which move with its rows.
         is_new = linked & table.has(Flag.FIRST) & (table.rows["run"] == context.run.id)
         series = table.rows["series"]
-        lost &= (series == 0) | ~np.isin(series, series[is_new])
+        lost &= (series == 0) | ~among(series, np.unique(series[is_new]))
         cut = int(np.count_nonzero(lost & cut_off(table, linked, self.unlinked)))
         is_doubted = not context.config.keep_unlinked and self._doubts.doubts(
             int(lost.sum()), cut, pages
@@ -176,7 +177,7 @@ class Planner:
 
     def suspect(self, keys: Keys) -> None:
         """These pages have lost links, so they may well be gone."""
-        context, rows = self._context, self.table.rows[self.table.mask(keys)]
+        context, rows = self._context, self.table.details[np.flatnonzero(self.table.mask(keys))]
         for host in np.unique(rows["host"]).tolist():
             addresses = rows["address"][rows["host"] == host]
             nothing = np.zeros(len(addresses))
@@ -193,7 +194,9 @@ class Planner:
             self.estimates.forecast.events.note_changes(self._context.run.started, float(share))
         self.learn(eligibility)
         self.estimates.save()
-        deliveries.forget_lost(np.unique(self.table.rows["delivery"][eligibility.lost]).tolist())
+        deliveries.forget_lost(
+            np.unique(self.table.details["delivery"][np.flatnonzero(eligibility.lost)]).tolist()
+        )
         return eligibility
 
     def save_unlinked(self) -> None:

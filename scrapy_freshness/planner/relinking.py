@@ -12,6 +12,7 @@ from scrapy_freshness.frontier.leases import Leases
 from scrapy_freshness.model.history import last_changes
 from scrapy_freshness.pages.page import Flag, Keys
 from scrapy_freshness.pages.reasons import FetchReason
+from scrapy_freshness.planner.eligibility import behind
 from scrapy_freshness.planner.planner import Planner
 
 
@@ -22,14 +23,14 @@ class Relinking:
 
     def lists_seen(self) -> float:
         """What was missing before this time is on no page of a list that has yet to catch up."""
-        behind = self._planner.look().behind
-        return float(self._planner.table.rows["attempted"][behind].min(initial=math.inf))
+        in_plan, table = self._planner.look().in_plan, self._planner.table
+        return float(table.rows["attempted"][behind(table, in_plan)].min(initial=math.inf))
 
     def unlink(self, asked: Keys, began: float) -> bool:
         """A pass has asked for these. Whether another has to decide on some of the rest."""
         planner, seen, now = self._planner, self.lists_seen(), self._context.now()
         table = planner.table
-        if (last_changes(table.histories[table.has(Flag.LEADS)]) > began).any():
+        if (last_changes(table.histories[np.flatnonzero(table.has(Flag.LEADS))]) > began).any():
             seen = min(seen, began)  # it may have replayed a list that has changed since
         missing = table.keys[~table.mask(asked) & ~planner.unlinked.mask(table)]
         since = self._missing_since = {k: self._missing_since.get(k, now) for k in missing.tolist()}

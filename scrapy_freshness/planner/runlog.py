@@ -81,7 +81,7 @@ def run_logs(store: Store) -> list[RunLog]:
 
 def count_pages(table: PageTable, pages: Mask) -> int:
     """A start URL that is also linked to is fetched twice, but to a user it is one page."""
-    addresses, starts = table.rows["address"], table.has(Flag.START)
+    addresses, starts = table.details["address"][:], table.has(Flag.START)
     twins = pages & ~starts & np.isin(addresses, addresses[pages & starts])
     return int(pages.sum()) - len(np.unique(addresses[twins]))
 
@@ -122,7 +122,7 @@ def log_run(
         },
     )
     history = table.histories
-    log.totals = int(history["visits"].sum()), int(history["changes"].sum())
+    log.totals = int(history["visits"][:].sum()), int(history["changes"][:].sum())
     number = values.load(context.store, _RUNS, int) or 0
     if config.continuous:
         # A page may have been fetched several times since the last log.

@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from scrapy_freshness.model import samples
-from scrapy_freshness.model.arrays import chance
+from scrapy_freshness.model.arrays import chance, parts
 from scrapy_freshness.pages.page import Flag, Indices, Mask
 from scrapy_freshness.planner.estimates import PageEstimates
 
@@ -21,7 +21,7 @@ _MIX = np.uint64(0x9E3779B97F4A7C15)
 class Watched(NamedTuple):
     chance: float  # of a change, by the forecast
     attempted: float  # so that its download can be told from the last
-    visits: int
+    history: np.void
     is_blind: bool
 
 
@@ -44,7 +44,7 @@ class Sample:
         self._widest = math.inf if budget is None else max(2 * _BUDGET_SHARE * budget, self.size)
         self._seed = np.uint64(struct.unpack("<Q", struct.pack("<d", time))[0])
         self._waiting: dict[int, Watched] = {}
-        self._found: dict[int, tuple[float, bool, bool]] = {}  # key -> (chance, changed, is blind)
+        self._found: dict[int, tuple[Watched, bool]] = {}  # with whether it had changed
         self._is_surprised = False
 
     @property
@@ -63,11 +63,10 @@ class Sample:
         Pages that have not been downloaded, and are not `reachable` any more, give way to others.
         """
         table, known, failed = self._table, len(self._found), self.result.failed
-        waiting = list(self._waiting.items())
+        waiting, visits = list(self._waiting.items()), table.histories["visits"][:]
         for (key, page), at in zip(waiting, table.find(list(self._waiting)), strict=True):
-            if at >= 0 and table.histories["visits"][at] > page.visits:
-                has_changed = bool(table.rows["flags"][at] & Flag.CHANGED)
-                self._found[key] = page.chance, has_changed, page.is_blind
+            if at >= 0 and visits[at] > page.history["visits"]:
+                self._found[key] = page, bool(table.rows["flags"][at] & Flag.CHANGED)
             elif at >= 0 and table.rows["attempted"][at] != page.attempted:
                 failed += page.is_blind and bool(table.rows["failures"][at])
             elif at >= 0 and reachable[at]:
@@ -79,7 +78,8 @@ class Sample:
 
     def _conclude(self) -> None:
         """The blind pages say whether the forecast is wrong, and then all others how far."""
-        chances, changed, blind = map(np.array, zip(*self._found.values(), strict=True))
+        found = ((*page, has_changed) for page, has_changed in self._found.values())
+        chances, _, histories, blind, changed = map(np.array, zip(*found, strict=True))
         size, events = int(blind.sum()), self._estimates.forecast.events
         self.result = SampleResult(
             size, int(changed[blind].sum()), float(chances[blind].sum()), self.result.failed
@@ -88,24 +88,25 @@ class Sample:
         self.size = int(min(max(self.size, finding.next_size(size, self._first)), self._widest))
         self._is_surprised = finding.is_likely
         if finding.is_likely:
-            histories = self._table.histories[self._table.find(list(self._found))]
             events.note(self._time, histories, chances, changed)
         else:
             events.withdraw(self._time)
 
     def draw(self, candidates: Indices, count: int) -> Indices:
         """Add up to `count` of the candidates. Every worker of a fleet draws the same ones."""
-        keys = self._table.keys
-        candidates = candidates[~np.isin(keys[candidates], np.array([*self._waiting], np.uint64))]
+        candidates = candidates[~self._table.mask(list(self._waiting))[candidates]]
         if math.isfinite(self._widest):
             # Under a budget, each is a revisit less. Those that have waited longest waste least.
             visited = self._table.histories["visited"][candidates]
             oldest = np.sort(visited)[: max(_CHOICE * count, int(_OLDEST_SHARE * len(visited)))]
             candidates = candidates[visited <= oldest.max(initial=-math.inf)]
-        lots = (keys[candidates] ^ self._seed) * _MIX
         # A page that is taken for stale anyway, as many are under a budget, can be no surprise.
-        is_stale = self._estimates.forecast.stale()[candidates] >= 0.5
-        pages = candidates[np.lexsort(((lots ^ lots >> np.uint64(29)) * _MIX, is_stale))[:count]]
+        is_stale, pages = self._estimates.forecast.stale() >= 0.5, candidates[:0]
+        for part in parts(len(candidates)):
+            pages = np.concatenate([pages, candidates[part]])
+            lots = (self._table.keys[pages] ^ self._seed) * _MIX
+            lots = (lots ^ lots >> np.uint64(29)) * _MIX
+            pages = pages[np.lexsort((lots, is_stale[pages]))[:count]]
         self._watch(pages, is_blind=True)
         return pages
 
@@ -126,6 +127,6 @@ class Sample:
         histories = table.histories[pages]
         # Less what this sample has added, which is the very thing to be measured.
         changes = forecast.changes()[pages] - forecast.events.changes(histories, self._time)
-        columns = chance(changes.clip(0)), table.rows["attempted"][pages], histories["visits"]
-        watched = map(Watched, *(column.tolist() for column in columns), repeat(is_blind))
+        chances, attempted = chance(changes.clip(0)), table.rows["attempted"][pages]
+        watched = map(Watched, chances.tolist(), attempted.tolist(), histories, repeat(is_blind))
         self._waiting.update(zip(table.keys[pages].tolist(), watched, strict=True))

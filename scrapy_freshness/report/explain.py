@@ -261,7 +261,7 @@ def _estimate(snapshot: Snapshot, index: int) -> Estimate:
     return Estimate(
         changes_per_day=why.rate * DAY,
         own_changes_per_day=None if why.own_rate is None else why.own_rate * DAY,
-        guessed=not snapshot.table.histories["changes"].any(),
+        guessed=not snapshot.table.histories["changes"][:].any(),
         multipliers=why.multipliers,
         stale=why.stale,
         cluster=Cluster(name, len(pages), why.cluster_rate * DAY),

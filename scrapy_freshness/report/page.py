@@ -24,9 +24,10 @@ _MOST_ITEMS = 3  # in one row
 def render(snapshot: Snapshot) -> str:
     budgets, groups = Budgets(snapshot), figures.grouped(snapshot.logs)
     bins, history = snapshot.forecast.calibration(), snapshot.table.histories
-    stale, weights, found = snapshot.stale, snapshot.weights, history["visited"] - history["quiet"]
+    stale, weights, visited = snapshot.stale, snapshot.weights, history["visited"][:]
+    found = visited - history["quiet"][:]
     stalest = _highest(snapshot, stale * weights, snapshot.counted[: len(stale)] & (stale > 0))
-    changed = _highest(snapshot, found, snapshot.table.has(Flag.SEEN) & (history["changes"] > 0))
+    changed = _highest(snapshot, found, snapshot.table.has(Flag.SEEN) & (history["changes"][:] > 0))
     noise = (
         (region.count, host, region.region, region.reason)
         for host, data in snapshot.store.entries(SITES)
@@ -50,7 +51,7 @@ def render(snapshot: Snapshot) -> str:
         spending=status.spending(measured.last_run),
         sample_finding=status.sample_finding(measured.last_run),
         clusters=list(_clusters(snapshot)),
-        stalest=[(r.url, history["visited"][n], weights[n], stale[n]) for n, r in stalest],
+        stalest=[(r.url, visited[n], weights[n], stale[n]) for n, r in stalest],
         changes=[_change(snapshot, n, record, float(found[n])) for n, record in changed],
         noise=heapq.nlargest(2 * _MOST_ROWS, noise),
     )

@@ -241,7 +241,7 @@ def test_the_hook_sees_each_change_and_recent_answers_count(world):
     assert first.body == b"Page /a\ntea 1"
     assert world.records()["/a"].impacts == (3, 4, 5, 6, 7, 8, 9, 10)
     assert world.records()["/b"].impacts == ()
-    assert world.estimates().table.rows["impact"].max() == 6.5
+    assert world.estimates().table.details["impact"][:].max() == 6.5
 
 
 @pytest.mark.parametrize("answer", [-1, math.nan, math.inf, "high", []])
