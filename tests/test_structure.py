@@ -24,7 +24,7 @@ LAYERS = [
     {"hints", "importance"},
     {"config", "pages"},
     {"detection", "model", "stores", "csvfile"},
-    {"errors", "terminal", "units", "urls"},
+    {"errors", "spill", "terminal", "units", "urls"},
 ]
 LAYER = {part: number for number, parts in enumerate(LAYERS) for part in parts}
 FREE_OF_SCRAPY = {"simulation"}.union(*LAYERS[LAYER["planner"] :])

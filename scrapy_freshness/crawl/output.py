@@ -1,6 +1,5 @@
 """Hands each response to the spider with its status, and records what the callback yields."""
 
-from collections import Counter
 from collections.abc import AsyncIterator
 from dataclasses import replace
 from typing import Any
@@ -16,13 +15,12 @@ from twisted.python.failure import Failure
 from scrapy_freshness.crawl import compat
 from scrapy_freshness.crawl.attempts import Attempts, series_of
 from scrapy_freshness.crawl.fetch import DOWNLOAD, FETCHED, SCOPE, Attempt, Fetch, Scope
+from scrapy_freshness.crawl.follow_ups import FollowUps
 from scrapy_freshness.crawl.items import Items
-from scrapy_freshness.crawl.links import LinkReader, untracked_reason
 from scrapy_freshness.crawl.loop import Condition, next_turn
 from scrapy_freshness.crawl.queues import Queues
 from scrapy_freshness.crawl.requests import Requests
 from scrapy_freshness.crawl.statuses import Statuses
-from scrapy_freshness.frontier.callbacks import Callbacks
 from scrapy_freshness.frontier.context import Context
 from scrapy_freshness.pages.page import ELSEWHERE, Flag, unpack_keys
 from scrapy_freshness.serialization.run_values import RunValues
@@ -35,20 +33,19 @@ class SpiderOutput:
         self,
         crawler: Crawler,
         context: Context,
-        callbacks: Callbacks,
+        follow_ups: FollowUps,
         queues: Queues,
         requests: Requests,
         attempts: Attempts,
         statuses: Statuses,
-        links: LinkReader,
         items: Items,
         changed: Condition,
     ) -> None:
         assert crawler.engine
         self.emitted = 0
-        self._engine, self._count, self._callbacks = crawler.engine, context.count, callbacks
+        self._engine, self._count, self._follow_ups = crawler.engine, context.count, follow_ups
         self._queues, self._requests, self._attempts = queues, requests, attempts
-        self._statuses, self._links, self._items, self._changed = statuses, links, items, changed
+        self._statuses, self._items, self._changed = statuses, items, changed
         self._only_changes = context.config.emit == "changed"
         self._run_values = RunValues()
         self._scopes: dict[int, Scope] = {}  # by the id of the response or failure
@@ -76,6 +73,7 @@ class SpiderOutput:
             return self._attempts.release(fetch)
         if not self._statuses.give(fetch, attempt, result):
             return self._attempts.release(fetch)
+        self._follow_ups.before_callback(fetch)
         first = attempt.fetch
         source = replace(first.source, parent=first.key, items=0, requests=0, entry=first.entry)
         source.origin &= Flag.IDLE
@@ -113,6 +111,7 @@ class SpiderOutput:
     def _finish(self, outcome: object, result: Response | Failure) -> object:
         scope = self._scopes.pop(id(result))
         self._end_callback(scope)
+        self._follow_ups.after_callback(scope)
         for request in scope.awaited:
             self._requests.active.pop(request, None)
         if isinstance(result, Response):
@@ -184,7 +183,7 @@ class SpiderOutput:
         if not requests:
             return
         batch, requests[:] = requests[:], []
-        follow_ups = self._follow_ups(scope, batch, last=last)
+        follow_ups = self._follow_ups.among(scope, batch, last=last)
         token = SCOPE.set(scope)
         try:
             for request in batch:
@@ -192,31 +191,6 @@ class SpiderOutput:
                 self._engine.crawl(request)
         finally:
             SCOPE.reset(token)
-
-    def _follow_ups(self, scope: Scope, requests: list[Request], *, last: bool) -> set[Request]:
-        """The GET requests that take a half-built item on to another callback."""
-        fetch, source, codec = scope.fetch, scope.source, self._links.codec
-        assert fetch.attempt
-        if source.items or not fetch.attempt.visit.key:
-            return set()
-        kinds = list(map(codec.kind, requests))
-        counts = Counter(kinds)
-        for kind, count in counts.items():
-            if count > 1:
-                self._callbacks.note_list(fetch.kind, kind)
-        # A start page with several requests is a list, whatever it passes on to them.
-        if not last or (fetch.source.origin == Flag.START and source.requests > 1):
-            return set()
-        return {
-            request
-            for request, kind in zip(requests, kinds, strict=True)
-            if counts[kind] == 1
-            and kind != fetch.kind
-            and not self._callbacks.lists(fetch.kind, kind)
-            and untracked_reason(request) is None
-            and codec.passed_data(request)
-            and self._requests.index.get(self._links.key(request)) is None
-        }
 
     async def _comes_out(self, fetch: Fetch, item: object) -> bool:
         attempt, items = fetch.attempt, self._items

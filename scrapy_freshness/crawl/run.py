@@ -16,6 +16,7 @@ from scrapy_freshness.crawl.attempts import Attempts
 from scrapy_freshness.crawl.changes import Changes
 from scrapy_freshness.crawl.feeds import Feeds
 from scrapy_freshness.crawl.fetch import Source
+from scrapy_freshness.crawl.follow_ups import FollowUps
 from scrapy_freshness.crawl.items import Items
 from scrapy_freshness.crawl.links import LinkReader
 from scrapy_freshness.crawl.loop import TICK_SECONDS, Condition, StoppedError, next_turn
@@ -95,12 +96,11 @@ class Run(ABC):
         self.output = SpiderOutput(
             crawler,
             context,
-            frontier.callbacks,
+            FollowUps(frontier.callbacks, links, requests),
             queues,
             requests,
             attempts,
             statuses,
-            links,
             items,
             changed,
         )

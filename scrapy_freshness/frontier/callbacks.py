@@ -30,6 +30,7 @@ class _Learned(msgspec.Struct):
     fields: _Counts = {}  # between versions that the detector took for the same
     replays: _Counts = {}  # between two readings of the same bytes
     lists: set[tuple[str, str]] = set()  # (callback, the callback of the pages that it lists)
+    joins: set[str] = set()  # the callbacks whose sibling requests make one item together
 
 
 class Callbacks:
@@ -46,6 +47,13 @@ class Callbacks:
         if not self.lists(parent, child):
             # Replaced, not changed: the store's thread may be saving it.
             self._learned.lists = self._learned.lists | {(parent, child)}
+
+    def joins(self, kind: str) -> bool:
+        return kind in self._learned.joins
+
+    def note_join(self, kind: str, *, joins: bool) -> None:
+        if joins != self.joins(kind):
+            self._learned.joins = self._learned.joins ^ {kind}
 
     def note_replay(self, kind: str, old: Fields, new: Fields) -> None:
         """The same code has read the same bytes again, so what differs is not from the page."""

@@ -1,30 +1,21 @@
 """Array types, and the few array operations that several parts of the model share."""
 
 from collections.abc import Callable, Collection, Iterator
-from typing import Any, Protocol, overload
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
+
+from scrapy_freshness.spill import Column
 
 Floats = NDArray[np.floating[Any]]
 Indices = NDArray[np.signedinteger[Any]]
 Mask = NDArray[np.bool_]
 Addresses = NDArray[np.uint64]
+Records = NDArray[Any] | Column
+"""An array that may be too large for memory, and so is read by field or by parts."""
 
 _PART = 1 << 16
-
-
-class _Lazy(Protocol):
-    """An array that may be too large for memory. A field of it is read only when it is indexed."""
-
-    def __len__(self) -> int: ...
-    @overload
-    def __getitem__(self, key: str) -> "_Lazy": ...
-    @overload
-    def __getitem__(self, key: Indices | slice) -> NDArray[Any]: ...
-
-
-Records = NDArray[Any] | _Lazy
 
 
 def parts(count: int) -> Iterator[slice]:

@@ -26,6 +26,7 @@ from scrapy_freshness.model.listing import Kind, Listing
 from scrapy_freshness.model.pace import Pace
 from scrapy_freshness.model.policy import Policy
 from scrapy_freshness.model.samples import Events
+from scrapy_freshness.spill import Column
 
 _MOST_OUTCOMES = 50_000  # of one update that are learned from, which bounds the memory
 _EVENT_LIFE = 12  # longest intervals, in which it leaves most pages' recent revisits
@@ -52,8 +53,12 @@ class Estimator:
         for hints in self._hints:
             hints.clear()
 
-    def save(self) -> state.Saved:
-        saved = {**self._hazard.save(), **self.calibration.save(), **self.events.save()}
+    def save(self) -> state.Saving:
+        saved: dict[str, memoryview | Column] = {
+            **self._hazard.save(),
+            **self.calibration.save(),
+            **self.events.save(),
+        }
         oldest = self.beliefs.now - _SOURCE_LIFE * self._policy.max_interval
         for hints in self._hints:
             saved |= hints.save(self.beliefs.addresses, oldest)

@@ -1,6 +1,6 @@
 """Which pages are out of date, and which to revisit first."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -42,7 +42,8 @@ class Forecast:
         self._estimator = Estimator(policy, self._pace, saved)
         self.events = self._estimator.events
 
-    def dump(self) -> bytes:
+    def dump(self) -> Iterator[bytes | memoryview]:
+        """The pieces of its state."""
         return pack({**self._estimator.save(), **self._pace.save()})
 
     def update(

@@ -12,7 +12,8 @@ from numpy.typing import NDArray
 
 from scrapy_freshness.model.arrays import Addresses, Floats, Indices, Mask, by_parts, find, parts
 from scrapy_freshness.model.listing import Kind, Listing
-from scrapy_freshness.model.state import Saved, restore
+from scrapy_freshness.model.state import Saved, Saving, restore
+from scrapy_freshness.spill import Column
 
 SOURCE = np.dtype(
     [
@@ -49,24 +50,32 @@ class HintTable:
         self.kind = kind
         self.sources: Table = restore(saved, f"{kind} sources", np.zeros(0, SOURCE))
         self.addresses: Addresses = restore(saved, f"{kind} pages", np.zeros(0, "<u8"))
-        self.rows: Table = restore(saved, f"{kind} rows", np.zeros(0, ROW))
+        rows = np.frombuffer(saved.get(f"{kind} rows", b""), ROW)
+        self.rows = Column.of(ROW, [rows])
 
-    def save(self, known: Addresses, oldest: float) -> Saved:
+    def save(self, known: Addresses, oldest: float) -> Saving:
         """Forgets the pages that are not known, and those of sources unheard since `oldest`."""
-        keep = by_parts(lambda part: find(known, self.addresses[part])[1], len(self.rows))
-        if self.kind == "cards":
-            keep |= listed(self.rows)  # the page may be fetched later, and needs this baseline
-        keep &= (self.sources["heard"] >= oldest)[self.rows["home"]]
-        if not keep.all():
-            self.addresses, self.rows = self.addresses[keep], self.rows[keep]
-        rows, used = self.rows, np.bincount(self.rows["home"], minlength=len(self.sources)) > 0
-        if not used.all():
-            rows = rows.copy()
-            rows["home"] = (np.cumsum(used) - 1)[rows["home"]]
+
+        def is_kept(part: slice) -> Mask:
+            rows, keep = self.rows[part], find(known, self.addresses[part])[1]
+            if self.kind == "cards":
+                keep |= listed(rows)  # the page may be fetched later, and needs this baseline
+            return np.asarray(keep & (self.sources["heard"] >= oldest)[rows["home"]])
+
+        self._keep(by_parts(is_kept, len(self.rows)))
+        used = np.zeros(len(self.sources), bool)
+        used[self.rows["home"][:]] = True
+        homes = np.cumsum(used) - 1
+
+        def renumbered(part: slice) -> Table:
+            rows = self.rows[part]
+            rows["home"] = homes[rows["home"]]
+            return rows
+
         return {
             f"{self.kind} sources": self.sources[used].view(np.uint8).data,
             f"{self.kind} pages": self.addresses.data,
-            f"{self.kind} rows": rows.view(np.uint8).data,
+            f"{self.kind} rows": Column.of(ROW, map(renumbered, parts(len(self.rows)))),
         }
 
     def hear(self, listings: Sequence[Listing], known: Addresses, visited: Floats) -> None:
@@ -84,8 +93,7 @@ class HintTable:
         ahead = self.sources["heard"] > now + _CLOCK_SLACK
         if ahead.any():
             self.sources["listed"][ahead] = self.sources["heard"][ahead] = -np.inf
-            keep = ~ahead[self.rows["home"]]
-            self.addresses, self.rows = self.addresses[keep], self.rows[keep]
+            self._keep(~ahead[self.rows["home"][:]])
 
     def confirm(self, addresses: Addresses, changed: Mask) -> None:
         """Note how the hints about these pages turned out."""
@@ -96,10 +104,16 @@ class HintTable:
     def calm(self) -> Floats:
         """For each source, about 1, falling to 0 if its values move at every reading."""
         chatter, compared = np.zeros((2, count := len(self.sources)))
-        for rows in map(self.rows.__getitem__, parts(len(self.rows))):
+        for part in parts(len(self.rows)):
+            rows = self.rows[part]
             chatter += np.bincount(rows["home"], np.nan_to_num(rows["chatter"]), count)
             compared += np.bincount(rows["home"], ~np.isnan(rows["chatter"]), count)
         return 1 - (chatter / np.maximum(compared, 1)) ** 4
+
+    def _keep(self, pages: Mask) -> None:
+        if not pages.all():
+            kept = (self.rows[part][pages[part]] for part in parts(len(pages)))
+            self.addresses, self.rows = self.addresses[pages], Column.of(ROW, kept)
 
     def _replace(self, listings: Sequence[Listing], known: Addresses, visited: Floats) -> None:
         homes, listings = self._register(listings)
@@ -111,7 +125,8 @@ class HintTable:
         reread = np.zeros(len(self.sources), bool)
         reread[homes] = True
         # Every page of these sources counts as dropped, until it is found among their entries.
-        dropped = reread[self.rows["home"]] & listed(self.rows)
+        dropped = np.flatnonzero(reread[self.rows["home"][:]])
+        dropped = dropped[listed(self.rows[dropped])]
         self.rows["until"][dropped] = before[self.rows["home"][dropped]]
         addresses, values, sources = self._entries(listings, homes)
         self._add_rows(addresses)
@@ -159,7 +174,12 @@ class HintTable:
             blank = np.array((0, 0, np.inf, -np.inf, -np.inf, 0, np.nan, 0), ROW)
             places = np.searchsorted(self.addresses, new)
             self.addresses = np.insert(self.addresses, places, new)
-            self.rows = np.insert(self.rows, places, blank)
+
+            def widened(part: slice) -> Table:
+                within = places[(places >= part.start) & (places < part.stop)]
+                return np.insert(self.rows[part], within - part.start, blank)
+
+            self.rows = Column.of(ROW, map(widened, parts(len(self.rows) + 1)))
 
     def _compare(
         self, addresses: Addresses, values: Floats, sources: Indices, visits: Floats, before: Floats

@@ -10,7 +10,7 @@ from scrapy_freshness.model.explanation import Source
 from scrapy_freshness.model.hint_table import HintTable, listed
 from scrapy_freshness.model.listing import Kind, Listing, by_site
 from scrapy_freshness.model.reliability import Reliability, strength
-from scrapy_freshness.model.state import Saved
+from scrapy_freshness.model.state import Saved, Saving
 
 _STRIKE = 0.7  # what a page's hints keep of their strength after each false alarm
 _SAME_FETCH = 30  # seconds by which a page's visit and its listing may differ
@@ -36,7 +36,7 @@ class Hints:
     def __bool__(self) -> bool:
         return len(self._home) > 0
 
-    def save(self, known: Addresses, oldest: float) -> Saved:
+    def save(self, known: Addresses, oldest: float) -> Saving:
         return {**self._table.save(known, oldest), **self._reliability.save()}
 
     def hear(

@@ -8,7 +8,7 @@ from numpy.typing import ArrayLike, NDArray
 
 from scrapy_freshness.model.arrays import find
 from scrapy_freshness.pages.page import ROW, SUMMARY, Flag, Indices, Keys, Mask, Summary
-from scrapy_freshness.pages.spill import Column, SpilledArray
+from scrapy_freshness.spill import Column, SpilledArray
 from scrapy_freshness.stores.protocol import Store
 
 logger = logging.getLogger(__name__)

@@ -25,12 +25,21 @@ class _Losses(msgspec.Struct):
     missing: int = 0  # pages, in the last of them
 
 
+def absorbed(table: PageTable, linked: Mask) -> Mask:
+    """The unlinked pages whose parent now has items and follow-ups in place of links."""
+    pages, mask = np.flatnonzero(~linked), np.zeros(len(table), bool)
+    parents = table.find(table.details["parent"][pages])
+    absorbs = linked & table.has(Flag.HAS_FOLLOW_UPS) & (table.rows["items"] > 0)
+    mask[pages] = (parents >= 0) & (absorbs & ~table.has(Flag.HAS_LINKS))[parents]
+    return mask
+
+
 def cut_off(table: PageTable, linked: Mask, unlinked: Unlinked) -> Mask:
     """The pages last linked from one that is still asked for, but is gone or has no links left.
 
     Such a page is more likely broken than right, so it shows no removal, and is itself among them.
     """
-    pages = np.flatnonzero(~linked)
+    pages = np.flatnonzero(~linked & ~absorbed(table, linked))
     parents = table.find(table.details["parent"][pages])
     is_dead_end = linked & (table.has(Flag.GONE) | ~table.has(Flag.HAS_LINKS))
     are_behind = (parents >= 0) & is_dead_end[parents]

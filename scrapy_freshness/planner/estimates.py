@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from functools import cached_property
+from tempfile import SpooledTemporaryFile
 
 import numpy as np
 from numpy.typing import NDArray
@@ -18,6 +19,7 @@ from scrapy_freshness.stores import values
 from scrapy_freshness.stores.protocol import Store
 
 _MODEL = "model"
+_SMALL_STATE = 1 << 20  # bytes, which need no file
 _FAILING_HOST = 5  # pages
 
 
@@ -58,7 +60,10 @@ class PageEstimates:
         self.forecast.update(table.details["address"].first(table.seen), histories, listings, now)
 
     def save(self) -> None:
-        values.save_large(self._store, _MODEL, self.forecast.dump())
+        with SpooledTemporaryFile(_SMALL_STATE) as file:
+            for piece in self.forecast.dump():
+                file.write(piece)
+            values.save_large(self._store, _MODEL, file)
         self._weights.save(self.table)
         self._inbox.clear()
 

@@ -10,7 +10,7 @@ from scrapy_freshness.pages.page import Flag, Keys, Mask
 from scrapy_freshness.pages.reasons import FetchReason
 from scrapy_freshness.pages.unlinked import Unlinked
 from scrapy_freshness.planner.budget import BudgetAccount
-from scrapy_freshness.planner.doubts import LinkDoubts, cut_off
+from scrapy_freshness.planner.doubts import LinkDoubts, absorbed, cut_off
 from scrapy_freshness.planner.eligibility import Eligibility, Reasons, entry_chain, list_pages
 from scrapy_freshness.planner.estimates import PageEstimates
 from scrapy_freshness.planner.index import PageIndex
@@ -160,7 +160,7 @@ class Planner:
                 linked |= table.mask(np.frombuffer(keys, np.uint64, len(keys) // 8))
         linked |= table.has(spare) & ~before
         # Pages that are kept lose nothing with their links.
-        lost, pages = ~linked & ~before, int(np.count_nonzero(~before))
+        lost, pages = ~(linked | before | absorbed(table, linked)), int(np.count_nonzero(~before))
         # The URLs of a list's pages may hold cursors, which move with its rows.
         is_new = linked & table.has(Flag.FIRST) & (table.rows["run"] == context.run.id)
         series = table.rows["series"]

@@ -1,9 +1,10 @@
 """Typed values in the store's tables."""
 
+import io
 import logging
 import secrets
 from collections.abc import Iterator
-from typing import TypeVar
+from typing import IO, TypeVar
 
 import msgspec
 
@@ -68,13 +69,16 @@ def load_large(store: Store, name: str, table: str = STATE) -> bytes | None:
     return None
 
 
-def save_large(store: Store, name: str, data: bytes | None, table: str = STATE) -> list[str]:
+def save_large(
+    store: Store, name: str, data: bytes | IO[bytes] | None, table: str = STATE
+) -> list[str]:
     """In parts, because a client copies a value several times and Redis caps its size.
 
     A crash leaves the old value whole, and of two saves at once the later one counts. None removes
     the value. Returns its `large_version`.
     """
-    version, starts = new_id(), range(0, len(data or b""), BATCH_BYTES)
+    file = io.BytesIO(data or b"") if isinstance(data, bytes | None) else data
+    version, starts = new_id(), range(0, file.seek(0, io.SEEK_END), BATCH_BYTES)
     names = [f"{version}.{number}:{name}" for number in range(len(starts))]
 
     def advance(old: bytes | None, new: object) -> bytes | None:
@@ -87,8 +91,9 @@ def save_large(store: Store, name: str, data: bytes | None, table: str = STATE) 
         old = _large_entry(stored := store.get(table, [name])[0])
         store.put(PARTS, dict.fromkeys(old.spare))
         announced = advance(stored, _Replacing(old.parts, names))
-    for part, start in zip(names, starts, strict=True):
-        store.put(PARTS, {part: (data or b"")[start : start + BATCH_BYTES]})
+    file.seek(0)
+    for part in names:
+        store.put(PARTS, {part: file.read(BATCH_BYTES)})
     if switched := advance(announced, _Replacing(names, old.parts)):
         store.put(PARTS, dict.fromkeys(old.parts))
         advance(switched, names)

@@ -3,10 +3,12 @@
 import random
 from contextlib import closing
 
+import numpy as np
 import pytest
 from scrapy import Request
 from scrapy.dupefilters import RFPDupeFilter
 
+from scrapy_freshness import spill
 from scrapy_freshness.config import Config
 from scrapy_freshness.dupefilters import CompactDupeFilter
 from scrapy_freshness.model import HISTORY
@@ -23,7 +25,9 @@ def store():
         yield store
 
 
-def test_the_table_follows_the_store(store):
+@pytest.mark.parametrize("window", [spill.WINDOW, 16])
+def test_the_table_follows_the_store(store, monkeypatch, window):
+    monkeypatch.setattr(spill, "WINDOW", window)
     draw, table, stored = random.Random(1), PageTable(store), {}
     for step in range(30):
         for key in draw.sample(range(20 * step + 20), 15):
@@ -35,6 +39,21 @@ def test_the_table_follows_the_store(store):
         table.refresh()
         assert {int(key): table.summary(n) for n, key in enumerate(table.keys)} == stored
         assert table.has(Flag.SEEN).tolist() == [n < table.seen for n in range(len(table))]
+        assert table.find(table.details["address"][:]).tolist() == list(range(len(table)))
+
+
+def test_a_spilled_array_reads_as_one_in_memory(monkeypatch):
+    monkeypatch.setattr(spill, "WINDOW", 64)
+    rng = np.random.default_rng(1)
+    array = np.zeros(1000, [("number", "<u8"), ("pair", "<u4", (2,))])
+    array["number"], array["pair"] = np.arange(1000), rng.integers(99, size=(1000, 2))
+    column = spill.Column.of(array.dtype, np.split(array, [0, 10, 64, 500]))
+    for _ in range(30):
+        indices = rng.permutation(1000)[: rng.integers(200)]
+        array["number"][indices] = column["number"][indices] = rng.integers(99, size=len(indices))
+        for key in (rng.integers(1000, size=50), indices, slice(*rng.integers(1100, size=2))):
+            assert column[key].tobytes() == array[key].tobytes()
+            assert column["pair"][key].tolist() == array["pair"][key].tolist()
 
 
 def test_the_compact_filter_agrees_with_scrapys():

@@ -3,8 +3,9 @@ from collections import Counter
 import numpy as np
 import pytest
 
-from scrapy_freshness import model
-from tests.model.world import DAY, HOUR, World, policy, site
+from scrapy_freshness import model, spill
+from scrapy_freshness.model import arrays
+from tests.model.world import DAY, HOUR, START, Shop, World, policy, site
 
 
 def crawl(world, runs, budget, gap=DAY):
@@ -52,7 +53,7 @@ def test_any_run_uses_its_budget_within_the_caps(seed):
             waits -= world.histories["visited"]
             assert ((waits >= 0) & (waits <= 9 * DAY + 1)).all()
         assert 0 <= forecast.why(0).stale <= 1
-        world.state = forecast.dump()
+        world.state = b"".join(forecast.dump())
         world.run(None if count % 2 else count)
 
 
@@ -61,7 +62,7 @@ def test_a_forecast_of_no_pages():
     forecast.update(np.zeros(0, np.uint64), np.zeros(0, model.HISTORY), [], 0)
     assert forecast.choose(none > 0, none, none, count=5, overdue=2).tolist() == []
     assert forecast.next_visits(none, none, None).tolist() == forecast.stale().tolist() == []
-    assert model.Forecast(policy(), forecast.dump()).calibration() == []
+    assert model.Forecast(policy(), b"".join(forecast.dump())).calibration() == []
 
 
 def test_history_alone_beats_round_robin():
@@ -180,3 +181,33 @@ def test_without_a_budget_a_page_of_many_items_is_revisited_sooner():
     sizes = np.where(np.arange(200) == 7, 1000, 1).astype(np.uint16)
     assert world.choose(world.forecast(), None).tolist() == []
     assert world.choose(world.forecast(), None, sizes=sizes).tolist() == [7]
+
+
+@pytest.mark.parametrize("budget", [None, 30])
+def test_working_in_parts_changes_no_plan(monkeypatch, budget):
+    def crawl():
+        shop, fetched = Shop(np.geomspace(0.005, 0.3, 200) / DAY, 20, shift=3), []
+        for day in range(8):
+            shop.wait(DAY)
+            sitemap = shop.listing(shop.edited, pages=slice(20 * day, 100 + 10 * day))
+            fetched.append(shop.run(budget, [sitemap]))
+        return fetched
+
+    whole = crawl()
+    monkeypatch.setattr(arrays, "_PART", 37)
+    monkeypatch.setattr(spill, "WINDOW", 16)
+    assert crawl() == whole
+
+
+def test_a_quiet_site_is_not_claimed_fresher_than_its_few_changes_show():
+    claimed, shown = 0, 0
+    for seed in range(6):
+        world = World(site(300), 0.004 / DAY, seed)
+        for _ in range(12):
+            world.wait(DAY)
+            world.run(None)
+        histories = world.histories
+        rate = histories["changes"].sum() / (histories["visited"] - START).sum()
+        claimed += world.forecast().stale().mean()
+        shown += rate * (world.now - histories["visited"]).mean()
+    assert shown < 1.1 * claimed

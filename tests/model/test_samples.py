@@ -65,7 +65,7 @@ def test_an_event_makes_the_pages_not_visited_since_suspect_and_its_own_group_mo
     for _ in range(2):  # a run's later finding takes the place of its earlier one
         events.note(world.now, world.histories[sample], np.zeros(12), sample < 20)
     share = found(6, 12, predicted=0).share
-    for kept in events, Events(unpack(pack(events.save()))):
+    for kept in events, Events(unpack(b"".join(pack(events.save())))):
         stale = -np.expm1(-kept.changes(world.histories))
         assert not stale[sample].any()
         assert stale[6:20] == pytest.approx((6 + 2 * share) / 8)

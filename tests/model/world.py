@@ -88,7 +88,7 @@ class World:
             heard = [listing for page in pages.tolist() for listing in self.fetch(page)]
             forecast.update(self.addresses, self.histories, heard, self.now)
             fetched += pages.tolist()
-        self.state = forecast.dump()
+        self.state = b"".join(forecast.dump())
         self.losses += [before, self.stale.copy()]
         return fetched
 
@@ -116,7 +116,8 @@ class Shop(World):
         super().__init__(site(len(rates)) + lists, [*rates, *[0] * len(lists)], **settings)
         self.prices, self.shelf = np.zeros(self.size), np.arange(self.products)
         self.weights[self.products :] = 0.1
-        self.state = self.forecast(list(map(self.cards, range(self.products, self.size)))).dump()
+        cards = list(map(self.cards, range(self.products, self.size)))
+        self.state = b"".join(self.forecast(cards).dump())
 
     def shown(self):
         return (self.prices[self.shelf] * self.size + self.shelf).reshape(-1, self.per_list)

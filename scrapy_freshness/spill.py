@@ -2,16 +2,16 @@
 
 import tempfile
 import weakref
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from functools import cached_property
 from typing import IO, Any, overload
 
 import numpy as np
 from numpy.typing import NDArray
 
-from scrapy_freshness.model.arrays import Indices
+Indices = NDArray[np.signedinteger[Any]]
 
-WINDOW = 1 << 15
+WINDOW = 1 << 14
 """Elements that stay in memory, and that are mapped from the file at a time."""
 
 
@@ -72,13 +72,22 @@ class SpilledArray:
 
 
 class Column:
-    """One field of an array's first `size` elements. Nothing is read until elements are named.
+    """An array's first `size` elements, or a field of them. Nothing is read until it is indexed.
 
     `column["field"]` is a field within it, `column[indices]` an array, and `column[:]` all of it.
     """
 
     def __init__(self, array: SpilledArray, size: int, *fields: str) -> None:
         self._array, self._size, self._fields = array, size, fields
+
+    @classmethod
+    def of(cls, dtype: np.dtype[np.void], parts: Iterable[NDArray[np.void]]) -> "Column":
+        """A new array of these parts, end to end."""
+        array, size = SpilledArray(dtype), 0
+        for part in parts:
+            array.write(range(size, size + len(part)), part)
+            size += len(part)
+        return cls(array, size)
 
     def __len__(self) -> int:
         return self._size
