@@ -10,11 +10,11 @@ from scrapy import Request
 
 from scrapy_freshness.crawl.fetch import Fetch
 from scrapy_freshness.pages.page import Keys
+from scrapy_freshness.planner.rounds import MOST_HELD
 
 _TOKEN = "_freshness"
 """The meta key that leads to a request's `Fetch` from a queue on disk."""
 
-_MOST_HELD = 10_000  # each takes about 3.5 kB
 _OVERFLOW_SHARE = 0.1  # of the held pages, which go when there are too many
 
 
@@ -86,7 +86,7 @@ class Queues:
 
     @property
     def is_full(self) -> bool:
-        return len(self.held) >= _MOST_HELD
+        return len(self.held) >= MOST_HELD
 
     @property
     def is_pressed(self) -> bool:
@@ -97,7 +97,7 @@ class Queues:
 
     def overflow(self) -> list[Fetch]:
         """The pages that have been held longest, and have to make room."""
-        count = len(self.held) - int((1 - _OVERFLOW_SHARE) * _MOST_HELD)
+        count = len(self.held) - int((1 - _OVERFLOW_SHARE) * MOST_HELD)
         return list(itertools.islice(self.held.values(), count))
 
     def pressing(self) -> Keys:

@@ -108,15 +108,18 @@ class Statuses:
         fetch.document = None  # it holds the response
         assert attempt
         visit, download = attempt.visit, None if fetch.is_follow_up else attempt.visit.download
-        if fetch.is_replayed or fetch.not_modified or visit.passive or response.status != 200:
+        is_failed = response.status != 200 or (download and visit.failed)
+        if (fetch.is_replayed and not fetch.not_modified) or visit.passive or is_failed:
             return
-        if download and (visit.failed or (download.verdict and download.verdict.identical)):
-            return
+        verdict = download and download.verdict
+        is_same = fetch.not_modified or (verdict and verdict.identical)
         store, now = self._context.store, self._context.now()
         url = visit.url if download else response.url
         if not isinstance(response, HtmlResponse):
-            if scope.source.requests:
+            if scope.source.requests and not is_same:
                 self._client.later(sitemaps.read_own, store, response.body, url, now)
+        elif scope.source.requests >= _FEWEST_CARDS and is_same:
+            self._client.later(add_hints, store, [listing("cards", url, now, None)])
         elif scope.source.requests >= _FEWEST_CARDS:
             try:
                 cards = self._judge.detector.cards(document or _document(response))

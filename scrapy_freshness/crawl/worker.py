@@ -12,7 +12,7 @@ from scrapy.utils.defer import deferred_from_coro, maybe_deferred_to_future
 from twisted.internet.defer import Deferred
 
 from scrapy_freshness.config import Config
-from scrapy_freshness.crawl import compat, garbage, versions
+from scrapy_freshness.crawl import compat, memory, versions
 from scrapy_freshness.crawl.batch import Batch
 from scrapy_freshness.crawl.continuous import Continuous
 from scrapy_freshness.crawl.loop import TICK_SECONDS, StoppedError
@@ -60,7 +60,8 @@ class Worker:
         self.run: Run = course(crawler, context, frontier, queue, Secrets(arguments))
         self.run.attempts.admit = self._admit
         self._metrics = None if config.metrics_port is None else Metrics(crawler, context)
-        self._restore_collector = garbage.collect_less_often()
+        memory.give_back_large_blocks()
+        self._restore_collector = memory.collect_less_often()
         self._tasks: list[Deferred[bool]] = []
         self._joined = self._failed = self._pipelines_closed = self._has_stopped = False
         self._endings_to_come = (

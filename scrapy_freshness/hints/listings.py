@@ -20,12 +20,17 @@ logger = logging.getLogger(__name__)
 HINTS = "hints"
 
 
-def listing(kind: Kind, source: str, now: float, entries: Iterable[tuple[str, float]]) -> Listing:
-    """`entries` pair each listed URL with its date, or with its card's digest."""
-    pairs = list(entries)
+def listing(
+    kind: Kind, source: str, now: float, entries: Iterable[tuple[str, float]] | None
+) -> Listing:
+    """`entries` pair each listed URL with its date, or with its card's digest.
+
+    None says that the source is as it was.
+    """
+    pairs, site = list(entries or ()), host_id(urls.host(source))
     addresses = np.array([urls.address(page) for page, _ in pairs], np.uint64)
     values = np.array([value for _, value in pairs], float)
-    return Listing(kind, urls.address(source), host_id(urls.host(source)), now, addresses, values)
+    return Listing(kind, urls.address(source), site, now, addresses, values, entries is None)
 
 
 def add_hints(store: Store, listings: Sequence[Listing]) -> None:

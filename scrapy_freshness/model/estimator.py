@@ -13,6 +13,7 @@ from scrapy_freshness.model.arrays import (
     Indices,
     Mask,
     Records,
+    by_parts,
     chance,
     find,
 )
@@ -71,18 +72,21 @@ class Estimator:
         ordered = addresses[:][order]
         self.events.prune(now - _EVENT_LIFE * self._policy.max_interval, now + CLOCK_SLACK)
         self._learn(ordered, histories, order)
-        listings = [listing for listing in listings if listing.seen <= now + CLOCK_SLACK]
         self._clear()  # before the new columns take their place in memory
-        visited = histories["visited"][:][order]
-        for hints in self._hints:
-            hints.hear(listings, ordered, visited, now)
-        self._histories, self.beliefs = histories, Beliefs(ordered, visited, order, now)
-        for hints in self._hints:
-            hints.assess(self.beliefs, histories)
+        self.beliefs = Beliefs(ordered, histories["visited"][:][order], order, now)
+        self._histories = histories
+        self.hear(listings, now)
         for places in groups.blocks(histories, order):
             members = histories[order[places]]
             self.beliefs.note(places, members, self.events.changes(members))
             self.beliefs.infer(places, self._block(places, members), self._hazard)
+
+    def hear(self, listings: Sequence[Listing], now: float) -> None:
+        listings = [listing for listing in listings if listing.seen <= now + CLOCK_SLACK]
+        listings.sort(key=lambda listing: listing.seen)
+        for hints in self._hints:
+            hints.hear(listings, self.beliefs.addresses, self.beliefs.visited, now)
+            hints.assess(self.beliefs, self._histories)
 
     def expected(self, pages: Indices | slice, *, events: bool = True) -> Floats:
         """The changes expected since these pages' last visits."""
@@ -176,11 +180,16 @@ class Estimator:
     def _learn(self, addresses: Addresses, histories: Records, order: Indices) -> None:
         """Compare the last beliefs with the pages that have had one more visit since."""
         old = self.beliefs
-        pages, found = find(old.addresses, addresses)
-        if not found.any():
+        if not len(old.order):
             return
-        found &= histories["visits"][:][order] == old.visits[pages] + 1
-        pages, latest = pages[found][:_MOST_OUTCOMES], histories[order[found][:_MOST_OUTCOMES]]
+        visits = histories["visits"][:]
+
+        def is_revisited(part: slice) -> Mask:
+            pages, found = find(old.addresses, addresses[part])
+            return np.asarray(found & (visits[order[part]] == old.visits[pages] + 1))
+
+        places = np.flatnonzero(by_parts(is_revisited, len(order)))[:_MOST_OUTCOMES]
+        pages, latest = find(old.addresses, addresses[places])[0], histories[order[places]]
         # A visit that follows a wrong clock adds no gap, and so no outcome.
         gaps = latest["visited"] - old.visited[pages]
         counts = np.isclose(gaps, latest["gaps"][:, 0], atol=CLOCK_SLACK)

@@ -52,6 +52,10 @@ class Forecast:
         """Take in all pages' histories, in any order, and the listings that are new."""
         self._estimator.update(addresses, histories, listings, now)
 
+    def hear(self, listings: Sequence[Listing], now: float) -> None:
+        """Take in more listings, and leave the rates as the last update found them."""
+        self._estimator.hear(listings, now)
+
     def begin_run(self, pages: int, budget: int | None) -> int:
         """Call after the first update. Returns how many overdue pages may go ahead of the rest."""
         self._pace.start(self._estimator.beliefs.now, pages)

@@ -51,13 +51,18 @@ class PageEstimates:
 
     def learn(self, now: float, extra: Sequence[Listing] = ()) -> None:
         """Bring the model up to the table, and to the hints that have come in."""
-        listings = sorted([*self._inbox.take(), *extra], key=lambda listing: listing.seen)
-        table = self.table
+        table, listings = self.table, [*self._inbox.take(), *extra]
         histories = table.histories.first(table.seen)
         rewound = histories[ahead := np.flatnonzero(histories["visited"][:] > now)]
         rewind(rewound, now)
         histories[ahead] = rewound
         self.forecast.update(table.details["address"].first(table.seen), histories, listings, now)
+
+    def hear(self, now: float) -> bool:
+        """Up to the hints alone, if any have come in. The table must be as it was for `learn`."""
+        if listings := self._inbox.take():
+            self.forecast.hear(listings, now)
+        return bool(listings)
 
     def save(self) -> None:
         with SpooledTemporaryFile(_SMALL_STATE) as file:

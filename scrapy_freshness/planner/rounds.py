@@ -20,8 +20,12 @@ from scrapy_freshness.planner.planner import Planner
 
 Decisions = dict[int, FetchReason]
 
+MOST_HELD = 10_000
+"""Pages that a run holds back. Each takes about 3.5 kB."""
+
 _PICKED, _PASSED = 1, 2  # the table's marks, until the page is committed
 _PAGES_A_DOWNLOAD = 500  # that may be planned anew for each download, which bounds the CPU
+_STALE_SHARE = 0.5  # of the most held pages, which one plan may decide
 _MOST_UNFORESEEN = 20
 _EARLY_SAMPLES = 3
 _MOST_ROUNDS = 25  # once all pages are at hand
@@ -34,7 +38,8 @@ class Rounds:
         """`closed_early` is the last run, if its spider closed itself. No budget is then set aside
         for the pages that it never reached.
         """
-        self._news = 0  # downloads since the last plan
+        self._news = 0  # downloads since the model last learned
+        self._decided = 0  # pages, by the last plan
         self._surprises = self._known_surprises = 0  # sampled pages that had changed
         self._context, self._planner, self._leases = context, planner, leases
         self._table, self._account = planner.table, planner.account
@@ -176,23 +181,37 @@ class Rounds:
             self._replan(held, final=self._is_final and self._covers(held))
         elif self._is_final and not self._covers(held):
             self._replan(held, final=False)
+        elif self._decided >= _STALE_SHARE * MOST_HELD:
+            # The next pages to overflow were asked for after the plan, by lists that it never saw.
+            self._decided = 0
+            if self._planner.estimates.hear(self._context.now()):
+                self._choose(held, final=self._is_final)
 
     def _covers(self, held: Keys) -> bool:
         """Whether the last final plan was made with all of these pages at hand."""
         return bool(np.isin(held, self._at_hand).all())
 
     def _replan(self, held: Keys, *, final: bool) -> None:
-        context, planner, table = self._context, self._planner, self._table
+        planner, table = self._planner, self._table
         eligibility = self._eligibility = planner.look(held)
-        expected = self._expected(table.mask(held), final=final)
-        undecided = expected & ~eligibility.answered & (table.marks == 0)
         if planner.sample:
+            undecided = self._undecided(self._expected(held, final=final))
             planner.sample.review(undecided | eligibility.queued | (table.marks == _PICKED))
         planner.learn(eligibility)
         planner.open_account(eligibility)
         if not self._begun:
             self._begin(eligibility)
         self._final_rounds = self._final_rounds + 1 if final else 0
+        self._choose(held, final=final)
+        self._is_final, self._at_hand, self._news = final, held, 0
+        self._refreshes, self._has_sampled = table.refreshes, False
+        self._known_surprises = self._surprises
+
+    def _choose(self, held: Keys, *, final: bool) -> None:
+        """Make the plan, from the table and the model as they stand."""
+        context, planner, table = self._context, self._planner, self._table
+        eligibility, expected = self._eligibility, self._expected(held, final=final)
+        undecided = self._undecided(expected)
         open_pages = undecided & (eligibility.must == FetchReason.NONE)
         # What is on its way to the site will be up to date, and what nobody asks for is no loss.
         coming = (table.marks == _PICKED) | (undecided & ~open_pages)
@@ -217,9 +236,7 @@ class Rounds:
         self._size = planner.estimates.forecast.round_size(total, first=not self._picks)
         if plan.room:  # the budget covers every page, so there is nothing to learn first
             self._size = total
-        self._is_final, self._at_hand, self._news = final, held, 0
-        self._refreshes, self._has_sampled = table.refreshes, False
-        self._known_surprises = self._surprises
+        self._decided = 0
 
     def _begin(self, eligibility: Eligibility) -> None:
         context = self._context
@@ -244,7 +261,7 @@ class Rounds:
             plan.ranks[later], plan.open[later] = UNWANTED, True
             plan.ranks[drawn], plan.reasons[drawn] = -1, FetchReason.SAMPLE
 
-    def _expected(self, held: Mask, *, final: bool) -> Mask:
+    def _expected(self, held: Keys, *, final: bool) -> Mask:
         """The pages that this run may yet be asked for, or can ask for by itself."""
         context, table, eligibility = self._context, self._table, self._eligibility
         expected = eligibility.linked
@@ -252,7 +269,10 @@ class Rounds:
             expected = expected & (table.rows["run"] == self._closed_early)
         if final and not context.config.keep_unlinked:
             expected = expected & table.has(Flag.IDLE)
-        return np.asarray(held | expected | eligibility.kept)
+        return np.asarray(table.mask(held) | expected | eligibility.kept)
+
+    def _undecided(self, pages: Mask) -> Mask:
+        return np.asarray(pages & ~self._eligibility.answered & (self._table.marks == 0))
 
     def _take_round(self, pages: Indices) -> Decisions | None:
         assert self._plan
@@ -277,6 +297,7 @@ class Rounds:
         ranks, table = self._plan.ranks, self._table
         wanted = pages[ranks[pages] != UNWANTED]
         table.marks[pages] = _PASSED
+        self._decided += len(pages)
         picks = self._take(wanted[np.argsort(ranks[wanted], kind="stable")])
         return dict.fromkeys(table.keys[pages].tolist(), FetchReason.NONE) | picks
 

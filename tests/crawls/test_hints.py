@@ -19,20 +19,7 @@ from tests.hints.sites import (
     rss,
     urlset,
 )
-from tests.website import Answer, Shop, Site, html
-
-
-class PricedShop(Shop):
-    """Shows each product's price on its list."""
-
-    def publish(self):
-        super().publish()
-        for position, numbers in enumerate(self.lists):
-            cards = "".join(
-                f'<li><a class="p" href="/p/{n}">Product {n}</a> <b>${self.prices[n]}.00</b>'
-                for n in numbers
-            )
-            self.site.pages[f"/list/{position}"] = html(f"<ul>{cards}</ul>", f"List {position}")
+from tests.website import Answer, PricedShop, Site, html
 
 
 @pytest.fixture

@@ -3,17 +3,24 @@
 import pytest
 
 from scrapy_freshness.crawl import queues
+from scrapy_freshness.model import Forecast
+from scrapy_freshness.planner import rounds
 from tests.crawling import ShopSpider
-from tests.website import Shop
+from tests.website import PricedShop, Shop
 
 PRODUCTS = 600
 BREADTH_FIRST = {"DEPTH_PRIORITY": 1, "SCHEDULER_MEMORY_QUEUE": "scrapy.squeues.FifoMemoryQueue"}
 LISTS = {"FRESHNESS_REPLAY": "lists", "FRESHNESS_EMIT": "changed"}
 
 
+@pytest.fixture(autouse=True)
+def _few_held(monkeypatch):
+    monkeypatch.setattr(queues, "MOST_HELD", 200)
+    monkeypatch.setattr(rounds, "MOST_HELD", 200)
+
+
 @pytest.fixture
-def shop(site, monkeypatch):
-    monkeypatch.setattr(queues, "_MOST_HELD", 200)
+def shop(site):
     return Shop(site, products=PRODUCTS, lists=60)
 
 
@@ -34,3 +41,19 @@ def test_a_budget_is_kept_and_used(shop, crawls):
     run = crawls.run(ShopSpider, FRESHNESS_BUDGET="150/run")
     assert run.stat("requests/revisited") + run.stat("requests/sitemaps") == 150
     assert run.data == first.data
+
+
+@pytest.mark.parametrize("etags", [False, True])
+def test_a_list_is_heard_before_its_pages_overflow(site, crawls, monkeypatch, etags):
+    site.etags = etags
+    # As with a million pages, where a few hundred downloads are not worth a new plan.
+    monkeypatch.setattr(rounds, "_PAGES_A_DOWNLOAD", 0)
+    monkeypatch.setattr(Forecast, "round_size", lambda *_, **__: PRODUCTS)
+    shop = PricedShop(site, products=PRODUCTS, lists=60)
+    crawls.settings |= LISTS | {"CONCURRENT_REQUESTS": 4}
+    crawls.run(ShopSpider)
+    for day in range(3):
+        shop.reprice(*range(day, PRODUCTS, 23))
+        run = crawls.run(ShopSpider)
+    assert {item["name"] for item in run.items} == {f"Product {n}" for n in range(2, PRODUCTS, 23)}
+    assert len(run.fetched("/p/")) < PRODUCTS / 8

@@ -8,7 +8,8 @@ import pytest
 from scrapy_freshness import urls
 from scrapy_freshness.hints.matching import KnownPages
 from scrapy_freshness.model import Listing
-from scrapy_freshness.pages.page import ROW, Record, Summary
+from scrapy_freshness.pages.page import Record, Summary
+from scrapy_freshness.pages.table import PageTable
 from scrapy_freshness.stores import open_store
 from scrapy_freshness.stores.protocol import Write
 
@@ -21,14 +22,15 @@ def store(tmp_path):
 
 def known_pages(store, pages):
     """`pages` maps each URL to the one that it redirects to, or to None."""
-    keys, rows = np.arange(1, len(pages) + 1, dtype=np.uint64), np.zeros(len(pages), ROW)
-    rows["address"] = [urls.address(url) for url in pages]
-    rows["landing"] = [urls.address(target) if target else 0 for target in pages.values()]
-    records = [Record(url, landed=to and (urls.loose_address(to), 1)) for url, to in pages.items()]
-    store.beat(1, b"", 60)
-    store.lease(1, keys.tolist())
-    store.commit(1, [Write(n, Summary().dump(), one.dump()) for n, one in enumerate(records, 1)])
-    return KnownPages(store, keys, rows, np.ones(len(pages), bool))
+    writes = []
+    for key, (url, to) in enumerate(pages.items(), 1):
+        summary = Summary(address=urls.address(url), landing=urls.address(to) if to else 0)
+        record = Record(url, landed=to and (urls.loose_address(to), 1))
+        writes.append(Write(key, summary.dump(), record.dump()))
+    store.restore(writes)
+    table = PageTable(store)
+    table.refresh()
+    return KnownPages(store, table, np.ones(len(pages), bool))
 
 
 def matched(store, pages, links):
