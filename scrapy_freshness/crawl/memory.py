@@ -9,7 +9,7 @@ from functools import partial
 _THRESHOLD = 20_000
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3  # from glibc's malloc.h
 _LARGE_BLOCK = 900_000  # bytes: above what one block of the model works on
-_SPARE_HEAP = 30_000_000
+_SPARE_HEAP = 8_000_000
 
 
 def give_back_large_blocks() -> None:

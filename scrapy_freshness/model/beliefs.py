@@ -46,7 +46,8 @@ class Beliefs:
 
     def note(self, places: Indices, histories: Histories, by_events: Floats) -> None:
         """Keep what is needed of these pages' histories."""
-        self.by_events[places] = by_events
+        if by_events.any():  # zeros that are never written take no memory
+            self.by_events[places] = by_events
         visits = self.visits[places] = histories["visits"]
         self.host[places] = histories["host"]
         self.cluster[places], self.twin[places] = histories["groups"].T[[FOLDER, TWIN]]
