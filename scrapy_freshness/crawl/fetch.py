@@ -30,6 +30,8 @@ class Source:
     series: int = 0  # the parent's paginated list
     items: int = 0
     requests: int = 0
+    # By callback, its requests that share an object in `meta` or `cb_kwargs`
+    unanswered: Counter[str] = field(default_factory=Counter)
 
 
 @dataclass(slots=True, eq=False)

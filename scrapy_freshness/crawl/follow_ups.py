@@ -1,6 +1,7 @@
 """Tells the GET requests that complete their page's item from those for other pages."""
 
 from collections import Counter
+from types import NoneType
 
 from scrapy import Request
 
@@ -10,8 +11,9 @@ from scrapy_freshness.crawl.requests import Requests
 from scrapy_freshness.frontier.callbacks import Callbacks
 from scrapy_freshness.pages.page import Flag
 
+_IMMUTABLE = str, bytes, int, float, tuple, NoneType
 _MOST_JOINED = 100
-_SURE = 20  # items that show that a callback no longer joins
+_SURE = 10  # votes that show that a callback no longer joins
 
 
 class FollowUps:
@@ -23,10 +25,7 @@ class FollowUps:
 
     def __init__(self, callbacks: Callbacks, links: LinkReader, requests: Requests) -> None:
         self._callbacks, self._links, self._requests = callbacks, links, requests
-        # By callback, of the requests that pass data on and have siblings
-        self._silent: Counter[str] = Counter()
-        self._yielding: Counter[str] = Counter()
-        self._sharing: set[str] = set()
+        self._votes: Counter[str] = Counter()  # by callback: signs that it joins, less the others
 
     def among(self, scope: Scope, requests: list[Request], *, last: bool) -> set[Request]:
         """`last` says that the callback has ended."""
@@ -35,10 +34,15 @@ class FollowUps:
         if not fetch.attempt.visit.key:
             return set()
         kinds = list(map(codec.kind, requests))
-        counts = Counter(kinds)
-        for kind, count in counts.items():
-            if count > 1 and not source.items:
-                self._callbacks.note_list(fetch.kind, kind)
+        for kind, count in Counter(kinds).items():
+            if count > 1:
+                first = kinds.index(kind)
+                if _objects(requests[first]) & _objects(requests[kinds.index(kind, first + 1)]):
+                    source.unanswered[kind] += count
+                elif self._callbacks.joins(kind):
+                    self._vote(kind, joins=False)
+                if not source.items:
+                    self._callbacks.note_list(fetch.kind, kind)
         # A start page with several requests is a list, whatever it passes on to them.
         is_list = fetch.source.origin == Flag.START and source.requests > 1
         may_have_one = last and not (source.items or is_list)
@@ -61,32 +65,30 @@ class FollowUps:
             and codec.passed_data(request)
         }
 
-    def before_callback(self, fetch: Fetch) -> None:
-        """Has a sibling's callback altered this page's data since its request was made?"""
+    def after_callback(self, scope: Scope) -> None:
+        """A list's products may share an object too, but there not only the last yields an item."""
+        fetch, kind, siblings = scope.fetch, scope.fetch.kind, scope.fetch.source.unanswered
+        if kind not in siblings:
+            return
+        siblings[kind] -= 1
+        if scope.source.items:
+            joins = siblings[kind] <= 0 and (fetch.is_follow_up or self._has_other_data(fetch))
+            self._vote(kind, joins=joins)
+
+    def _vote(self, kind: str, *, joins: bool) -> None:
+        self._votes[kind] += 1 if joins else -1
+        if self._votes[kind] > 0 or self._votes[kind] <= -_SURE:
+            self._callbacks.note_join(kind, joins=self._votes[kind] > 0)
+
+    def _has_other_data(self, fetch: Fetch) -> bool:
+        """Than when its request was made, leaving aside what middlewares have added."""
         attempt = fetch.attempt
         assert attempt
-        if fetch is attempt.fetch and _has_siblings(fetch) and self._is_often_silent(fetch.kind):
-            request = attempt.request.replace(meta=attempt.meta)  # less what middlewares have added
-            if self._links.codec.passed_data(request) != fetch.spec:
-                self._sharing.add(fetch.kind)
-
-    def after_callback(self, scope: Scope) -> None:
-        kind, source = scope.fetch.kind, scope.source
-        if not _has_siblings(scope.fetch):
-            return
-        if source.items:
-            self._yielding[kind] += 1
-            if self._is_often_silent(kind) and kind in self._sharing:
-                self._callbacks.note_join(kind, joins=True)
-            elif self._yielding[kind] >= _SURE and not self._is_often_silent(kind):
-                self._callbacks.note_join(kind, joins=False)
-        elif not source.requests:
-            self._silent[kind] += 1
-
-    def _is_often_silent(self, kind: str) -> bool:
-        """A list's products may share an object too, but nearly each of them yields an item."""
-        return 2 * self._silent[kind] >= max(self._yielding[kind], 1)
+        request = attempt.request.replace(meta=attempt.meta)
+        return self._links.codec.passed_data(request) != fetch.spec
 
 
-def _has_siblings(fetch: Fetch) -> bool:
-    return bool(fetch.spec) and fetch.source.requests > 1
+def _objects(request: Request) -> set[int]:
+    """The ids of what it passes on that a callback could alter."""
+    values = (*request.cb_kwargs.values(), *request.meta.values())
+    return {id(value) for value in values if not isinstance(value, _IMMUTABLE)}

@@ -1,5 +1,6 @@
 """Hands each response to the spider with its status, and records what the callback yields."""
 
+from collections import Counter
 from collections.abc import AsyncIterator
 from dataclasses import replace
 from typing import Any
@@ -73,10 +74,9 @@ class SpiderOutput:
             return self._attempts.release(fetch)
         if not self._statuses.give(fetch, attempt, result):
             return self._attempts.release(fetch)
-        self._follow_ups.before_callback(fetch)
         first = attempt.fetch
         source = replace(first.source, parent=first.key, items=0, requests=0, entry=first.entry)
-        source.origin &= Flag.IDLE
+        source.origin, source.unanswered = source.origin & Flag.IDLE, Counter()
         source.series = series_of(first) or attempt.visit.page.series * first.is_claimed
         scope = self._scopes[id(result)] = Scope(fetch, source, [])
         self._attempts.callbacks_at_work += 1

@@ -202,8 +202,7 @@ class Requests:
             fetch.is_follow_up = True
             output.follow_ups += 1
             output.posts += request.method != "GET"
-            fetch.spec = self._links.codec.passed_data(request)
-            output.handed += fetch.spec
+            output.handed += self._links.codec.passed_data(request)
             attempt.logs_in |= attempt.fetch.entry and bool(_PASSWORD.search(request.body))
             self._obstacles.note_follow_up(request, attempt)
         fetch.attempt = attempt

@@ -84,6 +84,22 @@ def test_no_part_is_skipped_while_its_siblings_go(crawls, stock):
     ]
 
 
+def test_new_code_that_no_longer_joins_has_pages_again(crawls, stock):
+    class Apart(Joining):
+        def parse_product(self, response):
+            for request in super().parse_product(response):
+                yield request.replace(cb_kwargs={"item": {"url": request.url}})
+
+        def parse_stock(self, response, item):
+            yield item | response.json()
+
+    crawls.run(Joining)
+    for _ in range(2):
+        run = crawls.run(Apart)
+        assert run.data == crawls.plain(Apart).data
+    assert run.stat("pages") == 3 + 40 * (1 + len(SIZES))
+
+
 class Reusing(ShopSpider):
     """Fills one object for all of a list's products, each of which yields it."""
 
@@ -98,8 +114,9 @@ class Reusing(ShopSpider):
 
 class Filtering(Reusing):
     def parse_product(self, response, item):
-        if response.url.endswith("0"):
-            yield item | {"name": response.css("h1::text").get()}
+        item["name"] = response.css("h1::text").get()
+        if response.url.endswith(("0", "1")):
+            yield dict(item)
 
 
 @pytest.mark.parametrize("spider", [Reusing, Filtering])
