@@ -15,7 +15,6 @@ from scrapy_freshness.model.groups import Level
 from scrapy_freshness.model.history import FADE, LINK_FADE, RECENT, Histories
 
 # The strength of each prior, counted in changes.
-CRAWL_PRIOR = 2.0
 GROUP_PRIOR = 3.0
 PAGE_PRIOR = 0.7
 # Any site has a few pages that change a hundred times faster than the rest, which a Gamma prior
@@ -24,7 +23,8 @@ TAIL = 0.2
 PASSES = 3
 _LATELY_FADE = 0.6
 
-_FIRST_GUESS = 20  # visits for each change, until there is evidence
+_FIRST_GUESS = 20  # visits that the whole crawl's evidence is padded with, and then the changes:
+_NO_CHANGES, _FEW_CHANGES = 0.6, 2.0  # before any has been seen, and after
 _SAME_MOMENT = 0.5  # seconds: a shorter gap says nothing of the scale
 _PROOFS = 3  # changes that a site must date truly to be believed in full
 _TREE = ("kind", "section", "branch", "folder", "stem")
@@ -103,7 +103,9 @@ def estimate(
     # The guess must not grow with the wait, or pages that go unvisited would never seem to age.
     gaps = revisits.gaps[0][revisits.gaps[0] > _SAME_MOMENT]
     guess = _FIRST_GUESS * (min(float(gaps.mean()), cycle) if len(gaps) else cycle)
-    overall = float((changes.sum() + CRAWL_PRIOR) / (exposure.sum() + CRAWL_PRIOR * guess))
+    # A few changes may put the rate too low, which leaves pages stale, so they are padded more.
+    padding = _NO_CHANGES + (_FEW_CHANGES - _NO_CHANGES) * min(float(changes.sum()), 1)
+    overall = float((changes.sum() + padding) / (exposure.sum() + guess))
     cluster: Floats = np.full(len(changes), overall)
     for level in map(levels.__getitem__, _TREE):
         if level.telling.any():

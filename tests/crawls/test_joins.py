@@ -97,7 +97,8 @@ def test_new_code_that_no_longer_joins_has_pages_again(crawls, stock):
     for _ in range(2):
         run = crawls.run(Apart)
         assert run.data == crawls.plain(Apart).data
-    assert run.stat("pages") == 3 + 40 * (1 + len(SIZES))
+    pages = (run.stat(f"requests/{role}") for role in ("new", "revisited", "skipped"))
+    assert sum(pages) == 2 + 40 * (1 + len(SIZES))
 
 
 class Reusing(ShopSpider):
