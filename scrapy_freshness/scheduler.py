@@ -23,7 +23,6 @@ _NO_FILTER = BaseDupeFilter()
 class FreshnessScheduler(Scheduler):
     supports_skip_dupefilter_once = True
     _worker: Worker | None = None
-    _steady_filter: BaseDupeFilter | None = None
 
     @classmethod
     def from_crawler(cls, crawler: Crawler) -> Self:
@@ -70,27 +69,17 @@ class FreshnessScheduler(Scheduler):
     def pop(self) -> Request | None:
         return super().next_request()
 
-    def seen(self, request: Request, *, steady: bool) -> bool:
+    def seen(self, request: Request, *, log: bool = True) -> bool:
         if request.meta.pop("skip_dupefilter_once", False) or request.dont_filter:
             return False
-        if not steady:
-            return self.df.request_seen(request)
-        if self._steady_filter is None:
-            self._steady_filter = self._new_filter()
-            self._steady_filter.open()
-        return self._steady_filter.request_seen(request)
+        if (is_seen := self.df.request_seen(request)) and log:
+            self.df.log(request, self.spider)
+        return is_seen
 
-    def log_duplicate(self, request: Request) -> None:
-        self.df.log(request, self.spider)
-
-    def forget_seen(self, *, only_steady: bool = False) -> None:
-        if self._steady_filter is not None:
-            self._steady_filter.close("finished")
-            self._steady_filter = None
-        if not only_steady:
-            self.df.close("finished")
-            self.df = self._new_filter()
-            self.df.open()
+    def forget_seen(self) -> None:
+        self.df.close("finished")
+        self.df = self._new_filter()
+        self.df.open()
 
     def _new_filter(self) -> BaseDupeFilter:
         assert self.crawler
@@ -103,7 +92,6 @@ class FreshnessScheduler(Scheduler):
         return build_from_crawler(filter_class, crawler)
 
     def _close_queues(self, result: object, reason: str) -> Deferred[None] | None:
-        self.forget_seen(only_steady=True)
         closed = super().close(reason)
         return closed if result is None else result  # type: ignore[return-value]
 

@@ -38,8 +38,8 @@ class FreshnessSpiderMiddleware:
         self, response: Response, result: AsyncIterator[Any]
     ) -> AsyncIterator[Any]:
         spider_output = self._worker.run.output
-        scope = spider_output.scope_of(response)
-        async for output in spider_output.sift(scope, result) if scope else result:
+        fetch = spider_output.at_work.get(id(response))
+        async for output in spider_output.process_output(fetch, result) if fetch else result:
             yield output
 
     def process_spider_exception(

@@ -92,7 +92,7 @@ class Entry(msgspec.Struct, array_like=True):
     events: list[Event] = []  # the latest last
 
     @property
-    def told(self) -> Version | None:
+    def last_emitted(self) -> Version | None:
         """The version that its consumers hold."""
         last = self.events[-1] if self.events else None
         return last.version if last and last.kind != "removed" else None

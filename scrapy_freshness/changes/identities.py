@@ -35,7 +35,7 @@ class PageItems:
     own_identity: int = 0  # for its only item. Zero for a page of a list
     is_tracked: bool = True
     was_downloaded: bool = False
-    has_dried_up: bool = False  # it is there, but yields nothing
+    yields_nothing: bool = False  # although it is there
     delivered: frozenset[int] = field(default_factory=frozenset)
     """The origins of the items that were put out before their entries were kept."""
     had_one_item: bool = False
@@ -79,10 +79,8 @@ class Identities:
             )
         if known:
             return known.identity
-        if len(page.items) > 1 or not page.own_identity:
+        if len(page.items) > 1:
             return item.origin
-        # A page that has had several items stays a list when it is down to one.
+        # A page's only item takes the place of the last one that was known by its page.
         named = {row.identity for row in old or () if row.identity != row.origin}
-        if len(named) == 1:
-            return named.pop()
-        return item.origin if old else page.own_identity
+        return named.pop() if len(named) == 1 else page.own_identity or item.origin

@@ -43,7 +43,7 @@ class Unsettled(msgspec.Struct, array_like=True):
     """An item that no page yields, or that pages disagree on."""
 
     since: float
-    dried_page: int = 0  # the one that has lost it, if that now yields nothing
+    emptied_page: int = 0  # the one that has lost it, if that now yields nothing
     doubts: int = 0  # runs that have not believed it
     is_removed: bool = False  # its entry is kept for a while, as the log of that
 
@@ -53,15 +53,14 @@ class Ledger:
         self.identities = Identities(context.config.item_key)
         self.news: deque[Change] = deque()
         """What has been stored, and is yet to be put out."""
-        self.checked = 0
-        """The pages with items that were downloaded, or have dried up, since this was cleared."""
+        self._checked = 0
         self.failed: set[int] = set()
         """The deliveries that this batch run leaves to the next."""
         self._context, self._store, self._secrets = context, context.store, secrets
 
     def note(self, pages: Sequence[PageItems]) -> None:
-        """Call before the pages' commit."""
-        run = values.encode(self._context.run.id)
+        """Compare the pages' items with those that they had. Call before the pages' commit."""
+        run = values.encode(self._context.fleet.run.id)
         if untracked := {name_of(page.key): run for page in pages if not page.is_tracked}:
             self._store.put(UNTRACKED, untracked)
         while pages:  # an untracked request may come twice
@@ -69,12 +68,17 @@ class Ledger:
             self._note(batch)
             pages = [page for page in pages if page is not batch[page.key]]
 
+    def take_checked(self) -> int:
+        """How many pages with items were downloaded, or yielded nothing, since the last call."""
+        checked, self._checked = self._checked, 0
+        return checked
+
     def _note(self, pages: Mapping[int, PageItems]) -> None:
         store, scheme = self._store, self.identities.scheme
         edits: dict[int, list[Edit]] = defaultdict(list)
         both: dict[str, bytes | None] = {}
         final: dict[str, bytes | None] = {}
-        dried: dict[int, int] = {}
+        emptied: dict[int, int] = {}
         for page, data in zip(
             pages.values(), store.get(PAGES, [*map(name_of, pages)]), strict=True
         ):
@@ -82,12 +86,12 @@ class Ledger:
             old = stored.rows if stored.scheme == scheme else None
             found = self.identities.rows(page, old)
             rows = sorted({*found, *(old or () if not page.is_whole else ())})
-            self.checked += bool(old) and (page.was_downloaded or page.has_dried_up)
-            is_empty = not page.items and (page.has_dried_up or not page.is_whole)
+            self._checked += bool(old) and (page.was_downloaded or page.yields_nothing)
+            is_empty = not page.items and (page.yields_nothing or not page.is_whole)
             if rows == stored.rows and stored.is_settled and (old is not None or is_empty):
                 continue
-            if page.has_dried_up:
-                dried |= {row.identity: page.key for row in stored.rows}
+            if page.yields_nothing:
+                emptied |= {row.identity: page.key for row in stored.rows}
             for identity, edit in self._edits(page, stored, found).items():
                 edits[identity].append(edit)
             name = name_of(page.key)
@@ -97,7 +101,7 @@ class Ledger:
         if final:
             # Whenever a crash comes, each entry that names a page is among that page's rows.
             store.put(PAGES, both)
-            self.edit(edits, dried)
+            self.edit(edits, emptied)
             store.put(PAGES, final)
 
     def _edits(self, page: PageItems, stored: Rows, found: dict[Row, Sighting]) -> dict[int, Edit]:
@@ -123,14 +127,14 @@ class Ledger:
         is_first: bool,
     ) -> Iterable[Change]:
         """`found` is what the page now has under this identity: one item, as a rule, or none."""
-        before = {version.digest for version in entry.held} if entry.told else set()
+        before = {version.digest for version in entry.held} if entry.last_emitted else set()
         if found or page.is_whole:
             # An item that is kept back, though nobody was told of it, was dropped by a pipeline.
-            told = {version.origin for version in entry.versions} if entry.told else set()
-            items = [i for i in found.values() if is_first or i.digest or i.origin in told]
+            origins = {version.origin for version in entry.versions} if entry.last_emitted else set()
+            items = [i for i in found.values() if is_first or i.digest or i.origin in origins]
             versions = [self._version(page, item, entry) for item in items]
             entry.held = [version for version in entry.held if version.page != page.key] + versions
-            if (last := entry.told) and last.page == page.key and not versions:
+            if (last := entry.last_emitted) and last.page == page.key and not versions:
                 # It may have turned up on its new page before it was missed on this one.
                 moved = (version for version in entry.held if version.digest == last.digest)
                 entry.events[-1].version = next(moved, last)
@@ -164,9 +168,9 @@ class Ledger:
         live: Fields | None = None,
     ) -> Iterable[Change]:
         """Make `version` the one that consumers hold. If they hold another, that is a change."""
-        told = entry.told
-        if told and kind != "removed":
-            if told.digest == version.digest or not differing(told, version):
+        last = entry.last_emitted
+        if last and kind != "removed":
+            if last.digest == version.digest or not differing(last, version):
                 entry.events[-1].version = version
                 return
             kind = "changed"
@@ -174,12 +178,12 @@ class Ledger:
         event = Event(kind, context.now(), context.deliveries.current if kind else 0, version)
         entry.events = [*entry.events, event][-KEPT_EVENTS:]
         if kind:
-            yield Change(identity, event, told, live)
+            yield Change(identity, event, last, live)
 
     def edit(
-        self, edits: Mapping[int, Sequence[Edit]], dried: Mapping[int, int] | None = None
+        self, edits: Mapping[int, Sequence[Edit]], emptied: Mapping[int, int] | None = None
     ) -> None:
-        """Apply the edits to their entries. With `dried`, note those that this leaves unsettled."""
+        """Apply the edits to their entries. With `emptied`, note those that this leaves unsettled."""
         context, store, news = self._context, self._store, list[Change]()
         pending = list(edits)
         while pending:
@@ -189,9 +193,9 @@ class Ledger:
                 entry = Entry.load(old)
                 news_of[identity] = [c for edit in edits[identity] for c in edit(identity, entry)]
                 new[identity] = entry.dump()
-                told = entry.told
-                if dried is not None and {v.digest for v in entry.held} != {told and told.digest}:
-                    note = Unsettled(context.now(), dried.get(identity, 0))
+                last = entry.last_emitted
+                if emptied is not None and {v.digest for v in entry.held} != {last and last.digest}:
+                    note = Unsettled(context.now(), emptied.get(identity, 0))
                     unsettled[name_of(identity)] = values.encode(note)
             if unsettled:
                 store.put(UNSETTLED, unsettled)
@@ -204,7 +208,7 @@ class Ledger:
     def _write(self, olds: Mapping[int, bytes | None], new: Mapping[int, bytes]) -> list[int]:
         """Returns the entries that another worker has written meanwhile, as when an item moves."""
         changed = {key: data for key, data in new.items() if data != olds[key]}
-        if not (self._store.shared and len(self._context.run.workers) > 1):
+        if not (self._store.shared and len(self._context.fleet.run.workers) > 1):
             self._store.put(ITEMS, {name_of(key): data for key, data in changed.items()})
             return []
         swap = partial(self._store.swap, ITEMS)
@@ -219,8 +223,8 @@ class Ledger:
         """Whether consumers are sure to hold this very item from another page."""
         (data,), deliveries = self._store.get(ITEMS, [name_of(identity)]), self._context.deliveries
         entry = Entry.load(data)
-        told = entry.told
-        if told is None or told.origin != origin or told.page == page:
+        last = entry.last_emitted
+        if last is None or last.origin != origin or last.page == page:
             return False
         delivery = entry.events[-1].delivery
         return (
@@ -228,7 +232,7 @@ class Ledger:
         )
 
     def fail(self, changes: Collection[Change]) -> None:
-        """These have not reached a feed or a handler, so they count among the lost ones."""
+        """Count changes that have not reached a feed or a handler among the lost ones."""
         failed = values.new_id()
         if not self._context.config.continuous:
             self.failed.add(failed)

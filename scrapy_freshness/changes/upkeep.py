@@ -12,11 +12,9 @@ from scrapy_freshness.changes.entries import ITEMS, PAGES, Change, Entry, name_o
 from scrapy_freshness.changes.identities import PageItems
 from scrapy_freshness.changes.ledger import FORGOTTEN, UNSETTLED, UNTRACKED, Ledger, Unsettled
 from scrapy_freshness.frontier.context import Context
-from scrapy_freshness.frontier.leases import Leases
-from scrapy_freshness.pages.page import Record
+from scrapy_freshness.pages.page import Record, Summary
 from scrapy_freshness.stores import values
 from scrapy_freshness.stores.encoding import batched
-from scrapy_freshness.stores.protocol import Write
 from scrapy_freshness.terminal import printable
 from scrapy_freshness.units import DAY
 
@@ -30,9 +28,8 @@ _LOGGED_SECONDS, _LOGGED_REMOVALS = 30 * DAY, 10_000
 
 
 class Upkeep:
-    def __init__(self, context: Context, ledger: Ledger, leases: Leases) -> None:
-        self._context, self._store = context, context.store
-        self._ledger, self._leases = ledger, leases
+    def __init__(self, context: Context, ledger: Ledger) -> None:
+        self._context, self._store, self._ledger = context, context.store, ledger
         self._warned = False
 
     def redeliver(self) -> Iterator[None]:
@@ -46,18 +43,18 @@ class Upkeep:
             for batch in batched(owed, _BATCH):
                 self._ledger.redeliver(batch, lost)
                 yield
-            deliveries.redelivered |= lost
+            deliveries.note_redelivered(lost)
 
     def drop_pages(self, unlinked: Sequence[int], *, untracked: bool) -> Iterator[None]:
-        """Pages that have left the plan yield nothing, nor do requests that were not made."""
-        store, run = self._store, self._context.run.id
+        """Drop the items of pages that have left the plan, and of requests that were not made."""
+        store, run = self._store, self._context.fleet.run.id
         others = values.load_all(store, UNTRACKED, int) if untracked else ()
         for keys in (unlinked, (int(name, 16) for name, last in others if last != run)):
             for batch in batched(keys, _BATCH):
                 names = list(map(name_of, batch))
                 stored = zip(batch, store.get(PAGES, names), strict=True)
                 if pages := [key for key, rows in stored if rows]:
-                    self._forget_delivery(pages)
+                    self._context.leases.edit(pages, _forget_delivery)
                     self._ledger.note([PageItems(key, "", []) for key in pages])
                     store.put(PAGES, dict.fromkeys(names))
                 if keys is not unlinked:
@@ -65,11 +62,11 @@ class Upkeep:
                 yield
 
     def drop_forgotten(self) -> Iterator[None]:
-        """Nor do pages that a user has deleted, and that the spider has not found again."""
+        """Drop the items of forgotten pages that the spider has not found again."""
         context, store = self._context, self._store
         # A continuous crawl comes to them with a delay.
         recent = context.now() - _ENTRIES_TO_RETURN * context.config.entry_interval
-        before = recent if context.config.continuous else context.run.started
+        before = recent if context.config.continuous else context.fleet.run.started
         due = (name for name, time in values.load_all(store, FORGOTTEN, float) if time <= before)
         for names in batched(due, _BATCH):
             keys = [int(name, 16) for name in names]
@@ -77,29 +74,18 @@ class Upkeep:
             yield from self.drop_pages([key for key, page in pages if not page], untracked=False)
             store.put(FORGOTTEN, dict.fromkeys(names))
 
-    def _forget_delivery(self, keys: list[int]) -> None:
-        """Should one of these pages return, its items are news again."""
-        writes = []
-        for leased in filter(
-            None, self._leases.take([k for k in keys if k not in self._leases.held])
-        ):
-            if record := Record.load(leased.record):
-                record.items = b""
-            writes.append(Write(leased.key, record=record.dump() if record else None))
-        self._leases.release(writes)
-
     def settle(self, before: float, *, has_gaps: bool) -> Iterator[None]:
-        """The items that were unsettled `before` that time have had their chance to turn up.
+        """Remove or restore the items that were unsettled `before` that time.
 
         `has_gaps` says that a list has failed. An item may have moved there, so it gets another.
         """
-        is_doubted, removals = self._doubts_the_dried_pages(), list[float]()
+        is_doubted, removals = self._doubts_the_emptied_pages(), list[float]()
         for batch in batched(values.load_all(self._store, UNSETTLED, Unsettled), _BATCH):
             due, notes = {}, dict[str, bytes | None]()
             for name, note in batch:
                 if note.is_removed or before < note.since <= self._context.now():
                     continue
-                is_suspect = is_doubted or (note.dried_page and note.doubts)
+                is_suspect = is_doubted or (note.emptied_page and note.doubts)
                 if note.doubts < (_DOUBTED_RUNS if is_suspect else has_gaps):
                     note.doubts += 1
                     notes[name] = values.encode(note)
@@ -117,15 +103,15 @@ class Upkeep:
         oldest = removals[-1] if len(removals) == _LOGGED_REMOVALS else 0
         self._prune(max(oldest, self._context.now() - _LOGGED_SECONDS))
 
-    def _doubts_the_dried_pages(self) -> bool:
+    def _doubts_the_emptied_pages(self) -> bool:
         notes, lost = values.load_all(self._store, UNSETTLED, Unsettled), Counter[int]()
-        dried = ((name, note) for name, note in notes if note.dried_page and not note.doubts)
-        for batch in batched(dried, _BATCH):
+        emptied = ((name, note) for name, note in notes if note.emptied_page and not note.doubts)
+        for batch in batched(emptied, _BATCH):
             entries = self._store.get(ITEMS, [name for name, _ in batch])
             for (_, note), data in zip(batch, entries, strict=True):
                 if not Entry.load(data).held:  # else its item has only moved
-                    lost[note.dried_page] += 1
-        checked, self._ledger.checked = self._ledger.checked * len(self._context.run.workers), 0
+                    lost[note.emptied_page] += 1
+        checked = self._ledger.take_checked() * len(self._context.fleet.run.workers)
         is_many = len(lost) >= _MANY_PAGES or lost.total() >= _MANY_ITEMS
         if is_doubted := is_many and 2 * len(lost) > checked:
             logger.warning(
@@ -136,7 +122,7 @@ class Upkeep:
         return is_doubted
 
     def _settle(self, identity: int, entry: Entry) -> Iterable[Change]:
-        told, digests = entry.told, {version.digest for version in entry.held}
+        last, digests = entry.last_emitted, {version.digest for version in entry.held}
         if len(digests) > 1 and not self._warned:
             self._warned = True
             logger.warning(
@@ -144,9 +130,9 @@ class Upkeep:
                 "changes, but a table with that key can hold only one.",
                 " and ".join(sorted({printable(version.url) for version in entry.held})[:3]),
             )
-        if told and not digests:
-            return self._ledger.tell(identity, entry, told, "removed")
-        if digests and (told is None or told.digest not in digests):
+        if last and not digests:
+            return self._ledger.tell(identity, entry, last, "removed")
+        if digests and (last is None or last.digest not in digests):
             return self._ledger.tell(identity, entry, entry.held[-1], "added")
         return ()
 
@@ -164,3 +150,8 @@ class Upkeep:
             ]
             store.put(ITEMS, {name: None for name in known if not entries[name].held})
             store.put(UNSETTLED, dict.fromkeys(known))
+
+
+def _forget_delivery(key: int, page: Summary, record: Record) -> None:
+    """Have a page's items be news again, should it return."""
+    record.items = b""

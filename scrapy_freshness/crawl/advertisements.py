@@ -8,7 +8,7 @@ from scrapy.crawler import Crawler
 from scrapy.http import HtmlResponse, Response
 
 from scrapy_freshness import urls
-from scrapy_freshness.crawl.responses import OWN
+from scrapy_freshness.crawl.records import OWN
 from scrapy_freshness.hints.sites import MOST_FEEDS, pack_rules
 
 _PAGES_A_HOST = 5  # that are searched for feeds, which a site names in every page's head

@@ -1,314 +1,223 @@
-"""The course of a run that ends: whenever nothing else moves, the held pages get a round."""
+"""The loop of a run that ends: whenever nothing else moves, the held pages get a round."""
 
 import logging
 import math
 import time
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Collection, Sequence
 
-import msgspec
 import numpy as np
 from scrapy import signals
 from scrapy.exceptions import DontCloseSpider
 
 from scrapy_freshness.changes.identities import PageItems
 from scrapy_freshness.crawl import compat
-from scrapy_freshness.crawl.fetch import Source
-from scrapy_freshness.crawl.loop import TICK_SECONDS
+from scrapy_freshness.crawl.records import CrawlVisit, Stage
 from scrapy_freshness.crawl.run import Run
+from scrapy_freshness.frontier.decision import Conditions
 from scrapy_freshness.frontier.visit import Visit
-from scrapy_freshness.pages.page import Flag, Keys
+from scrapy_freshness.pages.page import Flag
 from scrapy_freshness.pages.reasons import FetchReason
-from scrapy_freshness.planner.rounds import Rounds
-from scrapy_freshness.planner.runlog import log_run
-from scrapy_freshness.stores import values
+from scrapy_freshness.planner.rounds import Picks, Rounds
+from scrapy_freshness.planner.runlog import RunLog
 
 logger = logging.getLogger(__name__)
 
-_ENDING = "ending"
 # Without any progress, after which a callback gets its own pages, and then anything gets all.
 _STALL_SECONDS, _DEADLOCK_SECONDS = 0.2, 30.0
+_DOWNLOAD_SECONDS = 0.05  # for which a replay gives way to the callback before it
 _LIMITS = ("CLOSESPIDER_ITEMCOUNT", "CLOSESPIDER_PAGECOUNT", "CLOSESPIDER_PAGECOUNT_NO_ITEM")
 
 
-class _Ending(msgspec.Struct):
-    """How the last run ended."""
-
-    early: bool = False
-    closed: int = 0  # its id, if the spider or one of its limits closed it
-
-
 class Batch(Run):
+    _unpicked = FetchReason.PENDING
     _rounds: Rounds
-
-    def __init__(self, *arguments: Any) -> None:
-        super().__init__(*arguments)
-        self._is_resting = self._has_idled = self._has_unlinked = self._is_reading_hints = False
-        self._is_whole = False  # whether the run has ended with every page answered
-        self._ended, self._moved = 0, time.monotonic()
-        self._dry_run: Keys | None = None
-        self.crawler.signals.connect(self._on_spider_idle, signals.spider_idle)
+    _is_resting = _has_idled = _has_unlinked = False
+    _progress = -1, 0.0  # how many visits had ended when something last moved, and that time
 
     @property
     def has_work(self) -> bool:
-        return not self.is_finished
-
-    @property
-    def is_finished(self) -> bool:
-        return self._is_resting and not self._has_pages
-
-    @property
-    def _has_pages(self) -> bool:
-        return bool(self.requests.open.total() or self.queues.held or self.attempts.unsettled)
-
-    def unconfirmed(self) -> tuple[list[int], bool]:
-        return [], not self.feeds.faults  # a batch run has one delivery, confirmed at its end
+        return not self._is_resting or bool(self.requests.open.total() or self.queues.held or self.visits.suspects)
 
     async def begin(self) -> None:
-        settings, call = self.crawler.settings, self.client.call
-        last = await call(values.load, self.context.store, _ENDING, _Ending) or _Ending()
-        self._rounds = Rounds(self.context, self.planner, self.frontier.leases, last.closed)
-        is_limited = any(map(settings.getint, _LIMITS))
-        self.requests.keeps_order = (
-            last.early or is_limited or settings.getint("CONCURRENT_REQUESTS") == 1
-        )
-        if self.config.mode == "full" and self.fleet.leads:
-            _, reasons = await call(self.planner.dry_run)
-            self._dry_run = self.planner.table.keys[reasons != FetchReason.NONE]
+        self._rounds = await self.client.call(Rounds, self.context, self.planner)
+        is_limited = any(map(self.engine.settings.getint, _LIMITS))
+        if self._rounds.last_ended_early or is_limited or self.engine.downloader.total_concurrency == 1:
+            self.requests.keep_order()
+        self.engine.signals.connect(self._on_spider_idle, signals.spider_idle)
         await super().begin()
 
-    async def admit(self, visits: Sequence[Visit]) -> None:
-        undecided = [visit for visit in visits if visit.reason is None]
-        if undecided and not self.requests.entry.failure:
-            await self._read_hints()
-            keys = np.array([visit.key for visit in undecided], np.uint64)
-            decisions = await self.client.call(self._rounds.decide_now, keys)
-            for visit in undecided:
-                visit.reason = decisions[visit.key]
-        # Commits are cheaper in bulk, and only a second pass comes to a page that has one waiting.
-        is_second_pass = any(visit.retraces for visit in visits)
-        await (self.client.call if is_second_pass else self.client.peek)(self._admit, visits)
-
-    def _admit(self, visits: Sequence[Visit]) -> None:
-        self.frontier.admit(visits)
-        self._rounds.charge(visits)
-
-    def _commit(self, visits: Sequence[Visit], items: Sequence[PageItems]) -> None:
-        super()._commit(visits, items)
-        self._rounds.note_commits(visits)
-
     async def steer(self) -> None:
-        queues, fleet = self.queues, self.fleet
+        queues, coordinator = self.queues, self.coordinator
         while True:
-            await self.changed.until(lambda: self.is_drained or queues.is_pressed, _STALL_SECONDS)
-            if not (self.is_drained or queues.is_pressed):
-                if len(awaited := self._awaited_pages()):
-                    await self._decide_now(awaited)
-            elif queues.is_full:
+            await self.changed.until(lambda: coordinator.is_drained or queues.is_pressed, _STALL_SECONDS)
+            is_pressing = coordinator.is_drained or queues.is_pressed
+            if queues.is_full:
                 await self._make_room()
-            elif len(pressing := queues.pressing()):
-                await self._decide_now(pressing)
-            elif await self._advance():
-                fleet.busy = True
-            elif await self._is_last_at_work():
-                await self._rest()
+            elif urgent := queues.pressing() if is_pressing else self._awaited_pages():
+                self.requests.release(await self._ask_plan(urgent))
+            elif coordinator.is_drained:
+                if await self._advance():
+                    self.fleet.report(busy=True)
+                elif await coordinator.may_close():
+                    await self._rest()
             compat.wake(self.engine)
             self.changed.notify()  # pages may have been left in the store's queue
 
-    def _awaited_pages(self) -> Keys:
-        """When nothing moves, a callback may be waiting for pages that are held until it ends."""
-        held, ended, now = self.queues.held, self.requests.ended, time.monotonic()
-        if ended != self._ended or not held or compat.is_busy(self.engine):
-            self._ended, self._moved = ended, now
-        elif now - self._moved >= _DEADLOCK_SECONDS:
-            return self.queues.held_keys()
-        elif now - self._moved >= _STALL_SECONDS:
-            return np.fromiter(held.keys() & self.output.links_of_open_callbacks(), np.uint64)
-        return np.zeros(0, np.uint64)
+    async def finish(self, reason: str) -> RunLog | None:
+        entry, planner = self.requests.entry, self.planner
+        await self.client.call(self.fleet.refresh)
+        finished = not self.has_work and reason != "shutdown"
+        whole = finished and entry.complete and not self.coordinator.needs_recovery
+        log = await self.client.call(
+            self._rounds.finish,
+            self.requests.asked(),
+            reason,
+            finished=finished,
+            whole=whole,
+            entry_failure=entry.last_failure,
+        )
+        if log and self.fleet.run.closer == self.fleet.worker:
+            await self.client.call(self.frontier.archive.drop_unused, planner.table)
+        await self.redeliver()
+        is_doubted = len(planner.unlinking.missing) or self.frontier.judge.outages.hosts
+        if self.changes and log and whole and not is_doubted:
+            await self.changes.remove(planner, math.inf, untracked=True)
+        return log
 
-    async def _make_room(self) -> None:
-        """Let some pages go, and the sample with them, so that the rest can learn from it."""
-        overflow = self.queues.overflow()
-        # The later a page is decided the better, but only a decided one can be skipped or shared.
-        at_once = [fetch.key for fetch in overflow if fetch.optional or self.fleet.others]
-        await self._decide_now(np.array(at_once, np.uint64))
-        self.requests.decide(dict.fromkeys(fetch.key for fetch in overflow))
-        if not self.requests.entry.failure:
-            held = self.queues.held_keys()
-            self.requests.decide(await self.client.call(self._rounds.take_sample, held))
-
-    async def _decide_now(self, keys: Keys) -> None:
-        if self.requests.entry.failure:
-            self.requests.decide(dict.fromkeys(keys.tolist(), FetchReason.NONE))
-            return
-        await self._read_hints()
-        self.requests.decide(await self.client.call(self._rounds.decide_now, keys))
+    def leave(self, *, delivered: bool, failed: bool) -> bool:
+        delivered &= not self.feeds.faults  # a batch run has one delivery, confirmed at its end
+        self.frontier.leave(delivered=delivered, finished=not (self.has_work or failed))
+        return delivered
 
     async def _advance(self) -> bool:
-        """Nothing is under way here. Set something in motion, if there is anything."""
-        queues, fleet, entry = self.queues, self.fleet, self.requests.entry
-        if self.attempts.settle_suspects(only_plain=True):
+        """Set something in motion when nothing is under way here. False if there is nothing."""
+        coordinator, entry, held = self.coordinator, self.requests.entry, self.queues.held
+        if self.visits.settle_suspects(only_rewrites=True):
             return True
-        await self.client.call(fleet.refresh)
-        if fleet.leads and not fleet.missing <= self.recovered and entry.ended:
-            return await self._go_back_for_missing_pages()
-        if entry.failure:
-            held = queues.held_keys()
-            await self._decide_now(held)
-            return (
-                bool(len(held)) or self.attempts.settle_suspects() or await self._queue_leftovers()
-            )
-        await self._read_hints()
-        if self.sharing.has_shared and not await self._are_others_idle():
-            return False  # the next round is to learn from the pages that they have taken
-        self.sharing.has_shared = False
-        if not queues.held and self.attempts.settle_suspects():
+        await self.client.call(self.fleet.refresh)
+        if coordinator.needs_recovery and entry.ended:
+            return await self._recover()
+        await self._read_hints_once()
+        if not await coordinator.shared_pages_are_done():
+            return False
+        if held:
+            return await self._next_round()
+        if self.visits.settle_suspects():
             return True
-        keeps = self.config.keep_unlinked and fleet.leads and self.config.mode != "full"
-        if not queues.held:
+        # Kept, owed and lost pages can go out once it is plain that nobody asks for them.
+        if entry.complete and self.fleet.leads and not (self.fleet.others or self._has_unlinked):
             await self._unlink()
-        if (queues.held or keeps) and await self._next_round():
+        keeps = self.config.keep_unlinked and self.fleet.leads and self.config.mode != "full"
+        if keeps and not entry.failure and await self._next_round():
             return True
-        return not queues.held and await self._queue_leftovers()
+        may_be_left = self._has_unlinked and self.config.stores_requests
+        if is_queued := may_be_left and await self.client.call(self._rounds.queue_leftovers):
+            coordinator.expect_pages()
+        return is_queued
 
     async def _next_round(self) -> bool:
         held, call = self.queues.held_keys(), self.client.call
-        decisions = await call(self._rounds.next_round, held, complete=False)
-        if decisions is None and await self._are_others_idle() and self.is_drained:
-            if not self.requests.entry.ended:  # `start()` waits for input, perhaps for good
-                decisions = await call(self._rounds.decide_now, held) or None
-            else:
-                decisions = await call(self._rounds.next_round, held, complete=True)
-        if decisions is not None:
-            self.requests.decide(decisions)
-            if self.config.keep_unlinked:
-                self.sharing.expects_pages = self.sharing.has_shared = True
-        return decisions is not None
+        picks = await call(self._rounds.next_round, held, complete=False)
+        if picks is None and await self.coordinator.others_are_idle():
+            if self.requests.entry.ended:
+                picks = await call(self._rounds.next_round, held, complete=True)
+            else:  # `start()` waits for input, perhaps for good
+                picks = await call(self._rounds.decide_now, held) or None
+        self.requests.release(picks or {})
+        if picks is not None and self.config.keep_unlinked:
+            self.coordinator.expect_pages()
+        return picks is not None
 
-    async def _are_others_idle(self) -> bool:
-        """Waits for their next heartbeats, unless this worker gets something to do."""
-        fleet = self.fleet
-        if fleet.others:
-            since, fleet.busy = fleet.time, False
-            await self.changed.until(
-                lambda: not self.is_drained or fleet.others_idle(since), 5 * TICK_SECONDS
-            )
-            return self.is_drained and fleet.others_idle(since)
-        return True
+    async def _ask_plan(self, keys: Collection[int]) -> Picks:
+        """The plan's word on pages that cannot wait for a round."""
+        if not keys:
+            return {}
+        await self._read_hints_once()
+        return await self.client.call(self._rounds.decide_now, np.fromiter(keys, np.uint64))
+
+    async def _read_hints_once(self) -> None:
+        if self.config.mode != "full":
+            await self.coordinator.once_for_all(self.read_hints)
+
+    def _awaited_pages(self) -> list[int]:
+        """The held pages that a callback may be waiting for, when nothing has moved for a time."""
+        held, (ended, moved), now = self.queues.held, self._progress, time.monotonic()
+        if ended != self.requests.ended or not held or compat.is_busy(self.engine):
+            self._progress = self.requests.ended, now
+            return []
+        if now - moved >= _DEADLOCK_SECONDS:
+            return list(held)
+        at_work = self.output.at_work.values() if now - moved >= _STALL_SECONDS else ()
+        return list(held.keys() & set().union(*(fetch.visit.links for fetch in at_work)))
+
+    async def _make_room(self) -> None:
+        """Let some pages go, and the sample with them, so that the rest can learn from it."""
+        overflow, held = self.queues.overflow(), self.queues.held
+        # The later a page is decided the better, but only a decided one can be skipped or shared.
+        at_once = [key for key in overflow if held[key].visit.page.obstacle or self.fleet.others]
+        await self._read_hints_once()
+        self.requests.release(dict.fromkeys(overflow, FetchReason.PENDING) | await self._ask_plan(at_once))
+        self.requests.release(await self.client.call(self._rounds.take_sample, self.queues.held_keys()))
 
     async def _unlink(self) -> None:
-        """Kept, owed and lost pages can go out once it is plain that nobody asks for them."""
-        config, fleet = self.config, self.fleet
-        if (
-            self.requests.entry.complete
-            and fleet.leads
-            and not (fleet.others or self._has_unlinked)
-        ):
-            spare = 0 if self._has_idled else Flag.IDLE
-            await self.client.call(self.planner.unlink, self.requests.asked.keys(), spare=spare)
-            if config.stores_requests:
-                await self.refresh_index()
-            self._has_unlinked = True
-            if config.mode == "full" or not config.has_budget:
-                await self.lost_pages.check(lambda _: True)
+        asked, spare = self.requests.asked(), Flag.IDLE * (not self._has_idled)
+        await self.client.call(self.planner.unlinking.unlink, asked, self.fleet.run.started, spare=spare)
+        if self.config.stores_requests:
+            await self.refresh_index()
+        self._has_unlinked = True
+        if self.config.mode == "full" or not self.config.has_budget:
+            await self.lost_pages.check(lambda _: True)
 
-    async def _queue_leftovers(self) -> bool:
-        if not (self._has_unlinked and self.config.stores_requests):
-            return False
-        queued = await self.client.call(self._rounds.queue_leftovers)
-        self.sharing.expects_pages |= queued
-        return queued
-
-    async def _go_back_for_missing_pages(self) -> bool:
-        """A worker has died or left with requests that only its pages' callbacks can make again."""
+    async def _recover(self) -> bool:
+        """Go back for the pages of a worker that has died, or has left before it answered them."""
         if self.queues.held:
-            await self._decide_now(self.queues.held_keys())
-            return True
-        if self.attempts.settle_suspects() or await self._finds_queued():
-            return True
-        if not await self._are_others_idle():  # they may be taking its pages from the queue
-            return False
-        logger.info("A worker has gone early, so this one goes through the run's links again.")
-        self.recovered, self._has_unlinked = self.fleet.missing, False
-        await self.start_again(Source(retraces=True))
+            self.requests.release(await self._ask_plan(list(self.queues.held)))
+        elif not (self.visits.settle_suspects() or await self.coordinator.finds_queued()):
+            if not await self.coordinator.others_are_idle():  # they may be taking its queued pages
+                return False
+            logger.info("A worker has gone early, so this one goes through the run's links again.")
+            self.coordinator.note_recovery()
+            self._has_unlinked = False
+            await self.start_again(is_revisit=False)
         return True
-
-    async def _is_last_at_work(self) -> bool:
-        """Whether this worker may close. A leader stays until the others have left."""
-        fleet, call = self.fleet, self.client.call
-        is_short_handed = not fleet.missing <= self.recovered
-        fleet.holding = bool(
-            self.queues.held or self.sharing.has_shared or is_short_handed * fleet.leads
-        )
-        if fleet.leads and not fleet.others:
-            is_last = not self.queues.held and await call(fleet.close_run)
-            return is_last and fleet.missing <= self.recovered and not await self._finds_queued()
-        is_idle = await self._are_others_idle()
-        await call(fleet.refresh)  # a leader that has just gone looks idle too
-        if not fleet.leads and is_idle and not (fleet.holding or fleet.others_holding):
-            return not await self._finds_queued()
-        await self.changed.until(lambda: not self.is_drained, TICK_SECONDS)
-        return False
-
-    async def _finds_queued(self) -> bool:
-        if not self.sharing.may_claim or len(self.fleet.run.workers) == 1:
-            return False
-        self.sharing.expects_pages = bool((await self.client.call(self.context.store.queued))[0])
-        return self.sharing.expects_pages
 
     async def _rest(self) -> None:
         """Let the spider be idle. It may then start another phase."""
-        self._is_resting, self.sharing.may_claim, may_claim = True, False, self.sharing.may_claim
+        self._is_resting = True
         compat.wake(self.engine)
-        await self.changed.until(lambda: self._has_pages or not self._is_resting)
+        await self.changed.until(lambda: self.has_work)
         self._is_resting = self._has_unlinked = False
-        self.sharing.may_claim = may_claim
 
     def _on_spider_idle(self) -> None:
-        """Pages of an earlier run's idle phase were spared. Now they are asked for, or kept."""
+        """Go on if pages of an earlier run's idle phase were spared, and are to be kept now."""
         has_idled, self._has_idled = self._has_idled, True
-        if self.config.keep_unlinked and not has_idled and self.requests.index.has_idle_pages:
+        if self.config.keep_unlinked and not has_idled:
             self._is_resting = False
             self.changed.notify()
             raise DontCloseSpider
 
-    async def _read_hints(self) -> None:
-        """Once, before the first plan. The leader reads them for all."""
-        fleet = self.fleet
-        while not (fleet.run.hinted or self.config.mode == "full"):
-            if fleet.leads and not self._is_reading_hints:
-                self._is_reading_hints = True
-                await self.sitemaps.read()
-                await self.lost_pages.check(self.sitemaps.pay)  # those that the last run left
-                await self.client.call(fleet.note_hints_read)
-            else:
-                await self.changed.sleep(TICK_SECONDS)
-                await self.client.call(fleet.refresh)
+    async def _admit(self, visits: Sequence[CrawlVisit]) -> None:
+        pending = [visit for visit in visits if visit.demand.pick is FetchReason.PENDING]
+        picks = await self._ask_plan([visit.key for visit in pending])
+        for visit in pending:
+            visit.demand = visit.demand._replace(pick=picks[visit.key])
+        # Commits are cheaper in bulk, and only a second pass comes to a page that has one waiting.
+        is_second_pass = any(visit.is_recovery_pass for visit in visits)
+        call = self.client.call if is_second_pass else self.client.peek
+        await call(self._admit_and_charge, visits, self.requests.conditions)
+        if self.engine.downloader.total_concurrency == 1:
+            # A download would take long enough for that, and the spider's order depends on it.
+            at_work = self.output.at_work.values()
+            await self.changed.until(lambda: all(f.stage is Stage.OVER for f in at_work), _DOWNLOAD_SECONDS)
 
-    async def finish(self, reason: str) -> None:
-        finished = self.is_finished and reason != "shutdown"
-        self.client.later(self._rounds.give_back, self.queues.unsent())
-        await self.client.call(self._conclude, reason, finished=finished)
-        await self.redeliver()
-        is_doubted = self.planner.is_doubted or self.frontier.judge.outages.has_found_one
-        if self.changes and self._is_whole and not is_doubted:
-            await self.changes.remove(self.planner, math.inf, untracked=True)
+    def _admit_and_charge(self, visits: Sequence[Visit], conditions: Conditions) -> None:
+        self.frontier.admit(visits, conditions)
+        self._rounds.note_admitted(visits)
 
-    def _conclude(self, reason: str, *, finished: bool) -> None:
-        context, planner, fleet = self.context, self.planner, self.fleet
-        asked = self.requests.asked.keys()
-        fleet.refresh()
-        is_closed = not finished and reason != "shutdown"
-        values.save(context.store, _ENDING, _Ending(not finished, context.run.id * is_closed))
-        if fleet.others or not fleet.leads:
-            planner.report_asked(asked)
-        elif reason == "shutdown":
-            planner.save()
-        else:
-            if finished and self.requests.entry.complete and fleet.missing <= self.recovered:
-                planner.unlink(asked)
-                planner.save_unlinked()
-                self._is_whole = not context.entry_failure
-            self.log = log_run(context, planner, dry_run=self._dry_run)
-            if fleet.run.closer == fleet.worker:
-                self.frontier.archive.drop_unused(planner.table.details["dictionary"][:])
+    def _hand_over(self, visits: Sequence[Visit]) -> None:
+        super()._hand_over(visits)
+        self._rounds.note_admitted(visits)
+
+    def _commit(self, visits: Sequence[Visit], items: Sequence[PageItems]) -> None:
+        super()._commit(visits, items)
+        self._rounds.note_committed(visits)

@@ -17,7 +17,6 @@ from scrapy_freshness.crawl.feeds import Feeds
 from scrapy_freshness.crawl.loop import next_turn
 from scrapy_freshness.crawl.store_client import StoreClient
 from scrapy_freshness.frontier.context import Context
-from scrapy_freshness.frontier.leases import Leases
 from scrapy_freshness.planner.planner import Planner
 
 logger = logging.getLogger(__name__)
@@ -35,15 +34,13 @@ class Changes:
         crawler: Crawler,
         context: Context,
         ledger: Ledger,
-        leases: Leases,
         client: StoreClient,
         feeds: Feeds,
     ) -> None:
         self._crawler, self._context, self._client = crawler, context, client
-        self._ledger, self._upkeep = ledger, Upkeep(context, ledger, leases)
+        self._ledger, self._upkeep = ledger, Upkeep(context, ledger)
         self._feed = open_feed(crawler, context.config, feeds) if context.config.changes else None
         self._is_sending = False
-        context.deliveries.awaits_redelivery = True
 
     @property
     def is_heard(self) -> bool:

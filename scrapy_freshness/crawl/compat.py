@@ -49,6 +49,16 @@ def wrap_downloads(engine: ExecutionEngine, wrapper: Callable[[Handle, Any, Requ
     patched._handle_downloader_output = partial(wrapper, handle)
 
 
+async def start(engine: ExecutionEngine) -> Any:
+    """The spider's start requests and items once more, through the spider middlewares."""
+    return await engine.scraper.spidermw.process_start()
+
+
+def stats(crawler: Crawler) -> Any:
+    """The stats of a crawl that has started. Older Scrapy types them as optional."""
+    return crawler.stats
+
+
 def replace_meta(request: Request, meta: dict[str, Any]) -> None:
     request._meta = meta
 

@@ -1,18 +1,22 @@
-"""The course of a worker that stays open: one pass, then it plans and logs in again as it goes."""
+"""The loop of a worker that stays open: one pass, then it plans and logs in again as it goes."""
 
 import logging
 import math
 import time
-from datetime import UTC, datetime
+from collections.abc import Sequence
 from typing import Any
 
+from scrapy import Request
+
+from scrapy_freshness.changes.identities import PageItems
 from scrapy_freshness.crawl.confirmations import Confirmations
-from scrapy_freshness.crawl.fetch import Source
+from scrapy_freshness.crawl.records import CrawlVisit
 from scrapy_freshness.crawl.run import Run
-from scrapy_freshness.planner.pacing import Pacing
-from scrapy_freshness.planner.relinking import Relinking
-from scrapy_freshness.planner.runlog import log_run
-from scrapy_freshness.stores import values
+from scrapy_freshness.frontier.visit import Visit
+from scrapy_freshness.pages.reasons import FetchReason
+from scrapy_freshness.planner.pacing import Pacing, Relinking
+from scrapy_freshness.planner.runlog import RunLog, RunLogger
+from scrapy_freshness.report import words
 from scrapy_freshness.units import HOUR, MINUTE, format_duration
 
 logger = logging.getLogger(__name__)
@@ -20,193 +24,169 @@ logger = logging.getLogger(__name__)
 _TURN_SECONDS = 0.25
 _UPKEEP_SHARE = 0.1  # of the time, at most, for planning and again for passes
 _SAVE_SECONDS = 60.0
-_LINKS_MOVED = "links moved"
 _ENTRIES_A_PASS = 6  # at least, when only links that have moved call for one
 
 
 class Continuous(Run):
+    _unpicked = FetchReason.REPLAY  # revisits have times of their own
+    has_work = True
+
     def __init__(self, *arguments: Any) -> None:
         super().__init__(*arguments)
-        self._now = self.context.now
-        self._pacing = Pacing(self.context, self.planner, self.frontier.leases)
-        self._relinking = Relinking(self.context, self.planner, self.frontier.leases)
-        self._confirmations = Confirmations(
-            self.crawler, self.context, self.client, self.feeds, self.send_changes
-        )
+        context, planner, self._now = self.context, self.planner, self.context.now
+        self._pacing, self._relinking = Pacing(context, planner), Relinking(context, planner)
+        self._logger = RunLogger(context, planner, self._now())
+        self._confirmations = Confirmations(self.engine.crawler, context, self.client, self.feeds, self.flush)
+        self._parked: dict[int, Request] = {}  # the requests that cannot be stored
         self._tick = min(max(self.config.min_interval / 10, _TURN_SECONDS), 10.0)
         self._is_leading = self._hints_due = True
         # By the add-on's clock
-        self._entry_began = self._passed = self._logged = self._planned = self._now()
-        self._retraced = math.inf  # when the last pass after the first began
+        self._entry_began = self._passed = self._planned = self._now()
+        self._recovery_began = math.inf
         # By the machine's
         self._pass_began: float | None = time.monotonic()
         self._next_pass = self._ticked = self._idle_logged = self._saved = -math.inf
-        self._cost, self._pages = 0.0, 0
-
-    @property
-    def has_work(self) -> bool:
-        return True
-
-    @property
-    def is_finished(self) -> bool:
-        return not self.requests.open[False]
-
-    def unconfirmed(self) -> tuple[list[int], bool]:
-        return self._confirmations.sealed, not self._confirmations.has_failed
+        self._cost, self._pages, self._lockouts = 0.0, 0, 0
 
     async def steer(self) -> None:
+        entry = self.requests.entry
         while True:
-            self.attempts.settle_suspects(only_plain=True)
-            self.fleet.busy = not self.is_drained
-            await self._end_pass()
-            await self._repeat_entry()
-            if self._is_time_to_plan():
+            self.visits.settle_suspects(only_rewrites=True)
+            self.fleet.report(busy=not self.coordinator.is_drained)
+            if entry.is_idle and self._pass_began is not None and not self.requests.open[False]:
+                await self._end_pass(self._pass_began)
+            if entry.is_idle:
+                await self._repeat_entry()
+            waited = time.monotonic() - self._ticked
+            is_due = max(waited, abs(self._now() - self._planned)) >= self._tick
+            # A leader whose own login fails still plans for the others.
+            is_wanted = entry.is_logged_in or (self.fleet.others and entry.settled)
+            if is_wanted and is_due and waited * _UPKEEP_SHARE >= self._cost:
                 await self._plan()
-            await self._confirmations.confirm(self.output.emitted)
+            await self._confirmations.confirm(self.items.emitted)
             await self.changed.sleep(_TURN_SECONDS)
 
-    async def finish(self, reason: str) -> None:
+    async def finish(self, reason: str) -> RunLog | None:
         await self._confirmations.fail_after_fault()
-        if self._is_leading and self._ticked > -math.inf:
-            self.log = await self.client.call(log_run, self.context, self.planner, self._logged)
+        has_planned = self._is_leading and self._ticked > -math.inf
+        return await self.client.call(self._save, log=True) if has_planned else None
 
-    async def _end_pass(self) -> None:
-        """A pass that one worker has made alone shows which pages the spider still asks for."""
-        entry = self.requests.entry
-        if (
-            self._pass_began is None
-            or self.requests.open[False]
-            or entry.finished
-            or not entry.settled
-        ):
-            return
-        took, self._pass_began = time.monotonic() - self._pass_began, None
-        self._next_pass, self._passed = time.monotonic() + took / _UPKEEP_SHARE, self._now()
-        is_whole = entry.source.retraces or len(self.fleet.run.workers) == 1
-        if self.fleet.leads and is_whole and entry.complete:
-            await self.client.call(self._unlink, retraced=entry.source.retraces)
-        else:
-            self.frontier.committer.links_moved |= self.fleet.leads
+    def leave(self, *, delivered: bool, failed: bool) -> bool:
+        delivered &= not self._confirmations.has_failed
+        finished = not (self.requests.open[False] or failed)
+        self.frontier.leave(self._confirmations.sealed, delivered=delivered, finished=finished)
+        return delivered
+
+    async def _admit(self, visits: Sequence[CrawlVisit]) -> None:
+        self._parked |= {v.key: v.request.copy() for v in visits if v.link and not v.link.request}
+        await self.client.call(self.frontier.admit, visits, self.requests.conditions)
+
+    def _commit(self, visits: Sequence[Visit], items: Sequence[PageItems]) -> None:
+        super()._commit(visits, items)
+        self._relinking.note_committed(visits)
+
+    async def _end_pass(self, began: float) -> None:
+        """Unlink what a pass has not asked for, if this worker has made the whole of it."""
+        entry, now = self.requests.entry, time.monotonic()
+        self._pass_began, self._next_pass, self._passed = None, now + (now - began) / _UPKEEP_SHARE, self._now()
+        is_later = entry.caller.is_recovery_pass
+        if self.fleet.leads and entry.complete and (is_later or len(self.fleet.run.workers) == 1):
+            asked, known = self.requests.asked(), len(self.planner.table) - len(self.planner.unlinked.rows)
+            # A spider that remembers what it has seen asks for little the second time.
+            if not is_later or 2 * len(asked) >= known:
+                await self.client.call(self._relinking.unlink, asked, self._recovery_began)
+            if not self.fleet.others:
+                await self.client.call(self.frontier.archive.drop_unused, self.planner.table)
+        elif self.fleet.leads:
+            self.client.later(self._relinking.want_pass, True)
         await self.refresh_index()
 
-    def _unlink(self, *, retraced: bool) -> None:
-        asked, table = self.requests.asked.keys(), self.planner.table
-        # A spider that remembers what it has seen asks for little the second time.
-        if not retraced or 2 * len(asked) >= len(table) - len(self.planner.unlinked.rows):
-            self.frontier.committer.links_moved |= self._relinking.unlink(asked, self._retraced)
-        if not self.fleet.others:
-            table.refresh()
-            self.frontier.archive.drop_unused(table.details["dictionary"][:])
-
     async def _repeat_entry(self) -> None:
-        entry, outages = self.requests.entry, self.frontier.judge.outages
-        if entry.open or entry.finished or not entry.settled:
-            return
+        """When it is time, repeat the entry chain, or go through the whole spider again."""
+        entry, lockouts, call = self.requests.entry, self.frontier.judge.outages.lockouts, self.client.call
         # Pages that land on a login form, like a failed login, call for an early repeat.
-        is_troubled = bool(entry.failure or outages.locked_out)
+        is_troubled = bool(entry.failure) or lockouts > self._lockouts
         interval = min(self.config.entry_interval, MINUTE if is_troubled else math.inf)
         may_pass = self.fleet.leads and self._pass_began is None
-        is_short_handed = may_pass and not self.fleet.missing <= self.recovered
-        if abs(self._now() - self._entry_began) < interval and not (
-            is_short_handed and entry.ended
-        ):
+        needs_recovery = may_pass and self.coordinator.needs_recovery
+        if abs(self._now() - self._entry_began) < interval and not (needs_recovery and entry.ended):
             return
         self._entry_began, self._hints_due = self._now(), True
         if not entry.ended:  # `start()` is still waiting for input
-            self.queues.scrapy.forget_seen()
-            await self.refresh_index()
+            await self._forget_seen()
             return
-        outages.locked_out = False
+        self._lockouts = lockouts
         await self.redeliver()
         if may_pass:
-            await self.client.call(self._relinking.relink, self.requests.asked.keys())
-        if self.changes and may_pass and not (entry.failure or self.planner.is_doubted):
-            lists_seen = await self.client.call(self._relinking.lists_seen)
-            before = min(self._now() - self.config.entry_interval, lists_seen)
-            await self.changes.remove(self.planner, before, untracked=False)
-        is_wanted = await self.client.call(self._is_pass_wanted, may_pass=may_pass)
+            await call(self._relinking.relink, self.requests.asked())
+            if self.changes and not (entry.failure or len(self.planner.unlinking.missing)):
+                before = min(self._now() - self.config.entry_interval, await call(self._relinking.lists_seen))
+                await self.changes.remove(self.planner, before, untracked=False)
+        has_waited = abs(self._now() - self._passed) >= _ENTRIES_A_PASS * self.config.entry_interval
+        is_wanted = self._pacing.out_of_reach or (has_waited and await call(self._relinking.is_pass_wanted))
         # Requests that are kept in memory may hold the credentials of the last login.
-        is_urgent = is_short_handed or (is_troubled and bool(self.requests.parked))
-        if may_pass and (is_urgent or (is_wanted and time.monotonic() >= self._next_pass)):
-            self._pass_began, self.recovered = time.monotonic(), self.fleet.missing
-            self._retraced = self._now()
-            self.client.later(self.context.store.put, values.STATE, {_LINKS_MOVED: None})
-            await self.start_again(Source(retraces=True))
-        else:
-            await self.start_again(Source(steady=True))
+        is_urgent = needs_recovery or (is_troubled and self._parked)
+        if passes := may_pass and bool(is_urgent or (is_wanted and time.monotonic() >= self._next_pass)):
+            self._pass_began, self._recovery_began = time.monotonic(), self._now()
+            self.coordinator.note_recovery()
+            self.client.later(self._relinking.want_pass, False)
+        await self.start_again(is_revisit=not passes)
 
-    def _is_pass_wanted(self, *, may_pass: bool) -> bool:
-        store, committer = self.context.store, self.frontier.committer
-        if committer.links_moved:
-            committer.links_moved = False
-            values.save(store, _LINKS_MOVED, True)
-        if not may_pass:
-            return False
-        waited = abs(self._now() - self._passed) >= _ENTRIES_A_PASS * self.config.entry_interval
-        have_moved = waited and values.load(store, _LINKS_MOVED, bool)
-        return bool(self._pacing.out_of_reach or have_moved)
-
-    def _is_time_to_plan(self) -> bool:
-        waited = time.monotonic() - self._ticked
-        due = waited >= self._tick or abs(self._now() - self._planned) >= self._tick
-        # A leader whose own login fails still plans for the others.
-        wanted = self.sharing.may_claim or (self.fleet.others and self.requests.entry.settled)
-        return bool(wanted) and due and waited * _UPKEEP_SHARE >= self._cost
+    async def _forget_seen(self) -> None:
+        self.queues.scrapy.forget_seen()
+        await self.refresh_index()
 
     async def _plan(self) -> None:
         call, store = self.client.call, self.context.store
         await call(self.fleet.refresh)
-        pages, before = await call(store.count), self._pages
-        self._pages = pages
-        if pages < before and not self.requests.open[False]:  # so that forgotten pages are new
-            self.queues.scrapy.forget_seen()
-            await self.refresh_index()
-        _, earliest = await call(store.queued)
-        if self.fleet.leads and not self._is_leading:
-            self._idle_logged = -math.inf
+        before, self._pages = self._pages, await call(store.count)
+        if self._pages < before and not self.requests.open[False]:  # so that forgotten pages are new
+            await self._forget_seen()
+        if self.fleet.leads != self._is_leading:
+            self._is_leading, self._idle_logged = self.fleet.leads, -math.inf
             await call(self.planner.reload)
-        self._is_leading, self._planned = self.fleet.leads, self._now()
-        ahead = 2 * max(self._tick, self._cost / _UPKEEP_SHARE)
-        if not self._is_leading:
-            self.context.gauges = {}
-        elif earliest is None or earliest > self._now() - ahead:  # else the fleet is behind
+        self._planned, ahead = self._now(), 2 * max(self._tick, self._cost / _UPKEEP_SHARE)
+        # Nothing more is queued while the fleet is behind.
+        if self._is_leading and await self._earliest() > self._now() - ahead:
             await self._queue_revisits(ahead)
-            _, earliest = await call(store.queued)
-        self._ticked = time.monotonic()
-        is_idle = self.is_drained and (earliest is None or earliest > self._now() + 1)
+        self._ticked, due = time.monotonic(), await self._earliest()
+        is_idle = self.coordinator.is_drained and due > self._now() + 1
         if is_idle and self._ticked - self._idle_logged >= max(MINUTE, ahead):
             self._idle_logged = self._ticked
-            await self._log_idle(earliest)
+            await self._log_idle(due)
+
+    async def _earliest(self) -> float:
+        """When the first page in the store's queue is due."""
+        count, due = await self.client.call(self.context.store.queued)
+        return math.inf if due is None else due
 
     async def _queue_revisits(self, ahead: float) -> None:
-        call, parked = self.client.call, self.requests.parked
         if self._hints_due:
             self._hints_due = False
-            await self.sitemaps.read()
-            await self.lost_pages.check(self.sitemaps.pay)
-        began = time.monotonic()
-        picks = await call(self._pacing.tick, self.requests.asked.keys(), set(parked), ahead)
+            await self.read_hints()
+        began, call = time.monotonic(), self.client.call
+        picks = await call(self._pacing.tick, self.requests.asked(), set(self._parked), ahead)
         self._cost = time.monotonic() - began
-        for key, reason in picks.items():
-            if not self.sharing.send(key, parked[key].copy(), reason):
-                del parked[key]
-                self.client.later(self.frontier.leases.give_back, [key])
-        if abs(self._now() - self._logged) >= HOUR:
-            self.log = await call(log_run, self.context, self.planner, self._logged)
-            self._logged, self._saved = self._now(), time.monotonic()
-        elif time.monotonic() - self._saved > _SAVE_SECONDS:
+        for key, pick in picks.items():
+            if not self.requests.send_stored(key, self._parked[key].copy(), pick):
+                del self._parked[key]
+                self.client.later(self.context.leases.give_back, [key])
+        is_hour_over = abs(self._now() - self._logger.since) >= HOUR
+        if is_hour_over or time.monotonic() - self._saved > _SAVE_SECONDS:
             self._saved = time.monotonic()
-            await call(self.planner.save)
+            await call(self._save, log=is_hour_over)
 
-    async def _log_idle(self, due: float | None) -> None:
-        if due is None and not self._is_leading:
-            logger.info("Idle until the planning worker queues the next revisit.")
-            return
-        if due is None:
+    def _save(self, *, log: bool) -> RunLog | None:
+        self.planner.save(state := self.planner.refresh())
+        return self._logger.write(state, self.requests.entry.last_failure) if log else None
+
+    async def _log_idle(self, due: float) -> None:
+        if due == math.inf and self._is_leading:
             due = await self.client.call(self._pacing.next_visit)
-        if math.isfinite(due):
-            moment = datetime.fromtimestamp(due, UTC).isoformat(" ", "seconds")
+        if due < math.inf:
             wait = format_duration(max(0.0, due - self._now()))
-            logger.info("Idle. The next revisit is due in %s, at %s.", wait, moment)
-        else:
+            logger.info("Idle. The next revisit is due in %s, at %s.", wait, words.moment(due))
+        elif self._is_leading:
             logger.info("Idle. No revisit is due, because no page is known yet.")
+        else:
+            logger.info("Idle until the planning worker queues the next revisit.")

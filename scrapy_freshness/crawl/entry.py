@@ -1,18 +1,19 @@
-"""One pass through the entry chain: which pages belong to it, and whether it was answered."""
+"""The entry chain: which pages belong to it, and whether the last pass through it was answered."""
 
+import logging
 import re
 import time
 from collections.abc import AsyncIterator, Callable
-from dataclasses import replace
 from typing import Any
 
-from scrapy import Request
-
-from scrapy_freshness.crawl.fetch import Attempt, Fetch, Source
+from scrapy_freshness.crawl.records import Caller, CrawlVisit
+from scrapy_freshness.frontier.visit import State
 from scrapy_freshness.pages.page import Flag
+from scrapy_freshness.pages.roles import Role
 from scrapy_freshness.planner import backoff
 from scrapy_freshness.planner.eligibility import MOST_ENTRY_PAGES, starts_entry
-from scrapy_freshness.planner.index import KnownPage
+
+logger = logging.getLogger(__name__)
 
 _SILENCE_SECONDS = 5.0  # after which a `start()` that waits for input no longer holds the run up
 _FEW = 3  # requests from one step of a login
@@ -20,102 +21,113 @@ _LOGIN_WORD = re.compile(r"(log|sign)[-_]?[io]n|auth|account|session|sso|token",
 
 
 class EntryChain:
-    def __init__(self, source: Source, on_end: Callable[[], None]) -> None:
-        self.source = replace(source, origin=Flag.START, entry=True)
-        self.request: Request | None = None  # the start request that is being scheduled
-        self.open = 0  # its visits that are under way
-        self.finished: list[Attempt] = []
-        """They are committed together: a later step may show that an earlier one gave a token."""
-        self.ended = False
-        self.settled = False  # whether it has been answered, and that was acted on
+    def __init__(self, on_end: Callable[[], None], count: Callable[[str], None]) -> None:
+        self._on_end, self._count = on_end, count
+        self.start_output: object = None  # the one that is being scheduled
+        self.is_logged_in = False
+        """Whether the last pass that was settled has worked, so that any page can be requested."""
+        self.last_failure: str | None = None
+        self.begin()
+
+    def begin(self, *, is_revisit: bool = False, is_recovery_pass: bool = False) -> None:
+        """Begin a pass: the spider is about to give its start requests."""
+        self.caller = Caller(Flag.START, True, is_revisit, is_recovery_pass)
         self.failure: str | None = None
-        self._on_end = on_end
-        self._size = self._answered_starts = 0
-        self._last_output: float | None = None
-        self._whole = True
-        self._login_failure: str | None = None
-        self._start_failure: str | None = None
+        self.ended = self.settled = False  # `start()` has; the chain's answer has been acted on
+        self._finished: list[CrawlVisit] = []
+        self._open = self._size = self._answered_starts = 0
+        self._last_output, self._is_whole = float("inf"), True
+        self._login_failure = self._start_failure = ""
 
     async def watch(self, start: AsyncIterator[Any]) -> AsyncIterator[Any]:
+        """Pass on what `start()` yields, and note how it ends."""
         self._last_output, exhausted = time.monotonic(), False
         try:
-            async for output in start:
-                self.request = output if isinstance(output, Request) else None
-                yield output
+            async for self.start_output in start:
+                yield self.start_output
                 self._last_output = time.monotonic()
             exhausted = True
         finally:
-            self._whole &= exhausted
-            self.ended = True
+            self._is_whole, self.ended = self._is_whole and exhausted, True
             self._on_end()
 
     @property
-    def answered(self) -> bool:
-        last = self._last_output
-        silent = last is not None and time.monotonic() - last > _SILENCE_SECONDS
-        return not self.open and (self.ended or silent)
+    def is_due(self) -> bool:
+        """Whether it has been answered, and waits for `settle`."""
+        has_paused = self.ended or time.monotonic() - self._last_output > _SILENCE_SECONDS
+        return has_paused and not (self._open or self.is_idle)
+
+    @property
+    def is_idle(self) -> bool:
+        return self.settled and not (self._open or self._finished)
 
     @property
     def complete(self) -> bool:
         """Whether the spider has had every start page, so that it has asked for all it wants."""
-        return self.ended and self._whole and not self.failure
+        return self.ended and self._is_whole and not self.failure
 
-    def consider(self, fetch: Fetch, known: KnownPage | None) -> None:
-        """Take a page into the chain, if it belongs there."""
-        source, flags = fetch.source, known.flags if known else 0
-        shared, most = True, 2 * MOST_ENTRY_PAGES
-        if source.origin == Flag.START:
-            belongs, most = bool(starts_entry(flags)), MOST_ENTRY_PAGES
-        elif flags & (Flag.SEEN | Flag.GONE):
-            belongs = flags & (Flag.LOGIN | Flag.GONE) == Flag.LOGIN
-        else:
-            # A new page may turn out to be a step of a login.
-            belongs = source.requests <= _FEW
-            shared = source.requests == 1 or bool(
-                _LOGIN_WORD.search(fetch.kind + fetch.request.url)
-            )
+    def consider(self, visit: CrawlVisit) -> None:
+        """Take a visit into the chain, if its page belongs there."""
+        caller, page, shared, most = visit.caller, visit.page, True, 2 * MOST_ENTRY_PAGES
+        if caller.origin == Flag.START:
+            belongs, most = bool(starts_entry(page.flags)), MOST_ENTRY_PAGES
+        elif page.has(Flag.SEEN | Flag.GONE):
+            belongs = page.role == Role.LOGIN and not page.has(Flag.GONE)
+        else:  # a new page may turn out to be a step of a login
+            is_named = _LOGIN_WORD.search(visit.callback_name + visit.request.url)
+            belongs, shared = caller.requests <= _FEW, caller.requests == 1 or bool(is_named)
         if belongs and self._size < most:
             self._size += 1
-            fetch.entry, fetch.shared = True, shared
+            visit.entry, visit.shared = True, shared
 
-    def finish(self, attempt: Attempt) -> None:
-        self.open -= 1
-        self.finished.append(attempt)
-        visit, output, download = attempt.visit, attempt.visit.output, attempt.visit.download
-        if attempt.earlier or attempt.unused is not None:
+    def start(self) -> None:
+        """One of its visits is under way."""
+        self._open += 1
+
+    def finish(self, visit: CrawlVisit) -> None:
+        """Keep an ended visit until `settle`: a later step may show that it gave a token."""
+        self._open -= 1
+        if visit.state is State.DROPPED:
+            return
+        self._finished.append(visit)
+        if visit.attempts > 1 or visit.is_replay:
             return  # a replay says nothing about the site
-        page, is_start = visit.page, attempt.fetch.source.origin == Flag.START
-        led_on, problem = bool(output.links or output.items), output.incomplete or output.error
-        if download and download.status in ("unavailable", "gone") and not output.follow_ups:
-            problem = download.reason
+        page, download, is_start = visit.page, visit.download, visit.caller.origin == Flag.START
+        led_on, problem = bool(visit.links or visit.items), visit.incomplete or visit.error
+        if download and download.status in ("unavailable", "gone") and not visit.follow_ups:
+            problem = download.detail
         led_before = not visit.key or page.has(Flag.HAS_LINKS) or page.items
-        if attempt.logs_in and not led_on and led_before:
-            problem = output.incomplete = problem or "The login led nowhere."
-        if not visit.key and (problem or not led_on):
-            self._whole = False
+        if visit.logs_in and led_before and not led_on:
+            problem = visit.incomplete = problem or "The login led nowhere."
+        self._is_whole &= bool(visit.key or (led_on and not problem))
         retired = page.has(Flag.GONE) and page.failures >= backoff.RETIRED
         leads_to_others = not visit.key or (page.has(Flag.EVER_REQUESTS) and not retired)
-        if not problem or led_on:
+        if led_on or not problem:
             self._answered_starts += is_start and (led_on or leads_to_others)
-        elif attempt.logs_in or page.has(Flag.LOGIN):
+        elif visit.logs_in or page.role == Role.LOGIN:
             self._login_failure = f"{visit.url}: {problem}"
         elif is_start and leads_to_others:
             self._start_failure = f"{visit.url}: {problem}"
 
-    def find_failure(self) -> str | None:
-        """One start page of several may fail. A login may not."""
-        return self._login_failure or (None if self._answered_starts else self._start_failure)
+    def settle(self) -> list[CrawlVisit]:
+        """Find out whether the chain has failed. Returns its ended visits, to be concluded."""
+        # One start page of several may fail. A login may not.
+        failure = self._login_failure or self._start_failure * (not self._answered_starts)
+        if failure and not self.failure:
+            logger.error("No revisits go out, because the entry chain failed at %s", failure)
+            self._count("errors/entry")
+            self.failure = failure
+        self.settled, self.is_logged_in, self.last_failure = True, not self.failure, self.failure
+        finished, self._finished = self._finished, []
+        return finished
 
 
-def is_login_step(attempt: Attempt) -> bool:
-    """Whether a page that was just downloaded looks like one."""
-    visit, output, source = attempt.visit, attempt.visit.output, attempt.fetch.source
-    if not source.entry or source.origin == Flag.START:
-        return visit.page.has(Flag.LOGIN) and not output.items
-    verdict = visit.download.verdict if visit.download else None
-    form = bool(verdict and verdict.login_form)
-    if form and output.posts:
-        return True
-    if output.items or visit.page.has(Flag.EVER_ITEMS) or source.requests > 1:
-        return False
-    return form or attempt.sets_cookie or output.posts > 0 or len(output.links) == 1
+def is_login_step(visit: CrawlVisit) -> bool:
+    """Whether the page of an ended visit looks like a step of a login."""
+    caller, verdict = visit.caller, visit.download and visit.download.verdict
+    if visit.is_replay or not caller.entry or caller.origin == Flag.START:
+        return visit.page.role == Role.LOGIN and (visit.is_replay or not visit.items)
+    has_form = bool(verdict and verdict.login_form)
+    if visit.items or visit.page.has(Flag.EVER_ITEMS) or caller.requests > 1:
+        return has_form and visit.posts > 0
+    return bool(has_form or visit.cookie_rank or visit.posts or len(visit.links) == 1)

@@ -1,12 +1,12 @@
 """Tells the GET requests that complete their page's item from those for other pages."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from types import NoneType
 
 from scrapy import Request
 
-from scrapy_freshness.crawl.fetch import Fetch, Scope
 from scrapy_freshness.crawl.links import LinkReader, untracked_reason
+from scrapy_freshness.crawl.records import Fetch
 from scrapy_freshness.crawl.requests import Requests
 from scrapy_freshness.frontier.callbacks import Callbacks
 from scrapy_freshness.pages.page import Flag
@@ -27,68 +27,48 @@ class FollowUps:
         self._callbacks, self._links, self._requests = callbacks, links, requests
         self._votes: Counter[str] = Counter()  # by callback: signs that it joins, less the others
 
-    def among(self, scope: Scope, requests: list[Request], *, last: bool) -> set[Request]:
-        """`last` says that the callback has ended."""
-        fetch, source, codec = scope.fetch, scope.source, self._links.codec
-        assert fetch.attempt
-        if not fetch.attempt.visit.key:
-            return set()
-        kinds = list(map(codec.kind, requests))
-        for kind, count in Counter(kinds).items():
-            if count > 1:
-                first = kinds.index(kind)
-                if _objects(requests[first]) & _objects(requests[kinds.index(kind, first + 1)]):
-                    source.unanswered[kind] += count
-                elif self._callbacks.joins(kind):
-                    self._vote(kind, joins=False)
-                if not source.items:
-                    self._callbacks.note_list(fetch.kind, kind)
-        # A start page with several requests is a list, whatever it passes on to them.
-        is_list = fetch.source.origin == Flag.START and source.requests > 1
-        may_have_one = last and not (source.items or is_list)
+    def among(self, parent: Fetch, requests: list[Request], *, last: bool) -> set[Request]:
+        """The follow-ups among a callback's requests. `last` says that the callback has ended."""
+        caller, callbacks, codec, found = parent.callee, self._callbacks, self._links.codec, []
+        by_callback = defaultdict[str, list[Request]](list)
+        for request in requests if parent.visit.key else ():
+            by_callback[codec.kind(request)].append(request)
+        # The several requests of a start page are for pages, whatever it passes on to them.
+        is_start = parent.caller.origin == Flag.START and caller.requests > 1
+        for name, siblings in by_callback.items():
+            if len(siblings) > 1:
+                if _objects(siblings[0]) & _objects(siblings[1]):
+                    caller.unanswered[name] += len(siblings)
+                elif name in callbacks.joins:
+                    self._vote(name, joins=False)
+                if not caller.items:
+                    callbacks.note_several(parent.callback_name, name)
+            if name == parent.callback_name:
+                continue
+            if name in callbacks.joins:
+                found += siblings * (caller.requests <= _MOST_JOINED)
+            elif last and not (caller.items or is_start or (parent.callback_name, name) in callbacks.lists):
+                found += (r for r in siblings if not self._requests.index.get(self._links.key(r)))
+        return {each for each in found if not untracked_reason(each) and codec.passed_data(each)}
 
-        def follows(request: Request, kind: str) -> bool:
-            if self._callbacks.joins(kind):
-                return source.requests <= _MOST_JOINED
-            return (
-                may_have_one
-                and not self._callbacks.lists(fetch.kind, kind)
-                and self._requests.index.get(self._links.key(request)) is None
-            )
+    def after_callback(self, fetch: Fetch) -> None:
+        """Learn whether a callback joins: of a list's products, not only the last yields an item."""
+        name, siblings, visit = fetch.callback_name, fetch.caller.unanswered, fetch.visit
+        if name in siblings:
+            siblings[name] -= 1
+            if fetch.callee.items:
+                # Its siblings must have added to the data that it was given.
+                data = self._links.codec.passed_data(visit.request.replace(meta=visit.meta))
+                is_filled = fetch.is_follow_up or data != visit.received
+                self._vote(name, joins=siblings[name] <= 0 and is_filled)
 
-        return {
-            request
-            for request, kind in zip(requests, kinds, strict=True)
-            if kind != fetch.kind
-            and follows(request, kind)
-            and untracked_reason(request) is None
-            and codec.passed_data(request)
-        }
-
-    def after_callback(self, scope: Scope) -> None:
-        """A list's products may share an object too, but there not only the last yields an item."""
-        fetch, kind, siblings = scope.fetch, scope.fetch.kind, scope.fetch.source.unanswered
-        if kind not in siblings:
-            return
-        siblings[kind] -= 1
-        if scope.source.items:
-            joins = siblings[kind] <= 0 and (fetch.is_follow_up or self._has_other_data(fetch))
-            self._vote(kind, joins=joins)
-
-    def _vote(self, kind: str, *, joins: bool) -> None:
-        self._votes[kind] += 1 if joins else -1
-        if self._votes[kind] > 0 or self._votes[kind] <= -_SURE:
-            self._callbacks.note_join(kind, joins=self._votes[kind] > 0)
-
-    def _has_other_data(self, fetch: Fetch) -> bool:
-        """Than when its request was made, leaving aside what middlewares have added."""
-        attempt = fetch.attempt
-        assert attempt
-        request = attempt.request.replace(meta=attempt.meta)
-        return self._links.codec.passed_data(request) != fetch.spec
+    def _vote(self, name: str, *, joins: bool) -> None:
+        self._votes[name] += 2 * joins - 1
+        if not -_SURE < self._votes[name] <= 0:
+            self._callbacks.note_join(name, joins=self._votes[name] > 0)
 
 
 def _objects(request: Request) -> set[int]:
-    """The ids of what it passes on that a callback could alter."""
+    """The ids of the objects that a request passes on, and that a callback could alter."""
     values = (*request.cb_kwargs.values(), *request.meta.values())
     return {id(value) for value in values if not isinstance(value, _IMMUTABLE)}

@@ -1,143 +1,161 @@
-"""Follows each item through the pipelines, so that the ledger has it as the feeds get it."""
+"""Decides which items come out, and follows them through the pipelines for the ledger."""
 
 import logging
 from collections import defaultdict
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
-from typing import Any, NamedTuple
+from typing import Any
 
 from itemadapter import ItemAdapter
-from scrapy.crawler import Crawler
+from scrapy.core.engine import ExecutionEngine
 from xxhash import xxh3_64_intdigest
 
 from scrapy_freshness.changes.entries import timestamp
 from scrapy_freshness.changes.identities import PageItems, Sighting
 from scrapy_freshness.changes.ledger import Ledger
-from scrapy_freshness.config import Config
 from scrapy_freshness.crawl import compat
-from scrapy_freshness.crawl.fetch import Attempt
 from scrapy_freshness.crawl.links import LinkReader
+from scrapy_freshness.crawl.records import FETCHED, CrawlVisit, Fetch
 from scrapy_freshness.crawl.store_client import StoreClient
 from scrapy_freshness.errors import StoreError
+from scrapy_freshness.frontier.context import Context
+from scrapy_freshness.frontier.visit import ItemDigests, State
 from scrapy_freshness.pages.page import ELSEWHERE, Flag, unpack_keys
-from scrapy_freshness.serialization import Captured, ItemReader, Secrets, fields
+from scrapy_freshness.pages.roles import Role
+from scrapy_freshness.serialization import Captured, ItemReader, fields
+from scrapy_freshness.serialization.run_values import RunValues
 
 logger = logging.getLogger(__name__)
-
-
-class _Passing(NamedTuple):
-    item: object  # which keeps its id from being used again
-    attempt: Attempt
-    captured: Captured
 
 
 class Items:
     def __init__(
         self,
-        crawler: Crawler,
-        config: Config,
+        engine: ExecutionEngine,
+        context: Context,
         reader: ItemReader,
         ledger: Ledger | None,
         client: StoreClient,
         links: LinkReader,
-        secrets: Secrets,
     ) -> None:
-        assert crawler.engine
-        self.may_have_moved = False
-        """Whether the store held any page when the run began."""
-        self._config, self._reader, self._ledger = config, reader, ledger
-        self._client, self._links, self._secrets = client, links, secrets
-        self._has_pipelines = compat.has_pipelines(crawler)
-        self._passing: dict[int, list[_Passing]] = defaultdict(list)
+        self.emitted, self._config, self._count = 0, context.config, context.count
+        self._reader, self._ledger, self._client, self._links = reader, ledger, client, links
+        self._has_pipelines, self._run_values = compat.has_pipelines(engine.crawler), RunValues()
+        self._may_have_moved = self._config.continuous or context.store.count() > 0
+        # By the id of each item on its way to the pipelines, which the item keeps from being reused
+        self._passing = defaultdict[int, list[tuple[object, CrawlVisit, Captured]]](list)
         self._unstamped: set[type] = set()
         if ledger:
-            compat.wrap_pipelines(crawler.engine, self._process)
+            compat.wrap_pipelines(engine, self._process)
 
-    def capture(self, item: Any, fetched: float | None) -> Captured:
-        """Read an item as the spider has yielded it, and give it FRESHNESS_FETCHED_FIELD."""
-        captured = self._reader.capture(item)
-        if (name := self._config.fetched_field) and fetched is not None:
-            try:
+    async def comes_out(self, fetch: Fetch, item: Any) -> bool:
+        """Note an item that a callback has yielded. Returns whether it goes to the pipelines."""
+        visit, captured = fetch.visit, self._reader.capture(item)
+        self._stamp(item, fetch.request.meta.get(FETCHED))
+        visit.items.append(ItemDigests(digest := captured.digest, captured.fields, captured.data))
+        visit.varied.update(self._run_values.others(captured))
+        if visit.state is State.LINKS_ONLY:
+            return False
+        if visit.withheld[digest] > 0:  # an earlier attempt has put it out
+            visit.withheld[digest] -= 1
+            visit.sightings += [s for s in visit.earlier_sightings if s.origin == _digest(captured)][:1]
+            return False
+        if self._config.emit == "changed":
+            is_old = digest in _delivered(visit)
+            moved_as = 0 if is_old else await self._identity_elsewhere(visit, item, digest)
+            if is_old or moved_as:
+                self._count("items/unchanged")
+                if self._ledger:
+                    exported = fields.exported(item)
+                    sighting = Sighting(_digest(captured), exported, None, captured.fields, moved_as)
+                    visit.sightings.append(sighting)
+                return False
+        if self._ledger:
+            self._passing[id(item)].append((item, visit, captured))
+        visit.emitted[digest] += 1
+        self.emitted += 1
+        self._count("items/stored", fetch.is_stored)
+        return True
+
+    def conclude(self, visit: CrawlVisit) -> None:
+        """Tell the ledger of an ended visit's items, with the visit's commit."""
+        if not (self._ledger and visit.reached_spider):
+            return
+        page, download, key = visit.page, visit.download, visit.key or self._links.key(visit.request)
+        is_gone = download.status == "gone" if download else page.has(Flag.GONE)
+        redirect, held = (download or page).redirect_key, unpack_keys(visit.record.items)
+        # As in its record, which decides what `changed` keeps back: another request has its items.
+        is_elsewhere = redirect and not (visit.items or is_gone) and self._config.emit == "changed"
+        is_unsure = visit.problem or is_elsewhere or (visit.failed and not visit.has_output)
+        is_whole = not is_unsure and bool(visit.key or visit.is_answered)
+        if not download or download.status == "unchanged":
+            delivered = tuple(each.origin for each in visit.sightings) if held else ()
+        else:
+            delivered = held
+        self._client.note(
+            PageItems(
+                key,
+                visit.url,
+                visit.sightings,
+                is_whole=is_whole,
+                own_identity=(redirect if redirect > ELSEWHERE else key)
+                * (page.role != Role.ROWS and not page.pagination_id),
+                is_tracked=bool(visit.key),
+                was_downloaded=download is not None,
+                yields_nothing=is_whole and not (visit.items or is_gone or redirect),
+                # A version that may have reached nobody is news again, though its digests are stored.
+                delivered=frozenset(() if visit.pending_status else delivered),
+                had_one_item=len(held) == 1 and visit.pending_status != "new",
+            )
+        )
+
+    def _stamp(self, item: Any, fetched: float | None) -> None:
+        """Give an item FRESHNESS_FETCHED_FIELD."""
+        try:
+            if (name := self._config.fetched_field) and fetched is not None:
                 ItemAdapter(item)[name] = timestamp(fetched)
-            except (KeyError, TypeError, AttributeError, ValueError):
-                if type(item) not in self._unstamped:
-                    self._unstamped.add(type(item))
-                    logger.warning(
-                        "%s has no field %s to set, which FRESHNESS_FETCHED_FIELD names.",
-                        type(item).__name__,
-                        name,
-                    )
-        return captured
+        except (KeyError, TypeError, AttributeError, ValueError):
+            if type(item) not in self._unstamped:
+                self._unstamped.add(type(item))
+                message = "%s has no field %s to set, which FRESHNESS_FETCHED_FIELD names."
+                logger.warning(message, type(item).__name__, name)
 
-    async def identity_elsewhere(self, attempt: Attempt, item: Any, captured: Captured) -> int:
-        """Zero, unless another page has delivered this very item."""
-        visit, ledger = attempt.visit, self._ledger
-        if not (ledger and self.may_have_moved and visit.key) or visit.page.has(Flag.OWED):
-            return 0
-        identity = ledger.identities.by_key(fields.exported(item)) or captured.digest
-        arguments = identity, captured.digest, visit.key
-        with suppress(StoreError):  # the next commit ends the crawl
-            return identity if await self._client.peek(ledger.was_delivered, *arguments) else 0
+    async def _identity_elsewhere(self, visit: CrawlVisit, item: Any, digest: int) -> int:
+        """The item's identity if another page has delivered this very item, and else zero."""
+        ledger = self._ledger
+        if ledger and self._may_have_moved and visit.key and not visit.page.has(Flag.UNDELIVERED):
+            identity = ledger.identities.by_key(fields.exported(item)) or digest
+            with suppress(StoreError):  # the next commit ends the crawl
+                return identity * await self._client.peek(ledger.was_delivered, identity, digest, visit.key)
         return 0
 
-    def pass_on(self, attempt: Attempt, item: object, captured: Captured) -> None:
-        if self._ledger:
-            self._passing[id(item)].append(_Passing(item, attempt, captured))
-
-    def keep_back(self, attempt: Attempt, item: Any, captured: Captured, moved_as: int = 0) -> None:
-        """Its consumers have it already."""
-        if not self._ledger:
-            return
-        origin = _digest(captured)
-        earlier = attempt.earlier.sightings if attempt.earlier else ()
-        sighting = next((each for each in earlier if each.origin == origin), None)
-        own = Sighting(origin, fields.exported(item), None, captured.fields, moved_as)
-        attempt.sightings.append(sighting or own)
-
     async def _process(self, process: Callable[[Any], Awaitable[Any]], item: Any) -> Any:
-        passing = None
-        if waiting := self._passing.get(id(item)):
-            passing = waiting.pop(0)
-            if not waiting:
-                del self._passing[id(item)]
-        before = passing.captured if passing else self._reader.capture(item)
+        """Run the pipelines, and note what they make of an item."""
+        waiting = self._passing.pop(id(item), None) or [(item, None, self._reader.capture(item))]
+        _, visit, before = waiting.pop(0)
+        if waiting:
+            self._passing[id(item)] = waiting
         result = await process(item)
         after = self._reader.capture(result) if self._has_pipelines else before
         sighting = Sighting(_digest(before), fields.exported(result), _digest(after), after.fields)
-        if passing:
-            passing.attempt.sightings.append(sighting)
+        if visit:
+            visit.sightings.append(sighting)
         else:  # `start()` has yielded it
             self._client.note(PageItems(sighting.origin, "", [sighting], is_tracked=False))
         return result
 
-    def conclude(self, attempt: Attempt) -> None:
-        """Call before the visit's commit."""
-        visit, output, download = attempt.visit, attempt.visit.output, attempt.visit.download
-        if not (self._ledger and visit.reached_spider):
-            return
-        request = attempt.request
-        url = visit.url if visit.key else self._secrets.redact(request.url)
-        page = PageItems(visit.key or self._links.key(request), url, attempt.sightings)
-        page.is_tracked, page.was_downloaded = bool(visit.key), download is not None
-        is_gone = download.status == "gone" if download else visit.page.has(Flag.GONE)
-        landing = download.landing if download else visit.page.landing
-        is_spoiled = output.error or output.refused or output.incomplete
-        # As in its record, which decides what `changed` keeps back: another request has its items.
-        is_elsewhere = landing and not (output.items or is_gone) and self._config.emit == "changed"
-        page.is_whole = not (is_spoiled or is_elsewhere or (visit.failed and not output))
-        page.is_whole &= bool(visit.key or attempt.is_answered)
-        page.has_dried_up = page.is_whole and not (output.items or is_gone or landing)
-        if not (visit.series or visit.page.series):
-            page.own_identity = landing if landing > ELSEWHERE else page.key
-        # A version that may have reached nobody is news again, though its digests are stored.
-        page.had_one_item = len(unpack_keys(visit.record.items)) == 1 and visit.news != "new"
-        if visit.record.items and not visit.news:
-            is_same = download is None or download.status == "unchanged"
-            origins = (each.origin for each in page.items)
-            page.delivered = frozenset(origins if is_same else unpack_keys(visit.record.items))
-        self._client.note(page)
+
+def _delivered(visit: CrawlVisit) -> frozenset[int]:
+    """The digests of the items that the page's consumers are sure to hold."""
+    if visit.delivered is None:
+        differs = visit.download and visit.download.status != "unchanged"
+        # After an interrupted download, another version may have gone out.
+        is_doubtful = visit.page.has(Flag.INTERRUPTED) or visit.delivery == "lost"
+        is_doubtful |= bool(differs and visit.delivery == "pending")
+        visit.delivered = frozenset(unpack_keys(visit.record.items * (not is_doubtful)))
+    return visit.delivered
 
 
 def _digest(captured: Captured) -> int:
-    """Unlike the captured one, it is not random for an item that cannot be read in full."""
+    """An item's digest. Unlike the captured one, it is not random if the item is unreadable."""
     return xxh3_64_intdigest(captured.data)

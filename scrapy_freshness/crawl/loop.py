@@ -22,48 +22,36 @@ class Condition:
     """Lets coroutines wait for a state of the crawl. Whoever changes that calls `notify`."""
 
     def __init__(self) -> None:
-        self.stopped = False
-        self._waiting: set[Deferred[None]] = set()
-        self._notified = False
+        self._waiting, self._is_stopped = set[Deferred[None]](), False
 
     def notify(self) -> None:
-        if self._waiting and not self._notified:
-            self._notified = True
-            call_later(0, self._wake)
+        while self._waiting:
+            call_later(0, _fire, self._waiting.pop())
 
     def stop(self) -> None:
-        self.stopped = True
+        self._is_stopped = True
         self.notify()
 
     async def until(self, holds: Callable[[], object], timeout: float = math.inf) -> None:
-        """Raises StoppedError once the spider closes."""
+        """Wait until `holds`, or for `timeout`. Raises StoppedError once the spider closes."""
         deadline = time.monotonic() + timeout
-        while not self.stopped:
+        while not self._is_stopped:
             if holds() or (left := deadline - time.monotonic()) <= 0:
                 return
-            woken: Deferred[None] = Deferred()
-            self._waiting.add(woken)
+            self._waiting.add(woken := Deferred[None]())
             timer = call_later(min(TICK_SECONDS, left), _fire, woken)
-            try:
-                await maybe_deferred_to_future(woken)
-            finally:
-                self._waiting.discard(woken)
-                timer.cancel()
+            await maybe_deferred_to_future(woken)
+            self._waiting.discard(woken)
+            timer.cancel()
         raise StoppedError
 
     async def sleep(self, seconds: float) -> None:
         await self.until(lambda: False, seconds)
 
-    def _wake(self) -> None:
-        waiting, self._waiting, self._notified = self._waiting, set(), False
-        for woken in waiting:
-            _fire(woken)
-
 
 async def next_turn() -> None:
     """Let the event loop do its other work."""
-    woken: Deferred[None] = Deferred()
-    call_later(0, _fire, woken)
+    call_later(0, _fire, woken := Deferred[None]())
     await maybe_deferred_to_future(woken)
 
 
@@ -75,10 +63,8 @@ async def gather(work: Callable[[T], Awaitable[None]], jobs: Iterable[T], at_onc
         for job in remaining:
             await work(job)
 
-    running = [deferred_from_coro(work_through()) for _ in range(at_once)]
-    for succeeded, result in await maybe_deferred_to_future(
-        DeferredList(running, consumeErrors=True)
-    ):
+    running = DeferredList([deferred_from_coro(work_through()) for _ in range(at_once)], consumeErrors=True)
+    for succeeded, result in await maybe_deferred_to_future(running):
         if not succeeded:
             result.raiseException()  # type: ignore[attr-defined]
 

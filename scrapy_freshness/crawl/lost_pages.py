@@ -4,21 +4,23 @@ The spider no longer asks for it, so no callback runs.
 """
 
 from collections.abc import Callable
+from contextlib import suppress
 
 import numpy as np
 from scrapy import Request
-from scrapy.crawler import Crawler
+from scrapy.core.engine import ExecutionEngine
 
 from scrapy_freshness import urls
 from scrapy_freshness.crawl.loop import gather
-from scrapy_freshness.crawl.responses import OWN
+from scrapy_freshness.crawl.records import OWN
 from scrapy_freshness.crawl.sitemaps import Sitemaps
 from scrapy_freshness.crawl.statuses import Statuses
 from scrapy_freshness.crawl.store_client import StoreClient
 from scrapy_freshness.frontier.context import Context
+from scrapy_freshness.frontier.decision import Conditions, Demand
 from scrapy_freshness.frontier.frontier import Frontier
-from scrapy_freshness.frontier.visit import Visit
-from scrapy_freshness.pages.page import Flag, Record
+from scrapy_freshness.frontier.visit import State, Visit
+from scrapy_freshness.pages.page import Flag, Record, Summary
 from scrapy_freshness.pages.reasons import FetchReason
 from scrapy_freshness.planner.planner import Planner
 from scrapy_freshness.serialization.credentials import MASK
@@ -30,7 +32,7 @@ _MOST_ALIVE = 16  # after which the rest are taken to have lost only their links
 class LostPages:
     def __init__(
         self,
-        crawler: Crawler,
+        engine: ExecutionEngine,
         context: Context,
         frontier: Frontier,
         planner: Planner,
@@ -38,62 +40,55 @@ class LostPages:
         statuses: Statuses,
         sitemaps: Sitemaps,
     ) -> None:
-        assert crawler.engine
-        self._engine, self._context, self._frontier = crawler.engine, context, frontier
-        self._planner, self._client = planner, client
-        self._statuses, self._sitemaps = statuses, sitemaps
+        self._engine, self._context, self._frontier, self._planner = engine, context, frontier, planner
+        self._client, self._statuses, self._sitemaps = client, statuses, sitemaps
 
     async def check(self, pay: Callable[[int], bool]) -> None:
-        """`pay` charges a host for a request, if the budget allows."""
-        done, alive = list[int](), 0
+        """Check the lost pages. `pay` charges a host for a request, if the budget allows."""
+        done, alive = list[int](), list[int]()
 
         async def check_one(page: tuple[int, int]) -> None:
-            nonlocal alive
             key, host = page
-            if alive < _MOST_ALIVE:
+            if len(alive) < _MOST_ALIVE:
                 if not await self._client.call(pay, host):
                     return
-                is_gone = await self._check(key)
-                alive += not is_gone
+                if not await self._is_gone(key):
+                    alive.append(key)
             done.append(key)
 
         await gather(check_one, await self._client.call(self._choose), _AT_ONCE)
         await self._client.call(self._planner.unlinked.note_checked, np.array(done, np.uint64))
 
     def _choose(self) -> list[tuple[int, int]]:
-        """Each page's key and host."""
-        table, unlinked = self._planner.table, self._planner.unlinked
-        pages = table.mask(unlinked.unchecked(self._context.now())) & table.has(Flag.SEEN)
+        """The key and the host of each page that is to be checked."""
+        context, table = self._context, self._planner.table
+        pages = table.mask(self._planner.unlinked.unchecked(context.now())) & table.has(Flag.SEEN)
         pages &= ~table.has(Flag.GONE | Flag.START | Flag.NOT_GET)
         keys, hosts = table.keys[pages].tolist(), table.rows["host"][pages].tolist()
-        records = map(Record.load, self._context.store.read("record", keys))
-        versions = self._frontier.version, 0  # the first release kept none
+        records = map(Record.load, context.store.read("record", keys))
         return [
             (key, host)
             for key, host, record in zip(keys, hosts, records, strict=True)
-            # New code or settings may have dropped the link on purpose.
-            if record and record.version in versions and MASK not in record.url
+            # New code or settings may have dropped the link on purpose. Format 1 has no version.
+            if record and record.version in (context.version, 0) and MASK not in record.url
         ]
 
-    async def _check(self, key: int) -> bool:
-        """Whether it is gone."""
-        visit = Visit(key, None, FetchReason.UNLINKED)
-        await self._client.call(self._frontier.admit, [visit])
-        if visit.skipped:
+    async def _is_gone(self, key: int) -> bool:
+        visit, response = Visit(key, Summary(), Demand(FetchReason.UNLINKED)), None
+        await self._client.call(self._frontier.admit, [visit], Conditions())
+        if visit.state is State.DROPPED:
             return False
         self._context.count("requests/revisited")
-        self._context.count(f"requests/revisited/{FetchReason.UNLINKED.slug}")
+        self._context.count(f"requests/revisited/{visit.reason.slug}")
         route = self._sitemaps.route(urls.host(visit.url))
         request = Request(visit.url, meta={OWN: True, "dont_cache": True, **route.meta})
         if route.proxy_authorization:
             request.headers[b"Proxy-Authorization"] = route.proxy_authorization
-        try:
+        with suppress(Exception):  # which leaves it unknown, as it was
             response = await self._engine.download_async(request)
-        except Exception:  # which leaves it unknown, as it was
-            response = None
-        if response and self._statuses.is_gone(visit, response):
-            visit.exchanges, visit.obstacle = [], FetchReason.NOT_STORED
+        if is_gone := response is not None and self._statuses.is_gone(visit, response):
+            visit.exchanges, visit.page.obstacle = [], FetchReason.NOT_STORED
             self._client.commit(visit)
-            return True
-        self._client.later(self._frontier.abandon, visit)
-        return False
+        else:
+            self._client.later(self._frontier.abandon, visit)
+        return is_gone

@@ -1,7 +1,10 @@
-"""Tells the next page of a paginated list from other links, by its URL."""
+"""Tells the pages of a paginated list from other pages, by their URLs and their output."""
 
 import re
 import zlib
+from functools import lru_cache
+
+from scrapy_freshness.pages.roles import Role, role_of
 
 _POSITION = re.compile(
     r"[?&;](?:\w*page\w*|pg|\w*offset|start_?(?:row|index|at)?|skip|from|\w*cursor|after|before"
@@ -14,33 +17,46 @@ _NUMBER = re.compile(r"\d+")
 _SECOND = re.compile(r"(?:[-_/]|[?&]p=)2(?=(?:\.\w+|/)?$)")
 
 
-def stem(url: str) -> str:
-    """What the URL of every further page starts with."""
-    path = re.split(r"[?#]|/(?:index|page|seite|pagina)", url, maxsplit=1)[0]
-    site = len("/".join(path.split("/", 3)[:3]))
-    return path[:site] + re.sub(r"(?:\d.*|\.\w+|/)$", "", path[site:])
-
-
-def series(url: str) -> int:
+def id_of(url: str) -> int:
     """Names the list that `url` may be a page of."""
     return zlib.crc32(_without_position(url).encode()) or 1
 
 
-def is_numbered(url: str) -> bool:
-    return bool(_POSITION.search(url))
-
-
 def continues(url: str, previous: str) -> bool:
-    if url == previous:
+    """Whether `url` looks like another page of the list that `previous` is a page of."""
+    if url == previous or not url.startswith(_stem(previous)):
         return False
-    rest, rest_before = _without_position(url), _without_position(previous)
-    if rest == rest_before or _TAIL.sub("", _SECOND.sub("", url)) == rest_before:
+    before = _without_position(previous)
+    if before in (_without_position(url), _TAIL.sub("", _SECOND.sub("", url))):
         return True
     # A bare number counts only when it is the next one.
-    if _NUMBER.sub("", url) != _NUMBER.sub("", previous):
-        return False
     numbers = zip(_NUMBER.findall(url), _NUMBER.findall(previous), strict=False)
-    return [int(new[-18:]) - int(old[-18:]) for new, old in numbers if new != old] == [1]
+    steps = [int(new[-18:]) - int(old[-18:]) for new, old in numbers if new != old]
+    return steps == [1] and _NUMBER.sub("", url) == _NUMBER.sub("", previous)
+
+
+def begins_list(items: int, links: int, next_page: str) -> bool:
+    """Whether a page with this output, which `next_page` seems to continue, is a list's.
+
+    A product may well link to the one with the next number, but not to its own "page 2".
+    """
+    is_list = role_of(Role.LEAF, items, links) != Role.LEAF or _POSITION.search(next_page)
+    return bool(is_list and next_page and items + links > 2)
+
+
+def own_id(url: str, items: int, links: int, next_page: str) -> int:
+    """The paginated list of a page that continues none, or zero."""
+    # Start requests may name all of a list's pages, which then need not link to each other.
+    is_numbered = items > 1 and _POSITION.search(url)
+    return id_of(url) if is_numbered or begins_list(items, links, next_page) else 0
+
+
+@lru_cache(16)
+def _stem(url: str) -> str:
+    """What the URL of every further page starts with."""
+    path = re.split(r"[?#]|/(?:index|page|seite|pagina)", url, maxsplit=1)[0]
+    site = len("/".join(path.split("/", 3)[:3]))
+    return path[:site] + re.sub(r"(?:\d.*|\.\w+|/)$", "", path[site:])
 
 
 def _without_position(url: str) -> str:

@@ -3,34 +3,35 @@
 import re
 from collections import Counter
 from collections.abc import Callable, Mapping
+from typing import Any
 
+import numpy as np
 from scrapy import Request, signals
-from scrapy.crawler import Crawler
+from scrapy.core.engine import ExecutionEngine
 
 from scrapy_freshness.crawl import pagination
-from scrapy_freshness.crawl.asked import Asked
 from scrapy_freshness.crawl.entry import EntryChain
-from scrapy_freshness.crawl.fetch import (
-    FETCHED,
-    KEY,
-    STATUS,
-    Attempt,
-    Fetch,
-    Scope,
-    Source,
-    current_scope,
-)
 from scrapy_freshness.crawl.links import LinkReader, is_robots_txt, repeat_key, untracked_reason
 from scrapy_freshness.crawl.loop import Condition
 from scrapy_freshness.crawl.obstacles import Obstacles
 from scrapy_freshness.crawl.queues import Queues
+from scrapy_freshness.crawl.records import (
+    FETCHED,
+    KEY,
+    STATUS,
+    Caller,
+    CrawlVisit,
+    Fetch,
+    Stage,
+    current_callback,
+)
 from scrapy_freshness.frontier.context import Context
-from scrapy_freshness.pages.page import ELSEWHERE, Flag
+from scrapy_freshness.frontier.decision import Conditions, Demand, decide
+from scrapy_freshness.pages.page import ELSEWHERE, Flag, Keys, Summary
 from scrapy_freshness.pages.reasons import FetchReason
-from scrapy_freshness.planner.index import KnownPage, PageIndex
+from scrapy_freshness.planner.index import PARENT_BITS, KeySet, PageIndex
 
 _ROWS = 3
-_SKIP = "skip_dupefilter_once"
 _PASSWORD = re.compile(rb"passw|pwd|\bpass\b|secret", re.IGNORECASE)
 
 
@@ -39,257 +40,257 @@ class Requests:
 
     def __init__(
         self,
-        crawler: Crawler,
+        engine: ExecutionEngine,
         context: Context,
         queues: Queues,
         links: LinkReader,
         obstacles: Obstacles,
         changed: Condition,
     ) -> None:
-        self.entry = EntryChain(Source(), changed.notify)
-        self.asked = Asked()
+        self.entry = EntryChain(changed.notify, context.count)
         self.active: dict[Request, Fetch] = {}
         """Those in the downloader."""
         self.open: Counter[bool] = Counter()
-        """The fetches that are queued or under way, by whether their source is steady."""
-        self.parked: dict[int, Request] = {}
-        """In continuous mode, the requests that cannot be stored."""
-        self.due_series: set[int] = set()
-        """The paginated lists whose further pages have to be downloaded."""
+        """The visits that are queued or under way, by `Caller.is_revisit`."""
         self.ended = 0
-        """How many fetches are over."""
-        self.keeps_order = False
-        self._crawler, self._config, self._count = crawler, context.config, context.count
-        self._queues = queues
-        self._links = links
-        self._obstacles = obstacles
-        self._changed = changed
-        self._concurrency = crawler.settings.getint("CONCURRENT_REQUESTS")
-        self._obeys_robots = crawler.settings.getbool("ROBOTSTXT_OBEY")
+        """How many visits are over."""
+        self._engine, self._config, self._count = engine, context.config, context.count
+        self._queues, self._links, self._obstacles, self._changed = queues, links, obstacles, changed
+        self._obeys_robots, self._holds = engine.settings.getbool("ROBOTSTXT_OBEY"), True
+        self._due_lists: set[int] = set()
         self._sending: Fetch | None = None
+        # A continuous crawl's revisits are kept apart, so that they repeat no request of a pass.
+        self._asked, self._repeats = {False: KeySet(), True: KeySet()}, Counter[tuple[int, bool]]()
 
-    def begin_pass(self, source: Source) -> None:
-        """The spider is about to give its start requests again."""
-        self.entry = EntryChain(source, self._changed.notify)
-        self.asked.begin(source)
-        self._queues.scrapy.forget_seen(only_steady=self.open[False] > 0)
+    @property
+    def conditions(self) -> Conditions:
+        full, only_changes = self._config.mode == "full", self._config.emit == "changed"
+        return Conditions(full, only_changes, bool(self.entry.failure), due_lists=self._due_lists)
+
+    @property
+    def are_kept(self) -> bool:
+        """Whether some stay in memory for long: held back, or parked by a crawl that stays open."""
+        return bool(self._queues.held) or self._config.continuous
+
+    def asked(self) -> Keys:
+        """The pages that the spider has asked for since the last pass began."""
+        return np.append(self._asked[False].keys(), self._asked[True].keys())
+
+    def use_index(self, index: PageIndex) -> None:
+        self.index = index
+
+    def keep_order(self) -> None:
+        """Hold no page back from now on. The plan then decides each at its admission."""
+        self._holds = False
+
+    def note_due_list(self, pagination_id: int) -> None:
+        """Have the further pages of a paginated list downloaded."""
+        self._due_lists.add(pagination_id)
+
+    def begin_pass(self, *, is_revisit: bool) -> None:
+        """The spider is about to give its start requests again: as revisits, or for a whole pass."""
+        self.entry.begin(is_revisit=is_revisit, is_recovery_pass=not is_revisit)
+        self._repeats = Counter({each: n for each, n in self._repeats.items() if is_revisit > each[1]})
+        if not is_revisit:
+            self._asked = {False: KeySet(), True: KeySet()}
+        if not (is_revisit and self.open[False]):
+            self._queues.scrapy.forget_seen()
 
     # Into the scheduler
 
     def offer(self, request: Request) -> bool:
-        """False if the request is dropped as a duplicate."""
+        """Queue, hold or skip a request. False if it is dropped as a duplicate."""
         if self._sending and self._sending.request is request:
-            fetch, self._sending = self._sending, None
-            return self._take_back(fetch)
-        scope = current_scope()
-        if scope:
-            source = scope.source
-        elif request is self.entry.request:
-            source = self.entry.source
+            return self._requeue(self._sending)
+        if parent := current_callback():
+            caller = parent.callee
+        elif request is self.entry.start_output:
+            caller = self.entry.caller
         else:
-            source = Source(Flag.IDLE, steady=self._config.continuous)
-        _drop_inherited(request, scope)
-        fetch = Fetch(request, source, self._links.codec.kind(request))
+            caller = Caller(Flag.IDLE, is_revisit=self._config.continuous)
+        _drop_inherited(request, parent)
         untracked = untracked_reason(request)
-        if scope and (
-            untracked == "method" or scope.follow_up is request or _retries(request, scope)
-        ):
-            return self._follow(fetch, scope)
-        self._obstacles.note_link(request, scope.fetch.attempt if scope else None)
-        if untracked:
-            return self._send_untracked(fetch, untracked, scope)
-        return self._offer_page(fetch, scope)
-
-    def _offer_page(self, fetch: Fetch, scope: Scope | None) -> bool:
-        request, source = fetch.request, fetch.source
+        if parent and (untracked == "method" or request in caller.follow_ups or _retries(request, parent)):
+            return self._follow(request, parent)
+        self._obstacles.note_link(request, parent and parent.visit)
         key = self._links.key(request)
-        if source.origin == Flag.START and (request.dont_filter or _SKIP in request.meta):
+        if caller.origin == Flag.START and (request.dont_filter or "skip_dupefilter_once" in request.meta):
             key = repeat_key(key, 0)
-        fetch.key, fetch.spec = key, self._links.codec.passed_data(request)
-        if scope:
-            assert scope.fetch.attempt
-            output = scope.fetch.attempt.visit.output
-            output.links.add(key)
-            output.handed += fetch.spec
-        known = self.index.get(key) if source.steady else None
+        if parent:
+            parent.visit.links.add(key)
+        if untracked:
+            return self._offer_untracked(request, caller, untracked)
+        return self._offer_page(key, request, caller, parent)
+
+    def _offer_page(self, key: int, request: Request, caller: Caller, parent: Fetch | None) -> bool:
+        known, received = self.index.get(key), self._links.codec.passed_data(request)
         # A worker that stays open has seen every known page, and may still have to act on it.
-        if not known and self._is_duplicate(fetch):
-            self._note_reached(key, source)
+        is_duplicate = not (known and caller.is_revisit) and self._queues.scrapy.seen(request)
+        name = self._links.codec.kind(request)
+        if parent:
+            is_found_here = known.parent == caller.parent & PARENT_BITS if known else not is_duplicate
+            parent.visit.listed += is_found_here and name != parent.callback_name
+            parent.visit.new_links += not (known or is_duplicate)
+            parent.visit.cb_data_digest += received
+        if is_duplicate:
+            self._note_reached(key, caller)
             return False
-        if not source.kept and (repeat := self.asked.count(key, source)):
-            self._name_repeat(fetch, repeat)
-        known = self.index.get(fetch.key)
-        if scope:
-            self._note_kinship(fetch, scope, is_new=known is None)
-        if source.entry:
-            self.entry.consider(fetch, known)
-        fetch.reason = fetch.reason or self._reason(fetch, known)
-        fetch.optional = bool(known and known.optional)
-        if source.steady and known and not self._matters_again(fetch, known):
-            self.skip(fetch)
-        elif fetch.reason is None and not self.keeps_order and fetch.key not in self._queues.held:
+        if repeat := self._count_request(key, caller):
+            self._obstacles.note_repeat(key)
+            self.release({key: FetchReason.REPEATED})
+            own = self._links.key(request)
+            key = repeat_key(own, repeat + (1 << 32) * (own == key))
+            self._asked[caller.is_revisit].add(key)
+        page = (self.index.get(key) if repeat else known) or Summary()
+        visit = self._visit(key, page, request, caller, name, received=received, is_repeat=bool(repeat))
+        if parent:
+            _mark_pagination(visit, parent)
+        if caller.entry:
+            self.entry.consider(visit)
+        fetch = Fetch(request, visit, caller, name)
+        pick = self._decide(visit, FetchReason.REPEATED if repeat else FetchReason(page.reason))
+        # A link to a page that is revisited on time matters only if it brings something.
+        is_due = visit.entry or pick in (FetchReason.FORCED, FetchReason.REPEATED)
+        if caller.is_revisit and page.has(Flag.HAS_REQUEST) and not (is_due or received):
+            self.skip(request)
+        elif pick is FetchReason.PENDING and self._holds and key not in self._queues.held:
             self._queues.hold(fetch)
         else:
             self._start(fetch)
         return True
 
-    def _note_reached(self, key: int, source: Source) -> None:
-        """Another request brings this page to the spider, so it must not be made as a kept one."""
-        if self._config.keep_unlinked and not source.kept:
-            self.asked.add(key, source)
-
-    def _reason(self, fetch: Fetch, known: KnownPage | None) -> FetchReason | None:
-        if known is None or known.reason is FetchReason.NEW:
-            return FetchReason.NEW
-        if fetch.entry or (self._obeys_robots and is_robots_txt(fetch.request)):
-            return FetchReason.ENTRY
-        if fetch.request.meta.get("freshness_force"):
-            return FetchReason.FORCED
-        if self._config.mode == "full":
-            return FetchReason.FULL
-        if known.reason and known.reason is not FetchReason.FORCED:
-            return known.reason
-        if known.series in self.due_series:
-            return FetchReason.PAGINATION
-        # In continuous mode, revisits have times of their own.
-        return FetchReason.NONE if self._config.continuous else None
-
-    def _matters_again(self, fetch: Fetch, known: KnownPage) -> bool:
-        """Whether a link to a page that is revisited on time needs to be looked at."""
-        is_due = fetch.entry or fetch.reason is FetchReason.FORCED
-        return bool(is_due or fetch.spec or not known.flags & Flag.HAS_REQUEST)
-
-    def _name_repeat(self, fetch: Fetch, repeat: int) -> None:
-        """Its page has been asked for already, and the duplicate filter has let it through."""
-        key, own = fetch.key, self._links.key(fetch.request)
-        fetch.key = repeat_key(own, repeat if own != key else repeat + (1 << 32))
-        fetch.reason, fetch.is_repeat = FetchReason.REPEATED, True
-        self.asked.add(fetch.key, fetch.source)
-        self._obstacles.note_repeat(key)
-        if key in self._queues.held:
-            self.decide({key: FetchReason.REPEATED})
-
-    def _note_kinship(self, fetch: Fetch, scope: Scope, *, is_new: bool) -> None:
-        attempt, url = scope.fetch.attempt, fetch.request.url
-        assert attempt
-        attempt.visit.output.new_links += is_new
-        previous = scope.fetch.request.url
-        scope.stem = scope.stem or pagination.stem(previous)
-        # Whatever its URL, the one request of a page of rows, for the same callback, is the next.
-        source = scope.source
-        is_chained = (
-            source.requests == 1 and source.items >= _ROWS and fetch.kind == scope.fetch.kind
-        )
-        if is_chained or (url.startswith(scope.stem) and pagination.continues(url, previous)):
-            attempt.next_page = url
-            fetch.series = fetch.source.series or pagination.series(attempt.request.url)
-
-    def _follow(self, fetch: Fetch, scope: Scope) -> bool:
-        """Send a request as a part of the page that yields it."""
-        request, earlier, attempt = fetch.request, scope.fetch, scope.fetch.attempt
-        assert attempt
-        if self._is_duplicate(fetch, attempt):
-            return False
-        output = attempt.visit.output
-        if _retries(request, scope):
-            # The callback asks for a retry, so the next response is the one that counts.
-            fetch.key = earlier.key
-            fetch.is_follow_up = earlier.is_follow_up
-            fetch.variant = earlier.variant
-            attempt.used = [each for each in attempt.used if each is not earlier.exchange]
-            output.incomplete = ""
-        else:
-            fetch.is_follow_up = True
-            output.follow_ups += 1
-            output.posts += request.method != "GET"
-            output.handed += self._links.codec.passed_data(request)
-            attempt.logs_in |= attempt.fetch.entry and bool(_PASSWORD.search(request.body))
-            self._obstacles.note_follow_up(request, attempt)
-        fetch.attempt = attempt
-        attempt.open += 1
-        self._start(fetch)
-        return True
-
-    def _send_untracked(self, fetch: Fetch, why: str, scope: Scope | None) -> bool:
-        if scope and scope.fetch.attempt:
-            scope.fetch.attempt.visit.output.links.add(self._links.key(fetch.request))
-        if self._is_duplicate(fetch) and not fetch.source.steady:
+    def _offer_untracked(self, request: Request, caller: Caller, why: str) -> bool:
+        if not caller.is_revisit and self._queues.scrapy.seen(request):
             return False
         self._count("requests/untracked")
         self._count(f"requests/untracked/{why}")
-        fetch.reason, fetch.entry = FetchReason.UNTRACKED, fetch.source.origin == Flag.START
-        self._start(fetch)
+        visit = self._visit(0, Summary(), request, caller, self._links.codec.kind(request))
+        visit.entry = caller.origin == Flag.START
+        self._decide(visit, FetchReason.UNTRACKED)
+        return self._start(Fetch(request, visit, caller, visit.callback_name))
+
+    def _visit(
+        self, key: int, page: Summary, request: Request, caller: Caller, name: str, **more: Any
+    ) -> CrawlVisit:
+        return CrawlVisit(
+            key,
+            page,
+            Demand(),
+            is_recovery_pass=caller.is_recovery_pass,
+            request=request,
+            caller=caller,
+            callback_name=name,
+            **more,
+        )
+
+    def _decide(self, visit: CrawlVisit, pick: FetchReason) -> FetchReason:
+        """Decide by the index, to know where the request is to wait. Admission has the last word."""
+        is_needed = visit.entry or (self._obeys_robots and is_robots_txt(visit.request))
+        demand = Demand(pick, is_needed, bool(visit.request.meta.get("freshness_force")))
+        visit.demand = demand._replace(pick=decide(visit.page, demand, self.conditions))
+        return visit.demand.pick
+
+    def _count_request(self, key: int, caller: Caller) -> int:
+        """Note that a page is asked for. Returns how many requests for it came before."""
+        is_first = caller.kept or self._asked[caller.is_revisit].add(key)
+        if not caller.is_revisit:
+            self._repeats.update(() if is_first else [(key, False)])
+            return self._repeats[key, False] * (not is_first)
+        if caller.origin != Flag.START:  # links come up again with every revisit
+            return 0
+        self._repeats[key, True] += 1
+        return self._repeats[key, True] - 1
+
+    def _note_reached(self, key: int, caller: Caller) -> None:
+        """Another request brings this page to the spider, so it must not be made as a kept one."""
+        if self._config.keep_unlinked and not caller.kept:
+            self._asked[caller.is_revisit].add(key)
+
+    def _follow(self, request: Request, parent: Fetch) -> bool:
+        """Queue a request as a part of the page that yields it."""
+        visit = parent.visit
+        fetch = Fetch(request, visit, parent.callee, self._links.codec.kind(request), True)
+        if self._was_sent(fetch):
+            return False
+        if _retries(request, parent):  # so the next response is the one that counts
+            fetch.is_follow_up, fetch.variant = parent.is_follow_up, parent.variant
+            visit.used = [each for each in visit.used if each is not parent.exchange]
+            visit.incomplete = ""
+        else:
+            visit.follow_ups += 1
+            visit.posts += request.method != "GET"
+            visit.cb_data_digest += self._links.codec.passed_data(request)
+            visit.logs_in |= visit.entry and bool(_PASSWORD.search(request.body))
+            self._obstacles.note_follow_up(request, visit)
+        return self._start(fetch)
+
+    def _was_sent(self, fetch: Fetch) -> bool:
+        """Whether a redirect or follow-up is a duplicate. An earlier attempt's does not count."""
+        visit, request, key = fetch.visit, fetch.request, self._links.fingerprint(fetch.request)
+        last, visit.reached[key] = visit.reached.get(key, 0), visit.attempts
+        if visit.caller.is_revisit:
+            # A page without content of its own only redirects to one that another request brings.
+            only_redirects = key == visit.page.redirect_key and not visit.record.fingerprint
+            return not request.dont_filter and (last == visit.attempts or only_redirects)
+        return last in (0, visit.attempts) and self._queues.scrapy.seen(request)
+
+    def _start(self, fetch: Fetch) -> bool:
+        if not (visit := fetch.visit).open:
+            self.open[visit.caller.is_revisit] += 1
+            if visit.entry:
+                self.entry.start()
+        visit.open += 1
+        self._queues.push(fetch)
         return True
 
-    def _is_duplicate(self, fetch: Fetch, attempt: Attempt | None = None) -> bool:
-        """With `attempt`: for its redirect or follow-up, which it may have made before."""
-        request = fetch.request
-        seen = self._queues.scrapy.seen(request, steady=fetch.source.steady)
-        if attempt:
-            key, visit = self._links.fingerprint(request), attempt.visit
-            is_first = key not in attempt.reached
-            attempt.reached.add(key)
-            tried_before = attempt.earlier is not None and key in attempt.earlier.reached
-            # A page that only redirects to another has no content of its own.
-            revisited = attempt.fetch.source.steady and not (
-                visit.known and not visit.record.fingerprint
-            )
-            seen = seen and not (is_first and (tried_before or revisited))
-        if seen:
-            self._queues.scrapy.log_duplicate(request)
-        return seen
-
-    def _start(self, fetch: Fetch) -> None:
-        self.open[fetch.source.steady] += 1
-        self.entry.open += fetch.entry
-        self._queues.push(fetch)
-
-    def decide(self, decisions: Mapping[int, FetchReason | None]) -> None:
-        """Let held pages go, in the order in which they came. None leaves one to its admission."""
+    def release(self, picks: Mapping[int, FetchReason]) -> None:
+        """Let held pages go with the plan's word on them, in the order in which they came."""
         held = self._queues.held
-        many = len(decisions) > len(held) // 4
-        for key in [
-            key for key in (held if many else decisions) if key in held and key in decisions
-        ]:
+        for key in [k for k in (held if len(picks) > len(held) // 4 else picks) if k in held and k in picks]:
             fetch = self._queues.release(key)
-            fetch.reason = decisions[key]
-            if fetch.optional and fetch.reason is FetchReason.NONE:
-                self.skip(fetch)
+            if self._decide(fetch.visit, picks[key]) is FetchReason.SKIP:
+                self.skip(fetch.request)
             else:
                 self._start(fetch)
 
-    def skip(self, fetch: Fetch) -> None:
+    def skip(self, request: Request) -> None:
         self._count("requests/skipped")
-        self._crawler.signals.send_catch_log(
-            signals.request_dropped, request=fetch.request, spider=self._crawler.spider
-        )
+        spider = self._engine.spider
+        self._engine.signals.send_catch_log(signals.request_dropped, request=request, spider=spider)
 
-    def send(self, fetch: Fetch, schedule: Callable[[], object] | None = None) -> bool:
+    def send(self, fetch: Fetch, schedule: Callable[[Request], object] | None = None) -> bool:
         """Schedule a request that the spider has not just yielded: a redirect, a retry, a second
         attempt or a stored request. False if Scrapy drops it, as off site or as a duplicate.
         """
-        assert self._crawler.engine
         self._sending, queued = fetch, len(self._queues)
         try:
-            schedule() if schedule else self._crawler.engine.crawl(fetch.request)
+            (schedule or self._engine.crawl)(fetch.request)
         finally:
             self._sending = None
         return len(self._queues) > queued
 
-    def _take_back(self, fetch: Fetch) -> bool:
-        request, attempt = fetch.request, fetch.attempt
-        if attempt is None or not fetch.has_left:
-            self._queues.scrapy.seen(request, steady=fetch.source.steady)
-            self._start(fetch)
-            return True
-        if self._is_duplicate(fetch, attempt):
-            fetch.landing = self._links.fingerprint(request)
+    def send_stored(self, key: int, request: Request, pick: FetchReason) -> bool:
+        """Make a page's request again. False if the spider would not, as for another domain."""
+        page, name = self.index.get(key) or Summary(), self._links.codec.kind(request)
+        caller = Caller(page.flags & Flag.IDLE, False, self._config.continuous, kept=page.has(Flag.KEPT))
+        visit = self._visit(key, page, request, caller, name, is_claimed=True)
+        visit.demand = Demand(pick)
+        return self.send(Fetch(request, visit, caller, name))
+
+    def _requeue(self, fetch: Fetch) -> bool:
+        request, caller, self._sending = fetch.request, fetch.caller, None
+        if fetch.stage is Stage.QUEUED:
+            if not caller.is_revisit:
+                self._queues.scrapy.seen(request, log=False)
+            return self._start(fetch)
+        key = self._links.fingerprint(request)
+        if self._was_sent(fetch):
+            fetch.redirect_key = key
             return False
-        if fetch.landing == ELSEWHERE:  # so it is a redirect
-            key = self._links.fingerprint(request)
-            fetch.landing = 0 if key == fetch.key else key
+        if fetch.redirect_key == ELSEWHERE:  # so it is a redirect
+            fetch.redirect_key = key * (key != fetch.visit.key)
             if not request.dont_filter:
-                self._note_reached(key, fetch.source)
+                self._note_reached(key, caller)
         self._queues.push(fetch)
         return True
 
@@ -300,41 +301,55 @@ class Requests:
             self._changed.notify()
             return None
         fetch = self._queues.pop()
-        if isinstance(fetch, Fetch):
-            self.active[fetch.request], fetch.has_left = fetch, True
-            return fetch.request
+        return self.track(fetch).request if isinstance(fetch, Fetch) else fetch
+
+    def track(self, fetch: Fetch) -> Fetch:
+        """The fetch enters the downloader."""
+        self.active[fetch.request], fetch.stage = fetch, Stage.MIDDLEWARES
         return fetch
 
-    def end(self, fetch: Fetch) -> None:
-        """The fetch is over, with or without a response."""
-        steady = fetch.source.steady
-        self.open[steady] -= 1
+    def untrack(self, request: Request) -> Fetch | None:
+        """The request has left the downloader. Returns its fetch, if it has one."""
+        return self.active.pop(request, None)
+
+    def end(self, visit: CrawlVisit) -> None:
+        """The visit's last fetch is over, with or without a response."""
+        self.open[visit.caller.is_revisit] -= 1
         self.ended += 1
-        if fetch.entry or not self.open[steady] or len(self._queues) < self._concurrency:
+        if visit.entry:
+            self.entry.finish(visit)
+        if visit.entry or len(self._queues) < self._engine.downloader.total_concurrency + 1:
             self._changed.notify()
 
 
-def _drop_inherited(request: Request, scope: Scope | None) -> None:
-    """Spiders pass `meta=response.meta` on, and with it what was said of another page."""
+def _drop_inherited(request: Request, parent: Fetch | None) -> None:
+    """Take out what `meta=response.meta` has passed on about another page."""
     meta = request.meta
     meta.pop(STATUS, None)
     meta.pop(FETCHED, None)
-    if scope and KEY in meta:
-        parent = scope.fetch.request
-        if meta[KEY] == parent.meta.get(KEY) and request.url != parent.url:
+    if parent and KEY in meta and request.url != parent.request.url:
+        if meta[KEY] == parent.request.meta.get(KEY):
             del meta[KEY]
 
 
-def _retries(request: Request, scope: Scope) -> bool:
-    """With Scrapy's helper, or by yielding nothing but its own request again."""
-    earlier = scope.fetch.request
+def _retries(request: Request, parent: Fetch) -> bool:
+    """Whether a callback asks for a retry: with Scrapy's helper, or by its own request alone."""
+    earlier, caller = parent.request, parent.callee
     if request.url != earlier.url:
         return False
-    if request.meta.get("retry_times", 0) > earlier.meta.get("retry_times", 0):
-        return True
-    is_alone = request.dont_filter and (scope.source.requests, scope.source.items) == (1, 0)
     own, others = (
         (each.method, each.body, each.callback, each.cb_kwargs, each.meta.get("cookiejar"))
         for each in (request, earlier)
     )
-    return is_alone and own == others
+    is_counted = request.meta.get("retry_times", 0) > earlier.meta.get("retry_times", 0)
+    return is_counted or (request.dont_filter and (caller.requests, caller.items) == (1, 0) and own == others)
+
+
+def _mark_pagination(visit: CrawlVisit, parent: Fetch) -> None:
+    """Note it on both visits if a link seems to lead to the next page of a list."""
+    caller, url = parent.callee, visit.request.url
+    # Whatever its URL, the one request of a page of rows, for the same callback, is the next.
+    is_only = caller.requests == 1 and visit.callback_name == parent.callback_name
+    if (is_only and caller.items >= _ROWS) or pagination.continues(url, parent.request.url):
+        parent.visit.next_page = url
+        visit.continues = caller.pagination_id or pagination.id_of(parent.visit.request.url)

@@ -4,7 +4,7 @@ import re
 from typing import Any
 
 from scrapy import Request
-from scrapy.crawler import Crawler
+from scrapy.core.engine import ExecutionEngine
 from scrapy.downloadermiddlewares.httpcompression import HttpCompressionMiddleware
 from scrapy.exceptions import IgnoreRequest
 from scrapy.http import Response
@@ -12,23 +12,27 @@ from scrapy.utils.defer import ensure_awaitable
 from xxhash import xxh3_64_intdigest
 
 from scrapy_freshness.crawl import compat
-from scrapy_freshness.crawl.attempts import Attempts
-from scrapy_freshness.crawl.fetch import DOWNLOAD, KEY, SCOPE, Attempt, Fetch, current_scope
 from scrapy_freshness.crawl.links import LinkReader, is_robots_txt
 from scrapy_freshness.crawl.obstacles import Obstacles
+from scrapy_freshness.crawl.records import (
+    CURRENT,
+    KEY,
+    OWN,
+    TRY_AGAIN,
+    Answer,
+    Fetch,
+    Stage,
+    current_callback,
+)
 from scrapy_freshness.crawl.requests import Requests
 from scrapy_freshness.crawl.retry_after import RetryAfter
 from scrapy_freshness.crawl.traffic import Traffic
+from scrapy_freshness.crawl.visits import Visits
 from scrapy_freshness.frontier.context import Context
+from scrapy_freshness.frontier.visit import State
 from scrapy_freshness.pages.reasons import MOST_RESPONSE_BYTES, FetchReason
-from scrapy_freshness.pages.responses import Exchange
-from scrapy_freshness.serialization import Secrets, UnstorableError, responses
+from scrapy_freshness.serialization import UnstorableError, responses
 from scrapy_freshness.serialization.secrets import has_stand_in
-
-OWN = "_freshness_own"
-"""The meta key of a request that the add-on makes for itself."""
-
-TRY_AGAIN = frozenset({401, 403, 407, 408, 429})
 
 _VALIDATORS = (b"If-None-Match", b"If-Modified-Since")
 # A browser or an extraction API would not pass validators on, or would send them with each asset.
@@ -36,278 +40,226 @@ _RENDERERS = ("playwright", "splash", "zyte_api", "zyte_api_automap", "download_
 _ENCODED_ETAG = re.compile(rb'-(?:gzip|br|deflate|zstd)"$')
 
 
-class SkippedError(IgnoreRequest):
-    """An awaited request goes no further."""
-
-
 class Responses:
     def __init__(
         self,
-        crawler: Crawler,
+        engine: ExecutionEngine,
         context: Context,
         requests: Requests,
-        attempts: Attempts,
+        visits: Visits,
         links: LinkReader,
         obstacles: Obstacles,
-        secrets: Secrets,
     ) -> None:
-        assert crawler.engine
-        settings = crawler.settings
-        self._traffic = Traffic(crawler)
-        self._retry_after = RetryAfter(crawler.engine, context.pauses)
-        self._count, self._active, self._attempts = context.count, requests.active, attempts
-        self._links, self._obstacles, self._secrets = links, obstacles, secrets
+        settings, self._count, self._requests = engine.settings, context.count, requests
+        self._traffic, self._retry_after = Traffic(engine.crawler), RetryAfter(engine, context.pauses)
+        self._visits, self._links, self._obstacles = visits, links, obstacles
         self._has_cache = settings.getbool("HTTPCACHE_ENABLED")
         # HttpCache sends its own validators, and its default policy would keep a 304 for good.
         self._validates = not (self._has_cache or settings.getbool("ZYTE_API_TRANSPARENT_MODE"))
         # Pages in another language are other pages.
         defaults = Request("data:,", headers=settings.getdict("DEFAULT_REQUEST_HEADERS"))
-        language = defaults.headers.get(b"Accept-Language") or b""
-        self._seed = xxh3_64_intdigest(language)
+        self._seed = xxh3_64_intdigest(defaults.headers.get(b"Accept-Language") or b"")
         self._decoder: Any = None
         if settings.getbool("COMPRESSION_ENABLED"):
-            self._decoder = HttpCompressionMiddleware(crawler=crawler)
+            self._decoder = HttpCompressionMiddleware(crawler=engine.crawler)
             self._decoder.stats = None
 
     async def begin(self, request: Request) -> Request | Response | None:
-        """Before any other middleware. A response that one of them gave is replayed from here."""
-        fetch = self._active.get(request) or self._adopt_awaited(request)
-        SCOPE.set(None)  # what a middleware downloads for itself belongs to no page
-        DOWNLOAD.set(fetch)
+        """Call before any other middleware. A response that one of them gave is replayed here."""
+        fetch = self._requests.active.get(request) or self._adopt_awaited(request)
+        CURRENT.set((fetch, Stage.MIDDLEWARES))
         compat.show_proxy(request)
         if fetch is None:
-            if OWN not in request.meta:
-                self._count("requests/untracked")
-                self._count("requests/untracked/direct")
+            self._count("requests/untracked", OWN not in request.meta)
+            self._count("requests/untracked/direct", OWN not in request.meta)
             return None
-        attempt = fetch.attempt or await self._attempts.begin(fetch)
-        if attempt is None:
-            self._traffic.note_no_response(request)
+        if (visit := fetch.visit).state is State.WAITING:
+            await self._visits.begin(fetch)
+            if visit.state is State.DROPPED:
+                self._traffic.note_no_response(request)
+                return _skip(fetch)
+        fetch.stage, fetch.meta_before = Stage.MIDDLEWARES, frozenset(request.meta)
+        fetch.digest = self._digest(fetch)
+        _find_stored(fetch)
+        if visit.is_replay and not fetch.exchange and has_stand_in(request):
+            visit.incomplete = "A request needs a token from a download of its page."
             return _skip(fetch)
-        fetch.is_answered = False
-        fetch.meta_before, fetch.reached_downloader = frozenset(request.meta), False
-        fetch.digest, fetch.not_modified = self._digest(fetch, request, attempt), False
-        _drop_rejected(fetch, attempt, request)
-        fetch.exchange = _take(attempt.unused or [], fetch.digest)
-        fetch.is_replayed = fetch.exchange is not None
-        if attempt.unused is not None and not fetch.is_replayed and has_stand_in(request):
-            attempt.visit.output.incomplete = "A request needs a token from a download of its page."
-            return _skip(fetch)
-        if fetch.exchange and fetch.exchange.early and not fetch.exchange.is_placeholder:
-            return self._replay(fetch, request)
-        return None
+        is_early = fetch.exchange and fetch.exchange.early and not fetch.exchange.is_placeholder
+        return self._replay(fetch, Answer.REPLAY) if is_early else None
 
     async def answer(self, request: Request) -> Request | Response | None:
-        """After all other middlewares, in the downloader's place."""
-        fetch = self._active.get(request)
-        if fetch is None or fetch.attempt is None:
+        """Call after all other middlewares. A stored response takes the downloader's place."""
+        if not (fetch := self._requests.active.get(request)):
             return None
-        fetch.meta_before, fetch.reached_downloader = frozenset(request.meta), True
-        self._obstacles.note_request(request, fetch.attempt)
-        if fetch.exchange and fetch.exchange.is_placeholder:
-            fetch.exchange, fetch.is_replayed = None, False
-        if fetch.exchange and (response := self._replay(fetch, request)):
+        fetch.stage, fetch.meta_before = Stage.DOWNLOADER, frozenset(request.meta)
+        self._obstacles.note_request(request, visit := fetch.visit)
+        if response := self._replay(fetch, Answer.REPLAY):
             compat.hide_proxy(request)
             return response
-        if not await self._retry_after.wait(request, fetch):
-            fetch.attempt.is_abandoned = True
+        if visit.reason.is_revisit and not await self._retry_after.wait(request):
+            visit.state = State.DROPPED
             return _skip(fetch)
-        visit = fetch.attempt.visit
-        fetch.conditional = visit.conditional and self._may_ask(fetch, fetch.attempt, request)
-        if fetch.conditional:
-            etag = visit.record.etag
-            if (plain := _ENCODED_ETAG.sub(b'"', etag)) != etag:
-                etag += b", " + plain  # Apache adds the encoding, and compares without it
-            for name, value in zip(_VALIDATORS, (etag, visit.record.last_modified), strict=True):
-                if value:
-                    request.headers[name] = value
+        if visit.conditional and self._may_validate(fetch):
+            fetch.answer, etag = Answer.CONDITIONAL, visit.record.etag
+            # Apache adds the encoding to an ETag, and compares without it.
+            etags = b", ".join(dict.fromkeys([etag, _ENCODED_ETAG.sub(b'"', etag)]))
+            validators = zip(_VALIDATORS, (etags, visit.record.last_modified), strict=True)
+            request.headers.update({name: value for name, value in validators if value})
         return None
 
     async def record(self, request: Request, response: Response) -> Request | Response:
-        """Before any other middleware sees the response."""
-        fetch = self._active.get(request)
-        if responses.STORED not in response.flags:
+        """Call before any other middleware sees the response."""
+        fetch, is_stored = self._requests.active.get(request), responses.STORED in response.flags
+        if not is_stored:
             self._retry_after.note(request, response, fetch)
-        if fetch is None or (attempt := fetch.attempt) is None:
+        if fetch is None:
             return response
-        fetch.is_answered = True
-        is_placeholder = not fetch.reached_downloader and responses.is_blank(response)
-        if is_placeholder and fetch.exchange and fetch.exchange.is_placeholder:
-            attempt.used.append(fetch.exchange)
+        visit, is_early, fetch.stage = fetch.visit, fetch.stage < Stage.DOWNLOADER, Stage.ANSWERED
+        if is_early and fetch.exchange and fetch.exchange.is_placeholder and responses.is_blank(response):
+            visit.used.append(fetch.exchange)
             response.flags.append(responses.STORED)
-        if fetch.is_replayed and responses.STORED in response.flags:
+        if fetch.answer is Answer.REPLAY and responses.STORED in response.flags:
             return response
         was_conditional = self.withdraw_validators(request)
-        fetch.is_replayed, fetch.exchange = False, None
-        if attempt.unused is not None and not fetch.is_follow_up:
-            self._attempts.turn_to_download(attempt)
-        self._obstacles.note_response(request, response, attempt)
+        fetch.answer, fetch.exchange = Answer.DOWNLOAD, None
+        if visit.is_replay and not fetch.is_follow_up:
+            self._visits.turn_to_download(visit)
+        self._obstacles.note_response(request, response, visit)
         if fetch.is_follow_up and not fetch.is_counted:
-            fetch.is_counted = True
-            self._count_follow_up(request)
+            fetch.is_counted, is_get = True, request.method == "GET"
+            for name in ["follow_ups"] if is_get else ["untracked", "untracked/method"]:
+                self._count(f"requests/{name}")
         if response.status == 304 and was_conditional:
-            return self._replace_304(fetch, attempt, request, response)
-        attempt.downloaded = True
-        if attempt.visit.key and response.status < 500 and response.status not in TRY_AGAIN:
-            await self._keep(fetch, attempt, request, response)
+            return self._replace_304(fetch, response)
+        visit.is_downloaded = True
+        if visit.key and response.status not in TRY_AGAIN:
+            await self._keep(fetch, response, is_early=is_early)
         return response
 
     def withdraw_validators(self, request: Request) -> bool:
-        """They would follow a retry, a redirect, or any copy that the spider makes of it."""
-        fetch = self._active.get(request)
-        if not (fetch and fetch.conditional):
+        """Take the add-on's validators off a request, or every copy of it would carry them."""
+        fetch = self._requests.active.get(request)
+        if not (fetch and fetch.answer is Answer.CONDITIONAL):
             return False
-        fetch.conditional = False
+        fetch.answer = Answer.DOWNLOAD
         for name in _VALIDATORS:
             request.headers.pop(name, None)
         return True
 
-    def _replace_304(
-        self, fetch: Fetch, attempt: Attempt, request: Request, response: Response
-    ) -> Request | Response:
-        """Other middlewares would take it for a ban, an empty page or an empty robots.txt."""
-        self._traffic.count(request, response)
-        fetch.not_modified = True
-        fetch.exchange = next((e for e in attempt.visit.stored if e.request == fetch.digest), None)
-        stored = self._replay(fetch, request) if fetch.exchange else None
+    def _replace_304(self, fetch: Fetch, response: Response) -> Request | Response:
+        """Hide a 304, which other middlewares would take for a ban or an empty page."""
+        self._traffic.count(fetch.request, response)
+        fetch.exchange = next((e for e in fetch.visit.stored if e.request == fetch.digest), None)
+        stored, fetch.answer = self._replay(fetch, Answer.NOT_MODIFIED), Answer.NOT_MODIFIED
         if stored is None:
-            self._traffic.note_no_response(request)
-            return request  # which takes it past them all
+            self._traffic.note_no_response(fetch.request)
+            return fetch.request  # which takes it past them all
         if cookies := response.headers.getlist(b"Set-Cookie"):
             stored.headers[b"Set-Cookie"] = cookies
         return stored
 
     def _adopt_awaited(self, request: Request) -> Fetch | None:
-        """A request that is awaited for a page has bypassed the scheduler.
+        """Make a follow-up of a request that is awaited for a page, and has bypassed the scheduler.
 
         Its callback may await it, or a middleware that has its response, such as scrapy-poet's.
         """
-        if scope := current_scope():
-            parent, source, awaited = scope.fetch, scope.source, scope.awaited
-        elif (answered := DOWNLOAD.get()) and self._is_being_completed(answered):
-            answered.awaited = answered.awaited or []
-            parent, source, awaited = answered, answered.source, answered.awaited
-        else:
+        parent, meta = CURRENT.get()[0], request.meta
+        if not (parent and (current_callback() or (parent.stage is Stage.ANSWERED and parent.exchange))):
             return None
-        if not (attempt := parent.attempt) or request.meta.get("freshness_track") is False:
+        is_apart = meta.get("freshness_track") is False or OWN in meta or meta.get("body_file")
+        if is_apart or is_robots_txt(request) or not (visit := parent.visit).open:
             return None
-        if OWN in request.meta or request.meta.get("body_file") or is_robots_txt(request):
-            return None
-        fetch = Fetch(request, source, is_follow_up=True, attempt=attempt, variant=0)
-        fetch.is_awaited, fetch.awaited = True, awaited
-        self._active[request] = fetch
-        awaited.append(request)
-        attempt.visit.output.follow_ups += 1
-        self._obstacles.note_follow_up(request, attempt)
-        return fetch
+        visit.awaited.append(request)
+        visit.follow_ups += 1
+        self._obstacles.note_follow_up(request, visit)
+        return self._requests.track(Fetch(request, visit, parent.caller, is_follow_up=True, variant=0))
 
-    def _is_being_completed(self, fetch: Fetch) -> bool:
-        is_active = self._active.get(fetch.request) is fetch
-        return is_active and fetch.is_answered and fetch.exchange is not None
-
-    def _digest(self, fetch: Fetch, request: Request, attempt: Attempt) -> int:
-        """Equal for requests that the site would answer alike. It depends on no secret."""
+    def _digest(self, fetch: Fetch) -> int:
+        """A digest that is equal for requests that the site would answer alike, and has no secret."""
+        request, visit, comparable = fetch.request, fetch.visit, self._obstacles.secrets.comparable
         if fetch.variant is None:
             fetch.variant = self._links.codec.variant(request)
-        if fetch.landing:
-            self._obstacles.note_follow_up(request, attempt)
-        url = self._secrets.comparable(request.url)
-        if KEY in request.meta and not fetch.is_follow_up and request.url == attempt.request.url:
+        if not fetch.is_follow_up:
+            visit.variant = fetch.variant
+        if fetch.redirect_key:
+            self._obstacles.note_follow_up(request, visit)
+        if KEY in request.meta and not fetch.is_follow_up and request.url == visit.request.url:
             name = 0  # its URL may vary
-        elif url == request.url and not request.body:
+        elif (url := comparable(request.url)) == request.url and not request.body:
             name = self._links.fingerprint(request)
         else:
-            body = self._secrets.comparable(request.body.decode(errors="backslashreplace"))
+            body = comparable(request.body.decode(errors="backslashreplace"))
             name = xxh3_64_intdigest(ascii((request.method, url, body)).encode())
         return name ^ fetch.variant ^ self._seed
 
-    def _replay(self, fetch: Fetch, request: Request) -> Response | None:
-        assert fetch.exchange
-        assert fetch.attempt
-        try:
-            response = responses.thaw(fetch.exchange, request)
-        except UnstorableError:
-            fetch.exchange, fetch.is_replayed = None, False
+    def _replay(self, fetch: Fetch, answer: Answer) -> Response | None:
+        """The response that the fetch's exchange holds. Without one, it is left to a download."""
+        exchange, fetch.exchange, fetch.answer = fetch.exchange, None, Answer.DOWNLOAD
+        if not exchange or exchange.is_placeholder:
             return None
-        fetch.attempt.used.append(fetch.exchange)
+        try:
+            response = responses.thaw(exchange, fetch.request)
+        except UnstorableError:
+            return None
+        fetch.exchange, fetch.answer = exchange, answer
+        fetch.visit.used.append(exchange)
         if self._has_cache:
-            request.meta["_dont_cache"] = True  # HttpCache takes the key out again
+            fetch.request.meta["_dont_cache"] = True  # HttpCache takes the key out again
         return response
 
-    def _may_ask(self, fetch: Fetch, attempt: Attempt, request: Request) -> bool:
-        visit = attempt.visit
+    def _may_validate(self, fetch: Fetch) -> bool:
+        request, visit = fetch.request, fetch.visit
         return (
             self._validates
             and request.method == "GET"
-            and not fetch.is_follow_up
-            and not is_robots_txt(request)
+            and not (fetch.is_follow_up or is_robots_txt(request))
             # The validators are those of the page where its redirects ended.
-            and fetch.landing == visit.page.landing
+            and fetch.redirect_key == visit.page.redirect_key
             and (not visit.stored or any(each.request == fetch.digest for each in visit.stored))
-            and not any(name in request.headers for name in _VALIDATORS)
+            and request.headers.keys().isdisjoint(_VALIDATORS)
             and all(request.meta.get(key) in (None, False) for key in _RENDERERS)
         )
 
-    async def _keep(
-        self, fetch: Fetch, attempt: Attempt, request: Request, response: Response
-    ) -> None:
+    async def _keep(self, fetch: Fetch, response: Response, *, is_early: bool) -> None:
+        """Add a downloaded response to those of its visit, unless something bars its replay."""
+        request, visit = fetch.request, fetch.visit
         if "download_stopped" in response.flags or "dataloss" in response.flags:
-            attempt.obstacle = FetchReason.CUT_SHORT
-        if attempt.obstacle not in (FetchReason.NONE, FetchReason.COOKIE, FetchReason.SECRET):
+            visit.obstacle = FetchReason.CUT_SHORT
+        if visit.obstacle not in (FetchReason.REPLAY, FetchReason.COOKIE, FetchReason.SECRET):
             return
         try:
             if self._decoder and b"Content-Encoding" in response.headers:
                 # Encoded bytes would hide a secret, and share nothing with their site's template.
-                response = await ensure_awaitable(
-                    self._decoder.process_response(request, response.copy())
-                )
-            exchange = responses.freeze(response, request, fetch.digest)
-        except UnstorableError:
-            attempt.obstacle = FetchReason.LIVE_OBJECT
+                decoded = self._decoder.process_response(request, response.copy())
+                response = await ensure_awaitable(decoded)
+            exchange = fetch.exchange = responses.freeze(response, request, fetch.digest)
+        except Exception as error:  # Scrapy's own decoder is about to report any other
+            is_live = isinstance(error, UnstorableError)
+            visit.obstacle = FetchReason.LIVE_OBJECT if is_live else FetchReason.CUT_SHORT
             return
-        except Exception:  # Scrapy's own decoder is about to report it
-            attempt.obstacle = FetchReason.CUT_SHORT
-            return
-        exchange.early = not fetch.reached_downloader
-        exchange.added_meta = sorted(
-            key
-            for key in request.meta.keys() - fetch.meta_before
-            if isinstance(key, str) and key[:1] != "_"
-        )
-        fetch.exchange = exchange
-        attempt.used.append(exchange)
-        attempt.size += len(exchange.body)
-        if attempt.size > MOST_RESPONSE_BYTES:
-            attempt.obstacle, attempt.used = FetchReason.TOO_LARGE, []
-
-    def _count_follow_up(self, request: Request) -> None:
-        if request.method == "GET":
-            self._count("requests/follow_ups")
-        else:
-            self._count("requests/untracked")
-            self._count("requests/untracked/method")
+        added = request.meta.keys() - fetch.meta_before
+        exchange.added_meta = sorted(key for key in added if isinstance(key, str) and key[:1] != "_")
+        exchange.early = is_early
+        visit.used.append(exchange)
+        if sum(len(each.body) for each in visit.used) > MOST_RESPONSE_BYTES:
+            visit.obstacle, visit.used = FetchReason.TOO_LARGE, []
 
 
 def _skip(fetch: Fetch) -> Request:
-    """A request in a response's place goes past all middlewares. An error would alarm them."""
-    fetch.is_skipped = True
-    if fetch.is_awaited:
-        raise SkippedError
+    """End a fetch. A request in a response's place passes all middlewares without alarming them."""
+    fetch.stage = Stage.OVER
+    if not fetch.callback_name:  # whoever awaits it would only send it again
+        raise IgnoreRequest
     return fetch.request
 
 
-def _drop_rejected(fetch: Fetch, attempt: Attempt, request: Request) -> None:
-    """A middleware may find fault with a response, as with a ban, and send its request again."""
-    last = fetch.exchange
-    if last is None or last.request != fetch.digest or 300 <= last.status < 400:
-        return
-    attempt.used = [each for each in attempt.used if each is not last]
-    if attempt.unused is not None and last.status >= 400 and request.meta.get("retry_times"):
-        attempt.unused.append(last)  # it was retried when it was downloaded too, and to no avail
-
-
-def _take(unused: list[Exchange], digest: int) -> Exchange | None:
-    for position, exchange in enumerate(unused):
-        if exchange.request == digest:
-            return unused.pop(position)
-    return None
+def _find_stored(fetch: Fetch) -> None:
+    """Give a fetch the stored exchange that answers its present request, if its visit has one."""
+    visit, last = fetch.visit, fetch.exchange
+    # A middleware may find fault with a response, as with a ban, and send its request again.
+    if last and last.request == fetch.digest and not 300 <= last.status < 400:
+        visit.used = [each for each in visit.used if each is not last]
+        if visit.is_replay and last.status >= 400 and fetch.request.meta.get("retry_times"):
+            visit.unused.append(last)  # it was retried when it was downloaded too, and to no avail
+    at = next((at for at, each in enumerate(visit.unused) if each.request == fetch.digest), None)
+    fetch.exchange, fetch.answer = (None, Answer.DOWNLOAD) if at is None else (visit.unused.pop(at), Answer.REPLAY)

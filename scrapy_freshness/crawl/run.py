@@ -1,38 +1,39 @@
-"""What the course of a batch run and that of a continuous one have in common."""
+"""Builds the parts that a request passes, and keeps them moving. A subclass has the run's loop."""
 
 import logging
 import time
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Awaitable, Callable, Sequence
 
 from scrapy import Request
-from scrapy.crawler import Crawler
+from scrapy.core.engine import ExecutionEngine
 from scrapy.utils.defer import deferred_from_coro
 
 from scrapy_freshness.changes.identities import PageItems
 from scrapy_freshness.changes.ledger import Ledger
 from scrapy_freshness.crawl import compat
-from scrapy_freshness.crawl.attempts import Attempts
 from scrapy_freshness.crawl.changes import Changes
+from scrapy_freshness.crawl.coordinator import Coordinator
 from scrapy_freshness.crawl.feeds import Feeds
-from scrapy_freshness.crawl.fetch import Source
 from scrapy_freshness.crawl.follow_ups import FollowUps
 from scrapy_freshness.crawl.items import Items
 from scrapy_freshness.crawl.links import LinkReader
-from scrapy_freshness.crawl.loop import TICK_SECONDS, Condition, StoppedError, next_turn
+from scrapy_freshness.crawl.loop import TICK_SECONDS, Condition, next_turn
 from scrapy_freshness.crawl.lost_pages import LostPages
 from scrapy_freshness.crawl.obstacles import Obstacles
 from scrapy_freshness.crawl.output import SpiderOutput
 from scrapy_freshness.crawl.queues import Queues, ScrapyQueue
+from scrapy_freshness.crawl.records import CrawlVisit
 from scrapy_freshness.crawl.requests import Requests
 from scrapy_freshness.crawl.responses import Responses
-from scrapy_freshness.crawl.sharing import Sharing
 from scrapy_freshness.crawl.sitemaps import Sitemaps
 from scrapy_freshness.crawl.statuses import Statuses
 from scrapy_freshness.crawl.store_client import StoreClient
+from scrapy_freshness.crawl.visits import Visits
 from scrapy_freshness.frontier.context import Context
 from scrapy_freshness.frontier.frontier import Frontier
-from scrapy_freshness.frontier.visit import Visit
+from scrapy_freshness.frontier.visit import State, Visit
+from scrapy_freshness.pages.reasons import FetchReason
 from scrapy_freshness.planner.planner import Planner
 from scrapy_freshness.planner.runlog import RunLog
 from scrapy_freshness.serialization import ItemReader, RequestCodec, Secrets
@@ -40,215 +41,170 @@ from scrapy_freshness.serialization.scrape_times import ScrapeTimes
 
 logger = logging.getLogger(__name__)
 
+Guard = Callable[[Callable[[], Awaitable[None]]], Awaitable[bool]]
+"""Runs work that needs the store, and ends the crawl if it fails. Returns whether it went well."""
+
 _SAVE_SECONDS = 30.0
 _SUSPECT_SECONDS = 30.0  # for which a page that may be one of many waits for the others
 
 
 class Run(ABC):
-    """Builds the parts that a request passes, and keeps them moving."""
+    _unpicked: FetchReason
+    """The plan's word on a page for which no download is due at once."""
 
     def __init__(
         self,
-        crawler: Crawler,
+        engine: ExecutionEngine,
         context: Context,
-        frontier: Frontier,
         queue: ScrapyQueue,
         secrets: Secrets,
+        guard: Guard,
     ) -> None:
-        assert crawler.engine
-        assert crawler.spider
-        self.log: RunLog | None = None
-        self.crawler, self.engine = crawler, crawler.engine
-        self.context, self.config, self.fleet = context, context.config, context.fleet
-        self.frontier, self.planner = frontier, Planner(context)
+        crawler, config, spider = engine.crawler, context.config, engine.spider
+        assert spider and crawler.request_fingerprinter
+        self.engine, self.context, self.config, self.fleet = engine, context, config, context.fleet
+        self.frontier, self.planner, self._guard = Frontier(context), Planner(context), guard
         self.changed = changed = Condition()
         self.client = client = StoreClient(self._commit)
         self.queues = queues = Queues(queue, context.worker)
-        config, times = self.config, ScrapeTimes(self.config.clock)
-        ignored = frozenset([*config.ignore_fields, *filter(None, [config.fetched_field])])
-        links = LinkReader(crawler, RequestCodec(crawler.spider, secrets, ignored, times), secrets)
-        obstacles = Obstacles(crawler, self.config, secrets, frontier, client)
-        self.feeds = Feeds(crawler, self._on_export_error)
+        self.feeds = feeds = Feeds(crawler, lambda response: self.output.refuse(response))
+        times, judge = ScrapeTimes(config.clock), self.frontier.judge
+        ignored = frozenset(filter(None, [*config.ignore_fields, config.fetched_field]))
+        codec = RequestCodec(spider, secrets, ignored, times)
+        links = LinkReader(crawler.request_fingerprinter.fingerprint, codec, secrets)
+        obstacles = Obstacles(crawler.settings, config, secrets, self.frontier, client)
         self._ledger = ledger = Ledger(context, secrets) if config.keeps_items else None
-        self.changes = (
-            Changes(crawler, context, ledger, frontier.leases, client, self.feeds)
-            if ledger
-            else None
+        self.changes = ledger and Changes(crawler, context, ledger, client, feeds)
+        self.items = items = Items(engine, context, ItemReader(ignored, times), ledger, client, links)
+        self.requests = requests = Requests(engine, context, queues, links, obstacles, changed)
+        statuses = Statuses(crawler, context, judge, client, requests)
+        self.visits = visits = Visits(
+            engine, context, judge, client, requests, links, obstacles, statuses, feeds, items, self._guard_admission
         )
-        self._items = items = Items(
-            crawler, config, ItemReader(ignored, times), ledger, client, links, secrets
-        )
-        self.requests = requests = Requests(crawler, context, queues, links, obstacles, changed)
-        self.attempts = attempts = Attempts(
-            crawler,
-            context,
-            frontier,
-            client,
-            requests,
-            links,
-            obstacles,
-            self.feeds,
-            items,
-            changed,
-        )
-        self.responses = Responses(crawler, context, requests, attempts, links, obstacles, secrets)
-        statuses = Statuses(crawler, context, frontier.judge, client, requests.due_series)
-        self.output = SpiderOutput(
-            crawler,
-            context,
-            FollowUps(frontier.callbacks, links, requests),
-            queues,
-            requests,
-            attempts,
-            statuses,
-            items,
-            changed,
-        )
-        self.sharing = Sharing(
-            crawler, context, frontier, client, queues, requests, attempts, links
+        self.responses = Responses(engine, context, requests, visits, links, obstacles)
+        follow_ups = FollowUps(self.frontier.callbacks, links, requests)
+        self.output = SpiderOutput(engine, follow_ups, requests, visits, statuses, items, changed)
+        self.coordinator = Coordinator(
+            engine, context, client, queues, requests, links, changed, self._hand_over
         )
         self.sitemaps = Sitemaps(crawler, context, self.planner, client, secrets)
         self.lost_pages = LostPages(
-            crawler, context, frontier, self.planner, client, statuses, self.sitemaps
+            engine, context, self.frontier, self.planner, client, statuses, self.sitemaps
         )
-        self.recovered: frozenset[int] = frozenset()
-        """The missing workers whose pages a pass has gone back for."""
-
-    @property
-    def is_drained(self) -> bool:
-        """Whether nothing is under way in this worker. Pages may be held back."""
-        sharing, entry = self.sharing, self.requests.entry
-        if self.requests.open.total() or entry.finished or not entry.settled:
-            return False
-        return not (sharing.may_claim and sharing.expects_pages)
 
     @property
     @abstractmethod
     def has_work(self) -> bool:
         """False lets the engine find the spider idle."""
 
-    @property
-    @abstractmethod
-    def is_finished(self) -> bool:
-        """Whether the spider has no request that is still to be answered."""
-
     @abstractmethod
     async def steer(self) -> None:
-        """Runs until the spider closes."""
+        """The run's loop, which goes on until the spider closes."""
 
     @abstractmethod
-    async def finish(self, reason: str) -> None:
-        """The engine has stopped fetching, and the pipelines are closed. The feeds are not."""
+    async def finish(self, reason: str) -> RunLog | None:
+        """End the run once the engine has stopped and the pipelines are closed, but not the feeds."""
 
     @abstractmethod
-    def unconfirmed(self) -> tuple[list[int], bool]:
-        """The sealed deliveries, and whether no feed has failed since they began."""
+    def leave(self, *, delivered: bool, failed: bool) -> bool:
+        """Leave the fleet, on the store's thread. Returns whether every item was delivered."""
+
+    @abstractmethod
+    async def _admit(self, visits: Sequence[CrawlVisit]) -> None:
+        """Have the frontier admit the visits."""
 
     async def begin(self) -> None:
         """Call once the worker has joined a run, before the start requests."""
         await self.refresh_index()
-        self._items.may_have_moved = len(self.planner.table) > 0 or self.config.continuous
         await self.redeliver()
         # A run that JOBDIR resumes has pages that it has answered, and others behind those.
-        self.recovered = self.fleet.missing if self.fleet.leads else frozenset()
-        self.requests.entry.source.retraces = bool(self.recovered)
-
-    async def admit(self, visits: Sequence[Visit]) -> None:
-        await self.client.call(self.frontier.admit, visits)
+        if self.coordinator.needs_recovery:
+            self.coordinator.note_recovery()
+            self.requests.entry.begin(is_recovery_pass=True)
 
     async def refresh_index(self) -> None:
-        self.requests.index = await self.client.call(self.planner.index)
+        self.requests.use_index(await self.client.call(self.planner.index, self._unpicked))
 
     async def keep_moving(self) -> None:
         """Store what has piled up, and trade pages with the fleet."""
-        saved, sharing, fleet = time.monotonic(), self.sharing, self.fleet
+        saved, entry = time.monotonic(), self.requests.entry
         while True:
             await self.changed.until(
-                lambda: sharing.wants_pages or self._entry_is_due, TICK_SECONDS
+                lambda: entry.is_due or (self.has_work and self.coordinator.wants_pages), TICK_SECONDS
             )
-            if self._entry_is_due:
+            if entry.is_due:
                 self._settle_entry()
-            self.attempts.settle_suspects(min(_SUSPECT_SECONDS, self.config.entry_interval))
-            if fleet.outdated:
-                await self.client.call(fleet.refresh)
-            if sharing.wants_pages:
-                await sharing.claim()
-                self.changed.notify()
-            await sharing.share()
+            self.visits.settle_suspects(min(_SUSPECT_SECONDS, self.config.entry_interval))
+            if self.has_work:
+                await self.coordinator.exchange()
             if time.monotonic() - saved > _SAVE_SECONDS:
                 saved = time.monotonic()
                 self.client.later(self.frontier.save)
-            if self.client.pending:
-                await self.client.flush()
-            await self.send_changes()
-            fleet.busy |= not self.is_drained
-            fleet.hungry = sharing.room > 0 and not sharing.expects_pages
-            self.publish_stats()
-
-    def publish_stats(self) -> None:
-        assert self.crawler.stats
-        for name, amount in self.context.take_counts().items():
-            self.crawler.stats.inc_value(f"freshness/{name}", amount)
+            await self.flush()
 
     async def flush(self) -> None:
-        """Store what the crawl has left, once it has stopped."""
-        self.attempts.settle_entry()
-        self.attempts.settle_suspects()
-        await self.client.call(self.frontier.save)
-        await self.send_changes()
-
-    async def send_changes(self) -> None:
+        """Store what has piled up, put out the changes that this finds, and publish the stats."""
+        await self.client.flush()
         if self.changes:
             await self.changes.send()
+        self.publish_stats()
+
+    def publish_stats(self) -> None:
+        for name, count in self.context.counts().items():
+            compat.stats(self.engine.crawler).set_value(f"freshness/{name}", count)
+
+    async def wind_up(self) -> None:
+        """Store what the crawl has left, once it has stopped."""
+        self._settle_entry()
+        self.visits.settle_suspects()
+        self.client.later(self.frontier.save)
+        await self.flush()
 
     async def redeliver(self) -> None:
         if self.changes and self.fleet.leads:
             await self.changes.redeliver()
 
-    async def start_again(self, source: Source) -> None:
+    async def read_hints(self) -> None:
+        """Read the sitemaps and feeds, and check the lost pages that a budget has left over."""
+        if not self.requests.entry.failure:
+            await self.sitemaps.read()
+            await self.lost_pages.check(self.sitemaps.pay)
+
+    async def start_again(self, *, is_revisit: bool) -> None:
         """Have the spider give its start requests once more."""
         await self.refresh_index()
-        self.requests.begin_pass(source)
-        deferred_from_coro(self._feed_start_requests(with_items=source.steady))
+        self.requests.begin_pass(is_revisit=is_revisit)
+        deferred_from_coro(self._feed_start_requests(with_items=is_revisit))
 
     async def _feed_start_requests(self, *, with_items: bool) -> None:
-        scraper = self.engine.scraper
         try:
-            start = await scraper.spidermw.process_start()
-            assert start is not None
-            async for output in start:
+            async for output in await compat.start(self.engine):
                 await next_turn()
                 if compat.is_closing(self.engine):
                     return
                 if isinstance(output, Request):
                     self.engine.crawl(output)
                 elif with_items:
-                    await scraper.start_itemproc_async(output, response=None)
-        except StoppedError:
-            pass
+                    await self.engine.scraper.start_itemproc_async(output, response=None)
         except Exception:
             logger.exception("Error while reading the start requests again")
 
-    @property
-    def _entry_is_due(self) -> bool:
-        entry = self.requests.entry
-        return entry.answered and bool(entry.finished or not entry.settled)
-
     def _settle_entry(self) -> None:
-        entry = self.requests.entry
-        if not entry.failure and (failure := entry.find_failure()):
-            logger.error("No revisits go out, because the entry chain failed at %s", failure)
-            self.context.count("errors/entry")
-            entry.failure = failure
-        self.context.entry_failure = entry.failure
-        entry.settled, self.sharing.may_claim = True, not entry.failure
-        self.attempts.settle_entry()
+        for visit in self.requests.entry.settle():
+            self.visits.conclude(visit)
+        if self.requests.entry.failure:
+            self.requests.release(dict.fromkeys(self.queues.held, FetchReason.REPLAY))
         self.changed.notify()
+
+    async def _guard_admission(self, visits: Sequence[CrawlVisit]) -> None:
+        if not await self._guard(lambda: self._admit(visits)):
+            for visit in visits:
+                visit.state = State.DROPPED
+
+    def _hand_over(self, visits: Sequence[Visit]) -> None:
+        self.frontier.hand_over(visits)
 
     def _commit(self, visits: Sequence[Visit], items: Sequence[PageItems]) -> None:
         if self._ledger:
             self._ledger.note(items)
         self.frontier.commit(visits)
-
-    def _on_export_error(self, response: object) -> None:
-        self.output.refuse(response, "A feed refused an item.")

@@ -16,7 +16,7 @@ from scrapy_freshness import urls
 from scrapy_freshness.crawl import compat
 from scrapy_freshness.crawl.advertisements import Advertisements, Route
 from scrapy_freshness.crawl.loop import StoppedError, gather
-from scrapy_freshness.crawl.responses import OWN
+from scrapy_freshness.crawl.records import OWN
 from scrapy_freshness.crawl.store_client import StoreClient
 from scrapy_freshness.errors import InputError
 from scrapy_freshness.frontier.context import Context
@@ -100,7 +100,7 @@ class Sitemaps:
 
     def _begin(self) -> Reading:
         context, planner, table = self._context, self._planner, self._planner.table
-        config, eligibility = context.config, planner.look()
+        config, eligibility = context.config, planner.refresh()
         self._budget.open(eligibility)
         known = KnownPages(context.store, table, eligibility.counted)
         if config.continuous:
@@ -109,7 +109,7 @@ class Sitemaps:
         else:
             undecided = eligibility.may & ~eligibility.answered
             downloaded = eligibility.downloaded
-        undecided = undecided & (eligibility.must == FetchReason.NONE)
+        undecided = undecided & (eligibility.must == FetchReason.REPLAY)
         pages = Pages(known, undecided, eligibility.in_plan, downloaded & table.has(Flag.HAS_LINKS))
         replies = Replies(known, planner.estimates.forecast.sources(), self.redact, self._report)
         return Reading(context.store, config, self, pages, replies)

@@ -80,7 +80,7 @@ def _create_worker(
             logger.warning("%s", warning)
         if not config.namespace:
             _note_siblings(store, namespace, project.namespace(config, crawler.settings, name, {}))
-        return Worker(crawler, config, store, arguments, queue)
+        return Worker(crawler.engine, config, store, arguments, queue)
     except BaseException:
         store.close()
         raise

@@ -4,7 +4,6 @@ import logging
 import weakref
 from collections.abc import Callable, Collection
 from contextlib import suppress
-from functools import partial
 from typing import Any
 
 from scrapy.crawler import Crawler
@@ -14,13 +13,21 @@ from twisted.python.failure import Failure
 
 from scrapy_freshness import signals
 from scrapy_freshness.crawl import compat, sitemaps
-from scrapy_freshness.crawl.fetch import FETCHED, STATUS, Attempt, Fetch, Scope
-from scrapy_freshness.crawl.responses import TRY_AGAIN
+from scrapy_freshness.crawl.records import (
+    FETCHED,
+    STATUS,
+    TRY_AGAIN,
+    Answer,
+    CrawlVisit,
+    Fetch,
+    Stage,
+)
+from scrapy_freshness.crawl.requests import Requests
 from scrapy_freshness.crawl.store_client import StoreClient
 from scrapy_freshness.detection import Document
 from scrapy_freshness.frontier.context import Context
-from scrapy_freshness.frontier.judge import Judge, Reply
-from scrapy_freshness.frontier.visit import Visit
+from scrapy_freshness.frontier.judge import Judge
+from scrapy_freshness.frontier.visit import Download, State, Visit
 from scrapy_freshness.hints.listings import add_hints, listing
 from scrapy_freshness.pages.page import ELSEWHERE, Flag, Status
 from scrapy_freshness.pages.reasons import FetchReason
@@ -40,162 +47,152 @@ class Statuses:
         context: Context,
         judge: Judge,
         client: StoreClient,
-        due_series: set[int],
+        requests: Requests,
     ) -> None:
-        self._crawler, self._context, self._judge = crawler, context, judge
-        self._client, self._due_series = client, due_series
+        self._crawler, self._context, self._now = crawler, context, context.now
+        self._judge, self._client, self._requests = judge, client, requests
 
-    def give(self, fetch: Fetch, attempt: Attempt, result: Response | Failure) -> bool:
-        """False if the result is not for the spider: a 304 without a stored response."""
-        visit = attempt.visit
-        if isinstance(result, Failure):
-            self._failed(fetch, attempt, result)
-            return True
-        request = result.request or fetch.request
-        meta, response = request.meta, result
+    def give(self, fetch: Fetch, response: Response) -> bool:
+        """Give a response its status. False for a 304 that has no stored response for the spider."""
+        visit, request = fetch.visit, response.request or fetch.request
         if fetch.is_follow_up:
-            if (
-                response.status >= 500
-                or response.status in TRY_AGAIN
-                or "dataloss" in response.flags
-            ):
-                visit.output.incomplete = f"A follow-up request got {response.status}."
+            if response.status in TRY_AGAIN or "dataloss" in response.flags:
+                visit.incomplete = f"A follow-up request got {response.status}."
         elif visit.key:
-            meta[STATUS] = status = self._status(fetch, attempt, response)
+            request.meta[STATUS] = status = self._status(fetch, response)
             if not visit.reached_spider:
                 return False
             if status == "gone" and visit.download:
                 # It may turn out to be one of many. A copy counts against no limit meanwhile.
-                attempt.tell = partial(self._announce_final, visit, response.replace())
+                visit.unannounced = (response.replace(),)
             else:
                 self._announce(visit, status, response)
-        attempt.is_answered |= response.status < 400 and not fetch.is_follow_up
-        if fetch.is_replayed:
-            meta.setdefault(STATUS, "unchanged")
-        meta[FETCHED] = visit.page.visited if fetch.is_replayed else self._context.now()
+        visit.is_answered |= response.status < 400 and not fetch.is_follow_up
+        request.meta[FETCHED] = self._now()
+        if fetch.answer is Answer.REPLAY:
+            request.meta.update({STATUS: request.meta.get(STATUS, "unchanged"), FETCHED: visit.page.visited})
         if fetch.exchange and fetch.exchange.added_meta:
-            compat.replace_meta(
-                request, _WatchedMeta(meta, fetch.exchange.added_meta, attempt, fetch)
-            )
+            compat.replace_meta(request, _WatchedMeta(request.meta, fetch.exchange.added_meta, fetch))
         return True
 
-    def give_for_dropped(self, fetch: Fetch, attempt: Attempt) -> None:
-        """Scrapy has filtered the request's redirect."""
-        visit = attempt.visit
+    def give_for_failure(self, fetch: Fetch, failure: Failure) -> None:
+        """Note a download that has failed, or that Scrapy has refused to make."""
+        visit, is_refused = fetch.visit, isinstance(failure.value, IgnoreRequest)
+        # Only the error's name is kept: its text may hold the URL, and that a secret.
+        detail = f"The download failed with {type(failure.value).__name__}."
         if fetch.is_follow_up:
-            if visit.page.items and attempt.unused is None:
-                visit.output.incomplete = "A follow-up request was redirected and dropped."
+            if not is_refused:
+                visit.incomplete = f"A follow-up request failed. {detail}"
         elif visit.key:
-            landing = fetch.landing or ELSEWHERE
-            if landing != ELSEWHERE:
-                visit.output.links.add(landing)
-            if attempt.unused is None:
-                self._judge.filtered(visit, landing, fetch.request.url)
-                attempt.tell = partial(self._announce_final, visit, None)
+            if is_refused and fetch.stage < Stage.DOWNLOADER:
+                visit.obstacle, visit.is_replay = FetchReason.REFUSED, False
+                detail = "robots.txt or a middleware refuses it."
+            fetch.request.meta[STATUS] = self._judge.settle(visit, Download(self._now(), detail=detail))
+
+    def give_for_dropped(self, fetch: Fetch) -> None:
+        """Note that Scrapy has filtered a request's redirect."""
+        visit, key = fetch.visit, fetch.redirect_key or ELSEWHERE
+        if fetch.is_follow_up:
+            if visit.page.items and not visit.is_replay:
+                visit.incomplete = "A follow-up request was redirected and dropped."
+        elif visit.key:
+            visit.links |= {key} - {ELSEWHERE}
+            if not visit.is_replay:
+                self._judge.dropped_redirect(visit, key, fetch.request.url)
+                visit.unannounced = (None,)
 
     def is_gone(self, visit: Visit, response: Response) -> bool:
-        """Judge a response that no callback gets, and announce only that."""
-        landing = ELSEWHERE if response.url != visit.url and not visit.page.landing else 0
-        self._judge.response(visit, Reply(response.status, _document(response), landing))
-        self._judge.outages.judge_now(visit)
-        if is_gone := bool(visit.download and visit.download.status == "gone"):
-            self._announce_final(visit, response)
-        return is_gone
+        """Judge a response that no callback gets, and announce only that its page is gone."""
+        download = Download(self._now())
+        if response.url != visit.url and not visit.page.redirect_key:
+            download.redirect_key, download.redirect_url = ELSEWHERE, response.url
+        self._judge.response(visit, download, response.status, _document(response))
+        self._judge.outages.settle(visit)
+        if download.status == "gone":
+            self.announce_final(visit, response)
+        return download.status == "gone"
 
-    def read_hints(self, scope: Scope, response: Response) -> None:
-        """From a list page's cards, or from a sitemap or feed that the spider reads itself."""
-        fetch, document, attempt = scope.fetch, scope.fetch.document, scope.fetch.attempt
-        fetch.document = None  # it holds the response
-        assert attempt
-        visit, download = attempt.visit, None if fetch.is_follow_up else attempt.visit.download
+    def announce_final(self, visit: Visit, *responses: Response | None) -> None:
+        """Send the signal that has waited for the visit's final status, if one has."""
+        if visit.download and responses:
+            self._announce(visit, visit.download.status, *responses)
+
+    def read_hints(self, fetch: Fetch, response: Response) -> None:
+        """Take hints from the cards around a page's links, or from a sitemap or feed."""
+        visit, requests = fetch.visit, fetch.callee.requests
+        download = None if fetch.is_follow_up else visit.download
         is_failed = response.status != 200 or (download and visit.failed)
-        if (fetch.is_replayed and not fetch.not_modified) or visit.passive or is_failed:
+        if fetch.answer is Answer.REPLAY or visit.state is State.LINKS_ONLY or is_failed:
             return
-        verdict = download and download.verdict
-        is_same = fetch.not_modified or (verdict and verdict.identical)
-        store, now = self._context.store, self._context.now()
-        url = visit.url if download else response.url
+        is_same = fetch.is_stored or (download and download.verdict and download.verdict.identical)
+        store, now, url = self._context.store, self._now(), visit.url if download else response.url
         if not isinstance(response, HtmlResponse):
-            if scope.source.requests and not is_same:
+            if requests and not is_same:
                 self._client.later(sitemaps.read_own, store, response.body, url, now)
-        elif scope.source.requests >= _FEWEST_CARDS and is_same:
-            self._client.later(add_hints, store, [listing("cards", url, now, None)])
-        elif scope.source.requests >= _FEWEST_CARDS:
+        elif requests >= _FEWEST_CARDS:
             try:
-                cards = self._judge.detector.cards(document or _document(response))
+                document = (download and download.document) or _document(response)
+                cards = None if is_same else self._judge.detector.cards(document).items()
             except Exception:
                 logger.exception("Could not read the cards of a list page.")
                 return
-            if cards:
-                self._client.later(
-                    lambda: add_hints(store, [listing("cards", url, now, cards.items())])
-                )
+            if is_same or cards:
+                self._client.later(lambda: add_hints(store, [listing("cards", url, now, cards)]))
 
-    def _status(self, fetch: Fetch, attempt: Attempt, response: Response) -> Status:
-        visit = attempt.visit
-        if attempt.unused is not None:
-            self._judge.outages.note_replay(visit)
-            return visit.news or "unchanged"
-        if fetch.not_modified:
+    def _status(self, fetch: Fetch, response: Response) -> Status:
+        visit, page, download = fetch.visit, fetch.visit.page, Download(self._now())
+        if visit.is_replay:
+            self._judge.outages.note_gone(page.redirect_key * page.has(Flag.GONE))
+            return visit.pending_status or "unchanged"
+        if fetch.answer is Answer.NOT_MODIFIED:
             self._context.count("requests/not_modified")
-            status = self._judge.not_modified(visit)
+            download.status, download.detail = "unchanged", "The server answered 304 Not Modified."
+            download.not_modified, download.redirect_key = True, page.redirect_key
+            self._judge.settle(visit, download)
         elif "dataloss" in response.flags:
-            status = self._judge.failure(visit, "The response was cut short.")
+            download.detail = "The response was cut short."
+            self._judge.settle(visit, download)
         else:
-            is_placeholder = fetch.exchange and fetch.exchange.is_placeholder
-            fetch.document = _placeholder(visit) if is_placeholder else _document(response)
-            etag, modified = (_validator(response, name) for name in (b"ETag", b"Last-Modified"))
-            cached = "cached" in response.flags
-            previous = self._previous(fetch, visit, response)
-            reply = Reply(
-                response.status, fetch.document, fetch.landing, etag, modified, cached, previous
+            # Only the spider's output can tell whether a page that a middleware fetches has changed.
+            stand_in = Document(visit.url, b"Not downloaded: %d" % visit.key, "text/plain")
+            document = stand_in if fetch.exchange and fetch.exchange.is_placeholder else _document(response)
+            download = Download(
+                download.time,
+                redirect_key=fetch.redirect_key,
+                redirect_url=document.url * bool(fetch.redirect_key),
+                etag=_validator(response, b"ETag"),
+                last_modified=_validator(response, b"Last-Modified"),
+                cached="cached" in response.flags,
+                previous=self._previous(fetch, response),
             )
-            status = self._judge.response(visit, reply)
+            self._judge.response(visit, download, response.status, document)
         # Under a budget, a first page that is as it was has pushed no row on to the next.
-        is_needless = self._context.config.has_budget and status == "unchanged"
-        if visit.page.series and (visit.reason is FetchReason.PAGINATION or not is_needless):
-            self._due_series.add(visit.page.series)
-        return status
+        is_needless = self._context.config.has_budget and download.status == "unchanged"
+        if page.pagination_id and (visit.reason is FetchReason.PAGINATION or not is_needless):
+            self._requests.note_due_list(page.pagination_id)
+        return download.status
 
-    def _previous(self, fetch: Fetch, visit: Visit, response: Response) -> Document | None:
-        for stored in visit.stored:
+    def _previous(self, fetch: Fetch, response: Response) -> Document | None:
+        """The stored response that the page's fingerprint describes, unless it is the same."""
+        for stored in fetch.visit.stored:
             if stored.body == response.body:
-                break  # nothing to compare
-            if self._judge.detector.describes(visit.record.fingerprint, stored.body):
+                break
+            if self._judge.detector.describes(fetch.visit.record.fingerprint, stored.body):
                 with suppress(UnstorableError):
                     return _document(responses.thaw(stored, fetch.request))
         return None
 
-    def _failed(self, fetch: Fetch, attempt: Attempt, failure: Failure) -> None:
-        visit, is_refused = attempt.visit, isinstance(failure.value, IgnoreRequest)
-        # Only the error's name is kept: its text may hold the URL, and that a secret.
-        reason = f"The download failed with {type(failure.value).__name__}."
-        if fetch.is_follow_up:
-            if not is_refused:
-                visit.output.incomplete = f"A follow-up request failed. {reason}"
-        elif visit.key:
-            if is_refused and not fetch.reached_downloader:
-                attempt.obstacle, attempt.unused = FetchReason.REFUSED, None
-                reason = "robots.txt or a middleware refuses it."
-            fetch.request.meta[STATUS] = self._judge.failure(visit, reason)
-
-    def _announce_final(self, visit: Visit, response: Response | None) -> None:
-        assert visit.download
-        self._announce(visit, visit.download.status, response)
-
     def _announce(self, visit: Visit, status: Status, response: Response | None) -> None:
-        signal = _SIGNALS.get(status)
-        is_old = visit.page.has(Flag.GONE) and visit.news != "gone"
-        if signal is None or visit.passive or (status == "gone" and (is_old or not visit.known)):
+        is_old = not visit.known or (visit.page.has(Flag.GONE) and visit.pending_status != "gone")
+        if status not in _SIGNALS or visit.state is State.LINKS_ONLY or (status == "gone" and is_old):
             return
-        verdict, record = visit.download and visit.download.verdict, visit.record
-        size, regions = 1.0, tuple[str, ...]()
+        verdict, size, regions = visit.download and visit.download.verdict, 1.0, tuple[str, ...]()
         if verdict and verdict.status == "changed":
             size, regions = verdict.size, verdict.regions
-        elif status == "changed" == visit.news:
-            size, regions = record.change_size or 1.0, record.regions
+        elif status == "changed" == visit.pending_status:
+            size, regions = visit.record.change_size or 1.0, visit.record.regions
         self._crawler.signals.send_catch_log(
-            signal,
+            _SIGNALS[status],
             url=visit.url,
             response=response,
             spider=self._crawler.spider,
@@ -204,54 +201,39 @@ class Statuses:
         )
 
 
+def _watching(method: Callable[..., Any]) -> Any:
+    """A method of `dict` that first tells `_WatchedMeta` which key it is to read."""
+    return lambda self, key, *default: method(self, self.note(key), *default)
+
+
 class _WatchedMeta(dict[str, Any]):
     """Notices when a callback reads a key that only a download adds, such as a browser's page."""
 
-    __slots__ = ("_attempt", "_is_stored", "_keys")
+    __getitem__, __contains__ = _watching(dict.__getitem__), _watching(dict.__contains__)
+    get, pop = _watching(dict.get), _watching(dict.pop)
 
-    def __init__(
-        self, meta: dict[str, Any], keys: Collection[str], attempt: Attempt, fetch: Fetch
-    ) -> None:
+    def __init__(self, meta: dict[str, Any], keys: Collection[str], fetch: Fetch) -> None:
         super().__init__(meta)
-        # The attempt holds the request, and its bodies must not last as long as this meta does.
-        self._keys, self._attempt = keys, weakref.ref(attempt)
-        self._is_stored = fetch.is_replayed or fetch.not_modified
+        # The visit holds the request, and its bodies must not last as long as this meta does.
+        self._keys, self._is_stored = keys, fetch.is_stored
+        self._visit: weakref.ref[CrawlVisit] = weakref.ref(fetch.visit)
 
-    def _note(self, key: object) -> None:
-        if key in self._keys:
-            if not self._is_stored:
-                if attempt := self._attempt():
-                    attempt.obstacle = FetchReason.LIVE_OBJECT
-            elif not super().__contains__(key):
-                raise KeyError(key)
-
-    def __getitem__(self, key: str) -> Any:
-        self._note(key)
-        return super().__getitem__(key)
-
-    def get(self, key: str, default: Any = None) -> Any:
-        self._note(key)
-        return super().get(key, default)
-
-    def pop(self, key: str, *default: Any) -> Any:
-        self._note(key)
-        return super().pop(key, *default)
-
-    def __contains__(self, key: object) -> bool:
-        self._note(key)
-        return super().__contains__(key)
+    def note(self, key: object) -> object:
+        if key in self._keys and self._is_stored and key not in self.keys():
+            raise KeyError(key)
+        if key in self._keys and not self._is_stored and (visit := self._visit()):
+            visit.obstacle = FetchReason.LIVE_OBJECT
+        return key
 
     def __reduce__(self) -> tuple[Callable[..., Any], tuple[Any, ...]]:
-        return dict, (dict(self),)
+        return dict, (dict(self.items()),)
 
 
 def _document(response: Response) -> Document:
     if 300 <= response.status < 400:
         # The spider handles redirects itself, so where this one leads is the page's content.
-        location = response.headers.get(b"Location") or b""
-        return Document(
-            response.url, b"Redirect %d to %b" % (response.status, location), "text/plain"
-        )
+        text = b"Redirect %d to %b" % (response.status, response.headers.get(b"Location") or b"")
+        return Document(response.url, text, "text/plain")
     return Document(
         response.url,
         response.body,
@@ -261,12 +243,7 @@ def _document(response: Response) -> Document:
     )
 
 
-def _placeholder(visit: Visit) -> Document:
-    """Only the spider's output can tell whether such a page has changed."""
-    return Document(visit.url, b"Not downloaded: %d" % visit.key, "text/plain")
-
-
 def _validator(response: Response, name: bytes) -> bytes:
+    """A header that is fit to be sent back, or else nothing."""
     value = response.headers.get(name) or b""
-    sendable = len(value) <= _LONGEST_VALIDATOR and value.decode("latin-1").isprintable()
-    return value if sendable else b""
+    return value * (len(value) <= _LONGEST_VALIDATOR and value.decode("latin-1").isprintable())

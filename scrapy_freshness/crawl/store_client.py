@@ -27,28 +27,25 @@ class StoreClient:
         self._items: list[PageItems] = []
         self._chores: list[Callable[[], object]] = []
 
-    @property
-    def pending(self) -> bool:
-        return bool(self._visits or self._items or self._chores)
-
     def commit(self, visit: Visit) -> None:
-        """With the next call."""
+        """Have the next call commit a visit."""
         self._visits.append(visit)
 
     def note(self, items: PageItems) -> None:
-        """With the next call."""
+        """Have the next call tell the ledger of a page's items."""
         self._items.append(items)
 
     def later(self, function: Callable[P, object], *args: P.args, **kwargs: P.kwargs) -> None:
-        """With the next call, after the commits."""
+        """Have the next call run `function`, after its commits."""
         self._chores.append(partial(function, *args, **kwargs))
 
     async def flush(self) -> None:
-        await self.call(lambda: None)
+        if self._visits or self._items or self._chores:
+            await self.call(lambda: None)
 
     async def call(self, function: Callable[P, T], *args: P.args, **kwargs: P.kwargs) -> T:
         visits, items, chores = self._visits, self._items, self._chores
-        self.discard()
+        self._visits, self._items, self._chores = [], [], []
 
         def work() -> T:
             if visits or items:
@@ -60,7 +57,7 @@ class StoreClient:
         return await self.peek(work)
 
     async def peek(self, function: Callable[P, T], *args: P.args, **kwargs: P.kwargs) -> T:
-        """Without storing anything first."""
+        """Run `function` on the store's thread, without storing anything first."""
         future = self._thread.submit(function, *args, **kwargs)
         if is_asyncio_available():
             return await asyncio.wrap_future(future)
@@ -70,10 +67,6 @@ class StoreClient:
         threads: Any = reactor
         future.add_done_callback(lambda _: threads.callFromThread(done.callback, future))
         return (await done).result()
-
-    def discard(self) -> None:
-        """Drop what has piled up, as when the store has failed."""
-        self._visits, self._items, self._chores = [], [], []
 
     def close(self) -> None:
         self._thread.shutdown(wait=False, cancel_futures=True)

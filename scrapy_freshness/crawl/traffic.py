@@ -10,7 +10,7 @@ from scrapy.extensions.throttle import AutoThrottle
 from scrapy.http import Response
 
 from scrapy_freshness.crawl import compat
-from scrapy_freshness.crawl.fetch import DOWNLOAD
+from scrapy_freshness.crawl.records import CURRENT
 
 _BY_STATUS = "downloader/response_status_count/"
 
@@ -31,19 +31,20 @@ class Traffic:
             crawler.signals.connect(self.note_no_response, signals.request_dropped)
 
     def note_no_response(self, request: Request) -> None:
-        """Its page needs none. Scrapy fails a crawl if all the start requests it hears of are
-        disallowed.
+        """Note a request whose page needs no response.
+
+        Scrapy would fail a crawl if all the start requests that it hears of were disallowed.
         """
         if self._robots and request.meta.get("is_start_request"):
             compat.note_start_crawled(self._robots)
 
     def count(self, request: Request, response: Response) -> None:
-        """A 304, which no other middleware will see."""
+        """Count a 304, which no other middleware will see, in the downloader's stats."""
         if self._counter:
             self._counter.process_response(request, response)
 
     def _on_downloaded(self, request: Request, response: Response, spider: Any) -> None:
-        """AutoThrottle speeds up only on a 200, since errors come quickly too."""
+        """Show a 304 to AutoThrottle as a 200, the only status on which it speeds up."""
         if self._throttle and response.status == 304:
             compat.throttle(self._throttle, response.replace(status=200), request, spider)
 
@@ -55,9 +56,8 @@ class _Stats:
         self._stats = stats
 
     def inc_value(self, key: str, *arguments: Any, **options: Any) -> None:
-        fetch = DOWNLOAD.get()
-        is_stored = fetch and (fetch.is_replayed or (fetch.not_modified and fetch.exchange))
-        if not is_stored or key.startswith(_BY_STATUS):
+        fetch, _ = CURRENT.get()
+        if not (fetch and fetch.is_stored and fetch.exchange) or key.startswith(_BY_STATUS):
             self._stats.inc_value(key, *arguments, **options)
 
     def __getattr__(self, name: str) -> Any:

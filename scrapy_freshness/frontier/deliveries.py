@@ -17,45 +17,45 @@ _REWRITE_SECONDS = 1.0
 
 
 class Deliveries:
-    def __init__(self, store: Store, worker: int) -> None:
-        self._store = store
-        self._worker = worker
+    def __init__(self, store: Store, worker: int, *, has_ledger: bool) -> None:
+        """With `has_ledger`, a lost delivery may also hold records of the change feed."""
+        self._store, self._owner, self._has_ledger = store, b"%d" % worker, has_ledger
         self._written: float | None = None
         self.current = new_id()
-        self.lost: frozenset[int] = frozenset()
-        self.pending: frozenset[int] = frozenset()
+        self.lost = self.redelivered = frozenset[int]()
+        self.pending = frozenset[int]()
         """Those of other workers. This worker's own are confirmed in order, or fail together."""
-        self.awaits_redelivery = False
-        """Whether lost ones may hold changes for the change feed, until they are `redelivered`."""
-        self.redelivered: frozenset[int] = frozenset()
 
     def refresh(self) -> None:
         # Entries first: a worker that has one was a member before it wrote it.
-        entries = {int(name): owner for name, owner in self._store.entries(_TABLE)}
-        alive = {own := b"%d" % self._worker}
-        if not alive.issuperset(entries.values()):
-            alive |= {b"%d" % worker.id for worker in self._store.members().workers}
-        self.lost = frozenset(name for name, owner in entries.items() if owner not in alive)
-        self.pending = frozenset(name for name in entries if entries[name] != own) - self.lost
+        entries = self._store.entries(_TABLE)
+        others = {int(name): owner for name, owner in entries if owner != self._owner}
+        alive = {b"%d" % worker.id for worker in (self._store.members().workers if others else ())}
+        self.pending = frozenset(name for name, owner in others.items() if owner in alive)
+        self.lost = frozenset(others) - self.pending
 
     def open(self) -> None:
         """Call before a commit under `current`. A failover may have lost an earlier entry."""
         if self._written is None or time.monotonic() - self._written > _REWRITE_SECONDS:
-            self._store.put(_TABLE, {str(self.current): b"%d" % self._worker})
+            self._store.put(_TABLE, {str(self.current): self._owner})
             self._written = time.monotonic()
 
-    def seal(self) -> int | None:
-        """Start the next delivery. Returns the last one, if any version is in it."""
+    def seal(self) -> list[int]:
+        """Start the next delivery. Returns the last one, unless no version is in it."""
         if self._written is None:
-            return None
+            return []
         sealed, self.current, self._written = self.current, new_id(), None
-        return sealed
+        return [sealed]
+
+    def note_redelivered(self, lost: Iterable[int]) -> None:
+        """The change feed's records in these deliveries have been put out again."""
+        self.redelivered = self.redelivered.union(lost)
 
     def forget_lost(self, owed: Iterable[int]) -> None:
-        """Confirm the lost ones that have been made good: all but those that pages are `owed`."""
-        good = self.lost & self.redelivered if self.awaits_redelivery else self.lost
+        """Confirm the lost deliveries that have been made good: all but those `owed` to a page."""
+        good = self.lost & self.redelivered if self._has_ledger else self.lost
         self.close(good.difference(owed), delivered=True)
 
     def close(self, deliveries: Iterable[int], *, delivered: bool) -> None:
-        if entries := {str(name): None if delivered else _FAILED for name in deliveries}:
+        if entries := dict.fromkeys(map(str, deliveries), None if delivered else _FAILED):
             self._store.put(_TABLE, entries)

@@ -1,6 +1,5 @@
 """What a worker knows about each host: its template and noise, and whether its validators lie."""
 
-import logging
 import threading
 from collections.abc import Iterable
 from dataclasses import dataclass, field
@@ -9,10 +8,9 @@ import msgspec
 from msgspec.structs import astuple
 
 from scrapy_freshness.detection import Site
+from scrapy_freshness.model import host_id
 from scrapy_freshness.stores import values
 from scrapy_freshness.stores.protocol import Store
-
-logger = logging.getLogger(__name__)
 
 SITES, TRUST = "sites", "trust"
 _CACHED_HOSTS = 500
@@ -32,16 +30,25 @@ class Trust(msgspec.Struct):
     def holds(self) -> bool:
         return not self.lied or self.proofs >= _PROOFS << self.lied - 1
 
-    def note_lie(self) -> None:
-        self.lied += self.holds
-        self.admits_changes, self.surprises, self.proofs = False, 0, 0
+    def note_change(self, *, hidden: bool, conditional: bool, after_304: bool) -> None:
+        """Weigh a download that has found a change.
 
-    def note_surprise(self) -> None:
-        self.surprises += not self.admits_changes
-        if self.surprises >= _SURPRISES and not self.admits_changes:
-            self.note_lie()
+        `hidden` says that its validators are the old ones, and `after_304` that it was made
+        without any sign of a change, on a page whose last answer was a 304.
+        """
+        if not self.holds:
+            self.proofs += 1
+        elif conditional:
+            self.admits_changes = True
+        elif after_304 and not self.admits_changes:
+            self.surprises += 1
+            hidden |= self.surprises >= _SURPRISES
+        if hidden:
+            self.lied += self.holds
+            self.admits_changes, self.surprises, self.proofs = False, 0, 0
 
     def merge(self, other: "Trust") -> None:
+        """Take in what another worker has found."""
         if other.lied > self.lied:
             self.lied, self.admits_changes, self.surprises, self.proofs = astuple(other)
         elif other.lied == self.lied:
@@ -51,10 +58,9 @@ class Trust(msgspec.Struct):
 
 @dataclass(eq=False)
 class Host:
-    name: str
     site: Site
     trust: Trust
-    trust_dirty: bool = False
+    saved_trust: bytes
     lock: threading.Lock = field(default_factory=threading.Lock)
     """Pages are judged on the event loop while hosts are saved off it."""
 
@@ -64,36 +70,44 @@ class Hosts:
         self._store = store
         self._hosts: dict[str, Host] = {}  # the least recently used first
 
+    @property
+    def distrusted(self) -> list[int]:
+        """The ids of the hosts, among those met so far, whose 304s are not believed."""
+        return [host_id(name) for name, host in self._hosts.items() if not host.trust.holds]
+
     def load(self, names: Iterable[str]) -> dict[str, Host]:
-        found = {name: self._hosts.pop(name, None) for name in dict.fromkeys(names)}
-        missing = [name for name, host in found.items() if host is None]
-        hosts = {name: host for name, host in found.items() if host} | self._read(missing)
+        wanted = set(names)
+        hosts = self._read([name for name in wanted if name not in self._hosts])
+        hosts |= {name: self._hosts.pop(name) for name in wanted - hosts.keys()}
         self._hosts |= hosts
         return hosts
 
     def save(self) -> None:
         """Write what was learned, merged with what other workers have written."""
-        dirty = [host for host in self._hosts.values() if host.site.dirty or host.trust_dirty]
-        stored = self._read([host.name for host in dirty])
+        dirty = [
+            name
+            for name, host in self._hosts.items()
+            if host.site.dirty or values.encode(host.trust) != host.saved_trust
+        ]
         sites, trust = {}, {}
-        for host in dirty:
-            with host.lock:
-                host.site.merge(stored[host.name].site)
-                host.trust.merge(stored[host.name].trust)
-                sites[host.name] = host.site.dump()
-                if host.trust_dirty:
-                    trust[host.name], host.trust_dirty = values.encode(host.trust), False
-        for table, entries in ((SITES, sites), (TRUST, trust)):
-            if entries:
-                self._store.put(table, entries)
-        for name in list(self._hosts)[:-_CACHED_HOSTS]:
-            del self._hosts[name]
+        for name, stored in self._read(dirty).items():
+            with (host := self._hosts[name]).lock:
+                host.site.merge(stored.site)
+                host.trust.merge(stored.trust)
+                sites[name] = host.site.dump()
+                trust[name] = host.saved_trust = values.encode(host.trust)
+        if dirty:
+            self._store.put(SITES, sites)
+            self._store.put(TRUST, trust)
+        for name, host in list(self._hosts.items())[:-_CACHED_HOSTS]:
+            if host.trust.holds:
+                del self._hosts[name]
 
     def _read(self, names: list[str]) -> dict[str, Host]:
         if not names:
             return {}
-        rows = zip(names, self._store.get(SITES, names), self._store.get(TRUST, names), strict=True)
+        trusts = [values.decode(data, Trust) or Trust() for data in self._store.get(TRUST, names)]
         return {
-            name: Host(name, Site.load(site), values.decode(trust, Trust) or Trust())
-            for name, site, trust in rows
+            name: Host(Site.load(site), trust, values.encode(trust))
+            for name, site, trust in zip(names, self._store.get(SITES, names), trusts, strict=True)
         }

@@ -1,138 +1,142 @@
-"""The pages that this worker holds, and the queue through which a run passes pages around."""
+"""The pages that this worker holds, and the store's queue, through which a run passes pages on."""
 
-import logging
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from typing import NamedTuple
 
-from scrapy_freshness.frontier.context import Context
+from scrapy_freshness.frontier.deliveries import Deliveries
+from scrapy_freshness.frontier.fleet import Fleet
 from scrapy_freshness.pages.page import Flag, Record, Summary
 from scrapy_freshness.pages.reasons import FetchReason
-from scrapy_freshness.stores.protocol import RECLAIMED, Leased, Write
-
-logger = logging.getLogger(__name__)
+from scrapy_freshness.stores.encoding import batched
+from scrapy_freshness.stores.protocol import RECLAIMED, Leased, Store, Write
 
 _BATCH = 1000
 
-
-class Claim(NamedTuple):
-    """A queued page that this worker now holds."""
-
-    key: int
-    request: bytes
-    reason: FetchReason
+Claim = tuple[int, bytes, FetchReason]
+"""A queued page that this worker now holds: its key, its stored request and the plan's pick."""
 
 
 class Leases:
-    def __init__(self, context: Context) -> None:
-        self._context, self._store = context, context.store
+    def __init__(self, store: Store, fleet: Fleet, deliveries: Deliveries) -> None:
+        self._store, self._fleet, self._deliveries = store, fleet, deliveries
         self.held: set[int] = set()
 
-    def is_answered(self, page: Summary) -> bool:
-        """Whether this run has answered the page, and its items are not lost."""
-        context = self._context
-        if page.run != context.run.id or page.worker in context.fleet.dead:
-            return False
-        if page.has(Flag.QUEUED):
-            return context.config.continuous  # where it waits for its time
-        return page.delivery not in context.deliveries.lost
+    def is_answered(self, summary: bytes | None) -> bool:
+        """Whether this run has answered the page, and its items are not lost.
 
-    def take(self, keys: Sequence[int]) -> list[Leased | None]:
-        """None where another worker holds the page."""
-        leases = self._store.lease(self._context.worker, keys) if keys else []
-        self.held.update(leased.key for leased in leases if leased)
-        return leases
+        In a run without an end, so is a page that waits in the queue for its time.
+        """
+        page, run = Summary.load(summary), self._fleet.run
+        if not page or page.run != run.id or page.worker in self._fleet.dead:
+            return False
+        return run.is_endless if page.has(Flag.QUEUED) else page.delivery not in self._deliveries.lost
+
+    def take(self, keys: Sequence[int]) -> dict[int, Leased]:
+        """Lease the pages, but for those that another worker holds."""
+        leases = self._store.lease(self._fleet.worker, keys) if keys else ()
+        taken = {leased.key: leased for leased in leases if leased}
+        self.held.update(taken)
+        return taken
 
     def release(self, writes: Sequence[Write]) -> list[bool]:
+        """Write the pages and let them go. False where the lease was lost."""
         self.held.difference_update(write.key for write in writes)
-        return self._store.commit(self._context.worker, writes) if writes else []
-
-    def reserve(self, keys: Sequence[int]) -> set[int]:
-        """Hold those of the pages that no other worker holds or has answered."""
-        leases = list(filter(None, self.take([key for key in keys if key not in self.held])))
-        answered = {
-            leased.key
-            for leased in leases
-            if (page := Summary.load(leased.summary)) and self.is_answered(page)
-        }
-        self.give_back(answered)
-        return {leased.key for leased in leases} - answered
+        return self._store.commit(self._fleet.worker, writes) if writes else []
 
     def give_back(self, keys: Iterable[int]) -> None:
         self.release(list(map(Write, keys)))
 
-    def edit(self, keys: Sequence[int], change: Callable[[int, Summary], Write]) -> list[int]:
-        """Write what `change` makes of each page that no visit holds. Returns those pages."""
+    def reserve(self, keys: Iterable[int]) -> set[int]:
+        """Hold those of the pages that no worker holds or has answered."""
+        taken = self.take(list(set(keys) - self.held))
+        answered = {key for key, leased in taken.items() if self.is_answered(leased.summary)}
+        self.give_back(answered)
+        return taken.keys() - answered
+
+    def edit(
+        self,
+        keys: Iterable[int],
+        change: Callable[[int, Summary, Record], None],
+        response: bytes | None = None,
+    ) -> list[int]:
+        """Have `change` alter each stored page that no visit holds. Returns those pages."""
         edited = []
-        for start in range(0, len(keys), _BATCH):
-            free = [key for key in keys[start : start + _BATCH] if key not in self.held]
+        for batch in batched(set(keys) - self.held, _BATCH):
             writes = []
-            for leased in filter(None, self.take(free)):
-                page = Summary.load(leased.summary)
-                writes.append(change(leased.key, page) if page else Write(leased.key))
+            for key, leased in self.take(batch).items():
+                page, record = Summary.load(leased.summary), Record.load(leased.record)
+                if page and record:
+                    change(key, page, record)
+                    edited.append(key)
+                    writes.append(written(leased, page, record, response=response))
+                else:
+                    writes.append(Write(key))
             self.release(writes)
-            edited += [write.key for write in writes if write.summary]
         return edited
 
     def enqueue(self, picks: Mapping[int, tuple[FetchReason, float]]) -> None:
         """Leave pages with a stored request to any worker, each with its reason and due time."""
-
-        def change(key: int, page: Summary) -> Write:
-            self.mark_queued(page, picks[key][0])
-            return Write(key, page.dump())
-
-        if queued := self.edit(list(picks), change):
+        queued = self.edit(picks, lambda key, page, _: self.mark_queued(page, picks[key][0]))
+        if queued:
             self._store.push({key: picks[key][1] for key in queued})
 
-    def mark_queued(self, page: Summary, reason: FetchReason) -> None:
-        page.run, page.worker, page.reason = self._context.run.id, 0, reason
+    def mark_queued(self, page: Summary, pick: FetchReason) -> None:
+        page.run, page.worker, page.reason = self._fleet.run.id, 0, max(pick, FetchReason.REPLAY)
         page.set(Flag.QUEUED)
 
-    def claim(self, limit: int) -> list[Claim] | None:
-        """Take pages from the queue, the earliest first. None if it had none."""
-        context = self._context
-        until = context.now() if context.config.continuous else float("inf")
-        claimed = self._store.claim(context.worker, limit, until)
-        context.fleet.busy |= bool(claimed)  # before a heartbeat can say otherwise
-        claims, others = [], []
-        for leased in claimed:
+    def is_queued(self, page: Summary) -> bool:
+        return page.has(Flag.QUEUED) and page.run == self._fleet.run.id
+
+    def claim(self, limit: int, until: float) -> list[Claim] | None:
+        """Take the queued pages that are due by `until`, earliest first. None if it had none."""
+        claimed, claims, others = self._store.claim(self._fleet.worker, limit, until), [], []
+        if claimed:
+            self._fleet.report(busy=True)  # before a heartbeat can say otherwise
+        for leased in (each for each in claimed if each.key not in self.held):
             page, record = Summary.load(leased.summary), Record.load(leased.record)
-            if leased.key in self.held:
-                continue
-            if page and record and page.has(Flag.QUEUED) and page.run == context.run.id:
-                claims.append(Claim(leased.key, record.request, FetchReason(page.reason)))
+            if page and record and self.is_queued(page):
+                claims.append((leased.key, record.request, FetchReason(page.reason)))
                 self.held.add(leased.key)
+            elif page and leased.due == RECLAIMED:
+                # Its dead worker may have seen a change, so the plan puts it first.
+                page.set(Flag.INTERRUPTED, page.has(Flag.SEEN))
+                others.append(Write(leased.key, page.dump()))
             else:
-                others.append(leased)
-        self._note_interrupted(others)
+                others.append(Write(leased.key))
+        self.release(others)
         return claims if claimed else None
 
-    def give_up(self, keys: Iterable[int]) -> None:
-        """The stored requests of these claimed pages are of no use to today's spider."""
+    def give_up(self, keys: Sequence[int]) -> None:
+        """Release claimed pages whose stored requests are of no use to today's spider."""
 
-        def change(key: int, page: Summary) -> Write:
+        def change(key: int, page: Summary, record: Record) -> None:
             page.set(Flag.QUEUED | Flag.HAS_REQUEST, False)
             page.run = 0
-            return Write(key, page.dump())
 
-        keys = list(keys)
         self.held.difference_update(keys)
         self.edit(keys, change)
 
     def carry_over(self) -> int:
-        """Before a new run: empty the queue. Returns how many pages were left unfinished."""
-        unfinished, _ = self._store.queued()
-        if unfinished:
-            while held := self._store.claim(self._context.worker, _BATCH, RECLAIMED):
-                self._note_interrupted(held)
+        """Empty the queue before a new run. Returns how many pages the last left unfinished."""
+        if unfinished := self._store.queued()[0]:
+            while self.claim(_BATCH, RECLAIMED) is not None:
+                self.give_back(list(self.held))
             self._store.clear_queue()
         return unfinished
 
-    def _note_interrupted(self, leases: Iterable[Leased]) -> None:
-        """Their worker may have seen a change, so the plan puts them first."""
-        writes = []
-        for leased in leases:
-            page = Summary.load(leased.summary) if leased.due == RECLAIMED else None
-            if page:
-                page.set(Flag.INTERRUPTED, page.has(Flag.SEEN))
-            writes.append(Write(leased.key, page.dump() if page else None))
-        self.release(writes)
+
+def written(
+    leased: Leased,
+    page: Summary,
+    record: Record,
+    links: bytes | None = None,
+    response: bytes | None = None,
+) -> Write:
+    """The write that stores a page. It leaves out a record or links that are unchanged."""
+    data = record.dump()
+    return Write(
+        leased.key,
+        page.dump(),
+        None if data == leased.record else data,
+        None if links == (leased.links or b"") else links,
+        response,
+    )

@@ -1,18 +1,19 @@
 """Notices many known pages suddenly faring alike, as after an expired login or a bad deploy.
 
 One page that answers 404, or lands on another, has gone or moved. Many of them are unavailable. The
-first cannot know which it is, so its commit is held back until the others have had time to show.
+first cannot know which it is, so it is a suspect, and its commit waits for the others to show.
 """
 
 import logging
 import time
-from collections import Counter
+from collections import Counter, defaultdict
 from dataclasses import dataclass, field
 
 from scrapy_freshness import urls
-from scrapy_freshness.frontier.visit import Download, Visit
-from scrapy_freshness.pages.page import Flag, unpack_keys
+from scrapy_freshness.frontier.visit import Download, State, Visit
+from scrapy_freshness.pages.page import Flag
 from scrapy_freshness.pages.reasons import FetchReason
+from scrapy_freshness.pages.roles import Role
 
 logger = logging.getLogger(__name__)
 
@@ -20,128 +21,106 @@ _REWRITTEN = 0.7  # the size of a change that may be another page altogether
 _STREAK = 10
 _PERSISTENT = 4  # failures, after which a page is believed if the rest of its site works
 _MEMORY_SECONDS = 600.0
-_MOST_HELD_BYTES = 32 << 20  # of bodies: after a redesign, every page is a suspect
 
-_Fate = tuple[str, int]  # ("landing", key), ("content", digest) or _NOT_FOUND
+_Fate = tuple[str, int]  # ("redirect", key), ("content", digest) or _NOT_FOUND
 _NOT_FOUND = "not found", 0
 
 
 @dataclass
 class _Tally:
-    """One host's recent revisits."""
+    """One host's recent revisits. A fate of None is an ordinary answer."""
 
-    revisits: int = 0
-    ordinary: int = 0
-    sampled: int = 0
-    sampled_missing: int = 0  # those that answer 404
-    cut_off: int = 0  # links on the lists that answer 404
-    fates: Counter[_Fate] = field(default_factory=Counter)
+    fates: Counter[_Fate | None] = field(default_factory=Counter)
+    sampled: Counter[_Fate | None] = field(default_factory=Counter)
     streak: Counter[_Fate] = field(default_factory=Counter)
-    outages: set[_Fate] = field(default_factory=set)
+    plain: set[_Fate] = field(default_factory=set)  # the fates that a streak has made outages
+    works: bool = False  # a page outside the entry chain has given an ordinary answer
+    cut_off: int = 0  # links on the lists that answer 404
 
     def is_outage(self, fate: _Fate) -> bool:
-        count = self.fates[fate]
-        share = count / max(self.revisits, 1)
+        count, share = self.fates[fate], self.fates[fate] / self.fates.total()
         if fate == _NOT_FOUND:  # pages are deleted every day, and often several at once
-            is_widespread = self.sampled_missing >= max(4, 0.2 * self.sampled)
+            is_widespread = self.sampled[fate] >= max(4, 0.2 * self.sampled.total())
             return is_widespread or (count >= 2 and count + self.cut_off >= 5 and share > 0.5)
-        return fate in self.outages or (count >= 2 and share > 0.5) or (count >= 5 and share > 0.2)
+        return fate in self.plain or (count >= 2 and share > 0.5) or (count >= 5 and share > 0.2)
 
 
 class OutageDetector:
     def __init__(self) -> None:
-        self.locked_out = False  # whether a page has fared as it would after an expired login
-        self._tallies: dict[str, _Tally] = {}
-        self._suspects: dict[Visit, tuple[_Tally, _Fate]] = {}
-        self._held: dict[Visit, float] = {}
+        self.hosts: set[str] = set()
+        """Those on which an outage has been found."""
+        self.lockouts = 0
+        """How many pages have fared as they would after an expired login."""
+        self.suspects: dict[Visit, tuple[_Tally, _Fate]] = {}
+        self._tallies: defaultdict[str, _Tally] = defaultdict(_Tally)
         self._error_pages: set[int] = set()  # where the addresses of deleted pages lead
-        self._reported: set[str] = set()
         self._since = time.monotonic()
 
-    @property
-    def has_found_one(self) -> bool:
-        return bool(self._reported)
+    def note_lockout(self) -> None:
+        self.lockouts += 1
+
+    def note_gone(self, redirect_key: int) -> None:
+        """A page is gone. If it redirects, that is to the site's not-found page."""
+        self._error_pages.add(redirect_key)
 
     def watch(self, visit: Visit, download: Download) -> None:
         """Count a download that has its status, and overrule that if the outage is plain."""
-        self._suspects.pop(visit, None)  # a callback may have asked for a retry
-        if download.status == "gone" and download.landing:
-            self._error_pages.add(download.landing)
-        if not visit.known or visit.passive or download.status == "unavailable":
-            return
+        if time.monotonic() - self._since > _MEMORY_SECONDS:
+            self._tallies, self._error_pages = defaultdict(_Tally), set()
+            self._since = time.monotonic()
+        self.suspects.pop(visit, None)  # a callback may have asked for a retry
+        if download.status == "gone":
+            self.note_gone(download.redirect_key)
         fate = _fate(visit, download)
-        if fate == _NOT_FOUND and visit.reason in (FetchReason.HINTED, FetchReason.UNLINKED):
-            return  # it has lost its links, or left its sitemap, so this is no surprise
-        tally = self._tallies.setdefault(urls.host(visit.url), _Tally())
-        tally.revisits += 1
-        if visit.reason is FetchReason.SAMPLE:
-            tally.sampled += 1
-            tally.sampled_missing += fate == _NOT_FOUND
+        # A page that has lost its links, or left its sitemap, is expected to be gone.
+        is_expected = fate == _NOT_FOUND and visit.reason in (FetchReason.HINTED, FetchReason.UNLINKED)
+        is_revisit = visit.known and visit.state is State.ANSWERING
+        if is_expected or not is_revisit or download.status == "unavailable":
+            return
+        tally = self._tallies[urls.host(visit.url)]
+        tally.fates[fate] += 1
+        tally.sampled[fate] += visit.reason is FetchReason.SAMPLE
         if fate is None:
-            tally.ordinary += not visit.entry
+            tally.works |= not visit.entry
             tally.streak.clear()
             return
-        tally.fates[fate] += 1
+        self.suspects[visit] = tally, fate
+        if fate != _NOT_FOUND:
+            tally.streak[fate] += 1
         # A paginated list that shrinks loses its last pages, and nothing else.
-        if fate == _NOT_FOUND and visit.page.has(Flag.LISTS) and not visit.page.series:
-            tally.cut_off += len(unpack_keys(visit.stored_links))
-        tally.streak[fate] += fate != _NOT_FOUND
-        if tally.streak[fate] >= _STREAK:
-            tally.outages.add(fate)
-        self._suspects[visit] = tally, fate
-        if fate in tally.outages:
-            self._overrule(visit, download)
+        elif visit.page.role >= Role.LIST and not visit.page.pagination_id:
+            tally.cut_off += len(visit.links_before)
+        if tally.streak[fate] >= _STREAK or fate in tally.plain:
+            tally.plain.add(fate)
+            self._overrule(visit, download, tally, fate)
 
-    def note_replay(self, visit: Visit) -> None:
-        if visit.page.landing and visit.page.has(Flag.GONE):
-            self._error_pages.add(visit.page.landing)
+    def is_lone_rewrite(self, visit: Visit) -> bool:
+        """Whether a suspect has only changed a great deal, and no other page in the same way."""
+        (tally, fate), verdict = self.suspects[visit], visit.download and visit.download.verdict
+        is_changed = verdict is not None and verdict.status != "gone"
+        return fate[0] == "content" and tally.fates[fate] == 1 and is_changed
 
-    def hold(self, visit: Visit) -> bool:
-        """Keep a finished visit back, if it needs company to be judged."""
-        if visit in self._suspects:
-            self._held[visit] = time.monotonic()
-            if (download := visit.download) and download.document:
-                download.document = download.document.bare()
-        return visit in self._suspects
+    def settle(self, visit: Visit) -> None:
+        """Give a visit its final status, by what the others have shown so far."""
+        if (download := visit.download) and visit in self.suspects:
+            tally, fate = self.suspects[visit]
+            # Scrapy fetches a redirect's target once, so only one of these pages has seen it.
+            if download.status == "changed" and 0 != download.redirect_key in self._error_pages:
+                download.status = "gone"
+                download.detail = "It redirects to the site's not-found page."
+            if tally.is_outage(fate):
+                self._overrule(visit, download, tally, fate)
+        self.suspects.pop(visit, None)
 
-    def release(self, older_than: float = 0.0, *, only_plain: bool = False) -> list[Visit]:
-        """Held visits, with their final status. Plain ones are lone rewrites."""
-        released, excess = [], sum(map(_size, self._held)) - _MOST_HELD_BYTES
-        for visit, since in list(self._held.items()):
-            tally, fate = self._suspects[visit]
-            lone = fate[0] == "content" and tally.fates[fate] == 1
-            lone &= not (visit.download and visit.download.soft)
-            if excess > 0 or (time.monotonic() - since >= older_than and (lone or not only_plain)):
-                excess -= _size(visit)
-                self.judge_now(visit)
-                del self._held[visit]
-                released.append(visit)
-        if time.monotonic() - self._since > _MEMORY_SECONDS:
-            self._tallies, self._error_pages, self._since = {}, set(), time.monotonic()
-        return released
-
-    def judge_now(self, visit: Visit) -> None:
-        """Give a visit its final status without waiting for others."""
-        if visit not in self._suspects or not (download := visit.download):
-            return
-        tally, fate = self._suspects[visit]
-        # Scrapy fetches a redirect's target once, so only one of these pages has seen it.
-        if download.landing in self._error_pages and download.status == "changed":
-            download.status, download.reason = "gone", "It redirects to the site's not-found page."
-        if tally.is_outage(fate):
-            self._overrule(visit, download)
-        del self._suspects[visit]
-
-    def _overrule(self, visit: Visit, download: Download) -> None:
-        tally, fate = self._suspects[visit]
-        if visit.page.failures >= _PERSISTENT and tally.ordinary:
+    def _overrule(self, visit: Visit, download: Download, tally: _Tally, fate: _Fate) -> None:
+        if visit.page.failures >= _PERSISTENT and tally.works:
             return
         what = "answer 404" if fate == _NOT_FOUND else "land on the same page"
         download.status = "unavailable"
-        download.reason = f"It is one of many pages that suddenly {what}."
-        self.locked_out = True
-        if (host := urls.host(visit.url)) not in self._reported:
-            self._reported.add(host)
+        download.detail = f"It is one of many pages that suddenly {what}."
+        self.note_lockout()
+        if (host := urls.host(visit.url)) not in self.hosts:
+            self.hosts.add(host)
             logger.warning(
                 "Many pages of %s suddenly %s. They count as unavailable, not as gone or changed, "
                 "until later runs bear it out.",
@@ -150,21 +129,13 @@ class OutageDetector:
             )
 
 
-def _size(visit: Visit) -> int:
-    document = visit.download.document if visit.download else None
-    return sum(len(each.body) for each in visit.stored) + (len(document.body) if document else 0)
-
-
 def _fate(visit: Visit, download: Download) -> _Fate | None:
-    if download.status == "gone" and visit.page.has(Flag.GONE):
+    """What has befallen a page, if many pages could share it in an outage."""
+    status, verdict = download.status, download.verdict
+    if status == "gone" and visit.page.has(Flag.GONE):
         return None
-    if (
-        download.landing
-        and download.landing != visit.page.landing
-        and download.status != "unchanged"
-    ):
-        return "landing", download.landing
-    verdict = download.verdict
-    if verdict and (download.soft or (download.status == "changed" and verdict.size >= _REWRITTEN)):
+    if download.redirect_key not in (0, visit.page.redirect_key) and status != "unchanged":
+        return "redirect", download.redirect_key
+    if verdict and (status == "gone" or (status == "changed" and verdict.size >= _REWRITTEN)):
         return "content", verdict.content
-    return _NOT_FOUND if download.status == "gone" else None
+    return _NOT_FOUND if status == "gone" else None

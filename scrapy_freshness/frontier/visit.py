@@ -1,14 +1,18 @@
-"""A visit: one answer to a page and its follow-ups, from the lease to the commit."""
+"""A visit: one answer to a page and its follow-ups, from the spider's request to the commit."""
 
 from collections import Counter
+from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import NamedTuple, Protocol
+from enum import Enum
+from typing import Literal, NamedTuple
 
 from scrapy_freshness.detection import Document, Verdict
+from scrapy_freshness.frontier.decision import Demand
 from scrapy_freshness.frontier.hosts import Host
-from scrapy_freshness.pages.page import ROOT, Excerpt, Flag, Record, Status, Summary
+from scrapy_freshness.pages.page import ROOT, Excerpt, Flag, Record, Status, Summary, unpack_keys
 from scrapy_freshness.pages.reasons import FetchReason
 from scrapy_freshness.pages.responses import Exchange
+from scrapy_freshness.stores.protocol import Leased
 
 
 class Options(NamedTuple):
@@ -21,102 +25,104 @@ class Options(NamedTuple):
 
 
 class Link(NamedTuple):
-    """How the spider asked for a page."""
+    """What is stored of the spider's request for a page."""
 
     url: str  # without secrets
-    kind: str  # names the callback
+    callback_name: str
     parent: int = ROOT
     depth: int = 0
-    origin: int = 0  # Flag.START or Flag.IDLE
+    flags: int = 0  # of Flag.START, Flag.IDLE and Flag.NOT_GET
     options: Options = Options()
-    request: bytes | None = None  # None where no mode needs it, and empty if it cannot be stored
-    unstorable: str = ""
-    spec: int = 0
-    is_get: bool = True
+    request: bytes = b""  # empty where no mode needs it, or it cannot be stored
+    unstorable: str = ""  # why it cannot
+    cb_data_digest: int = 0
+    pagination_id: int = 0  # the paginated list that its parent shows it to continue
 
 
-class Item(Protocol):
-    @property
-    def digest(self) -> int: ...
-
-    @property
-    def fields(self) -> dict[str, int]: ...
-
-    @property
-    def data(self) -> bytes: ...
+class ItemDigests(NamedTuple):
+    digest: int
+    fields: dict[str, int]  # a digest of each
+    data: bytes = b""  # its values, to be searched for secrets
 
 
-@dataclass(slots=True)
-class Output:
-    """What a page's callback and those of its follow-ups yielded."""
-
-    items: list[Item] = field(default_factory=list)
-    emitted: Counter[int] = field(default_factory=Counter)  # digests of those that went on
-    varied: set[str] = field(default_factory=set)  # fields that the run alone cannot have filled
-    links: set[int] = field(default_factory=set)
-    new_links: int = 0
-    handed: int = 0  # digest of the data that its requests pass on
-    follow_ups: int = 0
-    posts: int = 0
-    error: str = ""  # a callback failed
-    refused: str = ""  # a pipeline or a feed did not take an item
-    incomplete: str = ""  # a follow-up failed
-
-    def __bool__(self) -> bool:
-        return bool(self.items or self.links or self.follow_ups)
+class State(Enum):
+    WAITING = "its page is not leased yet"
+    ANSWERING = "it holds its page, and will commit it"
+    LINKS_ONLY = "another visit answers its page, so nothing of it is kept or put out"
+    DROPPED = "it goes no further"
 
 
 @dataclass(slots=True, eq=False)
 class Download:
-    """What the site said of a page."""
+    """What the site said of a page. The judge gives it its status."""
 
     time: float
-    status: Status
-    reason: str
-    verdict: Verdict | None = None
-    document: Document | None = None  # until it is known whether its response is stored
-    previous: Document | None = None  # if it has changed, until its output is known
-    excerpt: Excerpt | None = None
-    landing: int = 0  # the key that it redirects to
-    landing_url: str = ""
+    status: Status = "unavailable"
+    detail: str = ""  # a sentence that explains the status
+    redirect_key: int = 0
+    redirect_url: str = ""
     etag: bytes = b""
     last_modified: bytes = b""
     not_modified: bool = False
     cached: bool = False
-    soft: bool = False  # gone, although the site did not say so
+    document: Document | None = None  # until the visit ends
+    previous: Document | None = None  # the stored response that the page's fingerprint describes
+    verdict: Verdict | None = None
+    excerpt: Excerpt | None = None
     content: tuple[str, bytes] | None = None  # its text and body, where its impact needs them
 
 
 @dataclass(slots=True, eq=False)
 class Visit:
-    key: int
-    link: Link | None  # None for a page that is requested as it was stored
-    reason: FetchReason | None  # None leaves it to the plan
-    entry: bool = False
+    """Fields without a default are set at admission, so that a visit that waits stays small."""
+
+    key: int  # zero for a request that is no page
+    page: Summary  # as the planner's index has it, until admission loads the whole
+    demand: Demand
+    link: Link | None = None  # None for a page that is requested as it was stored
+    entry: bool = False  # it belongs to the entry chain
     shared: bool = False  # every worker of a fleet needs what it sets or leads to
-    retraces: bool = False  # it is needed for its links, even if the run has answered it
-    optional: bool = False  # without a download or a stored response, it is skipped
+    is_recovery_pass: bool = False  # it is needed for its links, even if the run has answered it
+    state: State = State.WAITING
+    reason: FetchReason = FetchReason.PENDING
 
-    # What admission found
-    page: Summary = field(default_factory=Summary)
-    record: Record = field(default_factory=Record)
-    host: Host | None = None
-    stored_record: bytes = b""
-    stored_links: bytes = b""
-    stored: list[Exchange] = field(default_factory=list)
-    skipped: bool = False
-    passive: bool = False  # another visit answers it, so nothing is kept or put out
+    # What admission has loaded
+    leased: Leased = field(init=False)
+    record: Record = field(init=False)
+    host: Host = field(init=False)
+    stored: Sequence[Exchange] = ()
     conditional: bool = False  # validators may be sent
-    undelivered: bool = False  # its last version may have reached no feed
-    unconfirmed: bool = False  # that version is on its way to another worker's feed
+    delivery: Literal["confirmed", "pending", "lost"] = "confirmed"  # of its last version
+    pending_status: Status | None = None  # that version's, if it may have reached nobody
 
-    # What came of it
+    # What the present attempt has brought
     download: Download | None = None
-    output: Output = field(default_factory=Output)
     exchanges: list[Exchange] | None = None  # to store in place of `stored`
-    obstacle: FetchReason | None = None  # to a replay, from now on
-    series: int | None = None
-    is_login_step: bool | None = None
+    items: list[ItemDigests] = field(init=False)
+    emitted: Counter[int] = field(init=False)  # the digests of those that went to the pipelines
+    varied: set[str] = field(init=False)  # the fields that the run alone cannot have filled
+    links: set[int] = field(init=False)
+    new_links: int = 0
+    listed: int = 0  # see `role_of`
+    follow_ups: int = 0
+    cb_data_digest: int = 0  # of the data that its requests pass on
+    is_login_step: bool = False
+    error: str = ""  # how a callback failed
+    refused: str = ""  # how a pipeline or a feed did
+    incomplete: str = ""  # how a follow-up did
+
+    def load(self, leased: Leased, state: State) -> bool:
+        """Take in the page's stored parts. False if they are damaged."""
+        page, record = Summary.load(leased.summary), Record.load(leased.record)
+        self.leased, self.state, self.emitted = leased, state, Counter()
+        self.page, self.record = page or Summary(), record or Record()
+        return not leased.summary or bool(page and record)
+
+    def begin_attempt(self, reason: FetchReason) -> None:
+        """Begin with no output. What an earlier attempt has emitted still counts as emitted."""
+        self.reason, self.items, self.varied, self.links = reason, [], set(), set()
+        self.new_links = self.listed = self.follow_ups = self.cb_data_digest = 0
+        self.error = self.refused = self.incomplete = ""
 
     @property
     def known(self) -> bool:
@@ -127,17 +133,29 @@ class Visit:
         return self.link.url if self.link else self.record.url
 
     @property
-    def news(self) -> Status | None:
-        """What was reported of its last version, if that may have reached nobody."""
-        return self.record.news if self.undelivered or self.page.has(Flag.OWED) else None
+    def links_before(self) -> tuple[int, ...]:
+        return unpack_keys(self.leased.links)
+
+    @property
+    def kept(self) -> Sequence[Exchange]:
+        """The responses that the page will have in the store after the commit."""
+        return self.stored if self.exchanges is None else self.exchanges
+
+    @property
+    def has_output(self) -> bool:
+        return bool(self.items or self.links or self.follow_ups)
+
+    @property
+    def problem(self) -> str:
+        """Why the output may be less than the page's whole, if it may."""
+        return self.error or self.refused or self.incomplete
 
     @property
     def reached_spider(self) -> bool:
-        """A 304 calls no callback if there is no stored response to give it."""
+        """False after a 304 for which there is no stored response to give the callback."""
         return bool(self.stored) or not (self.download and self.download.not_modified)
 
     @property
     def failed(self) -> bool:
         """Whether it was downloaded, and gave no usable version."""
-        download = self.download
-        return bool(download and (download.status == "unavailable" or self.output.incomplete))
+        return bool(self.download and (self.download.status == "unavailable" or self.incomplete))

@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 
 from scrapy_freshness.model import HISTORY
 from scrapy_freshness.pages.reasons import FetchReason
+from scrapy_freshness.pages.roles import Role
 
 Status = Literal["new", "changed", "unchanged", "unavailable", "gone"]
 Keys = NDArray[np.uint64]
@@ -20,7 +21,7 @@ ROOT: Final = 0
 """The parent of a page that no other page yields."""
 
 ELSEWHERE: Final = 1
-"""The landing of a redirect that Scrapy refused to follow."""
+"""The `redirect_key` of a redirect that Scrapy refused to follow."""
 
 
 class Flag:
@@ -32,7 +33,7 @@ class Flag:
     CHANGED: Final = 1 << 2  # its last download found a change
     GONE: Final = 1 << 3
     INTERRUPTED: Final = 1 << 4  # its worker stopped before it could commit the page
-    OWED: Final = 1 << 5  # its callback, a pipeline or a feed failed on its last version
+    UNDELIVERED: Final = 1 << 5  # its callback, a pipeline or a feed failed on its last version
     ERRED: Final = 1 << 6  # its callback failed on the download too
     QUEUED: Final = 1 << 7  # `run` has left it to whichever worker is free
     REQUESTED: Final = 1 << 8  # a user wants it downloaded
@@ -47,22 +48,23 @@ class Flag:
     HAS_FOLLOW_UPS: Final = 1 << 14
     EVER_ITEMS: Final = 1 << 15
     EVER_REQUESTS: Final = 1 << 16
-    LISTS: Final = 1 << 17  # it only lists other pages
-    LOGIN: Final = 1 << 18  # it looks like a step of a login
     # Its host
     RECOVERED: Final = 1 << 19  # its last download ended a series of failures
     NOT_MODIFIED: Final = 1 << 20  # its last good download was a 304
-
-    LEADS: Final = HAS_LINKS | LISTS  # other pages may be reached only through it
+    # What a run knows of the page at one moment. These are never stored.
+    RESTING: Final = 1 << 27  # it has failed, and its back-off is not over
+    LOST: Final = 1 << 28  # its last output was part of a delivery that is lost
+    HAS_RESPONSE: Final = 1 << 29  # a stored response has been loaded, replayable or not
+    KEPT: Final = 1 << 30  # only FRESHNESS_KEEP_UNLINKED has it in the plan
 
 
 _FIELDS: Final = {
     "address": "Q",
     "parent": "Q",
-    "landing": "Q",
+    "redirect_key": "Q",
     "attempted": "d",
-    "series": "I",
-    "spec": "I",
+    "pagination_id": "I",
+    "cb_data_digest": "I",
     "run": "I",
     "worker": "I",
     "delivery": "I",
@@ -78,6 +80,7 @@ _FIELDS: Final = {
     "failures": "B",
     "reason": "B",
     "obstacle": "B",
+    "role": "B",
 }
 ROW: Final = np.dtype([(name, f"<{code}") for name, code in _FIELDS.items()])
 SUMMARY: Final = np.dtype([("row", ROW), ("history", HISTORY)])
@@ -89,10 +92,10 @@ class Summary(msgspec.Struct, gc=False):
 
     address: int = 0
     parent: int = ROOT
-    landing: int = 0  # the key that it redirects to
+    redirect_key: int = 0  # the key of the page that it redirects to
     attempted: float = 0.0  # when it was last downloaded, or else found
-    series: int = 0  # names the paginated list that it is a page of
-    spec: int = 0  # digest of its callback, cb_kwargs and meta, where its request is stored
+    pagination_id: int = 0  # names the paginated list that it is a page of
+    cb_data_digest: int = 0  # of the data that its request passes on to its callback
     run: int = 0  # the run that last answered it, by a download or a replay
     worker: int = 0  # and the worker that did
     delivery: int = 0
@@ -106,8 +109,9 @@ class Summary(msgspec.Struct, gc=False):
     depth: int = 0
     items: int = 0  # how many it last yielded
     failures: int = 0  # downloads in a row that failed, or that found it gone
-    reason: int = FetchReason.NONE  # why `run` downloaded it
-    obstacle: int = FetchReason.NOT_STORED  # why it cannot be replayed
+    reason: int = FetchReason.REPLAY  # why `run` downloaded it
+    obstacle: int = FetchReason.NOT_STORED  # why it cannot be replayed; zero if it can
+    role: int = Role.LEAF
     history: bytes = bytes(HISTORY.itemsize)
 
     @classmethod
@@ -125,6 +129,11 @@ class Summary(msgspec.Struct, gc=False):
         # A history starts with the time of its last visit. A gone page's stands still.
         (visited,) = struct.unpack_from("<d", self.history)
         return self.attempted if self.has(Flag.GONE) else float(visited)
+
+    @property
+    def leads(self) -> bool:
+        """Whether other pages may be reached only through it."""
+        return self.has(Flag.HAS_LINKS) or self.role >= Role.LIST
 
     def has(self, flags: int) -> bool:
         """Whether any of `flags` is set."""
@@ -146,7 +155,7 @@ class Record(msgspec.Struct, array_like=True, omit_defaults=True):
     """Stored as an array, so new fields go at the end, with defaults."""
 
     url: str = ""  # without secrets
-    kind: str = ""  # names the callback
+    callback_name: str = ""
     request: bytes = b""  # empty where no mode needs it, or it cannot be stored
     unstorable: str = ""  # why it cannot
     cluster: str | None = None
@@ -160,7 +169,7 @@ class Record(msgspec.Struct, array_like=True, omit_defaults=True):
     items: bytes = b""  # digests of the items that the spider's consumers hold
     fields: dict[str, int] = {}  # digest of each field over those items
     version: int = 0  # of the spider's code and settings that made them
-    news: Status | None = None  # what to report again if its delivery is lost
+    pending_status: Status | None = None  # what to report again if its delivery is lost
     # For people
     status: Status | None = None
     reason: str = ""

@@ -4,9 +4,12 @@ from enum import IntEnum
 
 
 class FetchReason(IntEnum):
-    """The numbers are stored. Each range of them shares a `role`."""
+    """The numbers are stored. Each range of them shares a `group`."""
 
-    NONE = 0  # it is replayed
+    # No download
+    PENDING = -2  # the plan has yet to pick the page or pass it over
+    SKIP = -1  # it has no stored response, and nothing to give without a download
+    REPLAY = 0
 
     NEW = 1
     ENTRY = 2
@@ -43,10 +46,24 @@ class FetchReason(IntEnum):
     UNVERIFIED = 72
     MISDATED = 73
 
+    @classmethod
+    def _missing_(cls, value: object) -> "FetchReason":
+        """A number that names no reason can only come from a damaged summary."""
+        return cls.DAMAGED
+
     @property
-    def role(self) -> str:
-        """Its stat is `freshness/requests/<role>`."""
-        if self >= FetchReason.FULL:
+    def is_download(self) -> bool:
+        return self > FetchReason.REPLAY
+
+    @property
+    def is_revisit(self) -> bool:
+        """Whether it is the download of a page that could have been replayed."""
+        return self >= FetchReason.FULL
+
+    @property
+    def group(self) -> str:
+        """Names the stat that counts it: `freshness/requests/<group>`."""
+        if self.is_revisit:
             return "revisited"
         return "unstored" if self >= FetchReason.NOT_STORED else self.slug
 
@@ -56,12 +73,12 @@ class FetchReason(IntEnum):
 
     @property
     def label(self) -> str:
-        """Follows a number of pages."""
+        """The words that follow a number of pages, as in "3 sampled"."""
         return _WORDS[self][0]
 
     @property
     def cause(self) -> str:
-        """Completes "because"."""
+        """The clause that completes "downloaded because"."""
         return _WORDS[self][1]
 
 
@@ -70,7 +87,7 @@ MOST_RESPONSE_BYTES = 8 << 20
 
 _R = FetchReason
 _WORDS = {
-    _R.NONE: ("replayed", "its stored response will do"),
+    _R.REPLAY: ("replayed", "its stored response will do"),
     _R.NEW: ("new", "it has no usable version yet"),
     _R.ENTRY: ("in the entry chain", "it is part of the entry chain"),
     _R.FORCED: ("forced", "its request has freshness_force"),

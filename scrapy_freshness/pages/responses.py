@@ -10,8 +10,8 @@ from typing import Any
 
 import msgspec
 import numpy as np
-from numpy.typing import NDArray
 
+from scrapy_freshness.pages.table import PageTable
 from scrapy_freshness.stores import values
 from scrapy_freshness.stores.protocol import Store
 
@@ -70,6 +70,8 @@ class ResponseArchive:
 
     def pack(self, exchanges: list[Exchange], template: str) -> tuple[bytes, int]:
         """The bytes to store, and the id of the dictionary that they need."""
+        if not exchanges:
+            return b"", 0
         data = msgspec.msgpack.encode(exchanges)
         dictionary = self._dictionary_for(template, data)
         content = dictionary.content.as_digested_dict if dictionary else None
@@ -92,9 +94,10 @@ class ResponseArchive:
         except (struct.error, zstd.ZstdError, msgspec.DecodeError):
             return None
 
-    def drop_unused(self, used: NDArray[np.uint32]) -> None:
-        """Delete the other dictionaries. No other worker may be storing responses."""
-        wanted = set(np.unique(used).tolist())
+    def drop_unused(self, table: PageTable) -> None:
+        """Delete the dictionaries that no page uses. No other worker may be storing responses."""
+        table.refresh()
+        wanted = set(np.unique(table.details["dictionary"][:]).tolist())
         for template, ids in list(values.load_all(self._store, _DICTIONARY_IDS, list[int])):
             if unused := set(ids) - wanted:
                 kept = [number for number in ids if number in wanted]

@@ -16,7 +16,10 @@ logger = logging.getLogger(__name__)
 _BATCH = 5000
 _DELETED = 1 << 31  # a flag that only this table uses
 _BLANK = Summary().dump()
-_BUSY = ["attempted", "series", "run", "host", "flags", "items", "failures", "reason", "obstacle"]
+_BUSY = [
+    *("attempted", "pagination_id", "run", "host", "flags"),
+    *("items", "failures", "reason", "obstacle", "role"),
+]
 """The fields that are read all the time, and so stay in memory however many pages there are."""
 
 

@@ -1,19 +1,23 @@
 """What the budgets allow. The account is written by compare-and-swap, so it holds for a fleet.
 
-A revisit is a debt. A budget by run forgives the debt with each run, and a budget by time pays it
-off at a steady rate, so that no pause between runs saves up more than one period's allowance.
+A revisit is a debt, to the crawl's budget and to its host's. A budget by run forgives the debt with
+each run. A budget by time pays it off at a steady rate, so that no pause between runs saves up more
+than one period's allowance.
 """
 
 import math
 import time
-from collections.abc import Mapping
+from collections import Counter
+from collections.abc import Mapping, Sequence
 
 import msgspec
 
 from scrapy_freshness.config import Config
 from scrapy_freshness.stores import values
 from scrapy_freshness.stores.protocol import Store
-from scrapy_freshness.units import Budget
+
+ALL = -1
+"""Stands for all hosts together, and so for FRESHNESS_BUDGET."""
 
 _NAME = "budget"
 # A daily run that starts a minute early still gets the whole of a small budget.
@@ -30,150 +34,117 @@ class Account(msgspec.Struct):
 
 
 class BudgetAccount:
+    """Each method that takes a `host` also takes `ALL`."""
+
     def __init__(self, store: Store, config: Config) -> None:
-        self.allowance = math.inf
-        self._store = store
-        self._config = config
-        self._host_pages: Mapping[int, int] = {}
-        self._ahead = self._elapsed = 0.0
-        self._advanced: float | None = None
-        self._last_host: int | None = None
+        self._store, self._config = store, config
+        self._pages: dict[int, int] = {}
+        self._ahead, self._advanced = 0.0, math.inf
         self.reload()
 
     def reload(self) -> None:
-        self._stored = self._store.get(values.STATE, [_NAME])[0]
+        (self._stored,) = self._store.get(values.STATE, [_NAME])
         self.account = values.decode(self._stored, Account) or Account()
+        self._debts = {**self.account.host_debts, ALL: self.account.debt}
 
-    def advance(
-        self, run: int, now: float, host_pages: Mapping[int, int], ahead: float = 0
-    ) -> None:
-        """Pay off what `now` allows. In continuous mode, the next `ahead` seconds may be spent."""
-        account, budget, cap = self.account, self._config.budget, self._config.host_budget
-        fresh = run != account.run
-        if not (fresh or self._config.continuous):
-            now = account.time  # a run has what had been earned when it began
-        elapsed = max(0.0, now - account.time)
-        if self._config.continuous and self._advanced is not None:
-            # Time without a plan, as in an outage, is not made up for with a burst.
-            stalled = time.monotonic() - self._advanced - self._ahead - _STALL_SECONDS
-            elapsed = max(0.0, elapsed - max(0.0, stalled))
-        self._host_pages = host_pages
-        if budget:
-            self.allowance = budget.allowance(sum(host_pages.values()))
-            account.debt = _pay(account.debt, budget, self.allowance, elapsed, fresh=fresh)
-        if cap and self._config.continuous:
-            # A host may spend what it has just earned, as a negative debt, but saves nothing up.
-            debts = {host: debt for host, debt in account.host_debts.items() if debt > 0}
-            account.host_debts = {h: self._paid(h, debt, elapsed) for h, debt in debts.items()}
-        elif cap:
-            debts = {
-                host: _pay(debt, cap, self._host_allowance(host), elapsed, fresh=fresh)
-                for host, debt in account.host_debts.items()
-            }
-            account.host_debts = {host: debt for host, debt in debts.items() if debt}
-        if fresh:
-            account.spent = 0
-        if self._config.continuous and self._advanced is None:
-            elapsed = 0.0
+    def advance(self, run: int, now: float, pages: Mapping[int, int], ahead: float = 0) -> None:
+        """Pay off what `now` allows, for hosts with so many `pages`.
+
+        In continuous mode, what the next `ahead` seconds will earn may be spent too.
+        """
+        account, is_paced = self.account, self._config.continuous
+        self._pages, is_new_run = {**pages, ALL: sum(pages.values())}, run != account.run
+        if not (is_new_run or is_paced):
+            return  # a run has what had been earned when it began
+        # Time without a plan, as in an outage, is not made up for with a burst.
+        stalled = (time.monotonic() - self._advanced - self._ahead - _STALL_SECONDS) * is_paced
+        elapsed, debts = max(0.0, now - account.time - max(0.0, stalled)), {}
+        for host in self.limits([*pages, *filter(self._debts.get, self._debts)]):
+            allowance = self.allowance(host)
+            debt = self._debts.get(host, (allowance - 1) * is_paced)
+            if is_new_run:  # the budget may have been lowered
+                debt = min(debt, allowance + _MOST_SLACK) * (self.per_second(host) > 0)
+            debts[host] = max(0.0, debt - min(self.per_second(host) * elapsed, 2 * allowance))
+        self._debts, self.account = debts, Account(run, now, account.spent * (not is_new_run))
+        if is_paced and self._advanced == math.inf:
             self.forfeit()
-        self._ahead, self._elapsed, self._advanced = ahead, elapsed, time.monotonic()
-        account.run, account.time = run, now
+        self._ahead, self._advanced = ahead, time.monotonic()
 
-    @property
-    def per_second(self) -> float:
-        budget = self._config.budget
-        return self.allowance / budget.period if budget and budget.period else 0.0
+    def limits(self, hosts: Sequence[int]) -> set[int]:
+        """Those of `hosts` and `ALL` that have a budget."""
+        config = self._config
+        return {h for h in (*hosts, ALL) if (config.budget if h == ALL else config.host_budget)}
+
+    def allowance(self, host: int = ALL) -> float:
+        """The revisits of one run, or of one period."""
+        budget = self._config.budget if host == ALL else self._config.host_budget
+        return budget.allowance(self._pages.get(host, 0)) if budget else math.inf
+
+    def per_second(self, host: int = ALL) -> float:
+        """The revisits that a budget by time earns. Zero for any other."""
+        budget = self._config.budget if host == ALL else self._config.host_budget
+        return self.allowance(host) / budget.period if budget and budget.period else 0.0
+
+    def left(self, host: int) -> int:
+        """The revisits that may be made now. The host must have a budget."""
+        allowance = self.allowance(host) + self._ahead * self.per_second(host)
+        slack = min(_JITTER * allowance, _MOST_SLACK) + 1e-9
+        return max(0, math.floor(allowance + slack - self._debts.get(host, 0.0)))
 
     @property
     def available(self) -> int | None:
-        if not self._config.budget:
-            return None
-        return _whole(self.allowance + self._ahead * self.per_second, self.account.debt)
-
-    @property
-    def is_limited(self) -> bool:
-        return self._config.has_budget
+        return self.left(ALL) if self._config.budget else None
 
     def host_caps(self) -> dict[int, int] | None:
-        if not self._config.host_budget:
-            return None
-        return {host: self._host_available(host) for host in self._host_pages}
+        hosts = self._pages.keys() - {ALL}
+        return {host: self.left(host) for host in hosts} if self._config.host_budget else None
 
-    def affords(self, hosts: list[int]) -> bool:
-        """Whether there is room for one revisit to each of `hosts`."""
-        if (available := self.available) is not None and available < len(hosts):
-            return False
-        capped = self._config.host_budget
-        return not capped or all(self._host_available(h) >= hosts.count(h) for h in set(hosts))
+    def affords(self, hosts: Sequence[int], *, ever: bool = False) -> bool:
+        """Whether there is room for a revisit to each of `hosts`: now, or in a whole allowance."""
+        counts, room = Counter(hosts) + Counter({ALL: len(hosts)}), self.allowance if ever else self.left
+        return all(counts[host] <= room(host) for host in self.limits(hosts))
 
-    def could_afford(self, hosts: list[int]) -> bool:
-        """Whether a whole allowance would have room for them."""
-        capped = self._config.host_budget
-        fits = (hosts.count(host) <= self._host_allowance(host) for host in set(hosts))
-        return len(hosts) <= self.allowance and (not capped or all(fits))
+    def charge(self, host: int, count: int = 1) -> float:
+        """Returns when the revisit may go out, if they are to be evenly paced.
 
-    def charge(self, host: int | None, count: int = 1) -> None:
-        """A negative count is a refund."""
-        account, self._last_host = self.account, host
-        account.spent = max(0, account.spent + count)
-        account.debt = max(0.0, account.debt + count) if self._config.budget else 0.0
-        if self._config.host_budget and host is not None:
-            debt = self._host_debt(host) + count
-            account.host_debts[host] = debt if count > 0 else max(0.0, debt)
+        A negative count is a refund.
+        """
+        self.account.spent, wait = max(0, self.account.spent + count), 0.0
+        for each in self.limits([host]):
+            self._debts[each] = max(0.0, self._debts.get(each, 0.0) + count)
+            if rate := self.per_second(each):
+                wait = max(wait, (self._debts[each] - self.allowance(each)) / rate)
+        return self.account.time + wait
 
-    def slot(self) -> float:
-        """When the revisit just charged may go out, so that they are evenly paced."""
-        account, host, wait = self.account, self._last_host, 0.0
-        if self.per_second:
-            wait = (account.debt - self.allowance) / self.per_second
-        if host is not None and (rate := self._host_rate(host)):
-            wait = max(wait, (account.host_debts[host] - 1) / rate)
-        return account.time + max(0.0, wait)
+    def spend(
+        self, costs: Sequence[Sequence[int]], *, always: bool = False, each: int = 1
+    ) -> list[bool]:
+        """Charge for what is affordable, or `always`, and save. Returns which costs were paid.
+
+        A cost names the host of each of its revisits. Call before they go out: a crash in between
+        then wastes budget, and exceeds none.
+        """
+        run, now = self.account.run, self.account.time
+        while any(costs) and self._config.has_budget:
+            paid = []
+            for hosts in costs:
+                paid.append(always or self.affords(hosts))
+                for host in hosts if paid[-1] else ():
+                    self.charge(host, each)
+            if self.save():
+                return paid
+            self.advance(run, now, {h: n for h, n in self._pages.items() if h != ALL}, self._ahead)
+        return [True] * len(costs)
 
     def forfeit(self) -> None:
-        """Give up what was saved, so that a lull is not followed by a burst."""
-        if self._config.budget:
-            self.account.debt = max(self.account.debt, self.allowance - 1)
+        """Give up what is left unused, so that a lull is not followed by a burst."""
+        for host in filter(self.left, self._debts):
+            self._debts[host] = max(self._debts[host], self.allowance(host) - 1)
 
     def save(self) -> bool:
         """False if another worker has written since. Its account then replaces this one."""
-        data = values.encode(self.account)
-        if self._store.swap(values.STATE, _NAME, self._stored, data):
-            self._stored = data
-        else:
-            self.reload()  # the swap may have gone through before its reply was lost
+        debts = dict(self._debts)
+        account = msgspec.structs.replace(self.account, debt=debts.pop(ALL, 0.0), host_debts=debts)
+        self._store.swap(values.STATE, _NAME, self._stored, data := values.encode(account))
+        self.reload()  # the swap may have gone through before its reply was lost
         return self._stored == data
-
-    def _host_allowance(self, host: int) -> float:
-        assert self._config.host_budget
-        return self._config.host_budget.allowance(self._host_pages.get(host, 0))
-
-    def _host_available(self, host: int) -> int:
-        allowance = self._host_allowance(host)
-        if self._config.continuous:
-            allowance = min(allowance, 1) + self._host_rate(host) * self._ahead
-        return _whole(allowance, self._host_debt(host))
-
-    def _host_debt(self, host: int) -> float:
-        if (debt := self.account.host_debts.get(host)) is not None:
-            return debt
-        return self._paid(host, 0.0, self._elapsed) if self._config.continuous else 0.0
-
-    def _paid(self, host: int, debt: float, elapsed: float) -> float:
-        return max(debt - self._host_rate(host) * elapsed, min(0.0, 1 - self._host_allowance(host)))
-
-    def _host_rate(self, host: int) -> float:
-        cap = self._config.host_budget
-        return self._host_allowance(host) / cap.period if cap and cap.period else 0.0
-
-
-def _pay(debt: float, budget: Budget, allowance: float, elapsed: float, *, fresh: bool) -> float:
-    if budget.period is None:
-        return 0.0 if fresh else debt
-    if fresh:
-        debt = min(debt, allowance + _MOST_SLACK)  # the budget may have been lowered
-    return max(0.0, debt - allowance * min(elapsed / budget.period, 2.0))
-
-
-def _whole(allowance: float, debt: float) -> int:
-    return max(0, math.floor(allowance - debt + min(_JITTER * allowance, _MOST_SLACK) + 1e-9))

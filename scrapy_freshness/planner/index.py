@@ -3,53 +3,37 @@
 import sys
 from bisect import bisect_left
 from collections import defaultdict
-from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
-from scrapy_freshness.pages.page import Flag, Keys
-from scrapy_freshness.pages.reasons import FetchReason
+from scrapy_freshness.pages.page import Keys, Summary
 from scrapy_freshness.pages.table import PageTable
-from scrapy_freshness.planner.eligibility import Eligibility
 
-_REASONS = {int(reason): reason for reason in FetchReason}
-
-
-class KnownPage(NamedTuple):
-    reason: FetchReason  # NONE leaves it to the plan
-    flags: int
-    series: int
-    optional: bool  # it is skipped, not replayed, unless it is downloaded
-    kept: bool  # only FRESHNESS_KEEP_UNLINKED has it in the plan
+PARENT_BITS = 0xFFFFFFFF
+"""The part of a parent's key that the index keeps."""
 
 
 class PageIndex:
-    """A copy of the table at one moment, so any thread may read it."""
+    """A copy of part of the table at one moment, so any thread may read it."""
 
-    def __init__(self, table: PageTable, eligibility: Eligibility, *, budgeted: bool) -> None:
-        order, must = table.order, eligibility.must
-        reasons = must if budgeted else np.where(must != 0, must, eligibility.due)
-        blocked = table.rows["obstacle"] != FetchReason.NONE
+    def __init__(self, table: PageTable, flags: NDArray[np.uint32], picks: NDArray[np.int8]) -> None:
+        columns = {
+            "flags": flags,
+            "reason": picks,
+            "parent": table.details["parent"][:].astype(np.uint32),
+            **{name: table.rows[name] for name in ("role", "obstacle", "pagination_id")},
+        }
         # Memory views give Python's own integers, many times faster than numpy does.
         self._keys = table.sorted_keys.data
-        self._reasons = reasons[order].data
-        self._flags = table.rows["flags"][order].data
-        self._series = table.rows["series"][order].data
-        self._optional = (eligibility.optional & blocked)[order].data
-        self.has_idle_pages = bool(table.has(Flag.IDLE).any())
-        self._kept = eligibility.kept[order].data
+        self._columns = {name: column[table.order].data for name, column in columns.items()}
 
-    def get(self, key: int) -> KnownPage | None:
+    def get(self, key: int) -> Summary | None:
+        """The fields that `decide` reads. `reason` is the plan's pick, if it is known already."""
         at = bisect_left(self._keys, key)
         if at == len(self._keys) or self._keys[at] != key:
             return None
-        return KnownPage(
-            _REASONS.get(self._reasons[at], FetchReason.DAMAGED),
-            self._flags[at],
-            self._series[at],
-            bool(self._optional[at]),
-            bool(self._kept[at]),
-        )
+        return Summary(**{name: column[at] for name, column in self._columns.items()})  # type: ignore[arg-type]
 
 
 class KeySet:
@@ -60,7 +44,7 @@ class KeySet:
         self._buckets: defaultdict[int, bytearray] = defaultdict(bytearray)
 
     def add(self, key: int) -> bool:
-        """False if it was there already."""
+        """Add a key. False if it was there already."""
         bucket, packed = self._buckets[key & 0xFFF], key.to_bytes(8, sys.byteorder)
         if is_new := packed not in bucket:
             bucket.extend(packed)

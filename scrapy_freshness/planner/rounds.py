@@ -1,28 +1,36 @@
-"""Decides the pages that a batch run holds back, in rounds, so that each learns from the last.
+"""Plans a batch run in rounds, so that each learns from the last. The simulator drives it too.
 
 A plan covers every page that the run has yet to answer, asked for or not. So a page that has to be
-decided now competes with those that are still to come, and the budget is charged only for a page
-that goes out.
+picked or passed over now competes with those that are still to come, and the budget is charged only
+for a page that goes out.
 """
 
+import itertools
+from collections import Counter
 from collections.abc import Sequence
 
+import msgspec
 import numpy as np
 
 from scrapy_freshness.frontier.context import Context
-from scrapy_freshness.frontier.leases import Leases
-from scrapy_freshness.frontier.visit import Visit
+from scrapy_freshness.frontier.visit import State, Visit
+from scrapy_freshness.model.samples import LEAST_SAMPLE
 from scrapy_freshness.pages.page import Flag, Indices, Keys, Mask
 from scrapy_freshness.pages.reasons import FetchReason
+from scrapy_freshness.pages.roles import Role
 from scrapy_freshness.planner.eligibility import Eligibility
-from scrapy_freshness.planner.plan import UNWANTED, Plan, retry_allowance
+from scrapy_freshness.planner.plan import Plan, retry_allowance
 from scrapy_freshness.planner.planner import Planner
+from scrapy_freshness.planner.runlog import RunLog, RunLogger
+from scrapy_freshness.stores import values
 
-Decisions = dict[int, FetchReason]
+Picks = dict[int, FetchReason]
+"""The plan's word on pages: its reason to download each, or REPLAY."""
 
 MOST_HELD = 10_000
 """Pages that a run holds back. Each takes about 3.5 kB."""
 
+_ENDING = "ending"
 _PICKED, _PASSED = 1, 2  # the table's marks, until the page is committed
 _PAGES_A_DOWNLOAD = 500  # that may be planned anew for each download, which bounds the CPU
 _STALE_SHARE = 0.5  # of the most held pages, which one plan may decide
@@ -31,324 +39,286 @@ _EARLY_SAMPLES = 3
 _MOST_ROUNDS = 25  # once all pages are at hand
 
 
-class Rounds:
-    def __init__(
-        self, context: Context, planner: Planner, leases: Leases, closed_early: int = 0
-    ) -> None:
-        """`closed_early` is the last run, if its spider closed itself. No budget is then set aside
-        for the pages that it never reached.
-        """
-        self._news = 0  # downloads since the model last learned
-        self._decided = 0  # pages, by the last plan
-        self._surprises = self._known_surprises = 0  # sampled pages that had changed
-        self._context, self._planner, self._leases = context, planner, leases
-        self._table, self._account = planner.table, planner.account
-        self._closed_early = closed_early if context.config.budget else 0
-        self._plan: Plan | None = None
-        self._eligibility: Eligibility
-        self._is_final = False  # whether the plan is for the pages at hand alone
-        self._at_hand: Keys = np.zeros(0, np.uint64)
-        self._begun = self._has_sampled = False  # the latter, since the last plan
-        self._refreshes, self._unforeseen = -1, 0
-        self._picks = self._sampled = self._size = self._overdue = self._final_rounds = 0
-        self._retries = 0.0
-        self._series_costs: dict[int, list[int]] = {}
-        self._paid_series: set[int] = set()
+class _Ending(msgspec.Struct):
+    """How the last run ended."""
 
-    def next_round(self, held: Keys, *, complete: bool) -> Decisions | None:
+    early: bool = False
+    closed: int = 0  # its id, if the spider or one of its limits closed it
+
+
+class Rounds:
+    _eligibility: Eligibility
+    _plan: Plan
+
+    def __init__(self, context: Context, planner: Planner) -> None:
+        self._context, self._planner, self._table = context, planner, planner.table
+        ending = values.load(context.store, _ENDING, _Ending) or _Ending()
+        self.last_ended_early = ending.early
+        # No budget is set aside for the pages that a spider which closes itself never reaches.
+        self._closed_run = ending.closed * bool(context.config.budget)
+        self._taken = Counter[FetchReason]()
+        self._paid: dict[int, int] = {}  # the host of each page that is paid for, until it goes out
+        self._lost_links, self._gained_links = set[int](), set[int]()
+        self._final_for: Keys | None = None  # the pages at hand, if the plan is for them alone
+        self._news = self._decided = self._sampled = self._surprises = 0  # since the last plan
+        self._planned_at = self._known_surprises = self._unforeseen = self._final_rounds = 0
+        self._round_size = self._overdue = self._retries = 0
+        self._would_download: Keys | None = None
+        if context.config.mode == "full" and context.fleet.leads:
+            self._would_download = self._table.keys[planner.dry_run()[1] != 0]
+
+    def next_round(self, held: Keys, *, complete: bool) -> Picks | None:
         """Decide some of the held pages, and queue kept ones. None if there is nothing to do yet.
 
         `complete` says that nothing but these pages can lead the spider to others.
         """
-        has_suspects = self._suspect_dropped(held)
-        self._keep_current(held, force=self._is_final or self._has_sampled or has_suspects)
-        pages, flags = self._find(held)
-        if unknown := held[pages < 0].tolist():
-            return dict.fromkeys(unknown, FetchReason.NONE)
+        has_suspects, is_final = self._suspect_dropped(held), self._final_for is not None
+        pages = self._find(held, replan=is_final or self._sampled > 0 or has_suspects)
+        if len(pages) < len(held):
+            unknown = np.setdiff1d(held, self._table.keys[pages])
+            return dict.fromkeys(unknown.tolist(), FetchReason.REPLAY)
         # Lists come first, for their hints and for the pages that they bring.
-        is_list = (flags & Flag.LISTS != 0) | (self._table.rows["series"][pages] != 0)
-        if is_list.any():
+        rows = self._table.rows[pages]
+        if (is_list := (rows["role"] >= Role.LIST) | (rows["pagination_id"] != 0)).any():
             return self._decide(pages[is_list])
-        if (decisions := self._take_round(pages)) is not None:
-            return decisions
-        if (leads := flags & Flag.HAS_LINKS != 0).any():
-            self._sample_early(pages[leads])
-            if (decisions := self._take_round(pages)) is not None:
-                return decisions
-            return self._decide(pages[leads])
+        if (picks := self._take_round(pages)) is not None:
+            return picks
+        if len(leads := pages[rows["flags"] & Flag.HAS_LINKS != 0]):
+            self._sample_early(leads)
+            return self._take_round(pages) or self._decide(leads)
         if not complete:
             return None
-        if self._news or not self._is_final:
+        if self._news or self._final_for is None:
             self._replan(held, final=True)
-            pages, _ = self._find(held)
-            if (decisions := self._take_round(pages[pages >= 0])) is not None:
-                return decisions
-        return self._decide(pages[pages >= 0]) or None
+            if (picks := self._take_round(pages := self._known(held))) is not None:
+                return picks
+        return self._decide(pages) or None
 
-    def decide_now(self, keys: Keys) -> Decisions:
+    def decide_now(self, keys: Keys) -> Picks:
         """Decide pages that cannot wait for a round."""
         self._suspect_dropped(keys)
         many = len(keys) * _PAGES_A_DOWNLOAD > 10 * len(self._table)
-        self._keep_current(
-            keys, force=many or (self._has_sampled and self._sampled <= _EARLY_SAMPLES)
-        )
-        pages, _ = self._find(keys)
-        self._sample_early(pages[pages >= 0])
-        return dict.fromkeys(keys.tolist(), FetchReason.NONE) | self._decide(pages[pages >= 0])
+        is_early_sample = self._sampled > 0 and self._taken[FetchReason.SAMPLE] <= _EARLY_SAMPLES
+        self._sample_early(pages := self._find(keys, replan=many or is_early_sample))
+        return dict.fromkeys(keys.tolist(), FetchReason.REPLAY) | self._decide(pages)
 
-    def take_sample(self, held: Keys) -> Decisions:
+    def take_sample(self, held: Keys) -> Picks:
         """Decide only those of the held pages that the sample has drawn."""
-        self._keep_current(held, force=False)
-        assert self._plan
-        pages, _ = self._find(held)
-        self._sample_early(pages := pages[pages >= 0])
-        return self._take(pages[self._plan.ranks[pages] < 0])
+        self._sample_early(pages := self._find(held, replan=False))
+        return self._take(self._plan.wanted(np.intersect1d(pages, self._planner.sample.waiting())))
 
-    def note_commits(self, visits: Sequence[Visit]) -> None:
-        for visit in visits:
-            self._news += visit.download is not None
-            self._surprises += visit.reason is FetchReason.SAMPLE and visit.page.has(Flag.CHANGED)
-
-    def charge(self, visits: Sequence[Visit]) -> None:
-        """Charge for admitted visits that the budget cannot cut."""
-        hosts = [
+    def note_admitted(self, visits: Sequence[Visit]) -> None:
+        """Charge for the revisits that the plan has not paid for, since no budget can cut them."""
+        unpaid = [
             visit.page.host
             for visit in visits
-            if not (visit.skipped or visit.passive or visit.link is None)
-            and (
-                visit.reason in (FetchReason.UNDELIVERED, FetchReason.REQUESTED)
-                or (
-                    visit.reason is FetchReason.PAGINATION
-                    and visit.page.series not in self._paid_series
-                )
-            )
+            if visit.state is State.ANSWERING
+            and visit.reason.is_revisit
+            and self._paid.pop(visit.key, None) is None
+            and visit.link
+            and visit.reason is not FetchReason.FULL
         ]
-        if hosts and self._context.config.has_budget:
-            if not self._begun:
-                self._replan(np.zeros(0, np.uint64), final=False)
-            self._spend([[host] for host in hosts], always=True)
+        if unpaid and self._context.config.has_budget:
+            self._find(np.zeros(0, np.uint64), replan=False)  # the first plan opens the account
+            self._planner.account.spend([unpaid], always=True)
 
-    def give_back(self, keys: Sequence[int]) -> None:
-        """These pages will not go out after all. Refund those that were picked."""
-        picked = [key for key in keys if key in self._leases.held]
-        self._leases.give_back(picked)
-        pages = self._table.find(picked)
-        if len(pages) and self._context.config.has_budget:
-            hosts = self._table.rows["host"][pages[pages >= 0]].tolist()
-            self._spend([hosts], always=True, each=-1)
+    def note_committed(self, visits: Sequence[Visit]) -> None:
+        for visit in (each for each in visits if each.download):
+            self._news += 1
+            self._surprises += visit.reason is FetchReason.SAMPLE and visit.page.has(Flag.CHANGED)
+            if visit.page.role != Role.LEAF and not visit.page.has(Flag.FIRST):
+                self._lost_links |= set(visit.links_before) - visit.links
+                self._gained_links |= visit.links.difference(visit.links_before)
 
     def queue_leftovers(self) -> bool:
         """Queue the pages that nobody asked for, but that are to reach the spider all the same."""
-        eligibility, table = self._planner.look(), self._table
-        owed = (eligibility.lost | table.has(Flag.OWED)) & table.has(Flag.HAS_REQUEST)
-        config, must = self._context.config, eligibility.must
-        if config.mode == "full":
-            wanted, must = eligibility.kept, np.full_like(must, FetchReason.FULL)
-        elif config.emit == "all":
-            wanted = eligibility.kept & ~table.has(Flag.GONE)
-        else:
-            is_due = np.isin(must, (FetchReason.FORCED, FetchReason.REQUESTED, FetchReason.NEW))
-            wanted = (~eligibility.linked & owed) | (eligibility.kept & is_due)
-        pages = np.flatnonzero(wanted & ~eligibility.answered & (table.marks == 0))
+        state, table, config = self._planner.refresh(), self._table, self._context.config
+        wanted = state.kept & (~table.has(Flag.GONE) | (config.mode == "full"))
+        if config.emit == "changed" and config.mode != "full":
+            is_due = np.isin(state.must, (FetchReason.FORCED, FetchReason.REQUESTED, FetchReason.NEW))
+            owed = (state.lost | table.has(Flag.UNDELIVERED)) & table.has(Flag.HAS_REQUEST)
+            wanted = (~state.linked & owed) | (state.kept & is_due)
+        pages = np.flatnonzero(wanted & ~state.answered & (table.marks == 0))
         table.marks[pages] = _PASSED
-        reasons = map(FetchReason, must[pages].tolist())
-        keys = table.keys[pages].tolist()
-        self._leases.enqueue({key: (why, 0.0) for key, why in zip(keys, reasons, strict=True)})
-        return bool(keys)
+        self._enqueue(self._picks(pages, state.must[pages]))
+        return len(pages) > 0
+
+    def finish(
+        self, asked: Keys, reason: str, *, finished: bool, whole: bool, entry_failure: str | None
+    ) -> RunLog | None:
+        """End this worker's part. The run's last worker unlinks pages, and returns the run's log.
+
+        `finished` says that every request was answered, and `whole` that none was left unmade.
+        """
+        context, planner, fleet = self._context, self._planner, self._context.fleet
+        context.leases.give_back(self._paid.keys() & context.leases.held)
+        planner.account.spend([list(self._paid.values())], always=True, each=-1)
+        is_closed = not finished and reason != "shutdown"
+        values.save(context.store, _ENDING, _Ending(not finished, fleet.run.id * is_closed))
+        if fleet.others or not fleet.leads:
+            planner.unlinking.report_asked(asked)
+            return None
+        if whole:
+            planner.unlinking.unlink(asked, fleet.run.started)
+            planner.unlinking.save()
+        state = planner.refresh()
+        planner.sample.review(~state.answered | state.queued)
+        changed = (state.downloaded & self._table.has(Flag.CHANGED)).sum()
+        share = float(changed / max(state.counted.sum(), LEAST_SAMPLE))
+        planner.estimates.forecast.events.note_changes(fleet.run.started, share)
+        planner.save(state)
+        if reason == "shutdown":
+            return None
+        return RunLogger(context, planner).write(state, entry_failure, self._would_download)
 
     def _suspect_dropped(self, keys: Keys) -> bool:
-        """A page that its list has dropped may still be linked from others, which are replayed."""
-        if dropped := self._context.take_dropped_links(keys.tolist()):
-            self._planner.suspect(np.array(dropped, np.uint64))
+        """Hint at the pages that their list has dropped, though replayed ones may link to them."""
+        if dropped := self._lost_links.intersection(keys.tolist()) - self._gained_links:
+            self._lost_links -= dropped
+            self._planner.unlinking.suspect(np.fromiter(dropped, np.uint64))
             self._news += len(dropped)
         return bool(dropped)
 
-    def _find(self, keys: Keys) -> tuple[Indices, np.ndarray]:
+    def _known(self, keys: Keys) -> Indices:
         pages = self._table.find(keys)
-        return pages, self._table.rows["flags"][pages] if len(self._table) else np.zeros_like(pages)
+        return pages[pages >= 0]
 
-    def _keep_current(self, held: Keys, *, force: bool) -> None:
-        affordable = self._news >= self._size or self._news * _PAGES_A_DOWNLOAD >= len(self._table)
-        force |= self._surprises > 2 * self._known_surprises
-        is_void = self._refreshes != self._table.refreshes
-        if self._closed_early and not is_void:
-            pages = self._table.find(held)
-            last_runs = self._table.rows["run"][pages[pages >= 0]]
-            self._unforeseen += int(np.count_nonzero(last_runs != self._closed_early))
+    def _find(self, held: Keys, *, replan: bool) -> Indices:
+        """The pages' places in a plan that is current. `replan` makes any news worth a new one."""
+        table, is_void = self._table, self._planned_at != self._table.refreshes
+        if self._closed_run and not is_void:
+            self._unforeseen += int((table.rows["run"][self._known(held)] != self._closed_run).sum())
             if self._unforeseen > _MOST_UNFORESEEN:  # this run goes further than the last
-                self._closed_early, is_void = 0, True
-        if is_void or (self._news and (affordable or force)):
-            self._replan(held, final=self._is_final and self._covers(held))
-        elif self._is_final and not self._covers(held):
-            self._replan(held, final=False)
+                self._closed_run, is_void = 0, True
+        replan |= self._surprises > self._known_surprises
+        replan |= self._news >= min(self._round_size, len(table) / _PAGES_A_DOWNLOAD)
+        is_final = self._final_for is not None and bool(np.isin(held, self._final_for).all())
+        if is_void or (self._news and replan) or is_final != (self._final_for is not None):
+            self._replan(held, final=is_final)
         elif self._decided >= _STALE_SHARE * MOST_HELD:
             # The next pages to overflow were asked for after the plan, by lists that it never saw.
             self._decided = 0
-            if self._planner.estimates.hear(self._context.now()):
-                self._choose(held, final=self._is_final)
-
-    def _covers(self, held: Keys) -> bool:
-        """Whether the last final plan was made with all of these pages at hand."""
-        return bool(np.isin(held, self._at_hand).all())
+            if self._planner.estimates.apply_hints(self._context.now()):
+                self._choose(held)
+        return self._known(held)
 
     def _replan(self, held: Keys, *, final: bool) -> None:
-        planner, table = self._planner, self._table
-        eligibility = self._eligibility = planner.look(held)
-        if planner.sample:
-            undecided = self._undecided(self._expected(held, final=final))
-            planner.sample.review(undecided | eligibility.queued | (table.marks == _PICKED))
-        planner.learn(eligibility)
-        planner.open_account(eligibility)
-        if not self._begun:
-            self._begin(eligibility)
-        self._final_rounds = self._final_rounds + 1 if final else 0
-        self._choose(held, final=final)
-        self._is_final, self._at_hand, self._news = final, held, 0
-        self._refreshes, self._has_sampled = table.refreshes, False
-        self._known_surprises = self._surprises
-
-    def _choose(self, held: Keys, *, final: bool) -> None:
-        """Make the plan, from the table and the model as they stand."""
         context, planner, table = self._context, self._planner, self._table
-        eligibility, expected = self._eligibility, self._expected(held, final=final)
-        undecided = self._undecided(expected)
-        open_pages = undecided & (eligibility.must == FetchReason.NONE)
+        state = self._eligibility = planner.refresh(held)
+        self._final_for, self._final_rounds = held if final else None, (self._final_rounds + 1) * final
+        undecided = self._expected(held) & ~state.answered & (table.marks == 0)
+        planner.sample.review(undecided | state.queued | (table.marks == _PICKED))
+        planner.learn(state)
+        planner.open_account(state)
+        if not self._planned_at:
+            forecast, available = planner.estimates.forecast, planner.account.available
+            if abs(context.fleet.run.started - forecast.last_run) >= context.config.min_interval:
+                planner.begin_sample(state, context.fleet.run.started, available)
+            self._retries = int(min(retry_allowance(available), len(table)))
+            self._overdue = forecast.begin_run(int(state.counted.sum()), available)
+        self._choose(held)
+        self._planned_at, self._known_surprises = table.refreshes, self._known_surprises + self._surprises
+        self._news = self._sampled = self._surprises = 0
+
+    def _choose(self, held: Keys) -> None:
+        """Make the plan, from the table and the model as they stand."""
+        planner, table, state, taken = self._planner, self._table, self._eligibility, self._taken
+        expected = self._expected(held)
+        undecided = expected & ~state.answered & (table.marks == 0)
         # What is on its way to the site will be up to date, and what nobody asks for is no loss.
-        coming = (table.marks == _PICKED) | (undecided & ~open_pages)
-        coming |= eligibility.queued & (table.rows["reason"] != FetchReason.NONE)
-        passed = (eligibility.answered & ~eligibility.downloaded) | (table.marks == _PASSED)
-        counted = (expected | eligibility.answered | passed) & ~coming
-        plan = self._plan = Plan(planner.estimates, self._account, open_pages)
+        coming = (table.marks == _PICKED) | (undecided & (state.must != 0))
+        coming |= state.queued & (table.rows["reason"] != FetchReason.REPLAY)
+        passed = (state.answered & ~state.downloaded) | (table.marks == _PASSED)
+        plan = self._plan = planner.plan(state, undecided & (state.must == 0))
         if self._final_rounds <= _MOST_ROUNDS:
-            if planner.sample:
-                plan.begin_sample(planner.sample)
-            plan.add_duties(eligibility, self._retries)
-            sampling = self._picks < max(self._size, 1)
-            plan.add_picks(
-                eligibility, counted, context.now(), overdue=self._overdue, sampling=sampling
+            plan.fill(
+                (expected | state.answered | passed) & ~coming,
+                self._context.now(),
+                planner.sample,
+                retries=self._retries - taken[FetchReason.RETRY],
+                overdue=self._overdue - taken[FetchReason.OVERDUE],
+                sampling=taken.total() < max(self._round_size, 1),
             )
-            if planner.sample:
-                plan.complete_sample(planner.sample, eligibility)
-            if final:  # nothing else is left to spend the budget on
-                plan.add_duties(eligibility, np.inf)
-        self._series_costs = plan.join_series(open_pages, passed & ~coming)
-        total = self._picks + plan.size
-        self._size = planner.estimates.forecast.round_size(total, first=not self._picks)
-        if plan.room:  # the budget covers every page, so there is nothing to learn first
-            self._size = total
+            if self._final_rounds:  # nothing else is left to spend the budget on
+                plan.add_duties(np.inf)
+        plan.join_lists(passed & ~coming)
+        # If the budget covers every page, there is nothing to learn first.
+        total, round_size = taken.total() + plan.size, planner.estimates.forecast.round_size
+        self._round_size = total if plan.room() else round_size(total, first=not taken.total())
         self._decided = 0
 
-    def _begin(self, eligibility: Eligibility) -> None:
-        context = self._context
-        forecast = self._planner.estimates.forecast
-        available = self._account.available
-        if abs(context.run.started - forecast.last_run) >= context.config.min_interval:
-            self._planner.begin_sample(eligibility, context.run.started, available)
-        self._begun, self._retries = True, retry_allowance(available)
-        self._overdue = forecast.begin_run(int(eligibility.counted.sum()), available)
+    def _expected(self, held: Keys) -> Mask:
+        """The pages that this run may yet be asked for, or can ask for by itself."""
+        table, expected = self._table, self._eligibility.linked
+        if self._closed_run:
+            expected = expected & (table.rows["run"] == self._closed_run)
+        if self._final_rounds and not self._context.config.keep_unlinked:
+            expected = expected & table.has(Flag.IDLE)
+        return np.asarray(table.mask(held) | expected | self._eligibility.kept)
 
     def _sample_early(self, pages: Indices) -> None:
-        """These pages are about to be replayed for good, so some go first if no sample has yet."""
-        sample, plan = self._planner.sample, self._plan
-        if sample and plan and self._sampled < min(_EARLY_SAMPLES, sample.size):
-            others = pages[
-                (plan.ranks[pages] == UNWANTED) & (plan.open & self._eligibility.may)[pages]
-            ]
-            drawn = sample.draw(others, _EARLY_SAMPLES - self._sampled)
-            # They take the places of pages that would have come later.
-            later = np.setdiff1d(np.flatnonzero(plan.ranks < 0), pages)[: len(drawn)]
-            sample.withdraw(later)
-            plan.ranks[later], plan.open[later] = UNWANTED, True
-            plan.ranks[drawn], plan.reasons[drawn] = -1, FetchReason.SAMPLE
+        """Sample a few of the pages that are about to be replayed for good, if none was yet."""
+        sample, sampled = self._planner.sample, self._taken[FetchReason.SAMPLE]
+        if sampled < min(_EARLY_SAMPLES, sample.size):
+            self._plan.sample_among(pages, sample, _EARLY_SAMPLES - sampled)
 
-    def _expected(self, held: Keys, *, final: bool) -> Mask:
-        """The pages that this run may yet be asked for, or can ask for by itself."""
-        context, table, eligibility = self._context, self._table, self._eligibility
-        expected = eligibility.linked
-        if self._closed_early:
-            expected = expected & (table.rows["run"] == self._closed_early)
-        if final and not context.config.keep_unlinked:
-            expected = expected & table.has(Flag.IDLE)
-        return np.asarray(table.mask(held) | expected | eligibility.kept)
-
-    def _undecided(self, pages: Mask) -> Mask:
-        return np.asarray(pages & ~self._eligibility.answered & (self._table.marks == 0))
-
-    def _take_round(self, pages: Indices) -> Decisions | None:
-        assert self._plan
-        ranks, table = self._plan.ranks, self._table
-        kept = self._eligibility.kept & (ranks != UNWANTED) & self._context.fleet.leads
-        wanted = np.union1d(pages[ranks[pages] != UNWANTED], np.flatnonzero(kept))
-        while len(wanted):
-            wanted = wanted[np.argsort(ranks[wanted], kind="stable")]
-            size = max(self._size, int(np.count_nonzero(ranks[wanted] < 0)), 1)  # a whole sample
-            picks, wanted = self._take(wanted[:size]), wanted[size:]
-            held = set(table.keys[pages].tolist()) if picks else set()
-            unasked = {key: (why, 0.0) for key, why in picks.items() if key not in held}
-            self._leases.give_back(list(unasked))
-            self._leases.enqueue(unasked)
-            if picks:
-                return {key: why for key, why in picks.items() if key in held}
+    def _take_round(self, pages: Indices) -> Picks | None:
+        """Take the next picks among `pages` and the kept ones, which go to the store's queue."""
+        kept = np.flatnonzero(self._eligibility.kept & self._context.fleet.leads)
+        pages, held = np.union1d(pages, kept), self._table.keys[pages]
+        while len(wanted := self._plan.wanted(pages)):
+            sampled = int(np.isin(wanted, self._planner.sample.waiting()).sum())
+            if picks := self._take(wanted[: max(self._round_size, sampled, 1)]):
+                unasked = picks.keys() - held.tolist()
+                self._context.leases.give_back(unasked)
+                self._enqueue({key: picks.pop(key) for key in unasked})
+                return picks
         return None
 
-    def _decide(self, pages: Indices) -> Decisions:
-        """Take those that the plan wants, and pass the others."""
-        assert self._plan
-        ranks, table = self._plan.ranks, self._table
-        wanted = pages[ranks[pages] != UNWANTED]
-        table.marks[pages] = _PASSED
+    def _decide(self, pages: Indices) -> Picks:
+        """Take the pages that the plan wants, and pass the others over."""
+        self._table.marks[pages] = _PASSED
         self._decided += len(pages)
-        picks = self._take(wanted[np.argsort(ranks[wanted], kind="stable")])
-        return dict.fromkeys(table.keys[pages].tolist(), FetchReason.NONE) | picks
+        passed = dict.fromkeys(self._table.keys[pages].tolist(), FetchReason.REPLAY)
+        return passed | self._take(self._plan.wanted(pages))
 
-    def _take(self, pages: Indices) -> Decisions:
-        """Lease the pages and charge for them, in order, as far as the budgets allow."""
-        assert self._plan
-        plan, table, config = self._plan, self._table, self._context.config
-        plan.ranks[pages] = UNWANTED
-        reserved = self._leases.reserve(table.keys[pages].tolist())
-        pages = pages[[key in reserved for key in table.keys[pages].tolist()]]
-        rows = table.rows[pages]
-        costs = [[host] for host in rows["host"].tolist()]
-        whole_lists: dict[int, int] = {}  # series -> the first of its pages, which pays for all
-        for at in np.flatnonzero(plan.reasons[pages] == FetchReason.PAGINATION).tolist():
-            series = int(rows["series"][at])
-            is_first = whole_lists.setdefault(series, at) == at and series not in self._paid_series
-            costs[at] = self._series_costs.get(series, costs[at]) if is_first else []
-        paid = np.array(self._spend(costs) if config.has_budget else [True] * len(costs), bool)
-        for series, at in whole_lists.items():
-            paid[rows["series"] == series] = paid[at]
-            if paid[at]:
-                self._paid_series.add(series)
-        self._leases.give_back(table.keys[pages[~paid]].tolist())
-        pages, reasons = pages[paid], plan.reasons[pages[paid]]
-        table.marks[pages] = _PICKED
-        self._picks += len(pages)
-        if sample := self._planner.sample:
-            sample.note_picks(pages[reasons == FetchReason.PLANNED])
-        self._sampled += int(np.count_nonzero(reasons == FetchReason.SAMPLE))
-        self._has_sampled |= FetchReason.SAMPLE in reasons
-        self._retries -= np.count_nonzero(reasons == FetchReason.RETRY)
-        self._overdue -= int(np.count_nonzero(reasons == FetchReason.OVERDUE))
-        self._planner.estimates.forecast.spend(len(pages))
+    def _take(self, pages: Indices) -> Picks:
+        """Lease the pages and pay for them, in order, as far as the budgets allow."""
+        plan, table, planner, leases = self._plan, self._table, self._planner, self._context.leases
+        reasons, reserved = plan.reasons.copy(), leases.reserve(table.keys[pages].tolist())
+        plan.drop(pages)
+        pages = pages[np.isin(table.keys[pages], np.fromiter(reserved, np.uint64))]
+        # The first page of a paginated list pays for all.
+        lists = table.rows["pagination_id"][pages].tolist()
+        units = {
+            name if name in plan.lists else ~at: plan.lists.get(name, [at])
+            for at, name in zip(pages.tolist(), lists, strict=True)
+        }
+        bills = list(map(self._bill, units.values()))
+        paid = planner.account.spend([list(bill.values()) for bill in bills])
+        for bill in itertools.compress(bills, paid):
+            self._paid |= bill
+        leases.give_back(reserved - self._paid.keys())
+        pages = pages[[key in self._paid for key in table.keys[pages].tolist()]]
+        table.marks[pages], picks = _PICKED, self._picks(pages, reasons[pages])
+        self._taken.update(picks.values())
+        self._sampled += FetchReason.SAMPLE in picks.values()
+        planner.sample.note_picks(pages[reasons[pages] == FetchReason.PLANNED])
+        planner.estimates.forecast.spend(len(pages))
         self._news += len(pages) * bool(self._context.fleet.others)  # others may download them
-        return dict(
-            zip(table.keys[pages].tolist(), map(FetchReason, reasons.tolist()), strict=True)
-        )
+        return picks
 
-    def _spend(self, costs: list[list[int]], *, always: bool = False, each: int = 1) -> list[bool]:
-        """Each cost names the host of each of its revisits. Returns which were paid."""
-        account, context = self._account, self._context
-        while costs:
-            paid = []
-            for hosts in costs:
-                paid.append(always or account.affords(hosts))
-                for host in hosts if paid[-1] else ():
-                    account.charge(host, each)
-            # Before the pages go out: a crash in between then wastes budget, and exceeds none.
-            if account.save():
-                if (available := account.available) is not None:
-                    context.gauges = context.gauges | {"budget_left": available}
-                return paid
-            self._planner.open_account(self._eligibility)
-        return []
+    def _bill(self, pages: Indices | list[int]) -> dict[int, int]:
+        """The host of each of the pages that is yet to be paid for, by its key."""
+        keys, hosts = self._table.keys[pages].tolist(), self._table.rows["host"][pages].tolist()
+        return {key: host for key, host in zip(keys, hosts, strict=True) if key not in self._paid}
+
+    def _picks(self, pages: Indices, reasons: np.ndarray) -> Picks:
+        keys = self._table.keys[pages].tolist()
+        return dict(zip(keys, map(FetchReason, reasons.tolist()), strict=True))
+
+    def _enqueue(self, picks: Picks) -> None:
+        """Leave pages to any worker. One that is not made is refunded by the next run."""
+        for key in picks:
+            self._paid.pop(key, None)
+        self._context.leases.enqueue({key: (reason, 0.0) for key, reason in picks.items()})

@@ -2,6 +2,7 @@
 
 import json
 import math
+from collections import Counter
 from collections.abc import Mapping
 
 import msgspec
@@ -12,6 +13,7 @@ from scrapy_freshness.frontier.context import Context
 from scrapy_freshness.pages.page import Flag, Keys, Mask
 from scrapy_freshness.pages.reasons import FetchReason
 from scrapy_freshness.pages.table import PageTable
+from scrapy_freshness.planner.eligibility import Eligibility
 from scrapy_freshness.planner.planner import Planner
 from scrapy_freshness.stores import values
 from scrapy_freshness.stores.protocol import Store
@@ -80,71 +82,70 @@ def run_logs(store: Store) -> list[RunLog]:
 
 
 def count_pages(table: PageTable, pages: Mask) -> int:
-    """A start URL that is also linked to is fetched twice, but to a user it is one page."""
+    """Count pages as a user would: a start URL that is also linked to is one, not two."""
     addresses, starts = table.details["address"][:], table.has(Flag.START)
     twins = pages & ~starts & np.isin(addresses, addresses[pages & starts])
     return int(pages.sum()) - len(np.unique(addresses[twins]))
 
 
-def log_run(
-    context: Context, planner: Planner, since: float = 0.0, dry_run: Keys | None = None
-) -> RunLog:
-    """Save the planner's state, and log the run. `dry_run` is what a batch run would download."""
-    table, config, eligibility = planner.table, context.config, planner.save()
-    fetched, counted = eligibility.downloaded, eligibility.counted
-    if config.continuous:
-        fetched = fetched & (table.rows["attempted"] >= since)
-    reasons, counts = np.unique(table.rows["reason"][fetched], return_counts=True)
-    first, changed = fetched & table.has(Flag.FIRST), fetched & table.has(Flag.CHANGED)
-    sample = planner.sample_result
-    is_recent = context.now() - table.rows["attempted"] < config.min_interval
-    kept_back = (counted & is_recent & ~fetched)[: table.seen] & (not config.continuous)
-    log = RunLog(
-        time=context.now(),
-        mode=config.mode,
-        budget=str(config.budget) if config.budget else None,
-        pages=count_pages(table, counted),
-        fetched=int(fetched.sum()),
-        skipped=int((counted & ~fetched).sum()),
-        new=int(first.sum()),
-        changed=int(changed.sum()),
-        failing=int(eligibility.failing.sum()),
-        fresh_before=planner.fresh_before,
-        fresh_after=planner.freshness(eligibility),
-        other={name: context.take_total(f"requests/{name}") for name in _OTHER_REQUESTS},
-        entry_failure=context.entry_failure,
-        too_soon=int((kept_back & planner.estimates.forecast.hinted()).sum()),
-        sampled=sample.pages,
-        sample_changed=sample.changed,
-        sample_expected=sample.expected,
-        reasons={
-            FetchReason(r).slug: int(n) for r, n in zip(reasons.tolist(), counts, strict=True)
-        },
-    )
-    history = table.histories
-    log.totals = int(history["visits"][:].sum()), int(history["changes"][:].sum())
-    number = values.load(context.store, _RUNS, int) or 0
-    if config.continuous:
-        # A page may have been fetched several times since the last log.
-        last = values.load(context.store, str(number % _KEPT_RUNS), RunLog, _RUNS)
-        visits, changes = last.totals if last else (0, 0)
-        log.fetched = max(log.fetched, log.totals[0] - visits)
-        log.changed = max(log.changed, log.totals[1] - changes)
-    if dry_run is not None:
-        skipped = fetched & (table.rows["reason"] == FetchReason.FULL) & ~table.mask(dry_run)
-        log.would_skip, log.would_miss = int(skipped.sum()), int((skipped & changed).sum())
-    _keep(context.store, log, number + 1)
-    return log
+class RunLogger:
+    """Logs a run, or each stretch of one that stays open."""
 
+    def __init__(self, context: Context, planner: Planner, since: float = -math.inf) -> None:
+        self._context, self._planner, self._counted = context, planner, Counter[str]()
+        self.since = since
+        """When the stretch began."""
 
-def _keep(store: Store, log: RunLog, number: int) -> None:
-    """The logs form a ring, so that the table stays small and no run has to read it."""
-    values.save(store, str(number % _KEPT_RUNS), log, _RUNS)
-    values.save(store, _RUNS, number)
+    def write(
+        self, state: Eligibility, entry_failure: str | None, dry_run: Keys | None = None
+    ) -> RunLog:
+        """Call once the planner is saved. `dry_run` is what a batch run would have downloaded."""
+        context, planner, table = self._context, self._planner, self._planner.table
+        config, counted, rows, counts = context.config, state.counted, table.rows, context.counts()
+        fetched = state.downloaded & (rows["attempted"] >= self.since)
+        changed = fetched & table.has(Flag.CHANGED)
+        kept_back = counted & ~fetched & (context.now() - rows["attempted"] < config.min_interval)
+        reasons = Counter(rows["reason"][fetched].tolist())
+        log = RunLog(
+            time=context.now(),
+            mode=config.mode,
+            budget=str(config.budget) if config.budget else None,
+            pages=count_pages(table, counted),
+            fetched=int(fetched.sum()),
+            skipped=int((counted & ~fetched).sum()),
+            new=int((fetched & table.has(Flag.FIRST)).sum()),
+            changed=int(changed.sum()),
+            failing=int(state.failing.sum()),
+            fresh_before=planner.fresh_before,
+            fresh_after=planner.freshness(state, entry_failed=bool(entry_failure)),
+            totals=(int(table.histories["visits"][:].sum()), int(table.histories["changes"][:].sum())),
+            reasons={FetchReason(reason).slug: reasons[reason] for reason in sorted(reasons)},
+            other={name: (counts - self._counted)[f"requests/{name}"] for name in _OTHER_REQUESTS},
+            entry_failure=entry_failure,
+            sampled=planner.sample.pages,
+            sample_changed=planner.sample.changed,
+            sample_expected=planner.sample.expected,
+            too_soon=int((kept_back[: table.seen] & planner.estimates.forecast.hinted()).sum()),
+        )
+        number = values.load(context.store, _RUNS, int) or 0
+        if config.continuous:
+            # A page may have been fetched several times since the last log.
+            last = values.load(context.store, str(number % _KEPT_RUNS), RunLog, _RUNS)
+            visits, changes = last.totals if last else (0, 0)
+            log.fetched, log.too_soon = max(log.fetched, log.totals[0] - visits), 0
+            log.changed = max(log.changed, log.totals[1] - changes)
+        if dry_run is not None:
+            skipped = fetched & (rows["reason"] == FetchReason.FULL) & ~table.mask(dry_run)
+            log.would_skip, log.would_miss = int(skipped.sum()), int((skipped & changed).sum())
+        # The logs form a ring, so that the table stays small and no run has to read it.
+        values.save(context.store, str((number + 1) % _KEPT_RUNS), log, _RUNS)
+        values.save(context.store, _RUNS, number + 1)
+        self.since, self._counted = context.now(), counts
+        return log
 
 
 def note_settings(store: Store, config: Config) -> None:
-    """Settings given with `-s` reach the crawl alone, but the commands describe its plan."""
+    """Store the planning settings for the verbs, since those given with `-s` do not reach them."""
     default = Config(emit="changed" if config.continuous else "all")
     chosen = {name: getattr(config, name) for name in _PLANNING_FIELDS}
     given = {name: _text(v) for name, v in chosen.items() if v != getattr(default, name)}

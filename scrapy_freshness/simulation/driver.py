@@ -16,18 +16,20 @@ from xxhash import xxh3_64_intdigest
 from scrapy_freshness.config import Config
 from scrapy_freshness.detection import Document
 from scrapy_freshness.frontier.context import Context
+from scrapy_freshness.frontier.decision import Conditions, Demand, decide
 from scrapy_freshness.frontier.frontier import Frontier
-from scrapy_freshness.frontier.judge import Reply
-from scrapy_freshness.frontier.visit import Link, Options, Visit
+from scrapy_freshness.frontier.visit import Download, ItemDigests, Link, Options, Visit
 from scrapy_freshness.hints.listings import add_hints
 from scrapy_freshness.model import Listing
-from scrapy_freshness.pages.page import ROOT, Flag
+from scrapy_freshness.pages.page import ROOT, Flag, Summary
 from scrapy_freshness.pages.reasons import FetchReason
 from scrapy_freshness.pages.responses import Exchange
+from scrapy_freshness.planner.eligibility import starts_entry
 from scrapy_freshness.planner.planner import Planner
 from scrapy_freshness.planner.rounds import Rounds
-from scrapy_freshness.planner.runlog import log_run
 from scrapy_freshness.stores import MEMORY, open_store
+
+_CONDITIONS = Conditions(only_changes=True)
 
 
 class PageRequest(NamedTuple):
@@ -51,12 +53,6 @@ class Answer(NamedTuple):
     item: Mapping[str, object] | None = None
 
 
-class _Item(NamedTuple):
-    digest: int
-    fields: dict[str, int]
-    data: bytes
-
-
 class Driver:
     """One spider with a store in memory. It keeps only the responses that lead to other pages."""
 
@@ -72,100 +68,91 @@ class Driver:
         """Crawl once, with the sitemaps and feeds in `listings`. Returns the downloads in order."""
         config = replace(self.config, emit="changed", replay="lists", clock=lambda: now)
         add_hints(self.store, listings)
-        return _Pass(Context(self.store, config), self._site, self._lists).crawl(starts)
+        return _Crawl(Context(self.store, config), self._site, self._lists).run(starts)
 
     def close(self) -> None:
         self.store.close()
 
 
 def revisits(visits: Iterable[Visit]) -> list[Visit]:
-    """Those that count against a budget."""
-    return [visit for visit in visits if visit.reason and visit.reason.role == "revisited"]
+    """The visits that count against a budget."""
+    return [visit for visit in visits if visit.reason.is_revisit]
 
 
-class _Pass:
-    """Stands in for Scrapy and `crawl.batch`: asks for pages, and holds the undecided ones."""
+class _Crawl:
+    """Stands in for Scrapy and the spider. The decisions and the rounds are a real crawl's."""
 
     def __init__(
         self, context: Context, site: Callable[[str], Answer], lists: dict[int, Answer]
     ) -> None:
-        self._context, self._site, self._lists = context, site, lists
-        self._frontier, self._planner = Frontier(context), Planner(context)
-        self._frontier.join(self._planner.refund)
-        self._index = self._planner.index()
-        self._rounds = Rounds(context, self._planner, self._frontier.leases)
-        self._asked: set[int] = set()
-        self._held: dict[int, tuple[PageRequest, Visit | None]] = {}
-        self._ready: list[Visit] = []
+        self._now, self._site, self._lists = context.now, site, lists
+        self._frontier, planner = Frontier(context), Planner(context)
+        self._frontier.join(planner.refund)
+        self._rounds, self._index = Rounds(context, planner), planner.index(FetchReason.PENDING)
+        self._asked, self._ready, self._held = set[int](), list[Visit](), dict[int, Visit]()
 
-    def crawl(self, starts: Iterable[PageRequest]) -> list[Visit]:
-        frontier, planner, visits = self._frontier, self._planner, []
+    def run(self, starts: Iterable[PageRequest]) -> list[Visit]:
+        visits = []
         try:
             self._ask(starts, None)
             while self._ready or self._held:
-                if self._ready:
-                    visits += self._visit_ready()
-                    continue
-                held = np.fromiter(self._held, np.uint64)
-                for key, reason in (self._rounds.next_round(held, complete=True) or {}).items():
-                    target, parent = self._held.pop(key)
-                    if reason or key in self._lists:
-                        self._send(key, target, parent, reason)
-            frontier.save()
-            planner.unlink(np.fromiter(self._asked, np.uint64))
-            planner.save_unlinked()
-            log_run(self._context, planner)
+                visits += self._visit_ready()
+                if self._held and not self._ready:
+                    picks = self._rounds.next_round(np.fromiter(self._held, np.uint64), complete=True)
+                    for key, pick in (picks or {}).items():
+                        self._offer(self._held.pop(key), pick)
+            self._frontier.save()
+            asked = np.fromiter(self._asked, np.uint64)
+            self._rounds.finish(asked, "finished", finished=True, whole=True, entry_failure=None)
         finally:
-            frontier.leave(delivered=True, finished=True)
+            self._frontier.leave(delivered=True, finished=True)
         return [visit for visit in visits if visit.download]
 
     def _ask(self, targets: Iterable[PageRequest], parent: Visit | None) -> None:
+        place = (parent.key, parent.page.depth + 1, 0) if parent else (ROOT, 0, Flag.START)
         for target in targets:
             key = xxh3_64_intdigest(target.url.encode())
+            known = self._index.get(key)
             if parent:
-                parent.output.links.add(key)
-            if key in self._asked:
-                continue
-            self._asked.add(key)
-            if (known := self._index.get(key)) is None:
-                self._send(key, target, parent, FetchReason.NEW)
-                if parent:
-                    parent.output.new_links += 1
-            elif reason := known.reason if parent else FetchReason.ENTRY:
-                self._send(key, target, parent, reason)
-            else:
-                self._held[key] = target, parent
+                parent.links.add(key)
+                parent.new_links += not (known or key in self._asked)
+            if key not in self._asked:
+                self._asked.add(key)
+                page, link = known or Summary(), Link(target.url, target.kind, *place, target.options)
+                entry = not parent and bool(starts_entry(page.flags))
+                visit = Visit(key, page, Demand(entry=entry, forced=target.options.force), link, entry=entry)
+                self._offer(visit, FetchReason(page.reason))
 
-    def _send(
-        self, key: int, target: PageRequest, parent: Visit | None, reason: FetchReason
-    ) -> None:
-        place = (parent.key, parent.page.depth + 1, 0) if parent else (ROOT, 0, Flag.START)
-        link = Link(target.url, target.kind, *place, target.options)
-        self._ready.append(Visit(key, link, reason, entry=parent is None))
+    def _offer(self, visit: Visit, pick: FetchReason) -> None:
+        pick = decide(visit.page, visit.demand._replace(pick=pick), _CONDITIONS)
+        if pick is FetchReason.PENDING:
+            self._held[visit.key] = visit
+        elif pick is not FetchReason.SKIP:
+            visit.demand = visit.demand._replace(pick=pick)
+            self._ready.append(visit)
 
     def _visit_ready(self) -> list[Visit]:
-        frontier = self._frontier
-        outages = self._frontier.judge.outages
-        visits = self._ready
-        self._ready = []
-        frontier.admit(visits)
-        self._rounds.charge(visits)
+        visits, self._ready, judge = self._ready, [], self._frontier.judge
+        self._frontier.admit(visits, _CONDITIONS)
+        self._rounds.note_admitted(visits)
         for visit in visits:
-            answer = self._download(visit) if visit.reason else self._lists[visit.key]
+            answer = self._download(visit) if visit.reason.is_download else self._lists[visit.key]
             if answer.item is not None:
                 fields = {name: zlib.crc32(repr(v).encode()) for name, v in answer.item.items()}
-                visit.output.items.append(_Item(sum(fields.values()), fields, b""))
+                visit.items.append(ItemDigests(sum(fields.values()), fields))
             self._ask(answer.links, visit)
-        frontier.commit([visit for visit in visits if not outages.hold(visit)] + outages.release())
-        self._rounds.note_commits(visits)
+        for visit in visits:
+            judge.outages.settle(visit)
+            judge.complete(visit, str)
+        self._frontier.commit(visits)
+        self._rounds.note_committed(visits)
         return visits
 
     def _download(self, visit: Visit) -> Answer:
         answer = self._site(visit.url)
         document = Document(visit.url, answer.body, answer.content_type)
-        self._frontier.judge.response(visit, Reply(answer.status, document))
-        self._frontier.judge.complete(visit)
+        self._frontier.judge.response(visit, Download(self._now()), answer.status, document)
         if answer.links or visit.key in self._lists:
-            self._lists[visit.key], visit.obstacle = answer, FetchReason.NONE
+            self._lists[visit.key], visit.page.obstacle = answer, FetchReason.REPLAY
             visit.exchanges = [Exchange(0, answer.status, {}, answer.body, "", {}, [])]
         return answer

@@ -1,0 +1,80 @@
+"""Download or replay? This module alone answers that, for crawls, the simulator and `explain`."""
+
+from collections.abc import Container
+from typing import NamedTuple
+
+from scrapy_freshness.pages.page import Flag, Summary
+from scrapy_freshness.pages.reasons import FetchReason
+
+FLAGS_READ = (
+    Flag.SEEN
+    | Flag.GONE
+    | Flag.HAS_LINKS
+    | Flag.REQUESTED
+    | Flag.UNDELIVERED
+    | Flag.RESTING
+    | Flag.LOST
+    | Flag.HAS_RESPONSE
+)
+"""The flags of a page on which `decide` depends."""
+
+_SETTLED = FetchReason.UNTRACKED, FetchReason.REPEATED, FetchReason.UNLINKED
+_NEVER_SKIPPED = FetchReason.COOKIE, FetchReason.REPEATED, FetchReason.DAMAGED
+
+
+class Demand(NamedTuple):
+    """What `decide` needs to know of a request."""
+
+    pick: FetchReason = FetchReason.PENDING  # the plan's reason to download the page, or REPLAY
+    entry: bool = False  # the run cannot do without the site's own answer to it
+    forced: bool = False  # it has `freshness_force`
+    links_only: bool = False  # another visit answers the page, and this one needs its links
+
+
+class Conditions(NamedTuple):
+    """What `decide` needs to know of the run."""
+
+    full: bool = False  # FRESHNESS_MODE is "full"
+    only_changes: bool = False  # FRESHNESS_EMIT is "changed"
+    entry_failed: bool = False  # a login has failed, or every start page
+    paused_hosts: Container[int] = ()  # they have asked for a pause too long to wait for
+    due_lists: Container[int] = ()  # the paginated lists of which a page has been downloaded
+
+
+def decide(page: Summary, request: Demand, run: Conditions) -> FetchReason:
+    """Why the request is downloaded, or else REPLAY or SKIP. The first rule that applies wins.
+
+    PENDING says that the answer hangs on the plan, which has not yet been asked.
+    """
+    pick, obstacle = request.pick, FetchReason(page.obstacle)
+    # With `changed` output, a page that leads nowhere has nothing to give unless it is downloaded.
+    skippable = run.only_changes and not (page.leads or obstacle in _NEVER_SKIPPED)
+    if pick in _SETTLED:
+        return pick
+    if not (page.has(Flag.SEEN | Flag.GONE) or (skippable and page.has(Flag.RESTING))):
+        return FetchReason.NEW
+    if request.links_only and not request.entry:
+        return obstacle
+    if request.forced and not request.entry:
+        return FetchReason.FORCED
+    # While a login or the start pages fail, the site would not give what it gave.
+    if not (run.entry_failed and page.has(Flag.HAS_RESPONSE)):
+        if request.entry:
+            return FetchReason.ENTRY
+        if run.full:
+            return FetchReason.FULL
+        if page.has(Flag.REQUESTED):
+            return FetchReason.REQUESTED
+    elif request.entry:
+        return FetchReason.REPLAY
+    if obstacle and not skippable:
+        return obstacle
+    is_owed = page.has(Flag.UNDELIVERED) and not page.has(Flag.RESTING)
+    if obstacle and (is_owed or page.has(Flag.LOST)):
+        return FetchReason.UNDELIVERED
+    if not (run.entry_failed or page.host in run.paused_hosts):
+        if not pick.is_download and page.pagination_id in run.due_lists:
+            return FetchReason.PAGINATION
+        if pick not in (FetchReason.REPLAY, FetchReason.SKIP):
+            return pick
+    return FetchReason.SKIP if obstacle else FetchReason.REPLAY

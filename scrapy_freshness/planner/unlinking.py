@@ -1,0 +1,118 @@
+"""Finds the pages that have lost their links, and doubts a run in which many have at once."""
+
+import logging
+
+import msgspec
+import numpy as np
+
+from scrapy_freshness.frontier.context import Context
+from scrapy_freshness.hints.listings import add_hints
+from scrapy_freshness.model import Listing
+from scrapy_freshness.model.arrays import among
+from scrapy_freshness.pages.page import Flag, Keys, Mask
+from scrapy_freshness.pages.table import PageTable
+from scrapy_freshness.pages.unlinked import Unlinked
+from scrapy_freshness.stores import values
+
+logger = logging.getLogger(__name__)
+
+_LOSSES = "lost links"
+_ASKED = "asked"  # the table in which a worker that leaves puts the keys that its spider asked for
+_FEWEST_PAGES, _LEAST_SHARE, _LEAST_CUT_OFF = 5, 0.2, 0.05
+_DOUBTED_RUNS = 2
+_FADE = 0.8
+
+
+class Losses(msgspec.Struct):
+    """What the last runs have lost."""
+
+    usual: float = 0.0  # the share of its pages that a run loses, as a front page's spider does
+    doubted: int = 0  # runs in a row
+    missing: int = 0  # pages, in the last of them
+
+    def after(self, lost: int, cut: int, pages: int) -> "Losses":
+        """The losses after a run that has `lost` so many of its `pages`, and `cut` of them off."""
+        is_many = lost > _LEAST_SHARE * pages or cut > _LEAST_CUT_OFF * pages
+        is_unusual = lost >= _FEWEST_PAGES and lost > 2 * self.usual * pages
+        if is_many and is_unusual and self.doubted < _DOUBTED_RUNS:
+            return Losses(self.usual, self.doubted + 1, lost)
+        # One loss that has lasted is no habit, and must not let the next pass unquestioned.
+        return Losses(max((lost - self.missing) / max(pages - self.missing, 1), _FADE * self.usual))
+
+
+class Unlinking:
+    def __init__(self, context: Context, table: PageTable, unlinked: Unlinked) -> None:
+        self._context, self._store, self._table, self._unlinked = context, context.store, table, unlinked
+        self._losses, self._pages = Losses(), 0
+        self.missing: Keys = np.zeros(0, np.uint64)
+        """The pages that a doubted run has not asked for."""
+
+    def report_asked(self, asked: Keys) -> None:
+        """Tell the run's last worker what this one's spider has asked for."""
+        fleet = self._context.fleet
+        values.save(self._store, str(fleet.worker), (fleet.run.id, asked.tobytes()), _ASKED)
+
+    def unlink(self, asked: Keys, since: float, *, spare: int = 0) -> None:
+        """Call the pages that were not `asked` for unlinked, but for those with a `spare` flag."""
+        table, unlinked, run = self._table, self._unlinked, self._context.fleet.run.id
+        table.refresh()
+        before = table.mask(unlinked.saved["key"])
+        linked = table.mask(asked) | (table.has(spare) & ~before)
+        for _, (reported_in, keys) in values.load_all(self._store, _ASKED, tuple[int, bytes]):
+            linked |= table.mask(np.frombuffer(keys, np.uint64, len(keys) // 8)) & (reported_in == run)
+        absorbed, cut_off = self._left_behind(linked)
+        # The URLs of a list's pages may hold cursors, which move with its rows.
+        lists, is_new = table.rows["pagination_id"], table.has(Flag.FIRST) & (table.rows["run"] == run)
+        has_moved = (lists != 0) & among(lists, np.unique(lists[linked & is_new]))
+        # Pages that are kept lose nothing with their links.
+        lost = ~(linked | before | absorbed | has_moved | bool(self._context.config.keep_unlinked))
+        losses, self._pages = values.load(self._store, _LOSSES, Losses) or Losses(), int((~before).sum())
+        self._losses = losses.after(int(lost.sum()), int((lost & cut_off).sum()), self._pages)
+        linked |= (missing := lost & bool(self._losses.doubted))
+        self.missing = table.keys[missing]
+        self.suspect(table.keys[~linked & ~unlinked.mask(table)])
+        unlinked.replace(table.keys[~linked], since)
+
+    def suspect(self, keys: Keys) -> None:
+        """Hint to the model that these pages, having lost links, may well be gone."""
+        rows, now = self._table.details[np.flatnonzero(self._table.mask(keys))], self._context.now()
+        for host in np.unique(rows["host"]).tolist():
+            pages = rows["address"][rows["host"] == host]
+            add_hints(self._store, [Listing("unlinked", 0, host, now, pages, np.zeros(len(pages)))])
+
+    def unchecked(self, in_plan: Mask) -> Mask:
+        """The pages that a run cannot vouch for, since they are missing or cut off."""
+        missing = self._table.mask(self.missing)
+        return missing | self._left_behind(in_plan & ~missing)[1]
+
+    def save(self) -> None:
+        """Let the last `unlink` stand."""
+        if self._losses.doubted:
+            logger.warning(
+                "The spider did not ask for %s of its %s pages. In case the site or the spider is "
+                "at fault, they count as missing, not as removed, until later runs bear it out.",
+                f"{self._losses.missing:,}",
+                f"{self._pages:,}",
+            )
+        values.save(self._store, _LOSSES, self._losses)
+        self._context.count("pages/unlinked", self._unlinked.expire(self._context.now()))
+        self._store.put(_ASKED, dict.fromkeys(dict(self._store.entries(_ASKED))))
+
+    def _left_behind(self, linked: Mask) -> tuple[Mask, Mask]:
+        """Of the pages that are not `linked`, those that are absorbed and those that are cut off.
+
+        An absorbed page's parent now has items and follow-ups in place of links. A page is cut off
+        if it was last linked from one that is gone or has no links left. That parent is more likely
+        broken than right, so it shows no removal, and is itself among the pages that are cut off.
+        """
+        table, rows, pages = self._table, self._unlinked.rows, np.flatnonzero(~linked)
+        parents = table.find(table.details["parent"][pages])
+        pages, parents = pages[parents >= 0], parents[parents >= 0]
+        is_bare = linked & ~table.has(Flag.HAS_LINKS)
+        absorbs = is_bare & table.has(Flag.HAS_FOLLOW_UPS) & (table.rows["items"] > 0)
+        absorbed = table.mask(table.keys[pages[absorbs[parents]]])
+        behind = ((is_bare | (linked & table.has(Flag.GONE))) & ~absorbs)[parents]
+        pages, parents = pages[behind], parents[behind]
+        since = table.spread(rows["key"], rows["since"], np.inf)[pages]
+        np.maximum.at(latest := np.zeros(len(table)), parents, since)
+        return absorbed, table.mask(table.keys[np.append(pages[since == latest[parents]], parents)])
