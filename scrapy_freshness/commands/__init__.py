@@ -11,6 +11,7 @@ from importlib import import_module
 from scrapy.commands import ScrapyCommand
 from scrapy.exceptions import UsageError
 
+from scrapy_freshness.commands.arguments import assignment
 from scrapy_freshness.errors import FreshnessError
 from scrapy_freshness.terminal import printable
 
@@ -53,9 +54,8 @@ class Command(ScrapyCommand):
 
     def run(self, args: list[str], opts: argparse.Namespace) -> None:
         if not args:
-            print(f"usage: scrapy freshness {self.syntax()}\n")
-            print("\n".join(f"  {verb:<11} {summary}" for verb, summary in VERBS.items()))
-            print(f"\n{self.long_desc()}")
+            verbs = "\n".join(f"  {verb:<11} {summary}" for verb, summary in VERBS.items())
+            print(f"usage: scrapy freshness {self.syntax()}", verbs, self.long_desc(), sep="\n\n")
             return
         verb, *arguments = args
         if verb not in VERBS:
@@ -83,10 +83,3 @@ class Command(ScrapyCommand):
         except FreshnessError as error:
             print(f"{parser.prog}: {printable(str(error))}", file=sys.stderr)
             self.exitcode = 1
-
-
-def assignment(text: str) -> tuple[str, str]:
-    name, equals, value = text.partition("=")
-    if not equals:
-        raise argparse.ArgumentTypeError("use NAME=VALUE")
-    return name, value

@@ -7,6 +7,7 @@ from scrapy.settings import Settings
 
 from scrapy_freshness.changes import log
 from scrapy_freshness.commands import target
+from scrapy_freshness.commands.arguments import checked
 from scrapy_freshness.errors import InputError
 from scrapy_freshness.report import changes, words
 from scrapy_freshness.units import format_duration, parse_duration
@@ -17,11 +18,14 @@ _SHOWN = 20
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     target.add_arguments(parser)
     parser.add_argument(
-        "--since", type=_duration, metavar="AGE", help="such as 12h or 7d (default: the whole log)"
+        "--since",
+        type=checked(parse_duration, 'a duration, such as "12h" or "7d"'),
+        metavar="AGE",
+        help="such as 12h or 7d (default: the whole log)",
     )
     parser.add_argument(
         "--limit",
-        type=_number,
+        type=checked(int, "a whole number of 1 or more", lambda limit: limit > 0),
         metavar="N",
         help=f"the latest N of each kind of change (default: {_SHOWN}, and all with --json)",
     )
@@ -43,16 +47,3 @@ def run(options: argparse.Namespace, settings: Settings) -> None:
     else:
         span = "" if options.since is None else f" in the last {format_duration(options.since)}"
         print(changes.describe(found, f"{source.namespace}{span}"))
-
-
-def _duration(text: str) -> float:
-    try:
-        return parse_duration(text)
-    except ValueError as error:
-        raise argparse.ArgumentTypeError(str(error)) from None
-
-
-def _number(text: str) -> int:
-    if not (text.isdecimal() and int(text)):
-        raise argparse.ArgumentTypeError("write a whole number, 1 or more")
-    return int(text)

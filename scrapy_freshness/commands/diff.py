@@ -12,6 +12,7 @@ from scrapy_freshness.config import Config
 from scrapy_freshness.detection import Document, Selectors, Verdict, explain
 from scrapy_freshness.detection.explanation import RegionDifference, excerpt
 from scrapy_freshness.errors import InputError
+from scrapy_freshness.report import words
 from scrapy_freshness.terminal import printable
 
 _MOST_REGIONS = 20
@@ -70,8 +71,7 @@ def _as_text(verdict: Verdict, groups: dict[str, list[RegionDifference]]) -> str
             lines += ["", title.capitalize()]
         for difference in differences[:_MOST_REGIONS]:
             lines += _region_lines(difference)
-        if len(differences) > _MOST_REGIONS:
-            lines.append(f"  and {len(differences) - _MOST_REGIONS} more regions (see --json)")
+        lines += words.more(len(differences) - _MOST_REGIONS, "  and {} more regions (see --json)")
     return "\n".join(lines)
 
 
@@ -80,6 +80,5 @@ def _region_lines(difference: RegionDifference) -> list[str]:
     sides = difference.removed, difference.added
     for sign, texts, others in ("-", *sides), ("+", *sides[::-1]):
         lines += [f"    {sign} {excerpt(text, others, _WIDTH)}" for text in texts[:_MOST_LINES]]
-        if len(texts) > _MOST_LINES:
-            lines.append(f"    {sign} and {len(texts) - _MOST_LINES} more")
+        lines += words.more(len(texts) - _MOST_LINES, f"    {sign} and {{}} more")
     return lines

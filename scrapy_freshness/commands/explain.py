@@ -12,7 +12,8 @@ from xxhash import xxh3_64_intdigest
 from scrapy_freshness.commands import target
 from scrapy_freshness.errors import InputError
 from scrapy_freshness.pages.page import Flag, Indices
-from scrapy_freshness.report import explain, explain_text, lookup, words
+from scrapy_freshness.report import explain_text, lookup, words
+from scrapy_freshness.report.explain import PageFacts
 from scrapy_freshness.report.snapshot import Snapshot
 from scrapy_freshness.serialization import redact
 
@@ -31,19 +32,19 @@ def run(options: argparse.Namespace, settings: Settings) -> None:
     url = options.url.strip()
     with target.inspected(options, settings) as snapshot:
         found, redirected = _find(snapshot, url)
-        pages = [explain.gather(snapshot, index) for index in found[:_MOST_PAGES].tolist()]
-        for page in pages if redirected else ():
-            page.redirects_to = redact(url)
+        indices, shown_url = found[:_MOST_PAGES].tolist(), redact(url)
+        pages = [PageFacts(snapshot, n, shown_url if redirected else None) for n in indices]
         if options.json:
-            print(words.as_json({"url": redact(url), "matches": len(found), "pages": pages}))
+            data = [page.as_data() for page in pages]
+            print(words.as_json({"url": shown_url, "matches": len(found), "pages": data}))
             return
         if redirected or len(found) > 1:
             print(words.paragraph(_preface(len(found), redirected=redirected)), end="\n\n")
-        print("\n\n\n".join(explain_text.describe(page, snapshot) for page in pages))
+        print("\n\n\n".join(map(explain_text.describe, pages)))
 
 
 def _find(snapshot: Snapshot, url: str) -> tuple[Indices, bool]:
-    """The pages of a URL, and whether they only redirect to it."""
+    """Return the pages of a URL, start requests first, and whether they only redirect to it."""
     table, keys = snapshot.table, np.array(_keys(url), np.uint64)
     addresses = np.array(list(lookup.addresses(url)), np.uint64)
     own = np.isin(table.details["address"][:], addresses) | table.mask(keys)
@@ -53,13 +54,17 @@ def _find(snapshot: Snapshot, url: str) -> tuple[Indices, bool]:
         stored = lookup.stored_urls(snapshot.store)
         own = table.mask([key for key, known in stored if lookup.is_redacted(url, known)])
     if not own.any():
-        raise InputError(_unknown(snapshot, redact(url)))
+        raise InputError(
+            f"{redact(url)} is not a page of {snapshot.namespace}. The store has no untracked "
+            "requests, no follow-ups, and no pages that the spider has long ceased to ask for."
+            + lookup.suggestions(snapshot.store, redact(url))
+        )
     found = np.flatnonzero(own)
     return found[np.argsort(~table.has(Flag.START)[found], kind="stable")], False
 
 
 def _keys(url: str) -> list[int]:
-    """Of a redirect's target only the key is stored, which Scrapy's own fingerprint gives."""
+    """Return the URL's key by Scrapy's default fingerprint. A redirect's target has no other."""
     with suppress(ValueError):
         return [xxh3_64_intdigest(fingerprint(Request(url)))]
     return []
@@ -73,12 +78,3 @@ def _preface(pages: int, *, redirected: bool) -> str:
         f"{pages:,} pages have this URL. A start request is a page apart from links to its URL, "
         f"and so is a request with another fingerprint or freshness_key.{shown}"
     )
-
-
-def _unknown(snapshot: Snapshot, url: str) -> str:
-    text = (
-        f"{url} is not a page of {snapshot.namespace}. The store has no untracked requests, no "
-        "follow-ups, and no pages that the spider has long ceased to ask for."
-    )
-    nearest = lookup.nearest(snapshot.store, url)
-    return "\n  ".join([f"{text} Nearest:", *nearest]) if nearest else text

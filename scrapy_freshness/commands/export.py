@@ -4,9 +4,9 @@ import argparse
 from pathlib import Path
 
 from scrapy.settings import Settings
-from tqdm import tqdm
 
 from scrapy_freshness.commands import target
+from scrapy_freshness.report import progress
 from scrapy_freshness.stores import backup
 from scrapy_freshness.terminal import printable
 
@@ -19,6 +19,6 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(options: argparse.Namespace, settings: Settings) -> None:
     with target.opened(options, settings) as source:
         pages = source.store.count()
-        with tqdm(total=pages, unit=" pages", leave=False, disable=None) as bar:
+        with progress.bar("Exporting", pages) as bar:
             backup.export(source.store, source.namespace, options.file, bar.update)
     print(printable(f"Exported {pages:,} pages of {source.namespace} to {options.file}"))

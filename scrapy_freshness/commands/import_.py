@@ -4,11 +4,11 @@ import argparse
 from pathlib import Path
 
 from scrapy.settings import Settings
-from tqdm import tqdm
 
 from scrapy_freshness.commands import target
 from scrapy_freshness.config import Config
 from scrapy_freshness.pages.migration import migrate
+from scrapy_freshness.report import progress
 from scrapy_freshness.stores import backup
 from scrapy_freshness.terminal import printable
 
@@ -28,7 +28,7 @@ def run(options: argparse.Namespace, settings: Settings) -> None:
         settings.set("FRESHNESS_NAMESPACE", checked.namespace, priority="cmdline")
     with target.opened(options, settings, create=True) as destination:
         store = destination.store
-        with tqdm(total=checked.pages, unit=" pages", leave=False, disable=None) as bar:
+        with progress.bar("Importing", checked.pages) as bar:
             backup.restore(store, checked, replace=options.replace, progress=bar.update)
         migrate(store)
         place = f"{destination.namespace} at {store.location}"

@@ -11,6 +11,7 @@ import numpy as np
 from scrapy.settings import Settings
 
 from scrapy_freshness.commands import target
+from scrapy_freshness.commands.arguments import checked
 from scrapy_freshness.errors import InputError
 from scrapy_freshness.importance import imported
 from scrapy_freshness.importance.by_url import ByUrl
@@ -36,7 +37,10 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
     parser.add_argument("--host", help="the host of the paths in FILE, such as shop.example")
     parser.add_argument(
-        "--others", type=_weight, metavar="WEIGHT", help="the weight of pages that FILE leaves out"
+        "--others",
+        type=checked(lambda text: parse_number(text, "."), "a number from 0 to 1e12"),
+        metavar="WEIGHT",
+        help="the weight of pages that FILE leaves out",
     )
     parser.add_argument("--encoding", default="utf-8", help="of FILE, unless it has a BOM")
     parser.add_argument(
@@ -84,7 +88,7 @@ def _read(options: argparse.Namespace) -> PageWeights | Queries:
     return contents
 
 
-def _import_weights(opened: target.Opened, rows: PageWeights, others: float | None) -> _Report:
+def _import_weights(opened: target.Target, rows: PageWeights, others: float | None) -> _Report:
     names = np.fromiter(map(imported.name, rows.urls), np.uint64)
     weights = ImportedWeights.merge(names, rows.weights, traffic=rows.kind == "traffic")
     if others is not None:
@@ -156,10 +160,3 @@ def _pages(store: Store) -> PageTable:
     table = PageTable(store)
     table.refresh()
     return table
-
-
-def _weight(text: str) -> float:
-    try:
-        return parse_number(text, ".")
-    except ValueError as error:
-        raise argparse.ArgumentTypeError(f"{text!r} {error}") from None

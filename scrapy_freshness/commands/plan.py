@@ -7,18 +7,24 @@ import math
 from scrapy.settings import BaseSettings
 
 from scrapy_freshness import model
+from scrapy_freshness.commands.arguments import checked, list_of
 from scrapy_freshness.errors import InputError
+
+_number = checked(float, "0 or a number from 1e-6 to 1e9", lambda n: n == 0 or 1e-6 <= n <= 1e9)
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
-        "--rates", required=True, type=_numbers, help="each page's changes a day, such as 1,2,0.5"
+        "--rates",
+        required=True,
+        type=list_of(_number),
+        help="each page's changes a day, such as 1,2,0.5",
     )
     goal = parser.add_mutually_exclusive_group(required=True)
     goal.add_argument("--budget", type=_number, help="visits a day, for all the pages together")
     goal.add_argument("--target", type=_number, help="a freshness to reach, such as 0.9")
     parser.add_argument("--objective", choices=["freshness", "age"], default="freshness")
-    parser.add_argument("--weights", type=_numbers, help="each page's importance")
+    parser.add_argument("--weights", type=list_of(_number), help="each page's importance")
     parser.add_argument("--json", action="store_true", help="print JSON; an unbounded age is null")
 
 
@@ -47,17 +53,3 @@ def run(options: argparse.Namespace, settings: BaseSettings) -> None:
     print(f"\nVisits a day  {frequencies.sum():.4f}")
     print(f"Freshness     {freshness:.4f}")
     print(f"Age           {f'{age:.4f} days' if bounded else 'unbounded: a page is never visited'}")
-
-
-def _number(text: str) -> float:
-    try:
-        number = float(text)
-    except ValueError:
-        number = math.nan
-    if number != 0 and not 1e-6 <= number <= 1e9:
-        raise argparse.ArgumentTypeError(f"{text!r} is not 0 or a number from 1e-6 to 1e9")
-    return number
-
-
-def _numbers(text: str) -> list[float]:
-    return [_number(part) for part in text.replace(",", " ").split() or [text]]

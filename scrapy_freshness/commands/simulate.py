@@ -2,16 +2,16 @@
 
 import argparse
 import json
-import math
 from collections.abc import Callable
 from pathlib import Path
 from typing import get_args
 
 from scrapy.settings import BaseSettings
-from tqdm import tqdm
 
+from scrapy_freshness.commands.arguments import checked, list_of, whole_number
 from scrapy_freshness.config import Config
 from scrapy_freshness.errors import InputError
+from scrapy_freshness.report import progress
 from scrapy_freshness.simulation import summary
 from scrapy_freshness.simulation.comparison import compare, most_replays
 from scrapy_freshness.simulation.plot import plot
@@ -33,12 +33,17 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         metavar="TRACE",
         help="a CSV file of url,time,event, plain or .gz; without one, a synthetic site",
     )
-    option("--target", _target, "0.95", "the mean freshness to find a budget for")
-    option("--budgets", _percentages, "5%,10%,25%", "shares of the pages to revisit a run")
-    option("--every", _gap, "1d", "the time between runs")
-    option("--days", _whole(1, 3650), "90", "how many of the trace's last days to replay")
-    option("--pages", _whole(1, 100_000), "500", "the size of the sample, or the synthetic site")
-    option("--seed", _whole(0, 2**32 - 1), "0", "of the sample and the synthetic site")
+    target = checked(_share, "a share above 0 and below 1, such as 0.95", lambda s: 0 < s < 1)
+    budget = checked(_budget, "a percentage up to 100%, as in 1%,5%,20%", lambda s: 0 < s <= 1)
+    gap = checked(parse_duration, 'a duration of a second or more, such as "12h"', lambda s: s >= 1)
+    option("--target", target, "0.95", "the mean freshness to find a budget for")
+    option("--budgets", list_of(budget), "5%,10%,25%", "shares of the pages to revisit a run")
+    option("--every", gap, "1d", "the time between runs")
+    option("--days", whole_number(1, 3650), "90", "how many of the trace's last days to replay")
+    option(
+        "--pages", whole_number(1, 100_000), "500", "the size of the sample, or the synthetic site"
+    )
+    option("--seed", whole_number(0, 2**32 - 1), "0", "of the sample and the synthetic site")
     parser.add_argument("--sitemap", choices=get_args(Sitemap), help="give the site a sitemap")
     parser.add_argument("-o", "--plot", type=Path, metavar="FILE", help="write a plot, as SVG")
     parser.add_argument("--json", action="store_true", help="print JSON")
@@ -48,12 +53,9 @@ def run(options: argparse.Namespace, settings: BaseSettings) -> None:
     config = Config.from_settings(settings)
     if options.plot and (options.plot.suffix.lower() != ".svg" or not options.plot.parent.is_dir()):
         raise InputError(f"the plot {options.plot} must end in .svg, and its folder must exist")
-    timeline = _timeline(options)
-    runs = most_replays(options.budgets) * timeline.runs
-    with tqdm(total=runs, unit=" runs", leave=False, disable=None) as bar:
-        comparison = compare(
-            timeline, config, options.budgets, options.target, options.sitemap, bar.update
-        )
+    timeline, shares = _timeline(options), sorted(set(options.budgets))
+    with progress.bar("Simulating", most_replays(shares) * timeline.runs, "runs") as bar:
+        comparison = compare(timeline, config, shares, options.target, options.sitemap, bar.update)
     print(json.dumps(summary.as_data(comparison)) if options.json else summary.as_text(comparison))
     if options.plot:
         try:
@@ -72,40 +74,13 @@ def _timeline(options: argparse.Namespace) -> Timeline:
     return Timeline(trace, seconds=seconds, gap=options.every, pages=pages, seed=seed)
 
 
-def _whole(least: int, most: int) -> Callable[[str], int]:
-    def parse(text: str) -> int:
-        if not (text.strip().isdecimal() and least <= int(text) <= most):
-            raise argparse.ArgumentTypeError(f"write a whole number from {least:,} to {most:,}")
-        return int(text)
-
-    return parse
-
-
-def _gap(text: str) -> float:
-    try:
-        seconds = parse_duration(text)
-    except ValueError as error:
-        raise argparse.ArgumentTypeError(str(error)) from None
-    if seconds < 1:
-        raise argparse.ArgumentTypeError("runs are at least a second apart")
-    return seconds
-
-
-def _target(text: str) -> float:
-    if not 0 < (share := _share(text)) < 1:
-        raise argparse.ArgumentTypeError("write a share above 0 and below 1, such as 0.95")
-    return share
-
-
-def _percentages(text: str) -> list[float]:
-    parts = text.replace("/run", "").replace(",", " ").split()
-    if not parts or not all(part.endswith("%") and 0 < _share(part) <= 1 for part in parts):
-        raise argparse.ArgumentTypeError("write percentages up to 100%, such as 1%,5%,20%")
-    return sorted(set(map(_share, parts)))
-
-
 def _share(text: str) -> float:
-    try:
-        return round(float(text[:-1]) / 100, 12) if text.endswith("%") else float(text)
-    except ValueError:
-        return math.nan
+    """Read "0.95" or "95%"."""
+    return round(float(text[:-1]) / 100, 12) if text.endswith("%") else float(text)
+
+
+def _budget(text: str) -> float:
+    """Read "5%" or "5%/run" as a share of the pages."""
+    if not text.endswith(("%", "%/run")):
+        raise ValueError(text)
+    return _share(text.removesuffix("/run"))

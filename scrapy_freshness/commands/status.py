@@ -15,5 +15,4 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(options: argparse.Namespace, settings: Settings) -> None:
     with target.inspected(options, settings) as snapshot:
-        measured = status.measure(snapshot)
-    print(words.as_json(measured) if options.json else status.describe(measured))
+        print(words.as_json(status.as_data(snapshot)) if options.json else status.as_text(snapshot))

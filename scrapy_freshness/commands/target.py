@@ -10,19 +10,19 @@ from scrapy.settings import Settings
 from scrapy.spiderloader import get_spider_loader
 
 from scrapy_freshness import project
-from scrapy_freshness.commands import assignment
+from scrapy_freshness.commands.arguments import assignment
 from scrapy_freshness.config import Config
 from scrapy_freshness.errors import InputError
 from scrapy_freshness.pages.migration import migrate
-from scrapy_freshness.planner.runlog import last_settings
-from scrapy_freshness.report.bars import with_progress
 from scrapy_freshness.report.snapshot import Snapshot
 from scrapy_freshness.stores import NoNamespaceError, namespaces, open_store
 from scrapy_freshness.stores.protocol import Store
 
 
 @dataclass(frozen=True)
-class Opened:
+class Target:
+    """An open namespace, with the settings that apply to it."""
+
     store: Store
     config: Config
     namespace: str
@@ -47,7 +47,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 @contextmanager
 def opened(
     options: argparse.Namespace, settings: Settings, *, create: bool = False
-) -> Iterator[Opened]:
+) -> Iterator[Target]:
+    """Open the namespace of the named spider, of FRESHNESS_NAMESPACE, or the store's only one."""
     if options.spider:
         settings = _with_spider_settings(settings, options.spider, must_exist=create)
     config = Config.from_settings(settings)
@@ -62,21 +63,18 @@ def opened(
         raise InputError(_not_found(name, error.known)) from None
     with closing(store):
         migrate(store)
-        yield Opened(store, config, name, settings)
+        yield Target(store, config, name, settings)
 
 
 @contextmanager
 def inspected(options: argparse.Namespace, settings: Settings) -> Iterator[Snapshot]:
-    """The namespace as it is now, under the last run's settings unless they are set anew."""
+    """Open the namespace, and make a dry run of its planner."""
     with opened(options, settings) as target:
-        last = last_settings(target.store)
-        inherited = {name: value for name, value in last.items() if name not in target.settings}
-        config = Config.from_settings({**target.settings, **inherited})
-        yield Snapshot(with_progress(target.store), config, target.namespace, sorted(inherited))
+        yield Snapshot(target.store, target.settings, target.namespace)
 
 
 def _with_spider_settings(settings: Settings, spider: str, *, must_exist: bool) -> Settings:
-    """A spider's `custom_settings` may name its store. Outside a project there is no spider."""
+    """Add the spider's `custom_settings`, which may name its store, if the project has it."""
     settings = settings.copy()
     # The store can be read while the spider's code is broken.
     settings.set("SPIDER_LOADER_WARN_ONLY", True, priority="cmdline")

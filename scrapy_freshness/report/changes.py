@@ -2,8 +2,8 @@
 
 import json
 import math
-from collections.abc import Mapping
-from typing import Any, NamedTuple
+from collections.abc import Iterator, Mapping
+from typing import Any
 
 from scrapy.utils.serialize import ScrapyJSONEncoder
 
@@ -13,7 +13,7 @@ from scrapy_freshness.detection.explanation import excerpt
 from scrapy_freshness.report import words
 from scrapy_freshness.terminal import printable
 
-Record = dict[str, Any]
+FeedRecord = dict[str, Any]
 
 _KINDS: tuple[Kind, ...] = "changed", "removed", "added"
 _MOST_FIELDS = 6
@@ -21,22 +21,13 @@ _VALUE_WIDTH, _ITEM_WIDTH = 60, 90
 _ENCODER = ScrapyJSONEncoder()
 
 
-class Difference(NamedTuple):
-    field: str
-    old: str
-    new: str
-
-    def __str__(self) -> str:
-        return f"{self.field}: {self.old} -> {self.new}"
-
-
-def record(change: Change) -> Record:
-    """The change feed's record, in the types of JSON."""
+def record(change: Change) -> FeedRecord:
+    """Return the change feed's record of a change, in the types of JSON."""
     return {name: _plain(value) for name, value in change.record().items()}
 
 
-def summary(record: Record) -> str:
-    """Enough of the item to know it by: the first of the fields that are as they were."""
+def summary(record: FeedRecord) -> str:
+    """Name a record's item in one line, by the first of its unchanged fields."""
     fields = [
         f"{name}: {excerpt(_shown(value), [], _VALUE_WIDTH)}"
         for name, value in record["item"].items()
@@ -45,23 +36,24 @@ def summary(record: Record) -> str:
     return excerpt(", ".join(fields).replace("\n", " "), [], _ITEM_WIDTH)
 
 
-def differences(record: Record) -> list[Difference]:
-    found = []
+def differences(record: FeedRecord) -> Iterator[tuple[str, str, str]]:
+    """Yield the name, old value and new value of a record's first changed fields, shortened."""
     for name, value in list(record["before"].items())[:_MOST_FIELDS]:
         old, new = _shown(value), _shown(record["item"].get(name))
         sides = excerpt(old, [new], _VALUE_WIDTH), excerpt(new, [old], _VALUE_WIDTH)
-        found.append(Difference(excerpt(name.replace("\n", " "), [], _VALUE_WIDTH), *sides))
-    return found
+        yield excerpt(name.replace("\n", " "), [], _VALUE_WIDTH), *sides
 
 
-def lines(record: Record) -> list[str]:
-    """The item, and below it what differs."""
-    more = len(record["before"]) - _MOST_FIELDS
-    rest = [f"and {words.count(more, 'more field')}"] * (more > 0)
-    return [line for line in (summary(record), *map(str, differences(record)), *rest) if line]
+def lines(record: FeedRecord) -> list[str]:
+    """Return a line that names a record's item, and one for each of its changed fields."""
+    changed = [f"{name}: {old} -> {new}" for name, old, new in differences(record)]
+    if (more := len(record["before"]) - _MOST_FIELDS) > 0:
+        changed.append(f"and {words.count(more, 'more field')}")
+    return list(filter(None, [summary(record), *changed]))
 
 
 def describe(latest: Latest, subject: str) -> str:
+    """List changes by kind, for a terminal. `subject` says whose items they are."""
     if not latest.changes:
         return printable(f"No item of {subject} was added, changed or removed.")
     totals = ", ".join(f"{latest.counts[kind]:,} {kind}" for kind in _KINDS)
@@ -72,17 +64,17 @@ def describe(latest: Latest, subject: str) -> str:
         for change in changes:
             text.append(f"  {words.moment(change.event.time)}  {change.event.version.url}".rstrip())
             text += (f"    {line}" for line in lines(record(change)))
-        if more := latest.counts[kind] - len(changes):
-            text.append(f"  and {more:,} more (see --limit)")
+        text += words.more(latest.counts[kind] - len(changes), "  and {} more (see --limit)")
     return printable("\n".join(text))
 
 
 def _shown(value: Any) -> str:
-    """On one line, and in quotes if it is text."""
+    """Write a value on one line, in quotes if it is text."""
     return json.dumps(value, ensure_ascii=False)
 
 
 def _plain(value: Any) -> Any:
+    """Convert a value to the types of JSON. What JSON cannot hold becomes text."""
     if isinstance(value, str):
         return value.encode(errors="backslashreplace").decode()  # it may have lone surrogates
     if isinstance(value, Mapping):

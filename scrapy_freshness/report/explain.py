@@ -1,25 +1,20 @@
-"""All that is known of one page, and the reason why the last run downloaded it or did not."""
+"""All that is known of one page, for `explain` and the report."""
 
 import math
+from typing import Any
 
 import msgspec
-import numpy as np
-from msgspec.structs import astuple
+from msgspec.structs import asdict
 
-from scrapy_freshness import urls
 from scrapy_freshness.changes.log import of_page
-from scrapy_freshness.config import Config
-from scrapy_freshness.frontier.pauses import LONGEST_WAIT, pause_ends
 from scrapy_freshness.importance.weights import Weights
 from scrapy_freshness.model import describe
-from scrapy_freshness.pages.page import ROOT, Flag, Record, Status, Summary
+from scrapy_freshness.pages.page import ROOT, Flag, Record, Summary
 from scrapy_freshness.pages.reasons import FetchReason
-from scrapy_freshness.planner import backoff
-from scrapy_freshness.planner.budget import BudgetAccount
-from scrapy_freshness.planner.runlog import last_settings
-from scrapy_freshness.report import changes, words
+from scrapy_freshness.report import changes
 from scrapy_freshness.report.snapshot import Snapshot
-from scrapy_freshness.units import DAY, format_duration
+from scrapy_freshness.report.why import explain_decision
+from scrapy_freshness.units import DAY
 
 ROUNDING = 5.0
 """The seconds by which a history may be off about the time of a change."""
@@ -27,31 +22,10 @@ ROUNDING = 5.0
 _MOST_ITEM_CHANGES = 5  # of each kind
 
 
-class Revisit(msgspec.Struct):
-    time: float
-    changed: bool
-
-
-class PageHistory(msgspec.Struct):
-    first_seen: float
-    visited: float  # the last download that gave a usable answer
-    visits: int
-    changes: int
-    recent: list[Revisit]
-
-
 class LastChange(msgspec.Struct):
     time: float  # when it was found
     reason: str
     regions: tuple[str, ...]
-
-
-class TextChange(msgspec.Struct):
-    """The detector's last change, which the spider need not have noticed."""
-
-    time: float
-    removed: tuple[str, ...]
-    added: tuple[str, ...]
 
 
 class Cluster(msgspec.Struct):
@@ -78,98 +52,80 @@ class Estimate(msgspec.Struct):
     importance_factors: dict[str, float]
 
 
-class LostLinks(msgspec.Struct):
-    since: float
-    left_plan: bool
+class PageFacts:
+    """One stored page, with what a snapshot's model and plan make of it."""
 
+    def __init__(self, snapshot: Snapshot, index: int, redirects_to: str | None = None) -> None:
+        """`redirects_to` is the target of the page's redirect, where the caller knows it."""
+        (record,), page = snapshot.records([index]), Summary.load(snapshot.table.summary(index))
+        assert page
+        self.snapshot, self.record, self.summary = snapshot, record, page
+        self.why = explain_decision(snapshot, index, page, record.url)
+        self.parent = None if page.parent == ROOT else _url_of(snapshot, page.parent) or None
+        self.redirects_to = redirects_to or (
+            _url_of(snapshot, page.landing) if page.landing else None
+        )
+        """Empty if it redirects to a URL that is no page of its own."""
+        self.history = past = describe(page.history) if page.has(Flag.SEEN) else None
+        self.change = last_change(past.changed_at, record) if past and past.changed_at else None
+        self.item_changes = item_changes(snapshot, index, self.change)
+        self.estimate = _estimate(snapshot, index) if snapshot.counted[index] else None
+        self.due = FetchReason(snapshot.reasons[index])
+        """Why a run that started now would download it."""
+        self.every_run = bool(snapshot.every_run[index])
+        self.in_plan = snapshot.in_plan(index)
+        self.unlinked_since = snapshot.unlinked_since(index)
+        self.rests_until = snapshot.rests_until(index, record.url)
+        self.max_interval = page.max_interval or snapshot.config.max_interval
+        is_planned = self.estimate and not page.failures
+        self.next_visit = snapshot.next_visit(index) if is_planned else None
 
-class PageFacts(msgspec.Struct):
-    """Reasons are slugs of `FetchReason`."""
-
-    url: str
-    why: str
-    callback: str
-    is_start: bool
-    parent: str | None
-    redirects_to: str | None  # empty when the target is no page of its own
-    unstorable: str | None  # what keeps its request from being stored, where a mode needs that
-    obstacle: str | None  # why it cannot be replayed
-    status: Status | None  # of the last download
-    reason: str
-    attempted: float | None
-    vouched: float | None
-    fetched_in_last_run: bool
-    fetch_reason: str | None  # why it was
-    failures: int
-    gone: bool
-    retired: bool
-    rests_until: float | None
-    unlinked: LostLinks | None
-    history: PageHistory | None
-    last_change: LastChange | None
-    text_change: TextChange | None  # of a page without items
-    item_changes: list[changes.Record]  # the latest first
-    estimate: Estimate | None
-    due: str | None  # why a run that started now would download it
-    every_run: bool
-    max_interval: float
-    next_visit: float | None
-
-
-def gather(snapshot: Snapshot, index: int) -> PageFacts:
-    (record,), page = snapshot.records([index]), Summary.load(snapshot.table.summary(index))
-    assert page
-    history = change = None
-    if page.has(Flag.SEEN):
-        past = describe(page.history)
-        recent = [Revisit(*revisit) for revisit in past.recent]
-        history = PageHistory(past.first_seen, past.visited, past.visits, past.changes, recent)
-        change = last_change(past.changed_at, record) if past.changed_at else None
-    counted, gone = bool(snapshot.counted[index]), page.has(Flag.GONE)
-    answered = bool(snapshot.run and page.run == snapshot.run.id) and not page.has(Flag.QUEUED)
-    rests_until = float(snapshot.estimates.rests_until(snapshot.now)[index])
-    if snapshot.eligibility.paused[index]:
-        rests_until = max(rests_until, pause_ends(snapshot.store, urls.host(record.url)))
-    facts = PageFacts(
-        url=record.url,
-        why="",
-        callback=record.kind,
-        is_start=page.has(Flag.START),
-        parent=None if page.parent == ROOT else _url_of(snapshot, page.parent) or None,
-        redirects_to=_url_of(snapshot, page.landing) if page.landing else None,
-        unstorable=record.unstorable or None,
-        obstacle=_slug(page.obstacle),
-        status=record.status,
-        reason=record.reason,
-        attempted=page.attempted if record.status else None,
-        vouched=page.visited if history or gone else None,
-        fetched_in_last_run=answered and bool(page.reason),
-        fetch_reason=_slug(page.reason) if answered else None,
-        failures=page.failures,
-        gone=gone,
-        retired=gone and page.failures >= backoff.RETIRED,
-        rests_until=rests_until if snapshot.now < rests_until else None,
-        unlinked=_lost_links(snapshot, index),
-        history=history,
-        last_change=change,
-        text_change=TextChange(*astuple(record.excerpt)) if record.excerpt else None,
-        item_changes=item_changes(snapshot, index, change),
-        estimate=_estimate(snapshot, index) if counted else None,
-        due=_slug(snapshot.reasons[index]),
-        every_run=bool(snapshot.every_run[index]),
-        max_interval=page.max_interval or snapshot.config.max_interval,
-        next_visit=float(snapshot.next_visits[index]) if counted and not page.failures else None,
-    )
-    facts.why = _why(snapshot, index, facts, answered=answered)
-    return facts
-
-
-def cause(slug: str) -> str:
-    return FetchReason[slug.upper()].cause
+    def as_data(self) -> dict[str, Any]:
+        """Return the page's entry in `explain --json`."""
+        record, page, past = self.record, self.summary, self.history
+        fetch_reason = _slug(page.reason) if self.snapshot.was_answered(page) else None
+        lost_links = {"since": self.unlinked_since, "left_plan": not self.in_plan}
+        return {
+            "url": record.url,
+            "why": self.why,
+            "callback": record.kind,
+            "is_start": page.has(Flag.START),
+            "parent": self.parent,
+            "redirects_to": self.redirects_to,
+            "unstorable": record.unstorable or None,
+            "obstacle": _slug(page.obstacle),
+            "status": record.status,
+            "reason": record.reason,
+            "attempted": page.attempted if record.status else None,
+            "vouched": page.visited if page.has(Flag.SEEN | Flag.GONE) else None,
+            "fetched_in_last_run": bool(fetch_reason),
+            "fetch_reason": fetch_reason,
+            "failures": page.failures,
+            "gone": page.has(Flag.GONE),
+            "retired": self.snapshot.is_retired(page),
+            "rests_until": self.rests_until,
+            "unlinked": None if self.unlinked_since is None else lost_links,
+            "history": past
+            and {
+                "first_seen": past.first_seen,
+                "visited": past.visited,
+                "visits": past.visits,
+                "changes": past.changes,
+                "recent": [{"time": time, "changed": changed} for time, changed in past.recent],
+            },
+            "last_change": self.change,
+            "text_change": record.excerpt and asdict(record.excerpt),
+            "item_changes": self.item_changes,
+            "estimate": self.estimate,
+            "due": _slug(self.due),
+            "every_run": self.every_run,
+            "max_interval": self.max_interval,
+            "next_visit": self.next_visit,
+        }
 
 
 def last_change(time: float, record: Record) -> LastChange:
-    """A change without a verdict is one of the page's whereabouts."""
+    """Describe a page's last change. If the detector gave no reason, it moved or came back."""
     if record.status == "gone":
         return LastChange(time, f"It is gone. {record.reason}", ())
     if record.status == "changed" and not record.reason.endswith(record.change_reason or "\0"):
@@ -179,73 +135,14 @@ def last_change(time: float, record: Record) -> LastChange:
 
 def item_changes(
     snapshot: Snapshot, index: int, last: LastChange | None, since: float = -math.inf
-) -> list[changes.Record]:
-    """Those of a page's items. An addition is news only if it came with the page's last change."""
+) -> list[changes.FeedRecord]:
+    """List the changes to a page's items, latest first. Additions before `last` are left out."""
     found = of_page(snapshot.store, int(snapshot.table.keys[index]), since, _MOST_ITEM_CHANGES)
     return [
         changes.record(change)
         for change in found.changes
         if change.event.kind != "added" or (last and change.event.time >= last.time - ROUNDING)
     ]
-
-
-def _why(snapshot: Snapshot, index: int, page: PageFacts, *, answered: bool) -> str:
-    eligibility, row = snapshot.eligibility, snapshot.table.rows[index]
-    if snapshot.config.continuous:
-        queued = _slug(row["reason"]) if eligibility.queued[index] else None
-        if page.due and page.every_run:
-            return f"Downloaded whenever the spider asks for it, because {cause(page.due)}."
-        if due := queued or page.due:
-            return f"Due now, because {cause(due)}."
-        return f"Not due now, because {_why_spared(snapshot, index, page, snapshot.config)}."
-    run = "current run" if snapshot.workers else "last run"
-    if page.fetch_reason:
-        return f"Downloaded in the {run}, because {cause(page.fetch_reason)}."
-    if (log := snapshot.last_log) and log.fetched and not log.reasons:
-        return "The last run was made by an earlier release, which kept no reasons."
-    # The reason lies in the settings of that run, whatever they are now.
-    then = Config.from_settings(last_settings(snapshot.store))
-    if answered and not page.obstacle:
-        return f"Replayed in the {run}, because {_why_spared(snapshot, index, page, then)}."
-    is_skippable = eligibility.optional[index] and page.obstacle  # which leaves no trace
-    if not (answered or snapshot.last_log):
-        reason = "its turn has not come" if snapshot.workers else "that run was cut short"
-    elif answered or is_skippable or not eligibility.in_plan[index]:
-        reason = _why_spared(snapshot, index, page, then)
-    else:
-        reason = "that run ended without coming to it"
-    return f"Not downloaded in the {run}, because {reason}."
-
-
-def _why_spared(snapshot: Snapshot, index: int, page: PageFacts, config: Config) -> str:
-    """In the order in which the planner rules pages out."""
-    run, row = snapshot.run, snapshot.table.rows[index]
-    began = run.started if run and not config.continuous else snapshot.now
-    if not snapshot.eligibility.in_plan[index]:
-        return "the spider no longer asks for it"
-    if snapshot.last_log and snapshot.last_log.entry_failure:
-        return "the entry chain failed, so no revisits went out"
-    if (until := pause_ends(snapshot.store, urls.host(page.url))) > began + LONGEST_WAIT:
-        return f"its host asked for a pause until {words.moment(until)}"
-    if snapshot.estimates.rests_until(snapshot.now)[index] > began:
-        return (
-            "it is gone" if page.gone else f"it rests after {words.count(page.failures, 'failure')}"
-        )
-    if page.attempted and abs(began - page.attempted) < config.min_interval:
-        least = format_duration(config.min_interval)
-        return f"its last download was within FRESHNESS_MIN_INTERVAL ({least})"
-    account = BudgetAccount(snapshot.store, config)
-    hosts, pages = np.unique(snapshot.table.rows["host"][snapshot.counted], return_counts=True)
-    account.advance(
-        account.account.run, began, dict(zip(hosts.tolist(), pages.tolist(), strict=True))
-    )
-    if account.available != 0 and (account.host_caps() or {}).get(row["host"]) == 0:
-        return f"its host's budget of {config.host_budget} went to downloads that were worth more"
-    if config.budget and account.available and row["series"]:
-        return f"the budget of {config.budget} had no room for the whole of its paginated list"
-    if config.budget:
-        return f"the budget of {config.budget} went to downloads that were worth more"
-    return f"{words.share(config.target)} of the pages could be kept up to date without it"
 
 
 def _slug(reason: int) -> str | None:
@@ -269,13 +166,6 @@ def _estimate(snapshot: Snapshot, index: int) -> Estimate:
         importance=float(snapshot.weights[index]),
         importance_factors=dict(factors),
     )
-
-
-def _lost_links(snapshot: Snapshot, index: int) -> LostLinks | None:
-    rows = snapshot.planner.unlinked.rows
-    for since in rows["since"][rows["key"] == snapshot.table.keys[index]].tolist():
-        return LostLinks(since, not snapshot.eligibility.in_plan[index])
-    return None
 
 
 def _url_of(snapshot: Snapshot, key: int) -> str:

@@ -3,9 +3,10 @@
 import math
 from datetime import datetime
 
+from scrapy_freshness.pages.page import Flag
+from scrapy_freshness.pages.reasons import FetchReason
 from scrapy_freshness.report import changes, words
-from scrapy_freshness.report.explain import Estimate, PageFacts, cause
-from scrapy_freshness.report.snapshot import Snapshot
+from scrapy_freshness.report.explain import Estimate, PageFacts
 from scrapy_freshness.units import DAY, format_duration
 
 _UNSTORABLE = {
@@ -21,8 +22,9 @@ _NOTABLE = 1.25  # the least multiplier that is worth a mention
 _OF_ALL_PAGES = "whole crawl"  # an effect that says nothing about this one
 
 
-def describe(page: PageFacts, snapshot: Snapshot) -> str:
-    now, estimate = snapshot.now, page.estimate
+def describe(page: PageFacts) -> str:
+    """Lay out a page's URL, its reason, and a row for each thing that is known of it."""
+    now, estimate = page.snapshot.now, page.estimate
     rows: list[tuple[str, str | list[str]]] = [
         ("Last download", _last_download(page, now)),
         ("Stored copy", _stored_copy(page, now)),
@@ -39,33 +41,42 @@ def describe(page: PageFacts, snapshot: Snapshot) -> str:
             ("Up to date", _chance(estimate)),
             ("Importance", _importance(estimate)),
         ]
-    rows += [("Request", _request(page)), ("Links", _links(page, snapshot))]
-    rows.append(("Next visit", _next_visit(page, snapshot)))
-    return "\n\n".join([words.paragraph(page.url), words.paragraph(page.why), words.columns(rows)])
+    rows += [
+        ("Request", _request(page)),
+        ("Links", _links(page, now)),
+        ("Next visit", _next_visit(page, now)),
+    ]
+    url = words.paragraph(page.record.url)
+    return "\n\n".join([url, words.paragraph(page.why), words.columns(rows)])
 
 
 def _last_download(page: PageFacts, now: float) -> str:
-    if page.attempted is None:
+    record, summary = page.record, page.summary
+    if not record.status:
         return "None yet."
-    text = f"Counted as {page.status}, {_when(page.attempted, now)}. {page.reason}"
-    return f"{text} That makes {page.failures} in a row." if page.failures > 1 else text
+    text = f"Counted as {record.status}, {_when(summary.attempted, now)}. {record.reason}"
+    return f"{text} That makes {summary.failures} in a row." if summary.failures > 1 else text
 
 
 def _stored_copy(page: PageFacts, now: float) -> str:
-    has_copy = page.vouched and not page.gone
-    vouched = f"The site last vouched for it {_when(page.vouched or 0, now)}. " if has_copy else ""
-    return vouched + (f"It cannot be replayed: {cause(page.obstacle)}." if page.obstacle else "")
+    summary, obstacle = page.summary, FetchReason(page.summary.obstacle)
+    has_copy = page.history and not summary.has(Flag.GONE)
+    return words.join(
+        " ",
+        has_copy and f"The site last vouched for it {_when(summary.visited, now)}.",
+        obstacle and f"It cannot be replayed: {obstacle.cause}.",
+    )
 
 
 def _last_change(page: PageFacts, now: float) -> str:
-    if not (change := page.last_change):
+    if not (change := page.change):
         return ""
     where = f" Where: {', '.join(change.regions)}." if change.regions else ""
     return f"Found {_when(change.time, now)}. {change.reason}{where}"
 
 
 def _text(page: PageFacts) -> list[str]:
-    if not (change := page.text_change):
+    if not (change := page.record.excerpt):
         return []
     lines = [f"  - {line}" for line in change.removed] + [f"  + {line}" for line in change.added]
     return [f"Changed on {words.moment(change.time)}", *lines]
@@ -85,13 +96,11 @@ def _history(page: PageFacts, now: float) -> str:
         return ""
     first = f"First seen {words.ago(history.first_seen, now)}"
     if history.visits == 1:
-        return f"{first}, and not {'seen' if page.failures else 'revisited'} since."
-    recent = ", ".join("changed" if visit.changed else "same" for visit in history.recent)
-    mixed = len({visit.changed for visit in history.recent}) > 1
-    return (
-        f"{first}. {history.changes:,} of {words.count(history.visits - 1, 'revisit')} found a "
-        f"change.{f' The latest, oldest first: {recent}.' if mixed else ''}"
-    )
+        return f"{first}, and not {'seen' if page.summary.failures else 'revisited'} since."
+    outcomes = ["changed" if changed else "same" for _, changed in history.recent]
+    revisits = words.count(history.visits - 1, "revisit")
+    latest = f" The latest, oldest first: {', '.join(outcomes)}." if len(set(outcomes)) > 1 else ""
+    return f"{first}. {history.changes:,} of {revisits} found a change.{latest}"
 
 
 def _cluster(estimate: Estimate) -> str:
@@ -102,20 +111,17 @@ def _cluster(estimate: Estimate) -> str:
 
 
 def _rate(estimate: Estimate) -> str:
+    often, own = words.how_often(estimate.changes_per_day / DAY), estimate.own_changes_per_day
     if estimate.guessed:
         return (
             "Not known: no page has been seen to change yet. Until one has, the plan guesses from "
-            f"the time between runs: {words.how_often(estimate.changes_per_day / DAY)}."
+            f"the time between runs: {often}."
         )
-    text = f"Expected to change {words.how_often(estimate.changes_per_day / DAY)}"
-    if estimate.own_changes_per_day is None:
-        text += ", judging by other pages."
-    elif estimate.own_changes_per_day:
-        own = words.how_often(estimate.own_changes_per_day / DAY)
-        text += f"; by its own revisits alone, {own}."
-    else:
-        text += ", judging by other pages and by its unchanged visits."
-    return text
+    if own:
+        alone = words.how_often(own / DAY)
+        return f"Expected to change {often}; by its own revisits alone, {alone}."
+    evidence = "other pages" if own is None else "other pages and by its unchanged visits"
+    return f"Expected to change {often}, judging by {evidence}."
 
 
 def _chance(estimate: Estimate) -> str:
@@ -151,36 +157,37 @@ def _importance(estimate: Estimate) -> str:
 
 def _request(page: PageFacts) -> str:
     source = f"Yielded by {page.parent}" if page.parent else "Made by the spider"
-    text = f"{'A start request' if page.is_start else source}, for the callback {page.callback}."
+    source = "A start request" if page.summary.has(Flag.START) else source
+    text = f"{source}, for the callback {page.record.kind}."
     if page.redirects_to is not None:
         text += f" It redirects to {page.redirects_to or 'another URL'}."
-    if page.unstorable:
-        why = _UNSTORABLE.get(page.unstorable, f"its {page.unstorable} cannot")
+    if part := page.record.unstorable:
+        why = _UNSTORABLE.get(part, f"its {part} cannot")
         text += f" It is not stored, because {why}, so the spider has to ask for it."
     return text
 
 
-def _links(page: PageFacts, snapshot: Snapshot) -> str:
-    if not (unlinked := page.unlinked):
+def _links(page: PageFacts, now: float) -> str:
+    if page.unlinked_since is None:
         return ""
-    text = f"The spider has not asked for it since {words.moment(unlinked.since)}"
-    if unlinked.left_plan:
+    text = f"The spider has not asked for it since {words.moment(page.unlinked_since)}"
+    if not page.in_plan:
         return f"{text}, so it has left the plan."
-    kept = snapshot.config.keep_unlinked - (snapshot.now - unlinked.since)
+    kept = page.snapshot.config.keep_unlinked - (now - page.unlinked_since)
     span = "for ever" if kept == math.inf else f"for {format_duration(kept)} more"
     return f"{text}. FRESHNESS_KEEP_UNLINKED keeps it {span}."
 
 
-def _next_visit(page: PageFacts, snapshot: Snapshot) -> str:
-    now, continuous = snapshot.now, snapshot.config.continuous
-    if page.due and page.every_run:
+def _next_visit(page: PageFacts, now: float) -> str:
+    snapshot, continuous = page.snapshot, page.snapshot.config.continuous
+    if page.every_run:
         often = f"Every {format_duration(snapshot.config.entry_interval)}"
-        return f"{often if continuous else 'In every run'}, because {cause(page.due)}."
+        return f"{often if continuous else 'In every run'}, because {page.due.cause}."
     if page.due:
-        text = f"{'Now' if continuous else 'In the next run'}, because {cause(page.due)}."
-        hinted = page.due == "planned" and page.estimate and page.estimate.hints
+        text = f"{'Now' if continuous else 'In the next run'}, because {page.due.cause}."
+        hinted = page.due == FetchReason.PLANNED and page.estimate and page.estimate.hints
         return f"{text} A new hint that it is unchanged would put that off." if hinted else text
-    if page.unlinked and page.unlinked.left_plan:
+    if not page.in_plan:
         return "None, until the spider asks for it again."
     if page.rests_until:
         wait = format_duration(page.rests_until - now)

@@ -2,7 +2,7 @@
 
 import heapq
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from difflib import get_close_matches
 
 import msgspec
@@ -25,7 +25,7 @@ class _Head(msgspec.Struct, array_like=True):
 
 
 def stored_urls(store: Store) -> Iterator[tuple[int, str]]:
-    """Every page's key and URL. A page may come twice."""
+    """Yield every page's key and URL. A page may come twice."""
     decode = msgspec.msgpack.Decoder(_Head).decode
     for batch in store.scan("record"):
         for key, record in batch:
@@ -36,19 +36,19 @@ def stored_urls(store: Store) -> Iterator[tuple[int, str]]:
 
 
 def addresses(url: str) -> set[int]:
-    """Those under which a URL may be stored: as it is, and without its credentials."""
+    """Return the addresses that a URL may be stored under: with and without its credentials."""
     return {urls.address(url), urls.address(redact(url))}
 
 
 def is_redacted(url: str, stored: str) -> bool:
-    """Whether `stored` is `url` less secrets that only the crawl knew, such as an argument."""
-    if MASK not in stored:
-        return False
-    return bool(re.fullmatch("[^/?&#]+".join(map(re.escape, stored.split(MASK))), url))
+    """Tell whether `stored` is `url` with secrets masked, such as a spider's argument."""
+    return MASK in stored and bool(
+        re.fullmatch("[^/?&#]+".join(map(re.escape, stored.split(MASK))), url)
+    )
 
 
-def nearest(store: Store, text: str) -> list[str]:
-    """The stored URLs that are most like `text`, which may be a part of one."""
+def suggestions(store: Store, text: str) -> str:
+    """List the stored URLs that are most like `text`, as the end of a "not found" message."""
     parts = set(_WORD.findall(text))
 
     def likeness(url: str) -> tuple[bool, int, int]:
@@ -58,39 +58,34 @@ def nearest(store: Store, text: str) -> list[str]:
     found = heapq.nlargest(_CANDIDATES, (url for _, url in stored_urls(store)), likeness)
     candidates = list(dict.fromkeys(found))
     holding = [url for url in candidates if text in url]
-    return holding[:_NEAREST] or get_close_matches(text, candidates, _NEAREST, cutoff=0)
+    nearest = holding[:_NEAREST] or get_close_matches(text, candidates, _NEAREST, cutoff=0)
+    return "\n  ".join([" Nearest:", *nearest]) if nearest else ""
 
 
 def matching(store: Store, text: str) -> tuple[dict[int, str], int]:
-    """The pages that a pattern matches, by key, and how many more it would but for being a URL.
+    """Return the URLs of the pages that a pattern matches, by key, and how many it spares.
 
-    A page's own URL means that page alone: `/p/1` is a part of `/p/10` too.
+    A page's own URL means that page alone. It spares those whose URL only contains it, as `/p/10`
+    contains `/p/1`.
     """
-    matches, own = _matcher(text), addresses(text) if "://" in text else set()
+    # `?`, `+` and brackets are common in URLs, so the text also counts as it is written.
+    literal = re.compile(".*".join(map(re.escape, text.strip("*").split("*"))))
+    try:
+        pattern, invalid = urls.pattern(text), ""
+    except ValueError as error:
+        pattern, invalid = literal, str(error)
+    own = addresses(text) if "://" in text else set()
     # Hashing every URL would take longer than the scan. Those with another last word are not it.
     word = re.sub(r"[?#].*", "", text).rstrip("/").rpartition("/")[2]
-    word = word if word.isascii() and word.replace("-", "").isalnum() else ""
+    word = word if re.fullmatch(r"[a-zA-Z0-9-]+", word) else ""
     exact, found = {}, {}
     for key, url in stored_urls(store):
         if own and ((word in url and urls.address(url) in own) or is_redacted(text, url)):
             exact[key] = url
-        elif matches(url):
+        elif literal.search(url) or pattern.search(url):
             found[key] = url
     if exact:
         return exact, len(found)
-    if not found:
-        try:
-            urls.pattern(text)
-        except ValueError as error:
-            raise InputError(str(error)) from None
+    if invalid and not found:
+        raise InputError(invalid)
     return found, 0
-
-
-def _matcher(text: str) -> Callable[[str], object]:
-    """`?`, `+` and brackets are common in URLs, so the text also counts as it is written."""
-    literal = re.compile(".*".join(map(re.escape, text.strip("*").split("*"))))
-    try:
-        pattern = urls.pattern(text)
-    except ValueError:
-        return literal.search
-    return lambda url: literal.search(url) or pattern.search(url)

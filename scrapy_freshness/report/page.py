@@ -7,10 +7,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from scrapy_freshness.detection import Site
-from scrapy_freshness.frontier.hosts import SITES
 from scrapy_freshness.pages.page import Flag, Mask, Record
-from scrapy_freshness.report import changes, figures, status
+from scrapy_freshness.report import changes, figures, status, words
 from scrapy_freshness.report.budgets import Budgets
 from scrapy_freshness.report.explain import ROUNDING, item_changes, last_change
 from scrapy_freshness.report.markup import fill
@@ -28,17 +26,12 @@ def render(snapshot: Snapshot) -> str:
     found = visited - history["quiet"][:]
     stalest = _highest(snapshot, stale * weights, snapshot.counted[: len(stale)] & (stale > 0))
     changed = _highest(snapshot, found, snapshot.table.has(Flag.SEEN) & (history["changes"][:] > 0))
-    noise = (
-        (region.count, host, region.region, region.reason)
-        for host, data in snapshot.store.entries(SITES)
-        for region in Site.load(data).noise()
-    )
-    measured = status.measure(snapshot)
     return fill(
         "report.html",
         snapshot=snapshot,
-        status=measured,
+        status=status.as_data(snapshot),
         mask=MASK,
+        hint_names=words.HINT_SOURCES,
         saved=figures.saved_share(snapshot.logs),
         runs_a_bar=len(groups[0]) if groups else 0,
         requests=figures.requests(groups),
@@ -48,24 +41,28 @@ def render(snapshot: Snapshot) -> str:
         visits=figures.visits(budgets),
         dots=figures.DOTS,
         budgets=budgets,
-        spending=status.spending(measured.last_run),
-        sample_finding=status.sample_finding(measured.last_run),
+        spending=status.spending(snapshot.last_ended),
+        sample_finding=status.sample_finding(snapshot.last_ended),
         clusters=list(_clusters(snapshot)),
         stalest=[(r.url, visited[n], weights[n], stale[n]) for n, r in stalest],
         changes=[_change(snapshot, n, record, float(found[n])) for n, record in changed],
-        noise=heapq.nlargest(2 * _MOST_ROWS, noise),
+        noise=heapq.nlargest(2 * _MOST_ROWS, snapshot.ignored_regions()),
     )
 
 
 def _change(snapshot: Snapshot, index: int, record: Record, time: float) -> dict[str, Any]:
+    """Return the row of "Latest changes" for a page that was found changed at `time`."""
     change = last_change(time, record)
     records = item_changes(snapshot, index, change, time - ROUNDING)[:_MOST_ITEMS]
-    items = [(each["change"], changes.summary(each), changes.differences(each)) for each in records]
+    items = [
+        (each["change"], changes.summary(each), [*changes.differences(each)]) for each in records
+    ]
     text = record.excerpt if record.excerpt and abs(record.excerpt.time - time) < ROUNDING else None
     return {"url": record.url, "change": change, "records": items, "text": text}
 
 
 def _clusters(snapshot: Snapshot) -> Iterator[dict[str, Any]]:
+    """Yield a row for each of the largest clusters."""
     counted, history = np.flatnonzero(snapshot.counted), snapshot.table.histories
     ids, sizes = np.unique(snapshot.forecast.clusters()[counted], return_counts=True)
     for cluster in ids[np.argsort(-sizes, kind="stable")[:_MOST_ROWS]].tolist():
@@ -84,6 +81,7 @@ def _clusters(snapshot: Snapshot) -> Iterator[dict[str, Any]]:
 def _highest(
     snapshot: Snapshot, values: NDArray[np.floating], among: Mask
 ) -> list[tuple[int, Record]]:
+    """Return the index and record of the pages with the highest values, highest first."""
     pages = np.flatnonzero(among)
     pages = pages[np.argsort(-values[pages], kind="stable")[:_MOST_ROWS]]
     return list(zip(pages.tolist(), snapshot.records(pages), strict=True))

@@ -26,8 +26,18 @@ def count(number: float, noun: str) -> str:
     return f"{number:,.0f} {noun}{'' if round(number) == 1 else 's'}"
 
 
+def more(left_out: int, line: str = "and {} more") -> list[str]:
+    """Return the line that ends a shortened list, or no line if nothing was left out."""
+    return [line.format(f"{left_out:,}")] if left_out > 0 else []
+
+
+def join(separator: str, *parts: object) -> str:
+    """Join the parts that are not empty or false, such as `pages and f"{pages} failed"`."""
+    return separator.join(map(str, filter(None, parts)))
+
+
 def share(value: float) -> str:
-    """Never rounded to all or nothing, unless it is."""
+    """Write a percentage, without rounding it to 0% or 100%."""
     if 0 < value < 0.001:
         return "under 0.1%"
     return "over 99.9%" if 0.999 < value < 1 else f"{value:.1%}".replace(".0%", "%")
@@ -38,7 +48,7 @@ def amount(value: float) -> str:
 
 
 def compact(value: float) -> str:
-    """For an axis."""
+    """Write a number briefly for an axis, as in 1.5k."""
     for size, suffix in ((1e6, "M"), (1e3, "k")):
         if value >= size:
             return f"{value / size:.3g}{suffix}"
@@ -62,7 +72,7 @@ def how_often(per_second: float) -> str:
 
 
 def paragraph(text: str, first: str = "", rest: str = "") -> str:
-    """Wrapped between words only, so that a URL can be copied."""
+    """Wrap text to the terminal. It breaks only between words, so that a URL can be copied."""
     return textwrap.fill(
         printable(text),
         min(shutil.get_terminal_size((_WIDEST, 0)).columns, _WIDEST),
@@ -74,7 +84,7 @@ def paragraph(text: str, first: str = "", rest: str = "") -> str:
 
 
 def columns(rows: Iterable[tuple[str, str | list[str]]]) -> str:
-    """Labels with their text, or its lines, beside them. Rows without text are left out."""
+    """Lay out labels with their text or lines beside them. Rows without text are left out."""
     filled = [(label, [text] if isinstance(text, str) else text) for label, text in rows if text]
     width = max(len(label) for label, _ in filled) + 2
     return "\n".join(
@@ -85,5 +95,5 @@ def columns(rows: Iterable[tuple[str, str | list[str]]]) -> str:
 
 
 def as_json(data: object) -> str:
-    """In ASCII, so that no text from a page can steer a terminal. Infinity is null."""
+    """Write JSON in ASCII, so that no text from a page can steer a terminal. Infinity is null."""
     return json.dumps(msgspec.json.decode(msgspec.json.encode(data)), indent=2)

@@ -53,7 +53,7 @@ def test_a_site_that_never_changes(crawls, tmp_path):
     ("arguments", "message"),
     [
         (["missing.csv"], "missing.csv cannot be read: No such file"),
-        (["--budgets", "500"], "write percentages"),
+        (["--budgets", "500"], "is not a percentage"),
         (["--target", "95"], "above 0 and below 1"),
         (["--every", "60d"], "Check --days, --every"),
         (["-o", "plot.png"], "must end in .svg"),

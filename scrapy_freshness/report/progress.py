@@ -12,24 +12,24 @@ _MANY_PAGES = 50_000
 _READING = {"summary": "Reading pages", "record": "Reading URLs", "links": "Reading links"}
 
 
-def bar(title: str, total: int) -> "tqdm[NoReturn]":
+def bar(title: str, total: int, unit: str = "pages") -> "tqdm[NoReturn]":
     return tqdm(
-        desc=title, total=total, unit=" pages", leave=False, disable=None, delay=_DELAY_SECONDS
+        desc=title, total=total, unit=f" {unit}", leave=False, disable=None, delay=_DELAY_SECONDS
     )
 
 
 def waiting(title: str, pages: int) -> "tqdm[NoReturn]":
-    """For work on all pages at once, of which no part is done before the rest."""
+    """Show a title without a bar, for one long step over many pages."""
     brief = True if pages < _MANY_PAGES else None
     return tqdm(desc=f"{title} {pages:,} pages...", bar_format="{desc}", leave=False, disable=brief)
 
 
-def with_progress(store: Store) -> Store:
-    """The store, with a bar for each scan, whoever starts it."""
-    return cast("Store", _Watched(store))
+def with_scan_bars(store: Store) -> Store:
+    """Wrap a store so that each scan shows a bar, whichever code starts it."""
+    return cast("Store", _ScanBars(store))
 
 
-class _Watched:
+class _ScanBars:
     def __init__(self, store: Store) -> None:
         self._store = store
 

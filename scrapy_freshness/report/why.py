@@ -1,0 +1,75 @@
+"""The sentence with which `explain` says why the last run downloaded a page, or did not."""
+
+import numpy as np
+
+from scrapy_freshness import urls
+from scrapy_freshness.config import Config
+from scrapy_freshness.frontier.pauses import LONGEST_WAIT, pause_ends
+from scrapy_freshness.pages.page import Flag, Summary
+from scrapy_freshness.pages.reasons import FetchReason
+from scrapy_freshness.planner.budget import BudgetAccount
+from scrapy_freshness.planner.runlog import last_settings
+from scrapy_freshness.report import words
+from scrapy_freshness.report.snapshot import Snapshot
+from scrapy_freshness.units import format_duration
+
+
+def explain_decision(snapshot: Snapshot, index: int, page: Summary, url: str) -> str:
+    """Say what the last run did with a page and why. In continuous mode, say why it is due."""
+    eligibility, answered = snapshot.eligibility, snapshot.was_answered(page)
+    if snapshot.config.continuous:
+        due = FetchReason(snapshot.reasons[index])
+        if snapshot.every_run[index]:
+            return f"Downloaded whenever the spider asks for it, because {due.cause}."
+        if reason := (eligibility.queued[index] and page.reason) or due:
+            return f"Due now, because {FetchReason(reason).cause}."
+        return f"Not due now, because {_why_spared(snapshot, index, page, url, snapshot.config)}."
+    run = "current run" if snapshot.workers else "last run"
+    if answered and page.reason:
+        return f"Downloaded in the {run}, because {FetchReason(page.reason).cause}."
+    if (log := snapshot.last_log) and log.fetched and not log.reasons:
+        return "The last run was made by an earlier release, which kept no reasons."
+    is_skippable = eligibility.optional[index] and page.obstacle  # which leaves no trace
+    if not (answered or snapshot.last_log):
+        cause = "its turn has not come" if snapshot.workers else "that run was cut short"
+    elif answered or is_skippable or not eligibility.in_plan[index]:
+        # The cause lies in the settings of that run, whatever they are now.
+        then = Config.from_settings(last_settings(snapshot.store))
+        cause = _why_spared(snapshot, index, page, url, then)
+    else:
+        cause = "that run ended without coming to it"
+    outcome = "Replayed" if answered and not page.obstacle else "Not downloaded"
+    return f"{outcome} in the {run}, because {cause}."
+
+
+def _why_spared(snapshot: Snapshot, index: int, page: Summary, url: str, config: Config) -> str:
+    """Say why a page got no download, trying the causes in the planner's order."""
+    run = snapshot.run
+    began = run.started if run and not config.continuous else snapshot.now
+    if not snapshot.eligibility.in_plan[index]:
+        return "the spider no longer asks for it"
+    if snapshot.last_log and snapshot.last_log.entry_failure:
+        return "the entry chain failed, so no revisits went out"
+    if (until := pause_ends(snapshot.store, urls.host(url))) > began + LONGEST_WAIT:
+        return f"its host asked for a pause until {words.moment(until)}"
+    if snapshot.estimates.rests_until(snapshot.now)[index] > began:
+        return (
+            "it is gone"
+            if page.has(Flag.GONE)
+            else f"it rests after {words.count(page.failures, 'failure')}"
+        )
+    if page.attempted and abs(began - page.attempted) < config.min_interval:
+        least = format_duration(config.min_interval)
+        return f"its last download was within FRESHNESS_MIN_INTERVAL ({least})"
+    account = BudgetAccount(snapshot.store, config)
+    hosts, pages = np.unique(snapshot.table.rows["host"][snapshot.counted], return_counts=True)
+    account.advance(
+        account.account.run, began, dict(zip(hosts.tolist(), pages.tolist(), strict=True))
+    )
+    if account.available != 0 and (account.host_caps() or {}).get(page.host) == 0:
+        return f"its host's budget of {config.host_budget} went to downloads that were worth more"
+    if config.budget and account.available and page.series:
+        return f"the budget of {config.budget} had no room for the whole of its paginated list"
+    if config.budget:
+        return f"the budget of {config.budget} went to downloads that were worth more"
+    return f"{words.share(config.target)} of the pages could be kept up to date without it"
