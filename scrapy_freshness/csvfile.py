@@ -6,7 +6,7 @@ import io
 import zlib
 from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager, suppress
-from itertools import chain
+from itertools import islice, tee
 from pathlib import Path
 from typing import NamedTuple
 
@@ -22,7 +22,7 @@ _PACKED = b"PK\x03\x04", b"\xd0\xcf\x11\xe0", b"\x1f\x8b"  # zip and xlsx, xls, 
 _BLANKS = " \t\r\n\xa0\u2007\u200b\u200e\u200f\u202f\u3000\ufeff\x1a"
 
 
-class Row(NamedTuple):
+class CsvRow(NamedTuple):
     line: int
     cells: list[str]  # at least as many as the header has
 
@@ -31,26 +31,31 @@ class CsvHeader(NamedTuple):
     line: int  # 0 if the file has none
     delimiter: str
     cells: list[str]
-    columns: dict[str, int]  # by what they hold; the first is what a row is about
+    columns: dict[str, int]  # by what they hold
+
+    @property
+    def subject(self) -> int:
+        """The column that says what a row is about, which is the first of `columns`."""
+        return next(iter(self.columns.values()))
 
 
 class CsvFile:
+    """The lines of a file. Find its `header` first, and then read its `rows` once."""
+
     def __init__(self, lines: Iterator[str]) -> None:
-        self.top: list[tuple[int, str]] = []
+        self._lines, ahead = tee(lines)
+        filled = ((number, line) for number, line in enumerate(ahead, 1) if line.strip())
+        self.top = list(islice(filled, _TITLE_LINES))
         """The first lines that are not blank, with their numbers."""
-        self._read: list[str] = []
-        self._rest = lines
-        for number, line in enumerate(lines, 1):
-            self._read.append(line)
-            if line.strip():
-                self.top.append((number, line))
-            if len(self.top) == _TITLE_LINES:
-                break
         if not self.top:
             raise InputError("it is empty")
 
     def header(self, columns: Callable[[list[str], list[str]], dict[str, int]]) -> CsvHeader | None:
-        """`columns` gets a line's cells and those below, and finds none unless it is a header."""
+        """Find the header among the first lines.
+
+        `columns` is given the cells of a line and of the next. If the line is a header, it returns
+        the index of each column that it knows. Otherwise it returns an empty dict.
+        """
         header = None
         for place, (number, line) in enumerate(self.top):
             delimiter = max(DELIMITERS, key=lambda delimiter: len(split(line, delimiter)))
@@ -67,13 +72,13 @@ class CsvFile:
                     break
         return header
 
-    def rows(self, header: CsvHeader) -> Iterator[Row]:
-        """Those below the header, empty ones too, less its repeats."""
-        above, delimiter, names, columns = header
-        lines = chain(self._read[above:], self._rest)
+    def rows(self, header: CsvHeader) -> Iterator[CsvRow]:
+        """Yield the rows below the header, empty ones too. Repeats of the header are left out."""
+        above, delimiter, names, _ = header
+        lines = islice(self._lines, above, None)
         reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=True, strict=True)
         width = max(column for column, name in enumerate(names, 1) if name)
-        subject, line = next(iter(columns.values())), above + 1
+        subject, line = header.subject, above + 1
         try:
             for row in reader:
                 cells = [cell.strip(_BLANKS) for cell in row] + [""] * (len(names) - len(row))
@@ -84,7 +89,7 @@ class CsvFile:
                         f"Put quotes around a field that holds {delimiter!r}"
                     )
                 if cells[:width] != names[:width]:
-                    yield Row(line, cells)
+                    yield CsvRow(line, cells)
                 line = above + reader.line_num + 1
         except csv.Error as error:
             raise InputError(f"line {line} has a stray quote ({error})") from None
@@ -94,7 +99,7 @@ class CsvFile:
 def open_csv(
     path: Path, most_megabytes: int, encoding: str = "utf-8", errors: str = "strict"
 ) -> Iterator[CsvFile]:
-    """A name that ends in .gz is unpacked. Any `InputError` within gets the file's name."""
+    """Open a plain or .gz file. An `InputError` raised in the block gets the file's name."""
     try:
         with (gzip.open if path.suffix.lower() == ".gz" else open)(path, "rb") as file:
             buffer = io.BufferedReader(file)
@@ -114,6 +119,7 @@ def open_csv(
 
 
 def split(line: str, delimiter: str) -> list[str]:
+    """Return the cells of one line, or none if it is not valid CSV."""
     with suppress(csv.Error):
         cells = csv.reader([line], delimiter=delimiter, skipinitialspace=True)
         return [cell.strip(_BLANKS) for cell in next(cells)]
@@ -121,6 +127,7 @@ def split(line: str, delimiter: str) -> list[str]:
 
 
 def _lines(text: io.TextIOWrapper, most_megabytes: int) -> Iterator[str]:
+    """Yield the lines, and refuse a file that is too large or in another encoding."""
     number = size = 0
     try:
         while line := text.readline(_LONGEST_LINE + 1):

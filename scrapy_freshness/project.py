@@ -14,6 +14,7 @@ from scrapy_freshness.config import Config
 
 
 def store_location(config: Config) -> str:
+    """Return FRESHNESS_STORE, or else the folder `freshness` among the project's data."""
     if config.store:
         return config.store if "://" in config.store else os.path.expanduser(config.store)
     # Scrapy's data_path() raises under Scrapyd, where there is a project but no scrapy.cfg.
@@ -26,6 +27,7 @@ def store_location(config: Config) -> str:
 def namespace(
     config: Config, settings: BaseSettings, spider: str, arguments: Mapping[str, Any]
 ) -> str:
+    """Return FRESHNESS_NAMESPACE, or else a name made of the project, spider and arguments."""
     if config.namespace:
         return config.namespace
     name = f"{_project(settings)}/{spider}"
@@ -44,7 +46,7 @@ def _project(settings: BaseSettings) -> str:
 
 
 def _stable(value: object) -> str:
-    """The same text in every process: scripts pass sets, and objects that print their address."""
+    """Write a value alike in every process, also a set or an object that prints its address."""
     if isinstance(value, Mapping):
         return repr(sorted((_stable(key), _stable(entry)) for key, entry in value.items()))
     if isinstance(value, set | frozenset):

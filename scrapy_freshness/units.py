@@ -27,7 +27,7 @@ class Budget:
     period: float | None  # seconds; None for a run
 
     def allowance(self, pages: int) -> float:
-        """The revisits of one period. A share is never rounded down to nothing."""
+        """Return the revisits of one period. A share is never rounded down to nothing."""
         if not self.is_share:
             return self.amount
         return max(1, math.floor(self.amount * pages + 1e-9)) if self.amount else 0
@@ -51,7 +51,7 @@ def parse_budget(value: object) -> Budget:
 
 
 def parse_duration(value: object) -> float:
-    """Seconds, from a number, a timedelta, or text such as "90s", "12h" or "1d 12h"."""
+    """Read seconds from a number, a timedelta, or text such as "90s", "12h" or "1d 12h"."""
     if isinstance(value, timedelta):
         value = value.total_seconds()
     if isinstance(value, int | float) and not isinstance(value, bool):

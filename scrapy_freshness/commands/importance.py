@@ -3,7 +3,6 @@
 import argparse
 import json
 from dataclasses import replace
-from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -19,8 +18,10 @@ from scrapy_freshness.importance.imported import ImportedWeights
 from scrapy_freshness.importance.index import SearchIndex
 from scrapy_freshness.importance.sheets import PageWeights, Queries, read_file
 from scrapy_freshness.importance.sheets.numbers import parse_number
+from scrapy_freshness.importance.storage import read_records
 from scrapy_freshness.importance.terms import query_terms
 from scrapy_freshness.pages.table import PageTable
+from scrapy_freshness.report import words
 from scrapy_freshness.stores.protocol import Store
 from scrapy_freshness.terminal import printable
 
@@ -67,13 +68,13 @@ def run(options: argparse.Namespace, settings: Settings) -> None:
             data, lines = _import_queries(opened.store, contents)
         else:
             data, lines = _remove(opened.store, options.remove)
-    if contents and contents.skipped:
-        lines.append(f"Skipped {contents.skipped:,} rows of totals, notes or further tables.")
+    if contents:
+        data["skipped"] = contents.skipped
+        lines += words.more(contents.skipped, "Skipped {} rows of totals, notes or further tables.")
     if options.json:
-        skipped = {"skipped": contents.skipped} if contents else {}
-        print(json.dumps({"namespace": opened.namespace, **data, **skipped}))
+        print(json.dumps({"namespace": opened.namespace, **data}))
     else:
-        print(printable("\n".join([f"{opened.namespace}: {lines[0]}", *lines[1:]])))
+        print(printable(f"{opened.namespace}: " + "\n".join(lines)))
 
 
 def _read(options: argparse.Namespace) -> PageWeights | Queries:
@@ -114,11 +115,11 @@ def _import_weights(opened: target.Target, rows: PageWeights, others: float | No
 
 
 def _match(store: Store, table: PageTable, rows: PageWeights, names: list[int]) -> tuple[int, str]:
-    """How many rows name a known page, and the URL of any such page."""
+    """Count the rows that name a known page, and return the URL of some known page too."""
     paths = {name: row for row, name in enumerate(names) if not imported.site(rows.urls[row])}
     known, url = set[int](), ""
     sites: dict[int, str] = {}
-    for url in chain.from_iterable(imported.read_urls(store, table.sorted_keys)):
+    for url in (r.url for batch in read_records(store, table.sorted_keys) for r in batch.values()):
         known.add(imported.name(url))
         name = imported.path_name(url) if paths else 0
         if name in paths and sites.setdefault(name, site := imported.site(url)) != site:

@@ -14,7 +14,6 @@ from scrapy_freshness.errors import InputError
 from scrapy_freshness.report import progress
 from scrapy_freshness.simulation import summary
 from scrapy_freshness.simulation.comparison import compare, most_replays
-from scrapy_freshness.simulation.plot import plot
 from scrapy_freshness.simulation.replay import Sitemap
 from scrapy_freshness.simulation.synthetic import synthetic_trace
 from scrapy_freshness.simulation.timeline import Timeline
@@ -59,7 +58,7 @@ def run(options: argparse.Namespace, settings: BaseSettings) -> None:
     print(json.dumps(summary.as_data(comparison)) if options.json else summary.as_text(comparison))
     if options.plot:
         try:
-            options.plot.write_text(plot(comparison), "utf-8")
+            options.plot.write_text(summary.as_svg(comparison), "utf-8")
         except OSError as error:
             raise InputError(f"{options.plot} cannot be written: {error.strerror}") from None
 

@@ -12,9 +12,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from scrapy_freshness import urls
-from scrapy_freshness.importance.imported import ImportedWeights, read_urls
-from scrapy_freshness.importance.shared import Shared
-from scrapy_freshness.pages.page import Keys
+from scrapy_freshness.importance.imported import ImportedWeights
+from scrapy_freshness.importance.storage import Shared, read_records
+from scrapy_freshness.pages.page import Keys, Record
 from scrapy_freshness.pages.table import PageTable
 from scrapy_freshness.stores.protocol import Store
 
@@ -24,12 +24,16 @@ _WEIGHED = np.dtype([("address", "<u8"), ("pattern", "<f4"), ("imported", "<f4")
 
 @dataclass(frozen=True)
 class _Weighed:
-    sources: str
+    """Each page's factors, as they are stored."""
+
+    sources: str  # the import and the patterns that they follow from
     keys: Keys
     rows: NDArray[np.void]
 
 
 class ByUrl:
+    """The factors that FRESHNESS_URL_WEIGHTS and an imported file give each page."""
+
     def __init__(self, store: Store, patterns: Mapping[str, float]) -> None:
         self._store = store
         self._patterns = [(urls.pattern(text), weight) for text, weight in patterns.items()]
@@ -40,6 +44,7 @@ class ByUrl:
         self._unsaved = 0
 
     def factors(self, table: PageTable) -> dict[str, NDArray[np.float32]]:
+        """Return the factors of each source that is in use, by its description."""
         imported = self._imported.refresh()
         if not (imported or self._patterns):
             return {}
@@ -51,6 +56,7 @@ class ByUrl:
         return factors
 
     def save(self) -> None:
+        """Store the factors, if enough pages have been weighed since the last time."""
         if self._weighed and self._unsaved > _UNSAVED * len(self._weighed.keys):
             self._stored.publish(self._weighed)
             self._unsaved = 0
@@ -65,8 +71,8 @@ class ByUrl:
         missing = np.flatnonzero(rows["address"] != addresses)
         if len(missing):
             missing = missing[np.argsort(table.keys[missing])]
-            batches = read_urls(self._store, table.keys[missing])
-            rows[missing] = np.concatenate([self._weigh(batch) for batch in batches])
+            batches = read_records(self._store, table.keys[missing])
+            rows[missing] = np.concatenate(list(map(self._weigh, batches)))
             rows["address"] = addresses
             order = np.argsort(table.keys)
             self._weighed = _Weighed(sources, table.keys[order], rows[order])
@@ -75,13 +81,14 @@ class ByUrl:
 
     def _by_pattern(self, url: str) -> float:
         # Scrapy escapes URLs, while people write a pattern in their own script.
-        readable = unquote(url)
+        spellings = {url, unquote(url)}
         for pattern, weight in self._patterns:
-            if pattern.search(url) or (readable != url and pattern.search(readable)):
+            if any(map(pattern.search, spellings)):
                 return weight
         return 1
 
-    def _weigh(self, page_urls: list[str]) -> NDArray[np.void]:
+    def _weigh(self, records: dict[int, Record]) -> NDArray[np.void]:
+        page_urls = [record.url for record in records.values()]
         rows = np.ones(len(page_urls), _WEIGHED)
         rows["pattern"] = list(map(self._by_pattern, page_urls))
         if imported := self._imported.value:

@@ -17,10 +17,10 @@ def expected_impacts(
     clusters: NDArray[np.uint32],
     prospects: NDArray[np.float64] | None = None,
 ) -> NDArray[np.float64]:
-    """`means` is negative for a page with no history.
+    """Estimate the impact of each page's next change from the `means` of its recent ones.
 
-    Such a page takes its cluster's mean, in proportion to its `prospects`. The others are drawn
-    toward that, so that one trivial edit does not bury a page.
+    A page with no history has a negative mean. It takes its cluster's, in proportion to its
+    `prospects`. The others are drawn toward that, so that one trivial edit does not bury a page.
     """
     known, scale = means >= 0, np.ones(len(means)) if prospects is None else prospects
     if not (total := float(means.sum(where=known, dtype=float))):
@@ -39,9 +39,10 @@ def expected_impacts(
 def search_prospects(
     exposure: NDArray[np.float64], sizes: NDArray[np.float64]
 ) -> NDArray[np.float64]:
-    """Large changes to pages that users see move results most. `exposure` is NaN where unknown.
+    """Guess each page's impact on search results from its exposure and the size of its changes.
 
-    A few measured impacts scatter widely, so this predicts the next better than they do alone.
+    `exposure` is NaN where unknown. A few measured impacts scatter widely, so this guess predicts
+    the next better than they do alone.
     """
     if not np.nansum(exposure):
         return sizes

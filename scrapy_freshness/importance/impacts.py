@@ -37,6 +37,8 @@ class Change:
 
 
 class Impacts:
+    """Keeps the term counts and impacts in a page's record up to date with its downloads."""
+
     def __init__(self, store: Store, config: Config, count: Callable[[str], None]) -> None:
         self.index = SearchIndex(store)
         self._hook = config.impact
@@ -44,14 +46,14 @@ class Impacts:
         self._errors = 0
 
     def lacks_terms(self, record: Record) -> bool:
-        """Whether the page's body is needed even if it has not changed."""
+        """Tell whether the query log needs the page's body, even if it has not changed."""
         log = self.index.log
         return log is not None and not log.covers(TermCounts.load(record.terms))
 
     def read(
         self, record: Record, verdict: Verdict, document: Document, detector: Detector
     ) -> tuple[str, bytes] | None:
-        """The text and body that `note` will need of a judged page, while it is still parsed."""
+        """Return the text and body that `note` will need, while the page is still parsed."""
         changed = verdict.status == "changed" and (self._hook or self.index.log)
         if verdict.status not in ("unavailable", "gone") and (changed or self.lacks_terms(record)):
             try:
@@ -68,7 +70,7 @@ class Impacts:
         verdict: Verdict | None,
         content: tuple[str, bytes] | None,
     ) -> None:
-        """A downloaded version is being stored."""
+        """Put a download's term counts and the impact of its change into `record` and `page`."""
         log, rankings = self.index.log, self.index.rankings
         old, impact = TermCounts.load(record.terms), None
         if log is None or not verdict:

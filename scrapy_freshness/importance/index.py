@@ -7,26 +7,28 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from scrapy_freshness.importance.search import Batch, QueryLog, Rankings, TermCounts
-from scrapy_freshness.importance.shared import Shared
-from scrapy_freshness.pages.page import Flag, Keys, Record
+from scrapy_freshness.importance.search import QueryLog, Rankings, TermCounts
+from scrapy_freshness.importance.storage import Shared, read_records
+from scrapy_freshness.pages.page import Flag, Keys
 from scrapy_freshness.pages.table import PageTable
 from scrapy_freshness.stores.protocol import Store
 
-_BATCH = 1000
 _DRIFT = 0.05  # the share of the pages that may change before all are ranked again
 
 
 @dataclass(frozen=True)
 class _Ranked:
+    """Rankings, and the state of the pages when they were made."""
+
     rankings: Rankings
-    # The pages when they were ranked
     versions: int
     visits: int
-    uncounted: Keys  # those that have yet to be downloaded for their term counts
+    uncounted: Keys  # the pages that have yet to be downloaded for their term counts
 
 
 class SearchIndex:
+    """A worker's copy of the stored query log and rankings."""
+
     def __init__(self, store: Store) -> None:
         self._store = store
         self._log = Shared(store, "queries", QueryLog)
@@ -39,9 +41,9 @@ class SearchIndex:
 
     @property
     def rankings(self) -> Rankings | None:
-        log, ranked = self.log, self._ranked.value
-        current = log and ranked and ranked.rankings.edition == log.edition
-        return ranked.rankings if ranked and current else None
+        """The stored rankings, if they were made for the current log."""
+        log, rankings = self.log, self._ranked.value and self._ranked.value.rankings
+        return rankings if log and rankings and rankings.edition == log.edition else None
 
     @property
     def uncounted(self) -> Keys:
@@ -52,7 +54,7 @@ class SearchIndex:
             self._ranked.refresh()
 
     def import_log(self, counts: Mapping[str, float]) -> QueryLog:
-        """Pages keep their counts of the terms that the last log had too."""
+        """Replace the log. Pages keep their counts of the terms that the last log had too."""
         earlier = self._log.refresh()
         # By the clock, so that it also exceeds the edition of a log that was removed.
         edition = max(int(time.time()), earlier.edition + 1 if earlier else 0)
@@ -64,7 +66,7 @@ class SearchIndex:
         self._ranked.publish(None)
 
     def exposure(self, table: PageTable) -> NDArray[np.float64]:
-        """The attention that each page gets in search results. NaN where it is unknown."""
+        """Return the attention that each page gets in search results, or NaN if unknown."""
         log, rankings = self.log, self.rankings
         if not (log and rankings):
             return np.full(len(table), np.nan)
@@ -90,13 +92,15 @@ class SearchIndex:
         waiting = np.array(sorted(uncounted), np.uint64)
         self._ranked.publish(_Ranked(rankings, versions, visits, waiting))
 
-    def _versions(self, log: QueryLog, keys: Keys, uncounted: set[int]) -> Iterator[Batch]:
-        for start in range(0, len(keys), _BATCH):
-            batch, found = keys[start : start + _BATCH].tolist(), {}
-            for key, data in zip(batch, self._store.read("record", batch), strict=True):
-                record = Record.load(data) or Record()
+    def _versions(
+        self, log: QueryLog, keys: Keys, uncounted: set[int]
+    ) -> Iterator[dict[int, TermCounts]]:
+        """Yield the pages' term counts in batches. Add pages that lack some to `uncounted`."""
+        for records in read_records(self._store, keys):
+            found = {}
+            for key, record in records.items():
                 if counts := TermCounts.load(record.terms):
                     found[key] = counts
                 if record.fingerprint and not log.covers(counts):
                     uncounted.add(key)
-            yield list(found), list(found.values())
+            yield found

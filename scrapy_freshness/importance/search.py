@@ -6,7 +6,7 @@ any worker can tell where an old and a new version stand without seeing the othe
 
 import struct
 from collections import Counter
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from itertools import chain
 
@@ -16,6 +16,7 @@ from numpy.typing import NDArray
 from scrapy_freshness.importance.terms import page_terms, query_terms
 from scrapy_freshness.importance.traffic import RESULTS, attention
 from scrapy_freshness.model.arrays import find
+from scrapy_freshness.stores.encoding import batched
 
 MOST_QUERIES = 10_000
 
@@ -46,7 +47,10 @@ class TermCounts:
 
 @dataclass(frozen=True)
 class QueryLog:
-    """Query q is made of `terms[members[starts[q] : starts[q + 1]]]`."""
+    """The most frequent queries, as hashes of their terms.
+
+    Query q is made of `terms[members[starts[q] : starts[q + 1]]]`.
+    """
 
     edition: int  # grows with each import
     terms: NDArray[np.uint32]  # sorted
@@ -59,7 +63,7 @@ class QueryLog:
     def build(
         cls, counts: Mapping[str, float], edition: int, earlier: "QueryLog | None" = None
     ) -> "QueryLog":
-        """The most frequent queries. Those that differ only in case or word order are one."""
+        """Keep the most frequent queries. Those that differ in case or word order are one."""
         merged: Counter[frozenset[int]] = Counter()
         for query, count in counts.items():
             if count and (members := query_terms(query)):
@@ -76,6 +80,7 @@ class QueryLog:
         return cls(edition, terms, since, starts, places.astype(np.int32), shares)
 
     def count(self, text: str) -> TermCounts:
+        """Count the log's terms in the text of a page."""
         found, length = page_terms(text)
         terms = np.fromiter(found, np.uint32, len(found))
         _, logged = find(self.terms, terms)
@@ -85,12 +90,8 @@ class QueryLog:
         return TermCounts(self.edition, length, counts)
 
     def covers(self, page: TermCounts | None) -> bool:
-        """Whether every term of the log was looked for in the page."""
+        """Tell whether every term of the log was looked for in the page."""
         return page is not None and page.edition >= int(self.since.max())
-
-
-Batch = tuple[Sequence[int], Sequence[TermCounts]]
-"""Pages' keys, and their stored versions."""
 
 
 @dataclass(frozen=True)
@@ -107,13 +108,15 @@ class Rankings:
     scores: NDArray[np.float32]
 
     @classmethod
-    def build(cls, log: QueryLog, batches: Callable[[], Iterable[Batch]]) -> "Rankings":
-        """Reads the pages twice, and never holds more than a batch."""
+    def build(
+        cls, log: QueryLog, batches: Callable[[], Iterable[Mapping[int, TermCounts]]]
+    ) -> "Rankings":
+        """Rank the pages that `batches` yields by key. It is called twice, to save memory."""
         from scipy.sparse import csr_array
 
         holders, size, words = np.zeros(len(log.terms)), 0, 0
-        for _, versions in batches():
-            for version in versions:
+        for batch in batches():
+            for version in batch.values():
                 places, logged = find(log.terms, version.counts["term"])
                 holders[places[logged]] += 1
                 size, words = size + 1, words + version.length
@@ -123,15 +126,14 @@ class Rankings:
         rankings = cls(log.edition, idf, max(words, 1) / max(size, 1), pages, scores)
         queries = csr_array((np.ones(len(log.members), np.float32), log.members, log.starts))
         step = max(1, _SCORES_AT_ONCE // max(len(log.shares), len(log.terms)))
-        for keys, versions in batches():
-            for start in range(0, len(keys), step):
-                chunk = slice(start, start + step)
-                weights = np.stack([rankings._bm25(log, page) for page in versions[chunk]], axis=1)
-                rankings._admit(np.array(keys[chunk], np.uint64), queries @ weights)
+        for batch in batches():
+            for keys in batched(batch, step):
+                weights = np.stack([rankings._bm25(log, batch[key]) for key in keys], axis=1)
+                rankings._admit(np.array(keys, np.uint64), queries @ weights)
         return rankings
 
     def impact(self, log: QueryLog, key: int, old: TermCounts, new: TermCounts) -> float:
-        """The attention that the page gains or loses, summed over queries, for each search."""
+        """Return the attention that a change gains or loses the page, in an average search."""
         before, after = self._bm25(log, old), self._bm25(log, new)
         # A term that joined the log after the old version was counted has not been added to it.
         before = np.where(log.since <= old.edition, before, after)
@@ -143,14 +145,14 @@ class Rankings:
         return float(np.abs(seen[1] - seen[0]) @ log.shares[near])
 
     def exposure(self, log: QueryLog) -> tuple[NDArray[np.uint64], NDArray[np.float64]]:
-        """The pages that users see, and the attention that each gets for each search."""
+        """Return the pages that users see, and the attention that each gets in a search."""
         listed = self.scores > 0
         seen = np.outer(log.shares, attention(np.arange(1, RESULTS + 2)))
         keys, owners = np.unique(self.pages[listed], return_inverse=True)
         return keys, np.bincount(owners, seen[listed], len(keys)).astype(float)
 
     def _bm25(self, log: QueryLog, page: TermCounts) -> NDArray[np.float32]:
-        """What each term of the log adds to the page's score."""
+        """Return what each term of the log adds to the page's score."""
         places, logged = find(log.terms, page.counts["term"])
         places, counts = places[logged], page.counts["count"][logged].astype(np.float32)
         saturation = _K1 * (1 - _B + _B * page.length / self.mean_length)

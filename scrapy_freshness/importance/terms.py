@@ -21,7 +21,7 @@ _WORD = re.compile(r"[\w\u0300-\u036f\u0900-\u0963\u0966-\u0dff]+")
 
 
 def page_terms(text: str) -> tuple[dict[int, int], int]:
-    """How often each term occurs, and the length of the text in words."""
+    """Return how often each term occurs, and the length of the text in words."""
     words, runs = _split(text)
     counts = Counter(words)
     for run in runs:
@@ -39,7 +39,7 @@ def query_terms(query: str) -> frozenset[int]:
 
 
 def _split(text: str) -> tuple[list[str], list[str]]:
-    """The words, and the runs of unspaced script."""
+    """Return a text's words, and its runs of unspaced script."""
     parts = _UNSPACED.split(unicodedata.normalize("NFKC", text).casefold())
     return _WORD.findall(" ".join(parts[::2])), parts[1::2]
 

@@ -20,7 +20,10 @@ _Factors = dict[str, NDArray[np.floating]]
 
 
 class Weights:
-    """Only `save` writes to the store. The forecast must be up to date with the table."""
+    """Combines the sources of importance that a crawl uses into one weight for each page.
+
+    Only `save` writes to the store. A forecast that is passed in must be up to date with the table.
+    """
 
     def __init__(self, store: Store, config: Config) -> None:
         self._config = config
@@ -29,7 +32,7 @@ class Weights:
         self._index = SearchIndex(store)
 
     def of(self, table: PageTable, forecast: Forecast, counted: Mask) -> NDArray[np.float32]:
-        """Zero unless a page is `counted`, and 1 on average over those that are."""
+        """Return the weights: 1 on average over the `counted` pages, and 0 for the others."""
         factors = self._factors(table, forecast)
         if not (factors and counted.any()):
             return counted.astype(np.float32)
@@ -37,7 +40,7 @@ class Weights:
         return (_relative(weights, counted) * counted).astype(np.float32)
 
     def factors(self, table: PageTable, forecast: Forecast, index: int) -> list[tuple[str, float]]:
-        """The factors of one page's weight, in plain words. Their product is the weight."""
+        """List the factors of one page's weight, in plain words. Their product is the weight."""
         factors, counted = self._factors(table, forecast), ~table.has(Flag.GONE)[: table.seen]
         named = [(name, float(of[index])) for name, of in factors.items() if index < len(of)]
         if not (factors and index < table.seen and counted[index]):
@@ -59,7 +62,7 @@ class Weights:
         self._index.rank(table)
 
     def _factors(self, table: PageTable, forecast: Forecast) -> _Factors:
-        """Only the sources in use. Each array covers at least the seen pages."""
+        """Return the factors of each source in use. Each covers at least the seen pages."""
         config, requested = self._config, table.details["importance"][:]
         factors: _Factors = {}
         if (requested != 1).any():
@@ -75,6 +78,7 @@ class Weights:
         return factors
 
     def _by_changes(self, table: PageTable, forecast: Forecast) -> _Factors:
+        """Return one factor from past changes: by the hook, the query log or their size."""
         rows = table.details.first(table.seen)
         changes, clusters = table.histories["changes"][: table.seen], forecast.clusters()
         if self._config.impact:

@@ -21,7 +21,9 @@ _MULTIPLES = {0.25: "A quarter", 0.5: "Half", 1: "As now", 2: "Twice", 4: "Four 
 _GAINS = [1.02**step for step in range(250)]
 
 
-class Option(NamedTuple):
+class BudgetOption(NamedTuple):
+    """A budget, and the freshness that it would buy."""
+
     name: str
     revisits: float  # a day
     after_run: float  # the share of the pages that are fresh
@@ -29,6 +31,8 @@ class Option(NamedTuple):
 
 
 class Budgets:
+    """A sample of the pages with their rates, on which other budgets are tried."""
+
     def __init__(self, snapshot: Snapshot) -> None:
         counted = np.flatnonzero(snapshot.counted)
         # Keys are hashes, so the pages with the lowest are a fair sample.
@@ -44,19 +48,20 @@ class Budgets:
         self._weights = snapshot.weights[pages].astype(float)
         self.hint_gain = self._hint_gain()
 
-    def options(self) -> list[Option]:
+    def options(self) -> list[BudgetOption]:
+        """Try multiples of the current revisits. Empty until their number is known."""
         pace, gap = self._snapshot.pace, self._snapshot.run_gap
         if not (pace and self._pages):
             return []
         most = self._pages * DAY / gap if gap else math.inf
         per_day = {name: pace * DAY * multiple for multiple, name in _MULTIPLES.items()}
         return [
-            Option(name, min(revisits, most), *self._freshness(revisits * self.hint_gain))
+            BudgetOption(name, min(revisits, most), *self._freshness(revisits * self.hint_gain))
             for name, revisits in per_day.items()
         ]
 
     def allocate(self, rates: Floats, weights: Floats, budget: float) -> Floats:
-        """The best visits a day, where no page can have more than one a run."""
+        """Return each page's best visits a day, with no more than one a run."""
         config = self._snapshot.config
         most = DAY / max(self._snapshot.run_gap or 0, config.min_interval, 1e-3)
         best, free = np.full(len(rates), most), np.ones(len(rates), bool)
@@ -70,7 +75,7 @@ class Budgets:
         return best
 
     def _freshness(self, per_day: float) -> tuple[float, float]:
-        """At the end of a run, and averaged over time."""
+        """Return the freshness that so many revisits buy: after a run, and on average."""
         rates, weights, gap = self.rates, self._weights, self._snapshot.run_gap
         fresh = _fresh(rates, self.allocate(rates, weights, per_day * len(rates) / self._pages))
         # A page that is visited every k runs is 0, 1, ... or k - 1 runs old when one ends.
@@ -78,7 +83,7 @@ class Budgets:
         return float(np.average(after, weights=weights)), float(np.average(fresh, weights=weights))
 
     def _hint_gain(self) -> float:
-        """How many times their revisits the recent runs would have needed without hints."""
+        """Estimate how many times their revisits the recent runs would need without hints."""
         snapshot = self._snapshot
         if not ((pace := snapshot.recent_pace) and snapshot.has_hints and self._pages):
             return 1.0

@@ -15,13 +15,13 @@ class Axis:
     scale: Callable[[float], float] = float
 
     def place(self, value: float) -> float:
-        """From 0 to 1."""
+        """Return where a value lies on the axis, from 0 to 1."""
         low, high = self.scale(self.low), self.scale(self.high)
         return (self.scale(min(max(value, self.low), self.high)) - low) / (high - low)
 
 
 def linear(low: float, high: float, label: Callable[[float], str], title: str = "") -> Axis:
-    """Widened to round numbers."""
+    """Make a linear axis, widened to round numbers."""
     span = high - low or 1.0
     unit = 10 ** math.floor(math.log10(span / 4))
     step = next(unit * factor for factor in (1, 2, 5, 10) if span / (unit * factor) <= 5)
@@ -32,7 +32,7 @@ def linear(low: float, high: float, label: Callable[[float], str], title: str = 
 
 
 def logarithmic(low: float, high: float, title: str) -> Axis:
-    """Wide enough to show two powers of ten."""
+    """Make a logarithmic axis that shows at least two powers of ten."""
     last = round(math.log10(high))
     first = min(round(math.log10(low)), last - 1)
     powers = range(first, last + 1, math.ceil((last - first) / 5))
@@ -64,5 +64,5 @@ class Chart:
     series: list[Series] = field(default_factory=list)
 
     def level(self, name: str, y: float) -> Series:
-        """A guide line across the chart."""
+        """Make a level guide line across the chart."""
         return Series(name, "guide", [Mark(self.x.low, y), Mark(self.x.high, y)], line=True)

@@ -24,12 +24,12 @@ Groups = list[list[RunLog]]
 
 
 def grouped(logs: Sequence[RunLog]) -> Groups:
-    """The runs of each bar."""
+    """Split the runs into groups, one for each bar of a chart."""
     return list(batched(logs, max(1, math.ceil(len(logs) / _MOST_BARS))))
 
 
 def saved_share(logs: Sequence[RunLog]) -> float | None:
-    """Of the downloads that full crawls would have made. A first crawl has nothing to save."""
+    """Return the share of full crawls' downloads that was saved, leaving out a first crawl."""
     later = [log for log in logs if log.fetched + log.skipped > log.new]
     total = sum(map(_full_crawl, later))
     spent = sum(log.fetched + log.other.get("sitemaps", 0) for log in later)
@@ -37,6 +37,7 @@ def saved_share(logs: Sequence[RunLog]) -> float | None:
 
 
 def requests(groups: Groups) -> Chart | None:
+    """Chart the pages that each run revisited, found new and saved."""
     if not groups:
         return None
     revisited, new, saved = [], [], []
@@ -53,6 +54,7 @@ def requests(groups: Groups) -> Chart | None:
 
 
 def freshness(groups: Groups, config: Config) -> Chart | None:
+    """Chart the expected freshness before and after each run, and its blind sample's."""
     if not groups:
         return None
     radius = 2.5 if len(groups) <= _MOST_BARS / 2 else 1.5
@@ -79,6 +81,7 @@ def freshness(groups: Groups, config: Config) -> Chart | None:
 
 
 def calibration(bins: list[tuple[float, float, int]]) -> Chart | None:
+    """Chart the predicted chance of a change against the share that was found changed."""
     if not bins:
         return None
     most = max(revisits for *_, revisits in bins)
@@ -95,6 +98,7 @@ def calibration(bins: list[tuple[float, float, int]]) -> Chart | None:
 
 
 def visits(sample: Budgets) -> Chart | None:
+    """Chart pages' visits against their change rates, beside the optimum."""
     planned = ~sample.every_run
     if not sample.visits[planned].any():
         return None
@@ -121,7 +125,7 @@ def visits(sample: Budgets) -> Chart | None:
 
 
 def _full_crawl(log: RunLog) -> int:
-    """In an hour of a continuous run, a page may be downloaded several times."""
+    """Count the downloads of a full crawl. A continuous hour may have fetched a page often."""
     return log.pages if log.mode == "continuous" else log.fetched + log.skipped
 
 

@@ -4,11 +4,11 @@ import heapq
 import re
 from collections.abc import Iterator
 from difflib import get_close_matches
-
-import msgspec
+from itertools import chain
 
 from scrapy_freshness import urls
 from scrapy_freshness.errors import InputError
+from scrapy_freshness.pages.page import Record
 from scrapy_freshness.serialization import redact
 from scrapy_freshness.serialization.credentials import MASK
 from scrapy_freshness.stores.protocol import Store
@@ -18,21 +18,11 @@ _NEAREST = 5
 _WORD = re.compile(r"[^\W_]+")
 
 
-class _Head(msgspec.Struct, array_like=True):
-    """The first field of a `Record`, which is much quicker to read than all of them."""
-
-    url: str = ""
-
-
 def stored_urls(store: Store) -> Iterator[tuple[int, str]]:
-    """Yield every page's key and URL. A page may come twice."""
-    decode = msgspec.msgpack.Decoder(_Head).decode
-    for batch in store.scan("record"):
-        for key, record in batch:
-            try:
-                yield key, decode(record).url
-            except (msgspec.DecodeError, UnicodeDecodeError):
-                continue  # the next run fetches the page again, and reports it
+    """Yield the key and URL of every page whose record can be read. A page may come twice."""
+    for key, data in chain.from_iterable(store.scan("record")):
+        if record := Record.load(data):
+            yield key, record.url
 
 
 def addresses(url: str) -> set[int]:

@@ -34,7 +34,7 @@ class Curve:
         return 1 - math.pow(10, -np.interp(math.sqrt(revisits), self._effort, self._nines))
 
     def revisits(self, freshness: float) -> float | None:
-        """None if no number of revisits reaches it."""
+        """Return the revisits that reach a freshness, or None if no number does."""
         if freshness > self.points[-1].freshness:
             return None
         return float(np.interp(_nines(freshness), self._nines, self._effort)) ** 2
@@ -42,6 +42,8 @@ class Curve:
 
 @dataclass(frozen=True)
 class Results:
+    """What each policy achieved on one timeline."""
+
     timeline: Timeline
     target: float
     budgets: dict[float, Point]  # the add-on's, by the share of the pages that a run may revisit
@@ -50,7 +52,7 @@ class Results:
     curves: dict[str, Curve]
 
     def freshness(self, policy: str) -> list[float]:
-        """For each budget. A peer gets as many revisits as the add-on made."""
+        """Return a policy's freshness at each budget. A peer gets the add-on's revisits."""
         return [
             point.freshness if policy == OURS else self.curves[policy].freshness(point.revisits)
             for point in self.budgets.values()
@@ -58,6 +60,7 @@ class Results:
 
 
 def most_replays(shares: Sequence[float]) -> int:
+    """Return how many times at most `compare` takes the add-on through the timeline."""
     return len(shares) + 1 + _REFINEMENTS
 
 
@@ -69,7 +72,7 @@ def compare(
     sitemap: Sitemap | None = None,
     progress: Callable[[], object] = lambda: None,
 ) -> Results:
-    """`progress` is called after each run of the add-on."""
+    """Score all policies at the budgets in `shares`. Each run of the add-on calls `progress`."""
 
     def ours(share: float | None) -> Point:
         return replay(timeline, settings, share, sitemap, progress)

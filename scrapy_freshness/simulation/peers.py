@@ -6,15 +6,15 @@ from itertools import product
 import numpy as np
 
 from scrapy_freshness.model.allocation import worth
-from scrapy_freshness.simulation.timeline import Copies, Floats, Indices, Point, Timeline
+from scrapy_freshness.simulation.timeline import Copies, Floats, Point, Timeline
 from scrapy_freshness.units import Budget
 
 Priority = Callable[[Floats, Floats], Floats]
-"""From pages' true rates and the runs since their last visits."""
+"""Ranks pages, given their true rates and the runs since their last visits."""
 
 Rule = Callable[[Floats, Floats, float], tuple[Floats, Floats | float]]
-"""From pages' intervals, the runs since each was seen to change, and the shortest interval:
-their next intervals, and by how much to bring their next visits forward."""
+"""Takes pages' intervals, the runs since each was seen to change, and the shortest interval.
+Returns their next intervals, and by how much to bring their next visits forward."""
 
 _SHARES = np.geomspace(0.005, 0.8, 16).tolist()
 _LONGEST_INTERVALS = 12  # values tried for an adaptive rule
@@ -25,7 +25,7 @@ def round_robin(timeline: Timeline, shares: Iterable[float]) -> list[Point]:
 
 
 def sweeps(timeline: Timeline, shares: Iterable[float]) -> Iterator[tuple[str, list[Point]]]:
-    """Each peer's points, at the budgets in `shares` and many others."""
+    """Yield each peer's name and points, at the budgets in `shares` and many others."""
     shares = sorted({*shares, *_SHARES})
     yield "Round robin", round_robin(timeline, shares)
     yield "Proportional", [_ranked(timeline, share, np.multiply) for share in shares]
@@ -35,24 +35,23 @@ def sweeps(timeline: Timeline, shares: Iterable[float]) -> Iterator[tuple[str, l
 
 
 def _optimal(rates: Floats, waited: Floats) -> Floats:
-    """Cho and Garcia-Molina's optimum. Waiting costs a whole run, so it looks half a run ahead."""
+    """Rank by Cho and Garcia-Molina's optimum, half a run ahead, since waiting costs a run."""
     return np.asarray(worth(rates * (waited + 0.5), "freshness") / np.maximum(rates, 1e-9))
 
 
 def _ranked(timeline: Timeline, share: float, priority: Priority) -> Point:
     budget, rates = Budget(share, True, None), timeline.rates()
     ties = np.random.default_rng(timeline.seed).random(len(timeline))
-
-    def revisit(copies: Copies, known: Indices, run: int) -> None:
+    copies = Copies(timeline)
+    for run, known in copies.runs():
         waited = run - copies.visited[known]
         order = np.lexsort((ties[known], -waited, -priority(rates[known], waited)))
         copies.revisit(known[order[: int(budget.allowance(len(known)))]])
-
-    return _play(timeline, revisit)
+    return copies.score()
 
 
 def _nutch(intervals: Floats, quiet: Floats, shortest: float) -> tuple[Floats, float]:
-    """AdaptiveFetchSchedule, with its default rates."""
+    """Apply Nutch's AdaptiveFetchSchedule, with its default rates."""
     return intervals * np.where(quiet, 1.4, 0.8), 0.0
 
 
@@ -61,12 +60,12 @@ def _nutch_sync_delta(intervals: Floats, quiet: Floats, shortest: float) -> tupl
 
 
 def _stormcrawler(intervals: Floats, quiet: Floats, shortest: float) -> tuple[Floats, float]:
-    """AdaptiveScheduler, with its default rates."""
+    """Apply StormCrawler's AdaptiveScheduler, with its default rates."""
     return np.where(quiet, 1.5 * intervals, (intervals + shortest) / 2), 0.0
 
 
 def _tuned(timeline: Timeline, *rules: Rule) -> list[Point]:
-    """These rules take no budget, so their intervals are varied instead."""
+    """Score adaptive rules over many settings of their intervals, since they take no budget."""
     points = []
     for rule, longest in product(rules, np.geomspace(1.5, 3 * timeline.runs, _LONGEST_INTERVALS)):
         starts = (longest, 1), (longest / 3, 1), (longest / 3, longest / 4), (longest**0.5, 1)
@@ -81,20 +80,11 @@ def _adaptive(
     # The first crawl's pages would otherwise all fall due in one run, again and again.
     phases = np.random.default_rng(timeline.seed).random(len(timeline))
     due = timeline.born + first * np.where(timeline.born, 1, phases)
-
-    def revisit(copies: Copies, known: Indices, run: int) -> None:
+    copies = Copies(timeline)
+    for run, known in copies.runs():
         pages = known[due[known] <= run]
         seen_changed[pages[copies.revisit(pages)]] = run
         adapted, forward = rule(intervals[pages], run - seen_changed[pages], shortest)
         intervals[pages] = adapted.clip(shortest, longest)
         due[pages] = run + intervals[pages] - np.where(forward > longest, 0, forward)
-
-    return _play(timeline, revisit)
-
-
-def _play(timeline: Timeline, revisit: Callable[[Copies, Indices, int], None]) -> Point:
-    copies = Copies(timeline)
-    for run in range(timeline.runs):
-        revisit(copies, copies.open(run), run)
-        copies.close()
     return copies.score()

@@ -33,6 +33,10 @@ class TimelineSite:
         self._addresses = np.array([urls.address(url) for url in timeline.urls], np.uint64)
         self._announced = _with_noise(timeline) if sitemap == "noisy" else timeline.changes
 
+    def go_to(self, run: int) -> None:
+        """Serve the pages as they are at a run."""
+        self.run = run
+
     @property
     def now(self) -> float:
         return self._timeline.start + self.run * self._timeline.gap
@@ -70,7 +74,7 @@ def replay(
     sitemap: Sitemap | None = None,
     progress: Callable[[], object] = lambda: None,
 ) -> Point:
-    """`share` of the pages is each run's budget. Without one, `settings.target` decides."""
+    """Score the add-on with a budget of `share` of the pages a run, or else by its target."""
     config = Config(
         budget=None if share is None else Budget(share, True, None),
         target=settings.target,
@@ -80,19 +84,16 @@ def replay(
     )
     site, copies = TimelineSite(timeline, sitemap), Copies(timeline)
     with closing(Driver(site, config)) as driver:
-        for run in range(timeline.runs):
-            site.run = run
-            visits = driver.run(site.now, [site.front], site.listings())
-            copies.open(run)
-            revisited = [site.index[visit.url] for visit in revisits(visits)]
-            copies.revisit(np.array(revisited, np.intp))
-            copies.close()
+        for run, _ in copies.runs():
+            site.go_to(run)
+            visits = revisits(driver.run(site.now, [site.front], site.listings()))
+            copies.revisit(np.array([site.index[visit.url] for visit in visits], np.intp))
             progress()
     return copies.score()
 
 
 def _with_noise(timeline: Timeline) -> EventTimes:
-    """Some changes go unreported, and as many are invented as are reported."""
+    """Return a noisy sitemap's changes: it misses some, and invents as many as it reports."""
     rng = np.random.default_rng(timeline.seed)
 
     def announce(times: Floats, born: float) -> Floats:

@@ -1,13 +1,19 @@
-"""A comparison as text for people, and as data for programs."""
+"""A comparison as data, as text and as an SVG plot."""
 
 import math
 from collections.abc import Iterator
 from datetime import UTC, datetime
 from typing import Any
 
+import numpy as np
+
+from scrapy_freshness.report.chart import Axis, Chart, Mark, Series, linear
+from scrapy_freshness.report.markup import fill
 from scrapy_freshness.simulation.comparison import OURS, Results
 from scrapy_freshness.terminal import printable
 from scrapy_freshness.units import format_duration
+
+_TICKS = (0.001, 0.002, 0.005, 0.01, 0.02, 0.05, 0.1, 0.2, 0.5, 1.0)
 
 
 def as_data(comparison: Results) -> dict[str, Any]:
@@ -36,6 +42,26 @@ def as_data(comparison: Results) -> dict[str, Any]:
 
 def as_text(comparison: Results) -> str:
     return "\n".join([*_heading(comparison), "", *_table(comparison), "", *_advice(comparison)])
+
+
+def as_svg(comparison: Results) -> str:
+    """Plot freshness against revisits, on a log scale from the smallest budget tried."""
+    curves, target = comparison.curves, comparison.target
+    tried = [point for point in curves[OURS].points if point.revisits]
+    least = min(max(min([*(p.revisits for p in tried), *comparison.budgets]), _TICKS[0]), 0.5)
+    lowest = min(0.999, *(curve.freshness(least) for curve in curves.values()))
+    ticks = [(share, f"{share * 100:g}%") for share in _TICKS if share >= 0.98 * least]
+    chart = Chart(
+        Axis(least, 1, ticks, "Share of the pages revisited a run", math.log),
+        linear(lowest, 1, lambda share: f"{round(share, 4):g}", "Freshness"),
+    )
+    for number, (name, curve) in enumerate(curves.items()):
+        marks = [Mark(x, curve.freshness(x)) for x in np.geomspace(least, 1, 80).tolist()]
+        chart.series.append(Series(name, f"s{number}", marks, line=True))
+    chart.series.append(Series("", "s0", [Mark(x, y, radius=4) for x, y in tried if x >= least]))
+    if target >= chart.y.low:
+        chart.series.append(chart.level(f"Target {target:g}", target))
+    return fill("plot.svg", title=comparison.timeline.name, chart=chart)
 
 
 def _heading(comparison: Results) -> Iterator[str]:

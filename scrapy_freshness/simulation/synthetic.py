@@ -15,7 +15,7 @@ _YOUTH_DAYS = 3.0
 
 
 class _Section(NamedTuple):
-    """Times are in days."""
+    """The pages under one path, and how they change. Times are in days."""
 
     path: str
     share: float
@@ -36,7 +36,7 @@ _SECTIONS = (
 
 
 def synthetic_trace(pages: int, seconds: float, seed: int) -> Trace:
-    """A site of `pages` pages. New ones take the place of those that are deleted."""
+    """Make a site of `pages` pages. New ones take the place of those that are deleted."""
     rng, days = np.random.default_rng(seed), seconds / DAY
     sizes = rng.multinomial(pages, [section.share for section in _SECTIONS])
     lives: list[Life] = []

@@ -4,7 +4,7 @@ Time is counted in runs here: run 3 takes place at time 3.
 """
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -28,7 +28,7 @@ class Point(NamedTuple):
 
 
 class EventTimes:
-    """Each page's event times within the runs, laid end to end so that one search finds them."""
+    """All pages' event times in one sorted array, so that one search serves many pages."""
 
     def __init__(self, times: Sequence[Floats], runs: int) -> None:
         self._stride = runs + 2
@@ -39,12 +39,15 @@ class EventTimes:
         self._first = np.cumsum([0, *map(len, rows[:-1])])
 
     def count(self, pages: ArrayLike, run: int) -> Indices:
+        """Count each page's events up to a run."""
         return np.asarray(self._after(pages, run) - self._first[np.asarray(pages)] - 1)
 
     def latest(self, pages: ArrayLike, run: int) -> Floats:
+        """Return the time of each page's last event up to a run, or one before the first run."""
         return self._times[self._after(pages, run) - 1]
 
     def following(self, pages: ArrayLike, run: int) -> Floats:
+        """Return the time of each page's first event after a run, or one after the last run."""
         return self._times[self._after(pages, run)]
 
     def _after(self, pages: ArrayLike, run: int) -> Indices:
@@ -80,7 +83,7 @@ class Timeline:
         return len(self.urls)
 
     def rates(self) -> Floats:
-        """Each page's mean changes a run, as only hindsight knows them."""
+        """Return each page's true mean number of changes a run."""
         pages = np.arange(len(self))
         lifetime = np.minimum(self.deleted, self.runs) - self.born
         return np.asarray(self.changes.count(pages, self.runs) / np.maximum(lifetime, 1))
@@ -90,7 +93,7 @@ class Timeline:
 
 
 class Copies:
-    """A crawler's copies of the pages. For each run: `open`, `revisit`, then `close`.
+    """A crawler's copies of the pages. In each of `runs`, call `revisit`.
 
     A new page is fetched for free. Its copy is stale from its next change or its deletion until
     its next revisit.
@@ -104,8 +107,14 @@ class Copies:
         self._run = self._revisits = self._known = self._copies = 0
         self._stale = 0.0
 
+    def runs(self) -> Iterator[tuple[int, Indices]]:
+        """Open and close each run in turn, and yield it with the pages that it may revisit."""
+        for run in range(self._timeline.runs):
+            yield run, self.open(run)
+            self.close()
+
     def open(self, run: int) -> Indices:
-        """Fetch the new pages. Returns the others, which the run may revisit."""
+        """Start a run and fetch its new pages. Return the others, which it may revisit."""
         self._run, known = run, np.flatnonzero(self._held)
         if run >= self._timeline.warm_up:
             self._known += len(known)
@@ -113,7 +122,7 @@ class Copies:
         return known
 
     def revisit(self, pages: Indices) -> NDArray[np.bool_]:
-        """Whether each page had changed."""
+        """Fetch pages again, and return whether each had changed."""
         changed = self._stale_from[pages] <= self._run
         if self._run >= self._timeline.warm_up:
             self._revisits += len(pages)
@@ -121,6 +130,7 @@ class Copies:
         return changed
 
     def close(self) -> None:
+        """End a run, and count for how long each copy is stale before the next."""
         if self._run >= self._timeline.warm_up:
             stale = (self._run + 1 - self._stale_from[self._held]).clip(0, 1)
             self._copies += len(stale)

@@ -39,6 +39,8 @@ class Life(NamedTuple):
 
 @dataclass(frozen=True)
 class Trace:
+    """The pages of a site, with their events from `start` to `end`."""
+
     name: str
     pages: Sequence[Life]
     start: float
@@ -46,6 +48,7 @@ class Trace:
 
 
 def read_trace(path: Path) -> Trace:
+    """Read a CSV file of url, time and event. A bad row raises `InputError` with its line."""
     events: defaultdict[str, list[tuple[float, int]]] = defaultdict(list)
     # A URL is only a name here, so it does no harm if its bytes are in another encoding.
     with open_csv(path, _MOST_MEGABYTES, errors="backslashreplace") as file:

@@ -8,7 +8,7 @@ import pytest
 
 from scrapy_freshness.importance import search
 from scrapy_freshness.importance.expectation import expected_impacts, search_prospects
-from scrapy_freshness.importance.pagerank import pagerank
+from scrapy_freshness.importance.links import pagerank
 from scrapy_freshness.importance.search import QueryLog, Rankings, TermCounts
 from scrapy_freshness.importance.terms import page_terms, query_terms
 from scrapy_freshness.importance.traffic import traffic_weights
@@ -50,7 +50,7 @@ def test_queries_find_their_text_in_any_script(query, text, other):
 
 def ranked(log, texts):
     versions = [TermCounts.load(log.count(text).dump()) for text in texts]
-    return Rankings.build(log, lambda: [(range(1, len(texts) + 1), versions)])
+    return Rankings.build(log, lambda: [dict(enumerate(versions, 1))])
 
 
 def test_rankings_are_those_of_bm25(monkeypatch):

@@ -14,6 +14,7 @@ from scrapy_freshness.frontier.visit import Options
 from scrapy_freshness.importance import imported
 from scrapy_freshness.importance.imported import ImportedWeights
 from scrapy_freshness.importance.index import SearchIndex
+from scrapy_freshness.importance.storage import read_records
 from scrapy_freshness.importance.weights import FLOOR, Weights
 from scrapy_freshness.pages.page import Record
 from scrapy_freshness.planner.estimates import PageEstimates
@@ -60,7 +61,8 @@ class World:
 
     def weights(self, relative_to=None):
         estimates = self.estimates()
-        [urls] = imported.read_urls(self.store, estimates.table.keys)
+        [records] = read_records(self.store, estimates.table.keys)
+        urls = [record.url for record in records.values()]
         weights = estimates.weights(np.ones(len(urls), bool)).tolist()
         by_path = {url.removeprefix(HOST): w for url, w in zip(urls, weights, strict=True)}
         return {path: weight / by_path.get(relative_to, 1) for path, weight in by_path.items()}
@@ -117,7 +119,7 @@ def test_patterns_follow_the_setting_and_read_each_record_once(world, monkeypatc
     world.run()
     world.run()
     read = []
-    monkeypatch.setattr(imported.Record, "load", lambda data: read.append(data))
+    monkeypatch.setattr(Record, "load", lambda data: read.append(data))
     estimates = world.estimates()
     assert sorted(estimates.weights(np.ones(6, bool)) * 9 / 6) == pytest.approx([1, 1, 1, 1, 2, 3])
     assert not read

@@ -44,7 +44,8 @@ def test_the_frontier_sees_exactly_the_changes_of_the_trace():
     timeline = synthetic(60, 20)
     site, statuses = TimelineSite(timeline, None), set()
     with closing(Driver(site, Config(budget=parse_budget("100%/run")))) as driver:
-        for site.run in range(timeline.runs):
+        for run in range(timeline.runs):
+            site.go_to(run)
             for visit in driver.run(site.now, [site.front]):
                 if (page := site.index.get(visit.record.url)) is None:
                     continue
@@ -70,7 +71,7 @@ def test_sitemaps_tell_all_some_or_nothing():
     timeline, dates = synthetic(300, 30), {}
     for kind in ("honest", "noisy", "lying"):
         site = TimelineSite(timeline, kind)
-        site.run = 29
+        site.go_to(29)
         dates[kind] = site.listings()[0].values
     changed = dates["honest"] > timeline.start
     assert 0.2 < np.mean(dates["noisy"][changed] == dates["honest"][changed]) < 0.7

@@ -7,7 +7,16 @@ from collections.abc import Sequence
 from scrapy_freshness import csvfile
 from scrapy_freshness.errors import InputError
 
-_PAGE_FIGURES = "weight", "clicks", "impressions", "position"
+# The kinds of table, the first that fits: what a row is about, and what its figures are read as
+_LAYOUTS = [
+    ("url", {"weight": "weight"}),
+    ("url", {"clicks": "clicks", "impressions": "impressions", "position": "position"}),
+    ("query", {"count": "count"}),
+    ("query", {"impressions": "count"}),
+    ("query", {"clicks": "count"}),
+    ("query", {"weight": "count"}),
+    ("url", {"count": "clicks"}),
+]
 
 # The best name first. Search Console writes its headers in the user's language.
 _NAMES = {
@@ -30,29 +39,31 @@ _NAMES = {
 _RANKED = {role: [name.strip() for name in names.split(",")] for role, names in _NAMES.items()}
 _ASIDE = re.compile(r"\(.*?\)|\[.*?\]|[\W_]+")
 _URL = re.compile(r"(?:https?:)?//[^/?#\s]+(?:[/?#].*)?|/.*", re.IGNORECASE)
-_HOST_FIRST = re.compile(r"(?:[\w-]+(?:\.[\w-]+)+|localhost)(?::\d+)?(?:[/?].*)?")
 _FILE = re.compile(r"[^/]*\.(?:[sx]?html?|php|aspx?|jsp|pdf|xml|json|txt)(?:\?.*)?", re.IGNORECASE)
+_NO_NUMBER = r"(?=[^/]*[^\W\d]|[\d.]{7,}[:/])"  # nor a date; an IP address passes
+# The ways to write a page, and what each lacks to be a URL or a path
+_PAGE_FORMS = {
+    _URL: "",
+    _FILE: "/",
+    re.compile(_NO_NUMBER + r"(?:[\w-]+(?:\.[\w-]+)+|localhost)(?::\d+)?(?:[/?].*)?"): "//",
+    re.compile(_NO_NUMBER + r"[\w~%-]+/\S*"): "/",
+}
 
 
 def as_url(cell: str) -> str | None:
-    """A URL, with or without its scheme, or a path that starts with a slash."""
-    if _URL.fullmatch(cell):
-        return cell
-    if _FILE.fullmatch(cell):
-        return f"/{cell}"
-    if not re.match(r"[^/]*[^\W\d]|[\d.]{7,}[:/]", cell):
-        return None  # a number or a date
-    if _HOST_FIRST.fullmatch(cell):
-        return f"//{cell}"
-    return f"/{cell}" if re.fullmatch(r"[\w~%-]+/\S*", cell) else None
+    """Return the page that a cell names, as a URL, as "//host/path" or as "/path"."""
+    for form, prefix in _PAGE_FORMS.items():
+        if form.fullmatch(cell):
+            return prefix + cell
+    return None
 
 
 def find_header(file: csvfile.CsvFile) -> csvfile.CsvHeader:
+    """Return the header of a table of pages or queries. A URL and one number need none."""
     if header := file.header(_columns):
         return header
     number, line = file.top[0]
     for delimiter in reversed(csvfile.DELIMITERS):
-        # A URL and one number need no header.
         if len(cells := csvfile.split(line, delimiter)) == 2 and _is_page(cells):
             return csvfile.CsvHeader(0, delimiter, ["url", "weight"], {"url": 0, "weight": 1})
     raise InputError(
@@ -66,7 +77,7 @@ def _is_page(cells: Sequence[str]) -> bool:
 
 
 def _columns(header: Sequence[str], below: Sequence[str]) -> dict[str, int]:
-    """Empty unless `header` is that of a table of pages or of queries."""
+    """Map roles to columns if `header` is that of a table of pages or queries, else to none."""
     if _is_page(header):
         return {}
     names = [_normal(cell) for cell in header]
@@ -78,15 +89,10 @@ def _columns(header: Sequence[str], below: Sequence[str]) -> dict[str, int]:
     linked = [column for column, cell in enumerate(below[: len(names)]) if _URL.fullmatch(cell)]
     if linked and columns.get("url") not in linked and "query" not in columns:
         columns["url"] = linked[0]
-    figures = {role: columns[role] for role in _PAGE_FIGURES if role in columns}
-    if "url" in columns and figures:
-        weight = {"weight": figures["weight"]} if "weight" in figures else {}
-        return {"url": columns["url"], **(weight or figures)}
-    for role in ("count", "impressions", "clicks", "weight"):
-        if "query" in columns and role in columns:
-            return {"query": columns["query"], "count": columns[role]}
-    if "url" in columns and "count" in columns:
-        return {"url": columns["url"], "clicks": columns["count"]}
+    for subject, figures in _LAYOUTS:
+        found = {role: columns[named] for named, role in figures.items() if named in columns}
+        if subject in columns and found:
+            return {subject: columns[subject], **found}
     return {}
 
 
@@ -95,7 +101,7 @@ def _normal(cell: str) -> str:
 
 
 def _find(role: str, names: list[str]) -> int | None:
-    """A name counts at the end of a longer one too: "Top pages", "Last 28 days Clicks"."""
+    """Return the column of a role. Its name may end a longer one, as in "Top pages"."""
     for wanted in _RANKED[role]:
         if names.count(wanted) > 1:
             raise ValueError(f"two columns are named {wanted!r}: remove or rename one")

@@ -12,7 +12,7 @@ from typing import Literal
 import numpy as np
 from numpy.typing import NDArray
 
-from scrapy_freshness.csvfile import CsvHeader, Row, open_csv
+from scrapy_freshness.csvfile import CsvHeader, CsvRow, open_csv
 from scrapy_freshness.errors import InputError
 from scrapy_freshness.importance.sheets.columns import as_url, find_header
 from scrapy_freshness.importance.sheets.numbers import decimal_mark, parse_number
@@ -30,7 +30,7 @@ _NO_FIGURE = frozenset({"", "-", "--", "–", "—", "n/a", "na", "null"})
 
 @dataclass(frozen=True)
 class PageWeights:
-    """One entry for each row. A URL may be a path alone."""
+    """A file's weights or traffic, with one entry for each row. A URL may be only a path."""
 
     kind: Literal["weights", "traffic"]
     lines: list[int]
@@ -41,6 +41,8 @@ class PageWeights:
 
 @dataclass(frozen=True)
 class Queries:
+    """A file's queries, each with its number of searches."""
+
     counts: dict[str, float]
     rows: int
     skipped: int
@@ -49,6 +51,7 @@ class Queries:
 def read_file(
     path: Path, encoding: str = "utf-8", decimal: str | None = None
 ) -> PageWeights | Queries:
+    """Read a file of the kind that its header tells. A bad row raises `InputError`."""
     with open_csv(path, MOST_MEGABYTES, encoding) as file:
         header = find_header(file)
         pick = _query_rows if "query" in header.columns else _page_rows
@@ -58,19 +61,18 @@ def read_file(
         figures = _figures(header, rows, decimal)
         if "weight" not in figures and not any(column.any() for column in figures.values()):
             raise InputError("every number in it is 0")
-    if "query" in header.columns:
-        queries = [row.cells[header.columns["query"]] for row in rows]
-        return _queries(queries, figures["count"].tolist(), skipped)
-    lines, urls = [row.line for row in rows], [row.cells[header.columns["url"]] for row in rows]
+    lines, subjects = [row.line for row in rows], [row.cells[header.subject] for row in rows]
+    if "count" in figures:
+        return _queries(subjects, figures["count"].tolist(), skipped)
     if "weight" in figures:
-        return PageWeights("weights", lines, urls, figures["weight"], skipped)
+        return PageWeights("weights", lines, subjects, figures["weight"], skipped)
     # With positions alone, every page counts as shown equally often.
     impressions = figures.get("impressions", np.full(len(rows), float("clicks" not in figures)))
     zeros = np.zeros(len(rows))
     weights = traffic_weights(
         figures.get("clicks", zeros), impressions, figures.get("position", zeros)
     )
-    return PageWeights("traffic", lines, urls, weights, skipped)
+    return PageWeights("traffic", lines, subjects, weights, skipped)
 
 
 def _queries(queries: list[str], counts: list[float], skipped: int) -> Queries:
@@ -85,11 +87,10 @@ def _queries(queries: list[str], counts: list[float], skipped: int) -> Queries:
     return Queries(dict(merged), len(queries) - totals, skipped + totals)
 
 
-def _page_rows(header: CsvHeader, table: Iterator[Row]) -> tuple[list[Row], int]:
-    """The rows about a page, and how many others there are."""
-    subject = header.columns["url"]
-    figures = [column for column in header.columns.values() if column != subject]
-    rows: list[Row] = []
+def _page_rows(header: CsvHeader, table: Iterator[CsvRow]) -> tuple[list[CsvRow], int]:
+    """Return the rows that are about a page, and the number of the others."""
+    subject, figures = header.subject, set(header.columns.values()) - {header.subject}
+    rows: list[CsvRow] = []
     skipped, after_gap = 0, False
     for row in table:
         cells, name = row.cells, row.cells[subject]
@@ -112,12 +113,15 @@ def _page_rows(header: CsvHeader, table: Iterator[Row]) -> tuple[list[Row], int]
     return rows, skipped
 
 
-def _query_rows(header: CsvHeader, table: Iterator[Row]) -> tuple[list[Row], int]:
-    """A query may start with # or read like a note, so only a row without a count can be one."""
-    rows: list[Row] = []
+def _query_rows(header: CsvHeader, table: Iterator[CsvRow]) -> tuple[list[CsvRow], int]:
+    """Return the rows that hold a query, and the number of the others.
+
+    A query may start with # or read like a note, so only a row without a count can be a note.
+    """
+    rows: list[CsvRow] = []
     skipped, after_gap = 0, False
     for row in table:
-        query, count = (row.cells[header.columns[role]] for role in ("query", "count"))
+        query, count = row.cells[header.subject], row.cells[header.columns["count"]]
         is_note = not count and (after_gap or query.startswith("#"))
         if is_note or _UNKNOWN.fullmatch(query):
             skipped += any(row.cells)
@@ -128,8 +132,9 @@ def _query_rows(header: CsvHeader, table: Iterator[Row]) -> tuple[list[Row], int
 
 
 def _figures(
-    header: CsvHeader, rows: list[Row], decimal: str | None
+    header: CsvHeader, rows: list[CsvRow], decimal: str | None
 ) -> dict[str, NDArray[np.float64]]:
+    """Parse each column of numbers, with the decimal mark that it or else the file shows."""
     texts = {
         role: [row.cells[column] for row in rows]
         for role, column in header.columns.items()

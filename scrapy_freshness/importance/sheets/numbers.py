@@ -20,7 +20,7 @@ _FORMS = {
 
 
 def decimal_mark(cells: Iterable[str]) -> str | None:
-    """The decimal mark that these cells show, if they agree on one."""
+    """Return the decimal mark that cells show, if they agree on one."""
     marks = set()
     for cell in cells:
         if not cell.isdigit() and len(possible := _marks(_clean(cell))) == 1:
@@ -29,12 +29,19 @@ def decimal_mark(cells: Iterable[str]) -> str | None:
 
 
 def parse_number(cell: str, mark: str | None, *, whole: bool = False) -> float:
-    """`mark` decides between two readings, or else that the number is `whole`."""
-    if cell.isascii() and cell.isdigit():
-        return _checked(float(cell))
+    """Read a number from 0 to `MOST`, or raise `ValueError`.
+
+    If it has two readings, the decimal `mark` decides, or else that the number is `whole`.
+    """
+    number = float(cell) if cell.isascii() and cell.isdigit() else _parse(cell, mark, whole)
+    if number > MOST:
+        raise ValueError(f"is larger than {MOST:g}")
+    return number
+
+
+def _parse(cell: str, mark: str | None, whole: bool) -> float:
     text = _clean(cell)
-    marks = _marks(text) if any(map(str.isdigit, text)) else []
-    if not marks:
+    if not (any(map(str.isdigit, text)) and (marks := _marks(text))):
         raise ValueError("is not a number of 0 or more")
     if not (two_ways := _TWO_WAYS.fullmatch(text)):
         mark = marks[0]
@@ -43,7 +50,7 @@ def parse_number(cell: str, mark: str | None, *, whole: bool = False) -> float:
     elif mark is None:
         raise ValueError("can be read in two ways: pass --decimal . or --decimal ,")
     number = float(text.rstrip("%").replace(_OTHER[mark], "").replace(mark, "."))
-    return _checked(number / 100 if text.endswith("%") else number)
+    return number / 100 if text.endswith("%") else number
 
 
 def _clean(cell: str) -> str:
@@ -52,9 +59,3 @@ def _clean(cell: str) -> str:
 
 def _marks(text: str) -> list[str]:
     return [mark for mark, form in _FORMS.items() if form.fullmatch(text)]
-
-
-def _checked(number: float) -> float:
-    if number > MOST:
-        raise ValueError(f"is larger than {MOST:g}")
-    return number

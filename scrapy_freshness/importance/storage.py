@@ -1,12 +1,14 @@
-"""Large values that one process stores and every worker holds a copy of."""
+"""What importance reads from the store: pages' records, and values that workers share."""
 
 import io
 import logging
+from collections.abc import Iterator
 from typing import Generic, TypeVar
 
 import msgspec
 import numpy as np
 
+from scrapy_freshness.pages.page import Keys, Record
 from scrapy_freshness.stores import values
 from scrapy_freshness.stores.protocol import Store
 
@@ -14,10 +16,19 @@ logger = logging.getLogger(__name__)
 T = TypeVar("T")
 
 _TABLE = "importance"
+_BATCH = 1000
+
+
+def read_records(store: Store, keys: Keys) -> Iterator[dict[int, Record]]:
+    """Yield the pages' records by key, in batches. A missing or corrupt one is empty."""
+    for start in range(0, len(keys), _BATCH):
+        batch = keys[start : start + _BATCH].tolist()
+        stored = zip(batch, store.read("record", batch), strict=True)
+        yield {key: Record.load(data) or Record() for key, data in stored}
 
 
 class Shared(Generic[T]):
-    """A value with arrays in it, which is read again only when it has been replaced."""
+    """A large value that one process stores, and of which every worker holds a copy."""
 
     def __init__(self, store: Store, name: str, kind: type[T]) -> None:
         self.value: T | None = None
@@ -25,13 +36,14 @@ class Shared(Generic[T]):
         self._store, self._name, self._kind = store, name, kind
 
     def refresh(self) -> T | None:
+        """Return the stored value. It is read again only if it has been replaced."""
         if (version := values.large_version(self._store, self._name, _TABLE)) != self.version:
             data = values.load_large(self._store, self._name, _TABLE)
             self.value, self.version = self._decode(data) if data else None, version
         return self.value
 
     def publish(self, value: T | None) -> None:
-        """None removes it."""
+        """Store a value for all workers. None removes it."""
         data = None if value is None else msgspec.msgpack.encode(value, enc_hook=_dump_array)
         self.value, self.version = value, values.save_large(self._store, self._name, data, _TABLE)
 
