@@ -6,6 +6,7 @@ import pytest
 
 from scrapy_freshness.errors import InputError
 from scrapy_freshness.importance.sheets import contents, read_file
+from scrapy_freshness.importance.sheets.columns import as_url
 
 A, B = "https://shop.example/a", "https://shop.example/b"
 CONSOLE = f"Top pages,Clicks,Impressions,CTR,Position\n{A},1520,48210,3.15%,2.4\n{B},0,310,0%,54\n"
@@ -66,6 +67,24 @@ def test_google_analytics(read):
 def test_urls_without_a_scheme_or_a_host(read):
     rows = read("url,weight\nshop.example/a,1\n127.0.0.1:80/a,1\n/a,1\nnews/a,1\nindex.html,1\n")
     assert rows.urls == ["//shop.example/a", "//127.0.0.1:80/a", "/a", "/news/a", "/index.html"]
+
+
+@pytest.mark.parametrize("cell", ["1.234", "3/1/26", "01.02.2026", "Total", "red shoes", ""])
+def test_numbers_dates_and_words_are_no_pages(cell):
+    assert as_url(cell) is None
+
+
+@pytest.mark.parametrize(
+    ("header", "kind", "weight"),
+    [
+        ("url,clicks,weight", "weights", 3),
+        ("url,count,clicks", "traffic", 3),
+        ("url,count,note", "traffic", 2),
+    ],
+)
+def test_the_best_column_of_figures_counts(read, header, kind, weight):
+    rows = read(f"{header}\n/a,2,3\n")
+    assert (rows.kind, rows.weights.tolist()) == (kind, [weight])
 
 
 @pytest.mark.parametrize(
@@ -129,4 +148,4 @@ def test_refusals_name_the_line_and_the_cause(read, content, message):
 def test_a_file_past_the_limit_is_refused(read, monkeypatch):
     monkeypatch.setattr(contents, "MOST_MEGABYTES", 1)
     with pytest.raises(InputError, match="larger than 1 MB"):
-        read("url,weight\n" + "/a,1\n" * 2**18)
+        read("url,weight\n" + f"/{'a' * 1024},1\n" * 1024)

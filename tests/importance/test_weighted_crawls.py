@@ -4,8 +4,10 @@ import json
 
 import pytest
 
+from scrapy_freshness.importance.imported import ImportedWeights
 from scrapy_freshness.stores import namespaces
 from tests.crawling import ShopSpider
+from tests.report.verbs import opened, printed
 from tests.website import Shop, html
 
 
@@ -14,15 +16,13 @@ def shop(site):
     return Shop(site, products=8)
 
 
-def importance(crawls, content, *arguments):
+def importance(crawls, content, *arguments, code=0):
     (crawls.folder / "file.csv").write_text(content, encoding="utf-8")
-    return crawls.command("freshness", "importance", *arguments, "file.csv")
+    return printed(crawls, "importance", *arguments, "file.csv", code=code)
 
 
 def report(crawls, content, *arguments):
-    result = importance(crawls, content, "--json", *arguments)
-    assert result.exit_code == 0, result.log
-    return json.loads(result.log)
+    return json.loads(importance(crawls, content, "--json", *arguments))
 
 
 def test_traffic_imported_before_the_first_crawl_steers_the_budget(shop, crawls_on_each_store):
@@ -31,18 +31,27 @@ def test_traffic_imported_before_the_first_crawl_steers_the_budget(shop, crawls_
     traffic = f"Page;Clicks;Impressions;Position\n{rows}"
     assert report(crawls, traffic, "shop")["unmatched"] == 4
     crawls.run(ShopSpider)
-    refused = importance(crawls, "url,weight\n/p/1,1000000\n/p/3,lots\n")
-    assert refused.exit_code == 1
-    assert "file.csv: line 3: 'lots'" in refused.log
+    refused = importance(crawls, "url,weight\n/p/1,1000000\n/p/3,lots\n", code=1)
+    assert "file.csv: line 3: 'lots'" in refused
     assert crawls.run(ShopSpider, FRESHNESS_BUDGET="2/run").fetched("/p/") == ["/p/2", "/p/5"]
-    assert "3 matched known pages, and 1 are kept" in importance(crawls, traffic).log
+    assert "3 matched known pages, and 1 are kept" in importance(crawls, traffic)
 
 
 def test_a_refused_file_creates_no_namespace(crawls):
-    result = importance(crawls, "query,count\n???,3\n", "shop")
-    assert result.exit_code == 1
-    assert "holds a word" in result.log
+    result = importance(crawls, "query,count\n???,3\n", "shop", code=1)
+    assert "holds a word" in result
     assert namespaces(crawls.settings["FRESHNESS_STORE"]) == []
+
+
+def test_the_weight_of_other_pages_and_removal(crawls):
+    table = "url,weight\n/a,5\nTotal,5\n"
+    text = importance(crawls, table, "shop", "--others", "0.25")
+    assert "and all others 0.25.\nSkipped 1 rows" in text
+    assert "'-1' is not a number" in importance(crawls, table, "--others=-1", code=2)
+    assert "either a FILE or --remove" in printed(crawls, "importance", code=1)
+    assert "no imported weights" in printed(crawls, "importance", "--remove", "weights")
+    with opened(crawls) as store:
+        assert ImportedWeights.shared(store).refresh() is None
 
 
 def test_a_path_on_two_hosts_needs_the_host(site, crawls):
@@ -53,9 +62,8 @@ def test_a_path_on_two_hosts_needs_the_host(site, crawls):
     site.pages["/"] = html(f'<a class="list" href="/a">A</a><a class="list" href="{other}">B</a>')
     site.pages["/a"] = html("<p>Nothing in stock.</p>")
     crawls.run(TwoHosts)
-    refused = importance(crawls, "url,weight\n/a,500\n")
-    assert refused.exit_code == 1
-    assert "line 2: '/a' is a page on 127.0.0.1" in refused.log
+    refused = importance(crawls, "url,weight\n/a,500\n", code=1)
+    assert "line 2: '/a' is a page on 127.0.0.1" in refused
     assert report(crawls, "url,weight\n/a,500\n", "--host", other.split("/")[2])["matched"] == 1
     run = crawls.run(TwoHosts, FRESHNESS_BUDGET="1/run")
     assert run.hits[-1].headers["host"].startswith("localhost")

@@ -12,7 +12,7 @@ from scrapy_freshness.pages.page import Record
 from tests.crawling import ShopSpider
 from tests.crawls.test_secrets import SECRET, everything_stored
 from tests.report.test_report import MARKUP, report, rows
-from tests.report.verbs import contents, explain, output
+from tests.report.verbs import contents, explain, output, printed
 from tests.stores.files import as_reader
 from tests.website import html
 
@@ -39,7 +39,7 @@ def test_additions_do_not_bury_the_rest(site, shop, crawls_on_each_store):
     shop.lists[0] += range(50, 55)
     shop.publish()
     crawls.run(ShopSpider)
-    text = crawls.command("freshness", "changes", "--limit", "2").log
+    text = printed(crawls, "changes", "--limit", "2")
     assert text.splitlines()[:12] == [
         "Items of scrapybot/shop: 1 changed, 1 removed, 25 added.",
         "",
@@ -96,7 +96,7 @@ def test_any_value_is_shown_as_text(shop, crawls):
     shop.reprice(3)
     crawls.run(Odd, **FULL)
     for words in ["changes"], ["explain", crawls.site.url("/p/3")]:
-        text = crawls.command("freshness", *words).log
+        text = printed(crawls, *words)
         assert 'price: "103" -> "1103"' in text
         assert "before 1103 after" in " ".join(text.split())
         assert all(line.isprintable() and len(line) < 250 for line in text.split("\n"))

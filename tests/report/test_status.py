@@ -2,6 +2,8 @@
 
 import threading
 
+import pytest
+
 from scrapy_freshness.planner.runlog import run_logs
 from tests.crawling import ShopSpider, wait_for
 from tests.hints.sites import DatedShop, urlset
@@ -77,6 +79,7 @@ def test_a_running_crawl_is_shown_and_undisturbed(site, shop, crawls_on_each_sto
     assert len(running.wait().items) == 20
 
 
+@pytest.mark.filterwarnings("ignore:(?s).*Could not load spiders")
 def test_an_unknown_spider_gets_the_nearest_and_broken_code_is_no_obstacle(shop, crawls):
     assert "The store is empty" in output(crawls, "status", code=1)
     crawls.run(ShopSpider)

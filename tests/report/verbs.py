@@ -1,18 +1,33 @@
-"""Runs `scrapy freshness` on the store of a test's crawls."""
+"""Runs `scrapy freshness` on the store of a test's crawls, in the test's own process."""
 
+import io
 import json
-from contextlib import closing
+from argparse import Namespace
+from contextlib import chdir, closing, redirect_stderr, redirect_stdout
 
+from scrapy.settings import Settings
+
+from scrapy_freshness.commands import Command
 from scrapy_freshness.stores import open_store
 from scrapy_freshness.stores.protocol import PARTS
 
 
-def output(crawls, *arguments, code=0, **settings):
+def printed(crawls, *arguments, code=0, **settings):
+    """What a verb prints, with its errors. It must exit with `code`."""
+    command, text = Command(), io.StringIO()
+    command.settings = Settings({**crawls.settings, **settings})
+    with chdir(crawls.folder), redirect_stdout(text), redirect_stderr(text):
+        try:
+            command.run(list(map(str, arguments)), Namespace(help=False))
+        except SystemExit as exit:
+            command.exitcode = exit.code
+    assert command.exitcode == code, text.getvalue()
+    return text.getvalue()
+
+
+def output(crawls, *arguments, **options):
     """What a verb prints, on one line."""
-    result = crawls.command("freshness", *map(str, arguments), **settings)
-    assert result.exit_code == code, result.log
-    assert "Traceback" not in result.log, result.log
-    return " ".join(result.log.split())
+    return " ".join(printed(crawls, *arguments, **options).split())
 
 
 def status(crawls, **settings):
