@@ -46,9 +46,11 @@ class ImportedWeights:
     def of(self, page_urls: Sequence[str]) -> NDArray[np.float32]:
         """Return each page's weight. A row with its host overrules one with only its path."""
         weights = np.full(len(page_urls), self.others, np.float32)
-        for naming in (path_name, name):
-            places, found = find(self.names, np.fromiter(map(naming, page_urls), np.uint64))
-            weights[found] = self.weights[places[found]]
+        left = np.arange(len(page_urls))
+        for naming in (name, path_name):
+            wanted = np.fromiter((naming(page_urls[page]) for page in left.tolist()), np.uint64)
+            places, found = find(self.names, wanted)
+            weights[left[found]], left = self.weights[places[found]], left[~found]
         return weights
 
 

@@ -1,6 +1,6 @@
 """One namespace at one moment, as the planner of a run that started now would see it.
 
-The rest of `report` learns about the frontier and the planner from here, except for `why`.
+No other module of `report` calls the frontier or the planner, except for `why`.
 """
 
 from collections.abc import Iterator, Mapping, Sequence

@@ -53,11 +53,8 @@ def _why_spared(snapshot: Snapshot, index: int, page: Summary, url: str, config:
     if (until := pause_ends(snapshot.store, urls.host(url))) > began + LONGEST_WAIT:
         return f"its host asked for a pause until {words.moment(until)}"
     if snapshot.estimates.rests_until(snapshot.now)[index] > began:
-        return (
-            "it is gone"
-            if page.has(Flag.GONE)
-            else f"it rests after {words.count(page.failures, 'failure')}"
-        )
+        failures = words.count(page.failures, "failure")
+        return "it is gone" if page.has(Flag.GONE) else f"it rests after {failures}"
     if page.attempted and abs(began - page.attempted) < config.min_interval:
         least = format_duration(config.min_interval)
         return f"its last download was within FRESHNESS_MIN_INTERVAL ({least})"
