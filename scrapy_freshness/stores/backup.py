@@ -9,22 +9,22 @@ import os
 import re
 import struct
 import zlib
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from operator import itemgetter
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import BinaryIO
+from typing import Any, BinaryIO
 
 import msgspec
 
 from scrapy_freshness.errors import InputError, StoreError
 from scrapy_freshness.stores.encoding import batched, batched_by_bytes, decode, encode, entry_size
-from scrapy_freshness.stores.protocol import FORMAT, MIGRATION, UNMIGRATED, Part, Store, Write
+from scrapy_freshness.stores.protocol import FORMAT, MIGRATION, UNMIGRATED, Store, Write
 
 Progress = Callable[[int], object]
-"""Is told how many more pages are done."""
+"""A function that is called with the number of pages done since its last call."""
 
 _FIRST_LINE = re.compile(rb"scrapy-freshness backup (\d+)\n")
 _LENGTH = struct.Struct(">I")
@@ -34,24 +34,24 @@ _LARGEST_FRAME = 1 << 30
 _CATCH_UP_ROUNDS = 3
 
 
-class _Start(msgspec.Struct, tag="start", array_like=True):
+class _StartFrame(msgspec.Struct, tag="start", array_like=True):
     namespace: bytes
 
 
-class _Pages(msgspec.Struct, tag="pages", array_like=True):
-    pages: list[Write]
+class _PagesFrame(msgspec.Struct, tag="pages", array_like=True):
+    pages: Sequence[Sequence[Any]]  # each has the fields of a `Write`
 
 
-class _Entries(msgspec.Struct, tag="entries", array_like=True):
+class _EntriesFrame(msgspec.Struct, tag="entries", array_like=True):
     table: bytes
     entries: dict[bytes, bytes]
 
 
-class _End(msgspec.Struct, tag="end", array_like=True):
-    pass
+class _EndFrame(msgspec.Struct, tag="end", array_like=True):
+    """Shows that the backup was written to its end."""
 
 
-_Frame = _Start | _Pages | _Entries | _End
+_Frame = _StartFrame | _PagesFrame | _EntriesFrame | _EndFrame
 
 
 @dataclass(frozen=True)
@@ -75,17 +75,21 @@ def export(store: Store, namespace: str, path: Path, progress: Progress) -> None
 
 
 def check(path: Path) -> Backup:
+    """Read a backup to its end, and raise `InputError` unless it is whole."""
     namespace, pages = "", 0
     for frame in _frames_in(path):
-        if isinstance(frame, _Start):
+        if isinstance(frame, _StartFrame):
             namespace = decode(frame.namespace)
-        elif isinstance(frame, _Pages):
+        elif isinstance(frame, _PagesFrame):
             pages += len(frame.pages)
     return Backup(path, namespace, pages)
 
 
 def restore(store: Store, backup: Backup, *, replace: bool, progress: Progress) -> None:
-    """Call `pages.migration.migrate` next: the backup may be of an earlier format."""
+    """Replace a namespace's contents with a backup's.
+
+    Call `pages.migration.migrate` next: the backup may be of an earlier format.
+    """
     if workers := store.members().workers:
         raise InputError(
             f"the namespace is in use by {len(workers)} running worker(s): stop them first"
@@ -97,12 +101,12 @@ def restore(store: Store, backup: Backup, *, replace: bool, progress: Progress) 
         # Tables go in first. If this process is killed, a page that is missing is fetched as new,
         # but a page without its entry among the undelivered would never be delivered.
         for frame in _frames_in(backup.path):
-            if isinstance(frame, _Entries):
+            if isinstance(frame, _EntriesFrame):
                 entries = {decode(name): data for name, data in frame.entries.items()}
                 store.put(decode(frame.table), entries)
         for frame in _frames_in(backup.path):
-            if isinstance(frame, _Pages):
-                store.restore(frame.pages)
+            if isinstance(frame, _PagesFrame):
+                store.restore([Write(*page) for page in frame.pages])
                 progress(len(frame.pages))
     except BaseException as error:
         with suppress(StoreError):
@@ -113,15 +117,16 @@ def restore(store: Store, backup: Backup, *, replace: bool, progress: Progress) 
 
 
 def _frames_of(store: Store, namespace: str, progress: Progress) -> Iterator[_Frame]:
-    """A running crawl notes undelivered versions in tables, and takes the notes out again.
+    """Yield the frames of a backup, while a crawl may be writing to the store.
 
-    Tables are read before and after the pages and never lose an entry in between, and pages that
-    changed meanwhile are read anew. At worst, a restored crawl delivers a version twice.
+    A crawl notes undelivered versions in tables, and takes the notes out again. So tables are read
+    before and after the pages and never lose an entry in between, and pages that changed meanwhile
+    are read anew. At worst, a restored crawl delivers a version twice.
     """
-    yield _Start(encode(namespace))
+    yield _StartFrame(encode(namespace))
     mark = store.mark()
     yield from _tables(store)
-    for frame in _pages(store, _keys(store)):
+    for frame in _pages(store, (key for batch in store.scan("summary") for key, _ in batch)):
         yield frame
         progress(len(frame.pages))
     yield from _tables(store)
@@ -131,39 +136,25 @@ def _frames_of(store: Store, namespace: str, progress: Progress) -> Iterator[_Fr
         changed, mark = changes
         yield from _pages(store, changed)
         yield from _tables(store)
-    yield _End()
+    yield _EndFrame()
 
 
-def _pages(store: Store, keys: Iterable[int]) -> Iterator[_Pages]:
-    sized = (
-        pair
-        for batch in batched(keys, _PAGES_A_FRAME)
-        for pair in zip(batch, store.sizes(batch), strict=True)
-    )
-    for batch in batched_by_bytes(sized, _PAGES_A_FRAME, itemgetter(1)):
-        yield _Pages(store.snapshot([key for key, _ in batch]))
+def _pages(store: Store, keys: Iterable[int]) -> Iterator[_PagesFrame]:
+    for batch in batched(keys, _PAGES_A_FRAME):
+        sized = zip(batch, store.sizes(batch), strict=True)
+        for frame in batched_by_bytes(sized, _PAGES_A_FRAME, itemgetter(1)):
+            yield _PagesFrame(store.snapshot([key for key, _ in frame]))
 
 
-def _keys(store: Store) -> Iterator[int]:
-    """Every page, even without a summary. A response alone is of no use."""
-    parts: tuple[Part, ...] = "summary", "record", "links"
-    for position, part in enumerate(parts):
-        for batch in store.scan(part):
-            keys = [key for key, _ in batch]
-            for earlier in parts[:position]:
-                found = store.read(earlier, keys)
-                keys = [key for key, data in zip(keys, found, strict=True) if data is None]
-            yield from keys
-
-
-def _tables(store: Store) -> Iterator[_Entries]:
+def _tables(store: Store) -> Iterator[_EntriesFrame]:
     for table in store.tables():
         for batch in batched_by_bytes(store.entries(table), _ENTRIES_A_FRAME, entry_size):
-            yield _Entries(encode(table), {encode(name): data for name, data in batch})
+            yield _EntriesFrame(encode(table), {encode(name): data for name, data in batch})
 
 
 @contextmanager
 def _replacing(path: Path) -> Iterator[BinaryIO]:
+    """Open a private draft, which takes the place of `path` once it is complete."""
     target = path.resolve()
     if target.exists() and not target.is_file():
         raise InputError(f"{path} is not a regular file: name a file to write the backup to")
@@ -186,8 +177,8 @@ def _frames_in(path: Path) -> Iterator[_Frame]:
     decoder = msgspec.msgpack.Decoder(_Frame)
     try:
         with path.open("rb") as file:
-            if is_old := _format(path, file.readline(64)) < FORMAT:
-                yield _Entries(encode(MIGRATION[0]), {encode(MIGRATION[1]): UNMIGRATED})
+            if (found := _format(path, file.readline(64))) < FORMAT:
+                yield _EntriesFrame(encode(MIGRATION[0]), {encode(MIGRATION[1]): UNMIGRATED})
             with gzip.GzipFile(fileobj=file) as stream:
                 frame = None
                 # Reading past the last frame makes gzip compare its checksum.
@@ -196,11 +187,13 @@ def _frames_in(path: Path) -> Iterator[_Frame]:
                     if length > _LARGEST_FRAME:
                         raise zlib.error
                     frame = decoder.decode(stream.read(length))
-                    if is_old and isinstance(frame, _Pages):
-                        # Format 1 has items in the place of responses.
-                        frame.pages = [page._replace(response=b"") for page in frame.pages]
+                    if isinstance(frame, _PagesFrame):
+                        # Format 1 has items in the place of responses, and formats 1 and 2 have a
+                        # sixth element that means nothing.
+                        pages = [page[: 4 if found == 1 else 5] for page in frame.pages]
+                        frame.pages = msgspec.convert(pages, list[Write], builtin_types=[bytes])
                     yield frame
-                if not isinstance(frame, _End):
+                if not isinstance(frame, _EndFrame):
                     raise EOFError
     except EOFError:
         raise InputError(f"{path} is cut short: copy it again, or export anew") from None

@@ -10,7 +10,7 @@ from xxhash import xxh3_64_hexdigest
 T = TypeVar("T")
 
 BATCH_BYTES = 4 << 20
-"""Of a scan's batch, a request, a reply or a backup's frame. Some Redis services take 10 MB."""
+"""The most bytes in a batch, request, reply or backup frame. Some Redis services take 10 MB."""
 
 
 def encode(name: str) -> bytes:
@@ -23,7 +23,7 @@ def decode(name: bytes) -> str:
 
 
 def slug(namespace: str) -> str:
-    """A recognisable name that is unique and safe in any file system and in a Redis hash tag."""
+    """Make a unique, recognisable name that is safe in any file system and in a Redis hash tag."""
     words = re.findall("[a-z0-9]+", namespace.lower())
     return f"{'-'.join(words)[:40]}_{xxh3_64_hexdigest(encode(namespace))}"
 
@@ -35,7 +35,7 @@ def batched(values: Iterable[T], size: int) -> Iterator[list[T]]:
 
 
 def batched_by_bytes(values: Iterable[T], most: int, size: Callable[[T], int]) -> Iterator[list[T]]:
-    """Batches of up to `most` values and `BATCH_BYTES`. A larger value goes alone."""
+    """Yield batches of up to `most` values and `BATCH_BYTES`. A larger value goes alone."""
     batch: list[T] = []
     total = 0
     for value in values:

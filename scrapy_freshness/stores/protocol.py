@@ -72,11 +72,10 @@ class Write(NamedTuple):
     record: bytes | None = None
     links: bytes | None = None
     response: bytes | None = None
-    keep_lease: bool = False
 
     @property
     def parts(self) -> tuple[bytes | None, ...]:
-        """In the order of `PARTS`."""
+        """The four parts, in the order of `PARTS`."""
         return self.summary, self.record, self.links, self.response
 
     @property
@@ -97,10 +96,10 @@ class Membership(NamedTuple):
 
 class Store(Protocol):
     shared: bool
-    """Whether workers on several machines can use it."""
+    """Whether workers on several machines can use the store."""
 
     location: str
-    """Where it is, fit for a log: no password."""
+    """The store's folder or URL, without a password, so that it can be logged."""
 
     # Workers. A lease lasts as long as its worker lives, so one heartbeat renews them all.
 
@@ -136,18 +135,18 @@ class Store(Protocol):
         """Remove pages with their leases and places in the queue."""
 
     def count(self) -> int:
-        """How many pages have a summary."""
+        """Count the pages that have a summary."""
 
     def scan(self, part: Part) -> Iterator[list[tuple[int, bytes]]]:
-        """Every page that has `part`, in batches, in flat memory. A page may come twice."""
+        """Yield every page that has `part`, in batches of bounded size. A page may come twice."""
 
     def mark(self) -> bytes:
-        """A position in the order of writes, for `changes`."""
+        """Return the present position in the order of writes, to pass to `changes`."""
 
     def changes(self, mark: bytes) -> tuple[list[int], bytes] | None:
-        """The keys whose summary was written or deleted since `mark`, and a new mark.
+        """Return the keys whose summary was written or deleted since `mark`, and a new mark.
 
-        None when the store no longer remembers that far back: scan instead.
+        Returns None when the store no longer remembers that far back: scan instead.
         """
 
     # The queue of pages to fetch
@@ -163,7 +162,7 @@ class Store(Protocol):
         """
 
     def queued(self) -> tuple[int, float | None]:
-        """How many pages wait, those of dead workers too, and the earliest due time."""
+        """Return how many pages wait, those of dead workers too, and the earliest due time."""
 
     def clear_queue(self) -> None:
         """Empty the queue, and forget what dead workers held."""
@@ -188,10 +187,10 @@ class Store(Protocol):
     # Backups
 
     def sizes(self, keys: Sequence[int]) -> list[int]:
-        """The bytes in each page's parts."""
+        """Return the number of bytes in each page's parts."""
 
     def snapshot(self, keys: Sequence[int]) -> list[Write]:
-        """Each page's parts as they were at one moment, with empty bytes for those it lacks."""
+        """Read each page's parts at one moment, with empty bytes for those that it lacks."""
 
     def restore(self, writes: Sequence[Write]) -> None:
         """Write each page atomically, whoever holds it."""
@@ -202,9 +201,9 @@ class Store(Protocol):
     # The store as a whole
 
     def namespaces(self) -> list[str]:
-        """Every namespace at this location."""
+        """List every namespace at this store's location."""
 
     def warnings(self) -> list[str]:
-        """What in the server's configuration could lose data."""
+        """Describe what in the server's configuration could lose data."""
 
     def close(self) -> None: ...

@@ -33,7 +33,9 @@ class _Silence:
 
 
 class RetryingStore:
-    """After an outage every lease looks expired. So until the other workers have had time for a
+    """Wraps a store, and repeats each call that fails with `StoreUnavailableError`.
+
+    After an outage every lease looks expired. So until the other workers have had time for a
     heartbeat, only heartbeats go through, and nobody takes a living worker's pages or its plan.
     """
 
@@ -84,7 +86,7 @@ class RetryingStore:
                 return result
 
     def _stream(self, method: Callable[..., Iterator[Any]], *arguments: Any) -> Iterator[Any]:
-        """Starts over after a fault. Readers of a scan already expect repeats."""
+        """Yield what a scan yields, and start over after a fault. Its readers expect repeats."""
         began = None
         while True:
             self._await_heartbeats()

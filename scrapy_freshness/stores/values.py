@@ -4,7 +4,7 @@ import io
 import logging
 import secrets
 from collections.abc import Iterator
-from typing import IO, TypeVar
+from typing import IO, Any, TypeVar
 
 import msgspec
 
@@ -30,14 +30,17 @@ class _Replacing(msgspec.Struct):
     spare: list[str]  # of the next value or of the last: what to delete after a crash
 
 
+_LARGE_ENTRY: Any = _Replacing | list[str]
+
+
 def decode(data: bytes | None, kind: type[T]) -> T | None:
-    """None for a missing value, and for a corrupt one: each can be learned or made again."""
+    """Decode a stored value. A missing or corrupt one gives None: it can be learned again."""
     if data is None:
         return None
     try:
         return msgspec.msgpack.decode(data, type=kind)
     except (msgspec.DecodeError, UnicodeDecodeError):
-        logger.warning("A stored %s is corrupt and is ignored.", kind.__name__)
+        logger.warning("A stored %s is corrupt and is ignored.", getattr(kind, "__name__", "value"))
         return None
 
 
@@ -56,7 +59,7 @@ def save(store: Store, name: str, value: object, table: str = STATE) -> None:
 
 
 def large_version(store: Store, name: str, table: str = STATE) -> list[str]:
-    """A cheap read that tells one save of a large value from another. Empty when there is none."""
+    """List the parts of a large value, which differ for each save. Empty if there is no value."""
     return _large_entry(store.get(table, [name])[0]).parts
 
 
@@ -72,7 +75,7 @@ def load_large(store: Store, name: str, table: str = STATE) -> bytes | None:
 def save_large(
     store: Store, name: str, data: bytes | IO[bytes] | None, table: str = STATE
 ) -> list[str]:
-    """In parts, because a client copies a value several times and Redis caps its size.
+    """Save a value in parts, because a client copies it several times and Redis caps its size.
 
     A crash leaves the old value whole, and of two saves at once the later one counts. None removes
     the value. Returns its `large_version`.
@@ -103,14 +106,11 @@ def save_large(
 
 
 def _large_entry(data: bytes | None) -> _Replacing:
-    try:
-        entry = msgspec.msgpack.decode(data, type=_Replacing | list[str]) if data else []
-    except (msgspec.DecodeError, UnicodeDecodeError):
-        logger.warning("The list of a stored value's parts is corrupt. The value is ignored.")
-        entry = []
+    """Read the entry of a large value, in either of its two forms."""
+    entry = decode(data, _LARGE_ENTRY) or []
     return entry if isinstance(entry, _Replacing) else _Replacing(entry, [])
 
 
 def new_id() -> int:
-    """For a worker, a run or a delivery. Not from `random`, which a spider may have seeded."""
+    """Draw an id for a worker, run or delivery, without `random`, which a spider may seed."""
     return 1 + secrets.randbelow(2**31 - 1)

@@ -16,7 +16,7 @@ from tests.stores.pages import contents, page, save
 @pytest.fixture
 def source(connect):
     store = connect(MEMORY)
-    store.restore([*map(page, [*range(600), 2**64 - 1]), Write(700, links=b"no summary")])
+    store.restore([*map(page, [*range(600), 2**64 - 1]), Write(700, b"only a summary")])
     store.put("deliveries", {"7": b"undelivered", "\udcff": b""})
     store.put("plan", {"rates": random.Random(0).randbytes(1_100_000), "threshold": b"1"})
     return store

@@ -59,9 +59,8 @@ def test_only_the_holder_commits(store):
     assert all(store.lease(2**32 - 1, [5]))
     assert store.lease(1, [5, 6]) == [None, Leased(6, None, None, None)]
     assert store.commit(1, [page(5), page(6), page(7)]) == [False, True, False]
-    assert store.commit(2**32 - 1, [page(5)._replace(keep_lease=True)]) == [True]
     assert store.lease(1, [5]) == [None]
-    assert store.commit(2**32 - 1, [Write(5)]) == [True]
+    assert store.commit(2**32 - 1, [page(5)]) == [True]
     assert store.lease(1, [5])[0].summary == b"summary 5 v1"
 
 
@@ -252,12 +251,11 @@ def test_random_calls_match_a_model(store):
                     expected = Leased(key, summaries.get(key), None, None, queue.pop(key, None))
                     assert leased == (expected if free else None)
             case "commit":
-                writes = [Write(k, rng.randbytes(8), keep_lease=rng.random() < 0.3) for k in batch]
+                writes = [Write(k, rng.randbytes(8)) for k in batch]
                 for write, done in zip(writes, store.commit(worker, writes), strict=True):
                     assert done == (holders.get(write.key) == worker)
                     if done:
                         summaries[write.key] = write.summary
-                    if done and not write.keep_lease:
                         del holders[write.key]
             case "push":
                 due = {key: rng.random() for key in batch}

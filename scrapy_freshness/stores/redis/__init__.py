@@ -13,9 +13,9 @@ def open_store(url: str, namespace: str, *, create: bool) -> RedisStore:
     servers = Servers(address.parse(url))
     with ExitStack() as on_failure:
         on_failure.callback(servers.close)
-        entry = registry.read(servers, namespace, create=create)
-        shards = Shards(servers, namespace, entry.shards)
-        if entry.is_old:
+        total, is_old = registry.read(servers, namespace, create=create)
+        shards = Shards(servers, namespace, total)
+        if is_old:
             upgrade(shards, namespace)
         if create:
             shards.on_each("open")

@@ -103,7 +103,7 @@ def parse(url: str) -> Address:
 
 
 def _split(rest: str) -> tuple[str, str, str]:
-    """Credentials, place and query. People paste passwords with `@`, `/`, `?` and `#` unescaped."""
+    """Split a URL into credentials, place and query. Passwords may have `@/?#` unescaped."""
     query_start = re.search(rf"\?(?:{'|'.join(_OPTIONS)})=|[?&]\w*password=|$", rest)
     assert query_start
     at = -1 if rest.startswith("/") else rest.rfind("@", 0, query_start.start())
@@ -112,7 +112,7 @@ def _split(rest: str) -> tuple[str, str, str]:
 
 
 def _place(kind: Kind, place: str) -> tuple[list[tuple[str, int]], str, int]:
-    """Hosts, master's name and database."""
+    """Read the hosts, the master's name and the database, or raise `ValueError`."""
     if not (match := re.fullmatch(_PLACES[kind], place)):
         raise ValueError
     hosts = []

@@ -4,14 +4,16 @@ import heapq
 import math
 import threading
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from typing import Literal
 
 from scrapy_freshness.stores.protocol import RECLAIMED, Leased
 from scrapy_freshness.stores.redis.shards import BATCH, KEY, Shards, fields
 
 
-class ShardLeases:
+class LeaseMethods:
+    """The part of `RedisStore` that hands out pages."""
+
     def __init__(self, shards: Shards) -> None:
         self._shards = shards
         self._lock = threading.Lock()
@@ -20,11 +22,17 @@ class ShardLeases:
 
     def lease(self, worker: int, keys: Sequence[int]) -> list[Leased | None]:
         pages = self._take(worker, "free", keys)
-        self._confirm(worker, keys)
+        if unconfirmed := self._unconfirmed.get(worker):
+            with self._lock:
+                for key in keys:
+                    unconfirmed.pop(key, None)
         return pages
 
     def claim(self, worker: int, limit: int, until: float) -> list[Leased]:
-        """Look, then take by key: that orders pages over shards, and names what is at risk."""
+        """Read the head of each shard's queue, and then lease the earliest pages by key.
+
+        Two steps order the pages across shards, and tell which ones a lost reply may have taken.
+        """
         with self._lock:
             unconfirmed = self._unconfirmed[worker]
             earlier = [key for key, due in unconfirmed.items() if due <= until]
@@ -47,19 +55,22 @@ class ShardLeases:
                 unconfirmed.pop(key, None)
         return sorted(pages, key=lambda page: page.due or 0.0)
 
-    def unconfirmed(self) -> list[float]:
+    def queued(self) -> tuple[int, float | None]:
         with self._lock:
-            return [due for pages in self._unconfirmed.values() for due in pages.values()]
+            times = [due for pages in self._unconfirmed.values() for due in pages.values()]
+        total = len(times)
+        for waiting, earliest, orphans in self._shards.on_each("queued"):
+            total += waiting + orphans
+            if waiting:
+                times.append(float(earliest))
+            if orphans:
+                times.append(RECLAIMED)
+        return total, min(times, default=None)
 
-    def forget(self, worker: int) -> None:
+    def leave(self, worker: int) -> None:
+        self._shards.on_each("leave", worker, RECLAIMED)
         with self._lock:
             self._unconfirmed.pop(worker, None)
-
-    def _confirm(self, worker: int, keys: Iterable[int]) -> None:
-        if self._unconfirmed.get(worker):
-            with self._lock:
-                for key in keys:
-                    self._unconfirmed[worker].pop(key, None)
 
     def _peek(self, worker: int, limit: int, until: float) -> dict[int, float]:
         heads = self._shards.on_each("peek", worker, RECLAIMED, float(until), limit)

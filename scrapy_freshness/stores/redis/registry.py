@@ -1,6 +1,6 @@
 """The one hash that lists a server's namespaces, each with its format and number of shards."""
 
-from typing import Any, NamedTuple
+from typing import Any
 
 from redis.crc import key_slot
 
@@ -15,17 +15,15 @@ CLUSTER_SHARDS = 16
 _UPGRADING = b" upgrading"
 
 
-class Entry(NamedTuple):
-    shards: int
-    is_old: bool  # it has keys of format 1
-
-
 def namespaces(servers: Servers) -> list[str]:
     return sorted(map(decode, _run(servers, "HKEYS")))
 
 
-def read(servers: Servers, namespace: str, *, create: bool) -> Entry:
-    """Check a namespace's format, after entering it if it is new."""
+def read(servers: Servers, namespace: str, *, create: bool) -> tuple[int, bool]:
+    """Return a namespace's number of shards, and whether its keys are of an earlier format.
+
+    With `create`, a new namespace is entered first.
+    """
     location = servers.address.shown
     while (entry := _run(servers, "HGET", encode(namespace))) is None:
         if not create:
@@ -39,16 +37,20 @@ def read(servers: Servers, namespace: str, *, create: bool) -> Entry:
         raise StoreError(
             f"the store at {location} has other data under {KEY.decode()}: use another database"
         )
-    return Entry(int(shards), int(found) < FORMAT or entry.endswith(_UPGRADING))
+    return int(shards), int(found) < FORMAT or entry.endswith(_UPGRADING)
 
 
-def write(servers: Servers, namespace: str, entry: Entry) -> None:
-    data = b"%d %d%b" % (FORMAT, entry.shards, _UPGRADING if entry.is_old else b"")
+def write(servers: Servers, namespace: str, shards: int, *, upgrading: bool) -> None:
+    """Enter a namespace as of the current format, which earlier releases refuse."""
+    data = b"%d %d%b" % (FORMAT, shards, _UPGRADING if upgrading else b"")
     servers.run([Call(key_slot(KEY), ("HSET", KEY, encode(namespace), data))], replicate=True)
 
 
 def _is_cluster(servers: Servers) -> bool:
-    """Also when a redis:// URL names one node: that mistake must not pin a namespace to it."""
+    """Tell whether the server is part of a cluster, even if a redis:// URL names it alone.
+
+    That mistake must not pin a namespace to one node.
+    """
     return servers.address.kind == "cluster" or any(
         report.get("cluster_enabled") for report in servers.reports("INFO", "cluster")
     )

@@ -17,7 +17,7 @@ class Call(NamedTuple):
     script: str | None = None
 
     def with_source(self) -> "Call":
-        """The same call for a server that has forgotten the script."""
+        """Return this call with the script's text, for a server that has forgotten it."""
         assert self.script
         return Call(self.slot, ("EVAL", _source(self.script), *self.command[2:]))
 

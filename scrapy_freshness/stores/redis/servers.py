@@ -31,7 +31,9 @@ _REPLICA_PAUSE_SECONDS = 5.0
 _FAILURES = (exceptions.RedisError, OSError)
 
 
-class Route(NamedTuple):
+class SlotRange(NamedTuple):
+    """Consecutive hash slots, and the master that serves them."""
+
     slots: range
     master: Host
     replicated: bool
@@ -43,13 +45,14 @@ class Servers:
         self._lock = threading.Lock()
         self._clients: dict[Host, Redis] = {}
         self._seeds = list(address.hosts)
-        self._routes: list[Route] | None = None
+        self._routes: list[SlotRange] | None = None
         self._replicas_excused_until: dict[Host, float] = {}
 
     def run(self, calls: Sequence[Call], *, replicate: bool = False) -> list[Any]:
-        """The calls' replies. With `replicate`, a replica has the writes too, if one is keeping up.
+        """Send the calls, and return their replies.
 
-        Masters fail over one by one, so without that a later write could outlive an earlier one.
+        With `replicate`, wait until a replica has the writes too, if one is keeping up. Masters
+        fail over one by one, so without that a later write could outlive an earlier one.
         """
         try:
             replies = self._send(calls, replicate)
@@ -69,7 +72,7 @@ class Servers:
         raise problem
 
     def reports(self, *command: str) -> list[dict[str, Any]]:
-        """What the masters answer to INFO or CONFIG GET. Hosted servers often refuse either."""
+        """Collect the masters' answers to INFO or CONFIG GET. Hosted servers often refuse both."""
         reports = []
         for master in {route.master for route in self._routes or ()}:
             with suppress(*_FAILURES):
@@ -109,15 +112,15 @@ class Servers:
         return replies
 
     def _excuse_replicas(self, master: Host) -> None:
-        """No replica confirmed: it is down or behind, or it has just been made the master."""
+        """Stop waiting for replicas that did not confirm a write, unless one is now the master."""
         routes = self._routes = self._look_up()
         if all(route.master != master for route in routes):
             raise StoreUnavailableError(f"the store at {self.address.shown} is failing over: wait")
         self._replicas_excused_until[master] = time.monotonic() + _REPLICA_PAUSE_SECONDS
 
-    def _look_up(self) -> list[Route]:
+    def _look_up(self) -> list[SlotRange]:
         if self.address.kind == "standalone":
-            return [Route(range(REDIS_CLUSTER_HASH_SLOTS), self._seeds[0], replicated=False)]
+            return [SlotRange(range(REDIS_CLUSTER_HASH_SLOTS), self._seeds[0], replicated=False)]
         ask = self._ask_sentinel if self.address.kind == "sentinel" else self._ask_node
         deadline = time.monotonic() + 1.5 * _LOOKUP_SECONDS
         seeds = self._seeds
@@ -131,14 +134,14 @@ class Servers:
                     raise
         raise AssertionError("an address has at least one host")
 
-    def _ask_sentinel(self, seed: Host) -> list[Route]:
+    def _ask_sentinel(self, seed: Host) -> list[SlotRange]:
         options = _with_defaults(self.address.sentinel_options, _LOOKUP_SECONDS)
         sentinel = Sentinel([seed], sentinel_kwargs=options)
         with sentinel.sentinels[0]:
             master = sentinel.discover_master(self.address.master_name)
-        return [Route(range(REDIS_CLUSTER_HASH_SLOTS), master, replicated=True)]
+        return [SlotRange(range(REDIS_CLUSTER_HASH_SLOTS), master, replicated=True)]
 
-    def _ask_node(self, seed: Host) -> list[Route]:
+    def _ask_node(self, seed: Host) -> list[SlotRange]:
         with Redis(*seed, **_with_defaults(self.address.options, _LOOKUP_SECONDS)) as client:
             # Spelled as two arguments, the reply comes back unparsed in every redis-py version.
             ranges = client.execute_command("CLUSTER", "SLOTS")
@@ -146,7 +149,7 @@ class Servers:
         for first, last, *holders in ranges:
             # A node that does not know its own address gives an empty one.
             hosts = [(host.decode() if host else seed[0], port) for host, port, *_ in holders]
-            routes.append(Route(range(first, last + 1), hosts[0], replicated=len(hosts) > 1))
+            routes.append(SlotRange(range(first, last + 1), hosts[0], replicated=len(hosts) > 1))
             nodes += hosts
         known = {*nodes, *self.address.hosts}
         self._seeds = [host for host in dict.fromkeys(self._seeds + nodes) if host in known]

@@ -17,7 +17,7 @@ KEY = struct.Struct(">Q")
 """A page's key as a hash field or a member of a set."""
 
 BATCH = 1000
-"""Pages for one script: it holds the server for milliseconds, and Lua can unpack its arguments."""
+"""The most pages for one script: it then runs for milliseconds, and Lua can unpack them all."""
 
 
 class Shard:
@@ -46,7 +46,7 @@ class Shard:
         return script_call(self.slot, name, self._keys, *arguments)
 
     def bounded(self, script: str, name: str, *arguments: Argument) -> Call:
-        """A script that reads the hash `name`. The shards share the bytes that a reply may have."""
+        """Call a script that reads the hash `name`, up to this shard's share of a reply's bytes."""
         return script_call(self.slot, script, [self.key(name)], self._room, *arguments)
 
 

@@ -7,12 +7,12 @@ from operator import attrgetter
 from typing import Any
 
 from scrapy_freshness.stores.encoding import batched_by_bytes
-from scrapy_freshness.stores.protocol import RECLAIMED, Leased, Member, Membership, Part, Write
+from scrapy_freshness.stores.protocol import Member, Membership, Part, Write
 from scrapy_freshness.stores.redis import registry
-from scrapy_freshness.stores.redis.leases import ShardLeases
+from scrapy_freshness.stores.redis.leases import LeaseMethods
 from scrapy_freshness.stores.redis.scripts import Argument, Call
 from scrapy_freshness.stores.redis.shards import BATCH, KEY, Shard, Shards, fields
-from scrapy_freshness.stores.redis.tables import Tables
+from scrapy_freshness.stores.redis.tables import TableMethods
 
 LOG_ENTRIES = 64_000
 """How many writes, of up to 64 keys, `changes` looks back over. The shards share them."""
@@ -21,13 +21,12 @@ _MEMBER = struct.Struct(">dd")  # the order of joining and the last heartbeat; t
 _ANY_WORKER = 0
 
 
-class RedisStore(Tables):
+class RedisStore(LeaseMethods, TableMethods):
     shared = True
 
     def __init__(self, shards: Shards) -> None:
         super().__init__(shards)
         self._servers = shards.servers
-        self._leases = ShardLeases(shards)
         self._log_entries = LOG_ENTRIES // len(shards.all)
         self.location = self._servers.address.shown
 
@@ -37,15 +36,11 @@ class RedisStore(Tables):
 
     def members(self) -> Membership:
         ((now, living),) = self._servers.run([self._shards.first.script("members")])
-        workers = {}
-        for worker, entry in living:
-            joined, seen = _MEMBER.unpack_from(entry)
-            workers[joined] = Member(int(worker), seen, entry[_MEMBER.size :])
-        return Membership(float(now), [workers[joined] for joined in sorted(workers)])
-
-    def leave(self, worker: int) -> None:
-        self._shards.on_each("leave", worker, RECLAIMED)
-        self._leases.forget(worker)
+        workers = [
+            Member(int(worker), _MEMBER.unpack_from(entry)[1], entry[_MEMBER.size :])
+            for worker, entry in sorted(living, key=lambda pair: _MEMBER.unpack_from(pair[1]))
+        ]
+        return Membership(float(now), workers)
 
     def read(self, part: Part, keys: Sequence[int]) -> list[bytes | None]:
         def call(shard: Shard, at: list[int]) -> Call:
@@ -54,9 +49,6 @@ class RedisStore(Tables):
             return shard.bounded("read", part, *fields(keys, at))
 
         return self._shards.by_key(keys, call)
-
-    def lease(self, worker: int, keys: Sequence[int]) -> list[Leased | None]:
-        return self._leases.lease(worker, keys)
 
     def commit(self, worker: int, writes: Sequence[Write]) -> list[bool]:
         batches = batched_by_bytes(writes, BATCH, attrgetter("size"))
@@ -105,20 +97,6 @@ class RedisStore(Tables):
 
         self._shards.by_key(keys, call)
 
-    def claim(self, worker: int, limit: int, until: float) -> list[Leased]:
-        return self._leases.claim(worker, limit, until)
-
-    def queued(self) -> tuple[int, float | None]:
-        times = self._leases.unconfirmed()
-        total = len(times)
-        for waiting, earliest, orphans in self._shards.on_each("queued"):
-            total += waiting + orphans
-            if waiting:
-                times.append(float(earliest))
-            if orphans:
-                times.append(RECLAIMED)
-        return total, min(times, default=None)
-
     def clear_queue(self) -> None:
         self._shards.on_each("clear_queue")
 
@@ -137,7 +115,8 @@ class RedisStore(Tables):
     def clear(self) -> None:
         # The pages go first: without its tables, an undelivered page would pass for delivered.
         self._shards.on_each("clear")
-        self._drop_tables()
+        for table in self.tables():
+            self._write("remove", table)
 
     def namespaces(self) -> list[str]:
         return registry.namespaces(self._servers)
@@ -145,8 +124,12 @@ class RedisStore(Tables):
     def warnings(self) -> list[str]:
         found = set()
         for report in self._servers.reports("INFO"):
-            if problem := _eviction(report):
-                found.add(problem)
+            # The volatile-* policies evict only keys that expire, and none of these do.
+            if (policy := report.get("maxmemory_policy", "")).startswith("allkeys"):
+                found.add(
+                    f"has the eviction policy {policy}, which drops pages when memory runs short: "
+                    "set `maxmemory-policy noeviction`, on a managed service in its parameters"
+                )
             if report.get("aof_enabled") == 0 and (problem := self._persistence(report)):
                 found.add(problem)
         return [f"the store at {self.location} {problem}" for problem in sorted(found)]
@@ -155,6 +138,7 @@ class RedisStore(Tables):
         self._servers.close()
 
     def _persistence(self, report: dict[str, Any]) -> str | None:
+        """Say what a server without an append-only file can lose, if anything."""
         if not (saves := self._servers.reports("CONFIG GET", "save")):
             # A managed service: its users cannot set `appendonly`, and may have replicas instead.
             if report.get("connected_slaves"):
@@ -172,19 +156,9 @@ class RedisStore(Tables):
         )
 
 
-def _eviction(report: dict[str, Any]) -> str | None:
-    # The volatile-* policies evict only keys that expire, and none of these do.
-    if (policy := report.get("maxmemory_policy", "")).startswith("allkeys"):
-        return (
-            f"has the eviction policy {policy}, which drops pages when memory runs short: set "
-            "`maxmemory-policy noeviction`, on a managed service in its parameters"
-        )
-    return None
-
-
 def _arguments(page: Write) -> tuple[Argument, ...]:
-    """A write as commit.lua takes it."""
-    flags, given = int(page.keep_lease), []
+    """Lay out a write as commit.lua takes it."""
+    flags, given = 0, []
     for number, data in enumerate(page.parts):
         if data is not None:
             flags |= 2 << number

@@ -9,9 +9,10 @@ from scrapy_freshness.stores.redis.scripts import Argument, script_call
 from scrapy_freshness.stores.redis.shards import BATCH, Shard, Shards
 
 
-class Tables:
-    def __init__(self, shards: Shards) -> None:
-        self._shards = shards
+class TableMethods:
+    """The part of `RedisStore` that reads and writes named tables."""
+
+    _shards: Shards
 
     def get(self, table: str, names: Sequence[str]) -> list[bytes | None]:
         reads = self._read(self._shards.first, f"table:{table}", list(map(encode, names)))
@@ -37,11 +38,8 @@ class Tables:
             seen.update(found)
 
     def tables(self) -> list[str]:
-        return sorted(map(decode, self._command("SMEMBERS", "tables")))
-
-    def _drop_tables(self) -> None:
-        for table in self.tables():
-            self._write("remove", table)
+        (names,) = self._shards.servers.run([self._shards.first.command("SMEMBERS", "tables")])
+        return sorted(map(decode, names))
 
     def _scan(self, shard: Shard, name: str, size: int) -> Iterator[dict[bytes, bytes]]:
         cursor = None
@@ -62,9 +60,6 @@ class Tables:
             (found,) = self._shards.servers.run([shard.bounded("read", name, *batch)])
             done += len(found)
             yield list(zip(batch, found, strict=False))
-
-    def _command(self, verb: str, name: str, *arguments: Argument) -> Any:
-        return self._shards.servers.run([self._shards.first.command(verb, name, *arguments)])[0]
 
     def _write(self, script: str, table: str, *arguments: Argument) -> Any:
         shard = self._shards.first

@@ -14,8 +14,8 @@ def upgrade(shards: Shards, namespace: str) -> None:
     if living := servers.run([call], replicate=True)[0]:
         raise OldWorkersError(servers.address.shown, living)
     # The old release has to refuse the store before its items go, or it could export them missing.
-    registry.write(servers, namespace, registry.Entry(len(shards.all), is_old=True))
+    registry.write(servers, namespace, len(shards.all), upgrading=True)
     calls = [shard.command("UNLINK", "items") for shard in shards.all]
     calls += [shard.command("UNLINK", "alive") for shard in shards.all[1:]]
     servers.run(calls, replicate=True)
-    registry.write(servers, namespace, registry.Entry(len(shards.all), is_old=False))
+    registry.write(servers, namespace, len(shards.all), upgrading=False)

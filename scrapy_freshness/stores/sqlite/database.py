@@ -20,7 +20,7 @@ _DAMAGED = {sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB, sqlite3.SQLITE_ERROR}
 
 
 class Database:
-    """Threads take turns on one connection, so each transaction has to be short."""
+    """A connection on which threads take turns, so each transaction has to be short."""
 
     def __init__(self, folder: Path | None, *, read_only: bool = False) -> None:
         self.path = folder / DATABASE if folder else ":memory:"
@@ -38,7 +38,7 @@ class Database:
             )
 
     def move_to_copy(self) -> None:
-        """Go on in a temporary file, which can be written until its migration is over."""
+        """Switch to a temporary copy, which can be written until its migration is over."""
         with explained(self.path), closing(self._connection) as original:
             self._connection, self._is_copy = _connect(""), True
             original.backup(self._connection)

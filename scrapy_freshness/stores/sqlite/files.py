@@ -13,7 +13,7 @@ from filelock import FileLock
 DATABASE = "pages.sqlite3"
 
 NAME = "namespace"
-"""The name has a file of its own, so that one damaged database does not hide the others."""
+"""The file with a namespace's name, so that listing namespaces need not open any database."""
 
 _LOCK = "write.lock"
 _POLL_SECONDS = 0.002
@@ -26,7 +26,10 @@ def is_writable(folder: Path) -> bool:
 
 
 def make_private(folder: Path) -> None:
-    """The folder above it too, unless that is meant for other users or holds other things."""
+    """Take other users' permissions from a namespace's folder and files.
+
+    The store's own folder loses them too, unless others may write to it or it holds other things.
+    """
     paths, root = [folder, *folder.iterdir()], folder.parent
     with suppress(OSError):
         mode = root.stat().st_mode
@@ -53,13 +56,13 @@ if sys.platform == "win32":
             self._lock.release()
 
         def close(self) -> None:
-            """The file is open only while it is locked."""
+            """Do nothing: the lock's file is open only while it is held."""
 
 else:
     import fcntl
 
     class WriteLock:
-        """Keeps its file open: filelock opens it anew each time, at the cost of a transaction."""
+        """A lock that keeps its file open. filelock opens it each time, which is slow."""
 
         def __init__(self, folder: Path, seconds: float) -> None:
             self._file = (folder / _LOCK).open("ab", buffering=0)
@@ -84,7 +87,7 @@ else:
             self._file.close()
 
     def _close_inherited() -> None:
-        """Else a spider's child would keep the lock of a crawl that was killed while it wrote."""
+        """Close the locks in a forked child, which would else keep a killed writer's lock."""
         for lock in _open_locks:
             lock.close()
 

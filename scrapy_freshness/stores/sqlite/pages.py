@@ -12,7 +12,7 @@ OFFSET = 1 << 63
 """SQLite's integers are signed, so a page's row is its key less this."""
 
 AMONG = "key IN (SELECT value FROM json_each(?))"
-"""One statement for any number of keys, so that it is compiled once. It takes `among(keys)`."""
+"""A condition that takes `among(keys)`, so that a statement is compiled once for any keys."""
 
 REMEMBERED_CHANGES = 500_000
 
@@ -32,12 +32,6 @@ def read(db: Connection, part: Part, keys: Sequence[int]) -> list[bytes | None]:
     return [data for (data,) in db.execute(query, among(keys))]
 
 
-def sizes(db: Connection, keys: Sequence[int]) -> list[int]:
-    lengths = (f"coalesce((SELECT length(data) FROM {p} WHERE key = value), 0)" for p in PARTS)
-    query = f"SELECT {' + '.join(lengths)} FROM json_each(?)"
-    return [size for (size,) in db.execute(query, among(keys))]
-
-
 def snapshot(db: Connection, keys: Sequence[int]) -> list[Write]:
     columns = ([data or b"" for data in read(db, part, keys)] for part in PARTS)
     return list(map(Write, keys, *columns))
@@ -49,6 +43,7 @@ def holders(db: Connection, keys: Iterable[int]) -> dict[int, int]:
 
 
 def take(db: Connection, worker: int, keys: Sequence[int]) -> list[Leased]:
+    """Lease pages to `worker`, whoever holds them, and take them off the queue."""
     rows = among(keys)
     found = db.execute(_LEASED, rows).fetchall()
     if any(due is not None for *_, due in found):
@@ -78,7 +73,7 @@ def write(db: Connection, writes: Sequence[Write]) -> None:
 
 
 def is_stored(db: Connection, page: Write) -> bool:
-    """Whether `page` has parts, and they are the stored ones."""
+    """Tell whether `page` has parts, and they are the stored ones."""
     (stored,) = snapshot(db, [page.key])
     same = [
         new == old for new, old in zip(page.parts, stored.parts, strict=True) if new is not None
@@ -106,10 +101,10 @@ def mark(db: Connection) -> bytes:
     return b"%b%b" % (position.to_bytes(8), token)
 
 
-def changes(db: Connection, since: bytes) -> list[int] | None:
+def changes(db: Connection, since: bytes) -> tuple[list[int], bytes] | None:
     position = int.from_bytes(since[:8], signed=True)
     remembered = "SELECT 1 FROM changes WHERE position = ? AND token = ?"
     if not db.execute(remembered, (position, since[8:])).fetchone():
         return None
     rows = db.execute("SELECT keys FROM changes WHERE position > ?", (position,))
-    return list(dict.fromkeys(array("Q", b"".join(keys for (keys,) in rows))))
+    return list(dict.fromkeys(array("Q", b"".join(keys for (keys,) in rows)))), mark(db)

@@ -1,7 +1,7 @@
 """Gives a database the tables of the current format, whether it is new or of format 1."""
 
 import sqlite3
-from contextlib import closing
+from contextlib import closing, suppress
 from importlib.resources import files
 
 from scrapy_freshness.errors import StoreError
@@ -20,28 +20,26 @@ _OLDEST_LIBRARY = 3, 24  # for ON CONFLICT ... DO UPDATE
 
 
 def check_library() -> None:
-    with closing(sqlite3.connect(":memory:")) as db:
-        try:
-            db.execute("SELECT * FROM json_each('[]')")
-        except sqlite3.OperationalError:
-            has_json = False
-        else:
-            has_json = True
-    if sqlite3.sqlite_version_info < _OLDEST_LIBRARY or not has_json:
-        raise StoreError(
-            f"this Python has SQLite {sqlite3.sqlite_version}, and the store needs 3.24 or later "
-            "with its JSON functions: use a Python with a newer SQLite, or set FRESHNESS_STORE to "
-            "a Redis URL"
-        )
+    """Raise `StoreError` if this Python's SQLite is too old, or lacks the JSON functions."""
+    with closing(sqlite3.connect(":memory:")) as db, suppress(sqlite3.OperationalError):
+        db.execute("SELECT * FROM json_each('[]')")
+        if sqlite3.sqlite_version_info >= _OLDEST_LIBRARY:
+            return
+    raise StoreError(
+        f"this Python has SQLite {sqlite3.sqlite_version}, and the store needs 3.24 or later with "
+        "its JSON functions: use a Python with a newer SQLite, or set FRESHNESS_STORE to a Redis "
+        "URL"
+    )
 
 
 def needs_writing(database: Database) -> bool:
-    """Whether it has to be changed before it can be read."""
+    """Tell whether a database has to be upgraded or migrated before it can be read."""
     with database.reading() as db:
         return _format(database, db) < FORMAT or is_migrating(db)
 
 
 def prepare(database: Database, workers: Workers) -> None:
+    """Configure a connection for writing, and create or upgrade the database's tables."""
     with database.exclusive() as db, db:
         if not (found := _format(database, db)):
             # Nothing can be lost yet, so the switch to WAL need not wait for the disk.

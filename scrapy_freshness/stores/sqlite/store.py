@@ -31,7 +31,7 @@ class SqliteStore:
         self.location = location
         self._database = database
         self._workers = workers
-        self._namespaces = namespaces
+        self.namespaces = namespaces
 
     def beat(self, worker: int, info: bytes, ttl: float) -> Membership:
         with self._database.writing() as db:
@@ -72,13 +72,11 @@ class SqliteStore:
                 holders = pages.holders(db, (page.key for page in batch))
                 accepted = []
                 for page in batch:
-                    if held := holders.get(page.key) == worker:
+                    if held := holders.pop(page.key, None) == worker:
                         accepted.append(page)
-                        if not page.keep_lease:
-                            del holders[page.key]
                     outcomes.append(held or pages.is_stored(db, page))
                 pages.write(db, accepted)
-                pages.remove(db, "leases", (page.key for page in accepted if not page.keep_lease))
+                pages.remove(db, "leases", (page.key for page in accepted))
         return outcomes
 
     def delete(self, keys: Sequence[int]) -> None:
@@ -105,8 +103,7 @@ class SqliteStore:
 
     def changes(self, mark: bytes) -> tuple[list[int], bytes] | None:
         with self._database.reading() as db:
-            keys = pages.changes(db, mark)
-            return None if keys is None else (keys, pages.mark(db))
+            return pages.changes(db, mark)
 
     def push(self, due: Mapping[int, float]) -> None:
         # In the order of the table, each transaction touches few of its disk pages.
@@ -181,8 +178,10 @@ class SqliteStore:
             return sorted(decode(tab) for (tab,) in db.execute("SELECT DISTINCT tab FROM entries"))
 
     def sizes(self, keys: Sequence[int]) -> list[int]:
+        lengths = (f"coalesce((SELECT length(data) FROM {p} WHERE key = value), 0)" for p in PARTS)
+        query = f"SELECT {' + '.join(lengths)} FROM json_each(?)"
         with self._database.reading() as db:
-            return pages.sizes(db, keys)
+            return [size for (size,) in db.execute(query, pages.among(keys))]
 
     def snapshot(self, keys: Sequence[int]) -> list[Write]:
         with self._database.reading() as db:
@@ -198,9 +197,6 @@ class SqliteStore:
                 db.execute(f"DELETE FROM {table}")
             db.execute("INSERT INTO changes VALUES (0, randomblob(8), x'')")
 
-    def namespaces(self) -> list[str]:
-        return self._namespaces()
-
     def warnings(self) -> list[str]:
         return []
 
@@ -209,13 +205,13 @@ class SqliteStore:
         self._workers.close()
 
     def _free(self, db: Connection, keys: list[int], worker: int | None = None) -> list[int]:
-        """The keys that no living worker holds, other than `worker`."""
+        """Return the keys that no living worker holds, other than `worker`."""
         holders = pages.holders(db, keys)
         harmless = {None, worker, *(self._workers.dead_holders(db) if holders else ())}
         return [key for key in keys if holders.get(key) in harmless]
 
     def _some(self, query: str, *parameters: object) -> list[tuple[Any, bytes]]:
-        """The first rows of a query, up to a few megabytes of them."""
+        """Return the first rows of a query, up to a few megabytes of them."""
         rows, size = [], 0
         with self._database.reading() as db, closing(db.execute(query, parameters)) as cursor:
             for row in cursor:
@@ -230,6 +226,7 @@ def _count(db: Connection) -> int:
 
 
 def _reclaim(db: Connection, worker: int) -> None:
+    """End a worker's leases, and put those of its pages that are stored first in the queue."""
     db.execute(f"REPLACE INTO queue SELECT key, ? {_STORED_LEASES}", (RECLAIMED, worker))
     db.execute("DELETE FROM leases WHERE worker = ?", (worker,))
 

@@ -12,7 +12,10 @@ _SILENT_SECONDS = 10.0
 
 
 class Workers:
-    """Call under the database's write lock: testing a worker's lock takes it for a moment."""
+    """The workers of one namespace, and this process's locks for its own.
+
+    Call its methods under the database's write lock: testing a worker's lock takes it for a moment.
+    """
 
     def __init__(self, folder: Path | None) -> None:
         self._folder = folder
@@ -35,7 +38,7 @@ class Workers:
         return [Member(*row) for row in rows if self._lives(row[0])]
 
     def dead_holders(self, db: Connection) -> list[int]:
-        """The workers that died with leases."""
+        """List the workers that died with leases."""
         dead, worker, living = [], 0, {worker.id for worker in self.living(db)}
         following = "SELECT min(worker) FROM leases WHERE worker > ?"
         while worker := db.execute(following, (worker,)).fetchone()[0]:
@@ -78,7 +81,7 @@ class Workers:
 
 
 class WatchedWorkers(Workers):
-    """Those of a read-only store, whose locks cannot be tested. Their heartbeats tell."""
+    """The workers of a read-only store, judged by heartbeats since no lock can be tested."""
 
     def living(self, db: Connection) -> list[Member]:
         query = "SELECT id, seen, info FROM members WHERE seen > ? ORDER BY joined"

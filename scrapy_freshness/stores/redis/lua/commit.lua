@@ -1,6 +1,6 @@
 #!lua
 -- ARGV: worker (0 writes without a lease), the log's length, then for each page its key, its flags
--- and the parts that are given. Bit n of the flags is set for part n, and bit 0 keeps the lease.
+-- and the parts that are given. Bit n of the flags is set for part n.
 local worker, outcomes, changed, at = ARGV[1], {}, {}, 3
 while ARGV[at] do
   local key, flags = ARGV[at], tonumber(ARGV[at + 1])
@@ -22,7 +22,7 @@ while ARGV[at] do
     end
   end
   if held and bit.band(flags, 2) ~= 0 then append(changed, key) end
-  if held and worker ~= '0' and flags % 2 == 0 then redis.call('ZREM', leases, key) end
+  if held and worker ~= '0' then redis.call('ZREM', leases, key) end
   append(outcomes, stored and 1 or 0)
 end
 log_changes(changed, ARGV[2])
