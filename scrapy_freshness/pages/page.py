@@ -78,6 +78,7 @@ _FIELDS: Final = {
     "failures": "B",
     "reason": "B",
     "obstacle": "B",
+    "role": "B",
 }
 ROW: Final = np.dtype([(name, f"<{code}") for name, code in _FIELDS.items()])
 SUMMARY: Final = np.dtype([("row", ROW), ("history", HISTORY)])
@@ -108,6 +109,7 @@ class Summary(msgspec.Struct, gc=False):
     failures: int = 0  # downloads in a row that failed, or that found it gone
     reason: int = FetchReason.NONE  # why `run` downloaded it
     obstacle: int = FetchReason.NOT_STORED  # why it cannot be replayed
+    role: int = 0
     history: bytes = bytes(HISTORY.itemsize)
 
     @classmethod

@@ -21,7 +21,7 @@ import msgspec
 
 from scrapy_freshness.errors import InputError, StoreError
 from scrapy_freshness.stores.encoding import batched, batched_by_bytes, decode, encode, entry_size
-from scrapy_freshness.stores.protocol import FORMAT, MIGRATION, UNMIGRATED, Store, Write
+from scrapy_freshness.stores.protocol import FORMAT, MIGRATION, Store, Write
 
 Progress = Callable[[int], object]
 """A function that is called with the number of pages done since its last call."""
@@ -61,6 +61,7 @@ class Backup:
     path: Path
     namespace: str
     pages: int
+    format: int
 
 
 def export(store: Store, namespace: str, path: Path, progress: Progress) -> None:
@@ -82,7 +83,8 @@ def check(path: Path) -> Backup:
             namespace = decode(frame.namespace)
         elif isinstance(frame, _PagesFrame):
             pages += len(frame.pages)
-    return Backup(path, namespace, pages)
+    with path.open("rb") as file:
+        return Backup(path, namespace, pages, _format(path, file))
 
 
 def restore(store: Store, backup: Backup, *, replace: bool, progress: Progress) -> None:
@@ -96,8 +98,10 @@ def restore(store: Store, backup: Backup, *, replace: bool, progress: Progress) 
         )
     if not replace and (store.count() or store.tables()):
         raise InputError("the namespace is not empty: pass --replace to discard what it holds")
+    pending = {MIGRATION[1]: b"" if backup.format < FORMAT else None}
     try:
         store.clear()
+        store.put(MIGRATION[0], pending)
         # Tables go in first. If this process is killed, a page that is missing is fetched as new,
         # but a page without its entry among the undelivered would never be delivered.
         for frame in _frames_in(backup.path):
@@ -108,6 +112,8 @@ def restore(store: Store, backup: Backup, *, replace: bool, progress: Progress) 
             if isinstance(frame, _PagesFrame):
                 store.restore([Write(*page) for page in frame.pages])
                 progress(len(frame.pages))
+        # A verb that has opened the namespace meanwhile has migrated only what was there by then.
+        store.put(MIGRATION[0], pending)
     except BaseException as error:
         with suppress(StoreError):
             store.clear()
@@ -177,8 +183,7 @@ def _frames_in(path: Path) -> Iterator[_Frame]:
     decoder = msgspec.msgpack.Decoder(_Frame)
     try:
         with path.open("rb") as file:
-            if (found := _format(path, file.readline(64))) < FORMAT:
-                yield _EntriesFrame(encode(MIGRATION[0]), {encode(MIGRATION[1]): UNMIGRATED})
+            found = _format(path, file)
             with gzip.GzipFile(fileobj=file) as stream:
                 frame = None
                 # Reading past the last frame makes gzip compare its checksum.
@@ -203,8 +208,9 @@ def _frames_in(path: Path) -> Iterator[_Frame]:
         raise InputError(f"cannot read {path}: {error.strerror}") from None
 
 
-def _format(path: Path, first_line: bytes) -> int:
-    if not (match := _FIRST_LINE.fullmatch(first_line)):
+def _format(path: Path, file: BinaryIO) -> int:
+    """Read a backup's format from its first line, and refuse one that is too new."""
+    if not (match := _FIRST_LINE.fullmatch(file.readline(64))):
         raise InputError(
             f"{path} is not a backup: give a file as `scrapy freshness export` wrote it, not "
             "packed, unpacked or saved as text"

@@ -10,16 +10,14 @@ from typing import Literal, NamedTuple, Protocol, get_args
 
 from scrapy_freshness.errors import StoreError
 
-FORMAT = 2
+FORMAT = 3
 """The version of everything stored. A namespace of a newer format is refused on opening."""
 
-MIGRATION = "migration", "stage"
-"""The table and the entry that exist while a namespace's contents are still of format 1.
+MIGRATION = "migration", "pending"
+"""The table and the entry that exist while a namespace's contents are of an earlier format.
 
-A store sets it to `UNMIGRATED` as it switches its own layout. The rest is up to `pages.migration`.
+A store sets the entry as it switches its own layout. The rest is up to `pages.migration`.
 """
-
-UNMIGRATED = b"format 1"
 
 Part = Literal["summary", "record", "links", "response"]
 """A page's parts. The summary is small and of fixed width: plans and skips read nothing else."""
@@ -184,7 +182,7 @@ class Store(Protocol):
 
     def tables(self) -> list[str]: ...
 
-    # Backups
+    # Backups and migrations
 
     def sizes(self, keys: Sequence[int]) -> list[int]:
         """Return the number of bytes in each page's parts."""
@@ -192,8 +190,11 @@ class Store(Protocol):
     def snapshot(self, keys: Sequence[int]) -> list[Write]:
         """Read each page's parts at one moment, with empty bytes for those that it lacks."""
 
-    def restore(self, writes: Sequence[Write]) -> None:
-        """Write each page atomically, whoever holds it."""
+    def restore(self, writes: Sequence[Write], expected: Mapping[int, bytes] = {}) -> None:
+        """Write each page atomically, whoever holds it, and leave the leases and the queue alone.
+
+        A page whose key is in `expected` is written only if that is still its summary.
+        """
 
     def clear(self) -> None:
         """Remove every page and table, and end every mark."""

@@ -1,4 +1,4 @@
-"""The site and the spider behind the stores in `format_1`. Both releases run this file."""
+"""The site and the spider behind the stores in `format_*`. Every release runs this file."""
 
 import os
 

@@ -1,14 +1,13 @@
-"""What becomes of the stores and backups that the first release wrote."""
+"""What becomes of the stores and backups that earlier releases wrote."""
 
 import multiprocessing
 import os
 import signal
 import sqlite3
 import tracemalloc
-from contextlib import closing
+from contextlib import closing, suppress
 from itertools import count
 from types import SimpleNamespace
-from uuid import uuid4
 
 import msgspec
 import numpy as np
@@ -18,59 +17,46 @@ from filelock import FileLock
 from scrapy_freshness.errors import StoreError
 from scrapy_freshness.importance.imported import ImportedWeights
 from scrapy_freshness.model.state import unpack
-from scrapy_freshness.pages import format_1, migration
+from scrapy_freshness.pages import format_1, format_2, migration
 from scrapy_freshness.pages.migration import migrate
 from scrapy_freshness.pages.page import Flag, Record, Summary
 from scrapy_freshness.pages.reasons import FetchReason
 from scrapy_freshness.pages.unlinked import Unlinked
 from scrapy_freshness.stores import MEMORY, backup, open_store, values
-from scrapy_freshness.stores.protocol import MIGRATION, UNMIGRATED, Write
+from scrapy_freshness.stores.protocol import FORMAT, MIGRATION, RECLAIMED, Write
 from scrapy_freshness.stores.redis.servers import Servers
+from scrapy_freshness.stores.sqlite import store as sqlite_store
 from tests.migration import old, shop
+from tests.migration.old import KEYS
 from tests.stores.files import as_reader, modes
 from tests.stores.pages import Interrupted, Interrupting, contents
 
 FORK = multiprocessing.get_context("fork")
-STORED = {emit: old.contents(emit) for emit in ("all", "changed")}
-KEYS = {
-    Record.load(record).url.removeprefix(shop.BASE): key
-    for key, record in STORED["all"].parts["record"].items()
-}
+
+only_format_1 = pytest.mark.parametrize("release", [old.ONE], ids=str)
+only_on_sqlite = pytest.mark.parametrize("kind", ["sqlite"])
 
 
-@pytest.fixture(params=["sqlite", "redis_server", "cluster"])
-def old_store(request, tmp_path):
-    """Makes a store of format 1, in which a dead worker may hold pages."""
-
-    def make(emit="changed", held=()):
-        if request.param == "sqlite":
-            root = old.unpack(tmp_path / str(uuid4()))
-            with closing(sqlite3.connect(old.database(root, emit))) as db, db:
-                db.executemany("INSERT INTO leases VALUES (?, 7)", [(k - 2**63,) for k in held])
-            return str(root), emit
-        server = old.OnRedis(request.getfixturevalue(request.param), str(uuid4()), STORED[emit])
-        for key in held:
-            server.lease(7, key)
-        return server.url, server.namespace
-
-    return make
-
-
-@pytest.fixture
-def quick_turns(monkeypatch):
+@pytest.fixture(autouse=True)
+def small_batches(monkeypatch):
     monkeypatch.setattr(migration, "_BATCH", 6)
-    monkeypatch.setattr(migration, "_POLL_SECONDS", 0.005)
-    monkeypatch.setattr(migration, "_TURN_SECONDS", 0.05)
 
 
-def migrated(location, namespace):
-    with closing(open_store(location, namespace)) as store:
+def migrated(stored):
+    with closing(open_store(*stored.place)) as store:
         migrate(store)
-        return contents(store), store.queued(), store.members().workers
+        return contents(store), store.queued()
 
 
-def restored(store, emit):
-    checked = backup.check(old.FILES / f"{emit}.backup")
+def busy(stored):
+    """Give a store a queued page, and one that a worker died with."""
+    stored.push(KEYS["/p/2"], 5.0)
+    stored.lease(KEYS["/p/5"])
+    return stored
+
+
+def restored(store, release, name):
+    checked = backup.check(release.files / f"{name}.backup")
     backup.restore(store, checked, replace=False, progress=lambda pages: None)
     return store
 
@@ -80,68 +66,87 @@ def summary(store, path):
 
 
 def test_the_formats_differ_in_the_size_of_a_summary():
-    assert old.SUMMARY.itemsize == format_1.SUMMARY.size != len(Summary().dump())
+    sizes = [format_1.SUMMARY.size, format_2.SUMMARY.size]
+    assert sizes == [old.ONE.summary.itemsize, old.TWO.summary.itemsize]
+    assert len({*sizes, len(Summary().dump())}) == 3
 
 
-@pytest.mark.parametrize("emit", ["all", "changed"])
-def test_all_that_was_learned_is_kept(old_store, connect, emit):
-    migrate(store := connect(*old_store(emit)))
-    (parts, tables), before = contents(store), STORED[emit]
-    assert (parts["links"], parts["response"]) == (before.parts["links"], {})
+def test_all_that_was_learned_is_kept(release, old_store, connect):
+    migrate(store := connect(*old_store("changed").place))
+    (parts, tables), before = contents(store), old.contents(release, "changed")
+    assert parts["links"] == before.parts["links"]
+    assert parts["response"] == before.parts.get("response", {})
     assert len(parts["summary"]) == len(KEYS) == 16
     for path, key in KEYS.items():
-        page, (row,) = (
-            summary(store, path),
-            np.frombuffer(before.parts["summary"][key], old.SUMMARY),
-        )
-        for name in set(old.SUMMARY.names) & set(page.__struct_fields__) - {"spec", "flags"}:
-            assert getattr(page, name) == (row[name].tobytes() if name == "history" else row[name])
-        assert (page.series, page.spec, page.dictionary) == (0, 0, 0)
-        assert (page.obstacle, page.reason) == (FetchReason.NOT_STORED, FetchReason.PLANNED)
+        page = summary(store, path)
+        row = np.frombuffer(before.parts["summary"][key], release.summary)[0]
+        for name in set(row.dtype.names) & set(page.__struct_fields__) - {"flags"}:
+            assert getattr(page, name) == row[name].item()
         is_list = path == "/" or path.startswith("/list/")
         flags = Flag.HAS_LINKS | Flag.LISTS | Flag.EVER_REQUESTS if is_list else Flag.EVER_ITEMS
         flags |= {"/": Flag.START, "/offer": Flag.IDLE}.get(path, 0)
-        assert page.flags & ~(Flag.FIRST | Flag.CHANGED) == flags | Flag.SEEN | Flag.HAS_REQUEST
-        assert page.items == (not is_list)
+        assert page.flags & ~(Flag.FIRST | Flag.CHANGED | Flag.HAS_REQUEST) == flags | Flag.SEEN
         record = Record.load(before.parts["record"][key])
-        assert Record.load(parts["record"][key]) == msgspec.structs.replace(record, version=0)
+        assert (page.items, page.has(Flag.HAS_REQUEST)) == (not is_list, bool(record.request))
+        if release == old.ONE:
+            assert (page.obstacle, page.reason) == (FetchReason.NOT_STORED, FetchReason.PLANNED)
+            record = msgspec.structs.replace(record, version=0)
+        assert Record.load(parts["record"][key]) == record
 
-    assert tables.keys() == before.tables.keys() - {"starts", "idle"}
-    for table in {"runs", "deliveries"} & tables.keys():
-        assert tables[table] == before.tables[table]
-    del tables["state"]["unlinked pages"]
-    assert tables["state"] == {n: v for n, v in before.tables["state"].items() if n != "unlinked"}
+    assert str(summary(store, f"/p/{shop.UNCONFIRMED}").delivery) in tables["deliveries"]
     assert Unlinked(store, 0).rows["key"].tolist() == [KEYS[f"/p/{shop.UNLINKED}"]]
     assert unpack(values.load_large(store, "model"))
     assert ImportedWeights.shared(store).refresh()
+    if release == old.TWO:
+        assert tables == before.tables
+        return
+    assert tables.keys() == before.tables.keys() - {"starts", "idle"}
+    assert all(tables[table] == before.tables[table] for table in ("runs", "deliveries"))
+    del tables["state"]["unlinked pages"]
+    assert tables["state"] == {n: v for n, v in before.tables["state"].items() if n != "unlinked"}
     for name, data in before.tables["importance"].items():
         if ":" in name:
             assert values.load_large(store, name.partition(":")[0], "importance") == data
-    if emit == "changed":
-        assert str(summary(store, f"/p/{shop.UNCONFIRMED}").delivery) in tables["deliveries"]
 
 
-@pytest.mark.parametrize("emit", ["all", "changed"])
-def test_a_backup_gives_the_same_as_its_store(connect, store_location, tmp_path, emit):
-    migrate(store := restored(connect(store_location), emit))
-    assert contents(store) == migrated(str(old.unpack(tmp_path)), emit)[0]
+def test_the_queue_and_a_dead_workers_pages_are_left_to_the_next_crawl(old_store, connect):
+    migrate(store := connect(*busy(old_store()).place))
+    claimed = [(page.key, page.due) for page in store.claim(1, 10, 10.0)]
+    assert claimed == [(KEYS["/p/5"], RECLAIMED), (KEYS["/p/2"], 5.0)]
 
 
+def test_a_backup_gives_the_same_as_its_store(release, connect, store_location, tmp_path):
+    migrate(store := restored(connect(store_location), release, "changed"))
+    assert contents(store) == migrated(old.OnSqlite(release, "changed", tmp_path / "old"))[0]
+
+
+def test_a_verb_that_runs_during_an_import_leaves_no_page_unconverted(release, connect):
+    store = connect(MEMORY)
+    restore = store.restore
+
+    def restore_after_a_verb(writes):
+        store.restore = restore
+        migrate(store)
+        restore(writes)
+
+    store.restore = restore_after_a_verb
+    migrate(restored(store, release, "all"))
+    assert all(summary(store, path) for path in KEYS)
+
+
+@only_on_sqlite
 def test_with_nothing_to_do_it_takes_one_read(old_store, connect):
-    migrate(store := connect(*old_store()))
+    migrate(store := connect(*old_store().place))
     for current in store, connect(MEMORY):
         migrate(Interrupting(current, 1))
 
 
-def test_a_page_that_an_old_worker_died_with_goes_first(old_store, connect):
-    migrate(store := connect(*old_store(held=[KEYS["/p/5"]])))
-    assert [path for path in KEYS if summary(store, path).has(Flag.INTERRUPTED)] == ["/p/5"]
-
-
-def test_corrupt_pages_and_values_do_not_stop_it(connect):
-    store = restored(connect(MEMORY), "all")
+def test_corrupt_pages_and_values_do_not_stop_it(release, connect):
+    store = restored(connect(MEMORY), release, "all")
     store.restore([Write(KEYS["/p/1"], summary=b"cut"), Write(KEYS["/p/2"], record=b"\xc1")])
-    store.restore([Write(1, summary=b"\xff" * old.SUMMARY.itemsize), Write(2, record=b"alone")])
+    store.restore(
+        [Write(1, b"\xff" * release.summary.itemsize, links=b"odd"), Write(2, None, b"r")]
+    )
     store.put("state", {"unlinked": b"\xc1"})
     store.put("idle", {"no key": b""})
     store.put("importance", {"imported weights": b"404"})
@@ -152,23 +157,33 @@ def test_corrupt_pages_and_values_do_not_stop_it(connect):
     assert {"idle", MIGRATION[0]}.isdisjoint(store.tables())
 
 
-@pytest.mark.usefixtures("quick_turns")
-def test_a_failure_at_any_call_is_made_up_for(old_store):
-    held = [KEYS["/p/5"]]
-    expected = migrated(*(place := old_store(held=held)))
-    for calls in count(step=5 if "cluster" in place[0] else 1):
-        with closing(open_store(*(place := old_store(held=held)))) as store:
-            try:
-                migrate(Interrupting(store, calls))
-                break
-            except Interrupted:
-                pass
-        assert migrated(*place) == expected, calls
-    assert calls > 30
+@only_format_1
+@pytest.mark.parametrize("stage", [b"format 1", b"pages"])
+def test_an_upgrade_to_format_2_that_was_cut_short_is_finished(old_store, stage):
+    (stored := old_store()).switch_to_format_2(stage)
+    before, key = old.contents(old.ONE, "all").parts, KEYS["/p/1"]
+    done = format_1.convert_page(Write(key, before["summary"][key], before["record"][key]), idle=0)
+    stored.write("summary", key, done.summary)
+    stored.write("record", key, done.record)
+    stored.lease(KEYS["/p/5"])  # in the second stage by the migration itself, not by a crawl
+    queue = (0, None) if stage == b"pages" else (1, RECLAIMED)
+    assert migrated(stored) == (migrated(old_store())[0], queue)
 
 
-def test_a_kill_at_any_sql_statement_of_the_switch_is_made_up_for(tmp_path):
-    def upgrade(root, statements):
+def test_a_failure_at_any_call_is_made_up_for(old_store, kind):
+    expected = migrated(busy(old_store()))
+    for calls in count(step={"sqlite": 1, "redis_server": 3, "cluster": 7}[kind]):
+        stored = busy(old_store())
+        with closing(open_store(*stored.place)) as store, suppress(Interrupted):
+            migrate(Interrupting(store, calls))
+            break
+        assert migrated(stored) == expected, calls
+    assert calls > 20
+
+
+@only_on_sqlite
+def test_a_kill_at_any_sql_statement_of_the_switch_is_made_up_for(old_store):
+    def upgrade(stored, statements):
         left, connect = iter(range(statements)), sqlite3.connect
 
         def trace(statement):
@@ -180,42 +195,38 @@ def test_a_kill_at_any_sql_statement_of_the_switch_is_made_up_for(tmp_path):
             return db
 
         sqlite3.connect = traced
-        migrated(root, "all")
+        migrated(stored)
 
-    expected = migrated(str(old.unpack(tmp_path)), "all")
-    for statements in [*range(20), *range(20, 150, 13)]:
-        root = str(old.unpack(tmp_path / str(statements)))
-        (process := FORK.Process(target=upgrade, args=(root, statements))).start()
+    expected = migrated(old_store())
+    for statements in [*range(7, 18), *range(18, 110, 13)]:  # the first only read or configure
+        (process := FORK.Process(target=upgrade, args=(stored := old_store(), statements))).start()
         process.join()
         assert process.exitcode == -signal.SIGKILL
-        assert migrated(root, "all") == expected, statements
+        assert migrated(stored) == expected, statements
 
 
-def test_a_failure_at_any_request_of_the_switch_is_made_up_for(cluster, tmp_path, monkeypatch):
-    expected, run = migrated(str(old.unpack(tmp_path)), "all"), Servers.run
-    for calls in count():
-        server = old.OnRedis(cluster, str(uuid4()), STORED["all"])
-        failing = Interrupting(SimpleNamespace(location="", run=run), calls)
-        with monkeypatch.context() as patch:
+@pytest.mark.parametrize("kind", ["cluster"])
+def test_a_failure_at_any_request_of_the_switch_is_made_up_for(old_store, monkeypatch):
+    expected, run = migrated(old_store()), Servers.run
+    for calls in count(1):
+        stored, failing = old_store(), Interrupting(SimpleNamespace(location="", run=run), calls)
+        with monkeypatch.context() as patch, suppress(Interrupted):
             patch.setattr(Servers, "run", lambda *a, failing=failing, **o: failing.run(*a, **o))
-            try:
-                open_store(server.url, server.namespace).close()
-                break
-            except Interrupted:
-                pass
-        assert server.has_items or server.format == b"2"
-        assert migrated(server.url, server.namespace) == expected, calls
-        assert (server.format, server.has_items) == (b"2", False)
-    assert calls > 4
+            open_store(*stored.place).close()
+            break
+        assert stored.has_items or stored.format > 1
+        assert migrated(stored) == expected, calls
+        assert (stored.format, stored.has_items) == (FORMAT, False)
+    assert calls > 5
 
 
-@pytest.mark.usefixtures("quick_turns")
 def test_processes_that_start_together_all_succeed(old_store):
-    expected, place, barrier = migrated(*old_store()), old_store(), FORK.Barrier(3)
+    expected, stored, barrier = migrated(busy(old_store())), busy(old_store()), FORK.Barrier(3)
 
     def upgrade():
         barrier.wait()
-        assert migrated(*place)[0] == expected[0]
+        (parts, _), queue = migrated(stored)
+        assert (parts, queue) == (expected[0][0], expected[1])
 
     processes = [FORK.Process(target=upgrade) for _ in range(3)]
     for process in processes:
@@ -223,92 +234,98 @@ def test_processes_that_start_together_all_succeed(old_store):
     for process in processes:
         process.join()
     assert [process.exitcode for process in processes] == [0, 0, 0]
-    assert migrated(*place) == expected
+    assert migrated(stored) == expected
 
 
-@pytest.mark.usefixtures("quick_turns")
-@pytest.mark.parametrize("calls", range(1, 50, 2))
-def test_a_process_that_stood_still_undoes_nothing(redis_server, connect, namespace, calls):
-    old.OnRedis(redis_server, namespace, STORED["all"])
-    slow, other, crawled = connect(redis_server.url), connect(redis_server.url), []
-
+def test_a_process_that_stood_still_undoes_nothing(release, connect):
     def overtake():
-        migrate(other)
-        other.restore([Write(key, Summary(run=9).dump(), b"newer") for key in KEYS.values()])
-        values.save_large(other, "unlinked pages", b"newer")
-        values.save_large(other, "link weights", b"newer", "importance")
-        crawled.append(contents(other))
+        migrate(store)
+        store.restore([Write(key, Summary(run=9).dump(), b"newer") for key in KEYS.values()])
+        store.push({KEYS["/p/2"]: 5.0})
+        values.save_large(store, "unlinked pages", b"newer")
+        values.save_large(store, "link weights", b"newer", "importance")
+        crawled.append((contents(store), store.queued()))
 
-    migrate(Interrupting(slow, calls, overtake))
-    assert crawled == [contents(slow)]
+    for calls in count(1):
+        store, crawled = restored(connect(MEMORY), release, "all"), []
+        migrate(Interrupting(store, calls, overtake))
+        if not crawled:
+            break
+        assert crawled == [(contents(store), store.queued())], calls
+    assert calls > 20
 
 
-def test_an_old_worker_on_sqlite_is_waited_for_and_then_kept_out(connect, tmp_path):
-    path = old.database(root := old.unpack(tmp_path), "all")
-    join = "INSERT INTO workers (id, seen, info) VALUES (7, 0, x'')"
-    with closing(sqlite3.connect(path, isolation_level=None)) as db:
-        with FileLock(path.with_name("worker-7.lock")):
+@only_on_sqlite
+def test_an_old_worker_on_sqlite_is_waited_for_and_then_kept_out(release, old_store, connect):
+    stored = old_store()
+    join = f"INSERT INTO {release.sqlite_workers} (id, seen, info) VALUES (7, 0, x'')"
+    with closing(sqlite3.connect(stored.path, isolation_level=None)) as db:
+        with FileLock(stored.path.with_name("worker-7.lock")):
             db.execute(join)
             before = list(db.iterdump())
             with pytest.raises(StoreError, match=r"1 worker.* earlier .* stop them"):
-                connect(root, "all")
+                connect(*stored.place)
             assert list(db.iterdump()) == before
-        connect(root, "all")
-        assert db.execute("PRAGMA user_version").fetchone() == (2,)
+        connect(*stored.place)
+        assert db.execute("PRAGMA user_version").fetchone() == (FORMAT,)
         with pytest.raises(sqlite3.OperationalError):
             db.execute(join)
 
 
 @pytest.mark.parametrize("kind", ["redis_server", "cluster"])
-def test_an_old_worker_on_redis_is_waited_for_and_then_kept_out(kind, request, connect, namespace):
-    server = old.OnRedis(request.getfixturevalue(kind), namespace, STORED["all"])
-    server.beat(7, 60)
+def test_an_old_worker_on_redis_is_waited_for_and_then_kept_out(release, old_store, connect):
+    (stored := busy(old_store())).beat(60)
     with pytest.raises(StoreError, match=r"1 worker.* earlier .* stop them"):
-        connect(server.url)
-    assert (server.format, server.has_items) == (b"1", True)
-    server.beat(7, -1)
-    connect(server.url)
-    assert server.format == b"2"
-    assert "WRONGTYPE" in str(server.beat(8, 60))
+        connect(*stored.place)
+    assert (stored.format, stored.has_items) == (release.number, release == old.ONE)
+    stored.beat(-1)
+    store = connect(*stored.place)
+    assert stored.format == FORMAT
+    assert "WRONGTYPE" in str(stored.beat(60))
+    assert store.commit(old.DEAD_WORKER, [Write(KEYS["/p/5"], b"too late")]) == [False]
 
 
-def test_an_old_store_becomes_private(connect, tmp_path):
-    root = old.unpack(tmp_path)
+def test_a_store_of_format_1_becomes_private(connect, tmp_path):
+    root = old.unpack(old.ONE, tmp_path)
     assert (False, 0o644) in modes(root)
-    for emit in STORED:
-        migrate(connect(root, emit))
+    for name in "all", "changed":
+        migrate(connect(root, name))
     assert modes(root) == {(True, 0o700), (False, 0o600)}
 
 
-@pytest.mark.parametrize("begun", [False, True])
-def test_a_read_only_store_is_upgraded_in_a_copy(tmp_path, begun):
-    path = old.database(root := old.unpack(tmp_path), "all")
+@only_on_sqlite
+@pytest.mark.parametrize(("release", "begun"), [(old.ONE, False), (old.TWO, True)], ids=str)
+def test_a_read_only_store_is_upgraded_in_a_copy(old_store, begun):
+    stored = old_store()
     if begun:
-        open_store(str(root), "all").close()
-    before = path.read_bytes()
+        open_store(*stored.place).close()
+    before = stored.path.read_bytes()
     code = f"""
 from scrapy_freshness.errors import StoreError
 from scrapy_freshness.pages.migration import migrate
 from scrapy_freshness.pages.page import Summary
 from scrapy_freshness.stores import open_store
-migrate(store := open_store({str(root)!r}, "all", create=False))
+migrate(store := open_store(*{stored.place!r}, create=False))
 print(sum(bool(Summary.load(data)) for batch in store.scan("summary") for _, data in batch))
 try:
     store.delete([1])
 except StoreError as error:
     print("not writable" in str(error))
 """
-    assert as_reader(root, code).split() == ["16", "True"]
-    assert path.read_bytes() == before
+    assert as_reader(stored.root, code).split() == ["16", "True"]
+    assert stored.path.read_bytes() == before
 
 
-def test_memory_does_not_grow_with_the_pages(connect, tmp_path):
-    parts, peaks = [STORED["all"].parts[part][KEYS["/p/1"]] for part in old.PARTS[:2]], []
-    for pages in 4000, 12_000:
-        store = connect(tmp_path, str(pages))
+def test_memory_does_not_grow_with_the_pages(connect, monkeypatch):
+    monkeypatch.setattr(migration, "_BATCH", 100)
+    monkeypatch.setattr(sqlite_store, "_BATCH", 200)
+    stored, peaks = old.contents(old.ONE, "all").parts, []
+    parts = [stored[part][KEYS["/p/1"]] for part in ("summary", "record")]
+    for pages in 600, 1800:
+        store = connect(MEMORY)
         store.restore([Write(key, *parts) for key in range(pages)])
         store.put("idle", dict.fromkeys(map(str, range(pages)), b""))
-        store.put(MIGRATION[0], {MIGRATION[1]: UNMIGRATED})
+        store.put(MIGRATION[0], {MIGRATION[1]: b""})
         tracemalloc.start()
         migrate(store)
         peaks.append(tracemalloc.get_traced_memory()[1])

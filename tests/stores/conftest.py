@@ -6,6 +6,8 @@ import pytest
 from scrapy_freshness.stores import open_store
 from tests.servers import Cluster, RedisServer, Sentinels, TlsServer
 
+_CLUSTER = pytest.StashKey()
+
 
 @pytest.fixture(scope="session")
 def valkey(tmp_path_factory):
@@ -26,9 +28,13 @@ def sentinel(tmp_path_factory):
 
 
 @pytest.fixture(scope="session")
-def cluster(tmp_path_factory):
-    with Cluster(tmp_path_factory.mktemp("cluster")) as servers:
-        yield servers
+def cluster(pytestconfig, tmp_path_factory):
+    """Each conftest that imports this gets a fixture of its own, so they share through a stash."""
+    if _CLUSTER not in pytestconfig.stash:
+        pytestconfig.add_cleanup((stack := ExitStack()).close)
+        servers = stack.enter_context(Cluster(tmp_path_factory.mktemp("cluster")))
+        pytestconfig.stash[_CLUSTER] = servers
+    return pytestconfig.stash[_CLUSTER]
 
 
 @pytest.fixture(params=["sqlite", "redis_server", "valkey", "tls", "sentinel", "cluster"])

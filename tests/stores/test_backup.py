@@ -1,16 +1,18 @@
 import gzip
 import random
-import subprocess
-import sys
+from contextlib import closing
 
 import pytest
 
 from scrapy_freshness.errors import InputError, StoreError, StoreUnavailableError
+from scrapy_freshness.pages.migration import migrate
 from scrapy_freshness.stores import MEMORY, backup, namespaces
 from scrapy_freshness.stores.encoding import BATCH_BYTES
 from scrapy_freshness.stores.protocol import Write
+from tests.crawling import Crawls
 from tests.servers import RedisServer
 from tests.stores.pages import contents, page, save
+from tests.website import Site
 
 
 @pytest.fixture
@@ -99,7 +101,7 @@ def test_an_import_that_does_not_fit_leaves_no_half(source, connect, tmp_path):
         (lambda data: b"", "not a backup"),
         (lambda data: b"url,time,event\n", "not a backup"),
         (gzip.compress, "not a backup"),
-        (lambda data: data.replace(b"backup 2", b"backup 3", 1), "format 3.*upgrade"),
+        (lambda data: data.replace(b"backup 3", b"backup 4", 1), "format 4.*upgrade"),
         (lambda data: data[:26], "cut short"),
         (lambda data: data[: len(data) // 2], "cut short"),
         (lambda data: data[:-1], "cut short"),
@@ -128,6 +130,7 @@ def test_any_flipped_bit_is_noticed_or_harmless(connect, tmp_path):
         except InputError:
             refused += 1
         else:
+            migrate(copy)  # the format's number may have become an earlier one
             assert contents(copy) == contents(store)
     assert refused > 0.9 * len(whole)
 
@@ -162,19 +165,19 @@ def test_paths_that_cannot_be_used(source, tmp_path):
 
 
 def test_the_commands_move_a_folder_to_redis(connect, namespace, redis_url, tmp_path):
-    def freshness(location, *words):
-        command = [sys.executable, "-m", "scrapy", "freshness", *words]
-        command += ["-s", f"FRESHNESS_STORE={location}"]
-        return subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
+    def freshness(location, *words, **settings):
+        return crawls.command("freshness", *words, FRESHNESS_STORE=location, **settings)
 
-    local = connect(tmp_path / "store")
-    save(local, [page(1), page(2)])
-    exported = freshness("store", "export", "file", "-s", f"FRESHNESS_NAMESPACE={namespace}")
-    assert exported.stdout == f"Exported 2 pages of {namespace} to file\n"
-    assert freshness(redis_url, "import", "file").stdout.startswith("Imported 2 pages")
-    assert contents(connect(redis_url)) == contents(local)
+    save(local := connect(tmp_path / "store"), [page(1), page(2)])
+    stored = contents(local)
+    local.close()  # a forked process must not inherit the connection
+    with closing(Site()) as site, closing(Crawls(site, tmp_path, "store")) as crawls:
+        exported = freshness("store", "export", "file", FRESHNESS_NAMESPACE=namespace)
+        assert exported.log == f"Exported 2 pages of {namespace} to file\n"
+        assert freshness(redis_url, "import", "file").log.startswith("Imported 2 pages")
+        assert contents(connect(redis_url)) == stored
 
-    (tmp_path / "file").write_bytes((tmp_path / "file").read_bytes()[:-3])
-    refused = freshness("elsewhere", "import", "shop", "file")
-    assert (refused.returncode, "cut short" in refused.stderr) == (1, True)
+        (tmp_path / "file").write_bytes((tmp_path / "file").read_bytes()[:-3])
+        refused = freshness("elsewhere", "import", "shop", "file")
+    assert (refused.exit_code, "cut short" in refused.log) == (1, True)
     assert namespaces(str(tmp_path / "elsewhere")) == []

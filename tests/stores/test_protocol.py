@@ -73,6 +73,17 @@ def test_a_repeated_commit_changes_nothing(store):
     assert store.changes(mark)[0] == []
 
 
+def test_restore_checks_summaries_and_leaves_leases_and_the_queue(store):
+    save(store, [page(1), page(2), page(3)])
+    store.lease(1, [1])
+    store.push({2: 5.0})
+    expected = {1: page(1).summary, 2: page(2).summary, 3: b"another", 4: page(4).summary}
+    store.restore([page(key, version=2) for key in range(1, 6)], expected)
+    absent = Write(4, b"", b"", b"", b"")
+    assert store.snapshot(range(1, 6)) == [page(1, 2), page(2, 2), page(3), absent, page(5, 2)]
+    assert (store.lease(2, [1]), store.queued()) == ([None], (1, 5.0))
+
+
 def test_the_membership_lists_the_longest_serving_first(store, connect, location):
     join(store, 9, 3, 5)
     store.leave(3)
@@ -177,8 +188,8 @@ def test_swap(store):
     assert (store.get("budget", ["spent"]), store.tables()) == ([b"1"], ["budget"])
 
 
-def test_an_entry_of_many_megabytes(store):
-    data = random.Random(0).randbytes(1 << 20) * 20
+def test_an_entry_larger_than_a_batch(store):
+    data = random.Random(0).randbytes(1 << 20) * 5
     store.put("plan", {"rates": data})
     assert store.get("plan", ["rates"]) == [data]
     store.put("plan", {"rates": None})

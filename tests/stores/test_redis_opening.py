@@ -144,8 +144,8 @@ def test_without_create_nothing_is_written(connect, tmp_path):
 
 
 def test_a_newer_format_is_refused(redis_server, connect, namespace):
-    redis_server.command("HSET", "freshness:namespaces", namespace, "3 anything")
-    with pytest.raises(StoreError, match=r"format 3.*upgrade") as raised:
+    redis_server.command("HSET", "freshness:namespaces", namespace, "4 anything")
+    with pytest.raises(StoreError, match=r"format 4.*upgrade") as raised:
         connect(redis_server.url)
     assert not isinstance(raised.value, StoreUnavailableError)
 

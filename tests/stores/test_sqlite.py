@@ -175,8 +175,8 @@ def test_a_damaged_database_spares_the_other_namespaces(connect, tmp_path, names
 def test_a_newer_format_is_refused(connect, tmp_path):
     connect(tmp_path).close()
     with closing(sqlite3.connect(database(tmp_path))) as db:
-        db.execute("PRAGMA user_version = 3")
-    with pytest.raises(StoreError, match=r"format 3.*upgrade"):
+        db.execute("PRAGMA user_version = 4")
+    with pytest.raises(StoreError, match=r"format 4.*upgrade"):
         connect(tmp_path)
 
 

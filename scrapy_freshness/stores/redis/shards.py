@@ -32,7 +32,7 @@ class Shard:
                 break
         self._room = BATCH_BYTES // total
         self._prefix = f"freshness:{{{tag}}}:"
-        self._keys = [self.key(name) for name in (*PARTS, "queue", "leases", "workers", "changes")]
+        self._keys = list(map(self.key, (*PARTS, "queue", "leases", "heartbeats", "changes")))
         if number == 0:
             self._keys.append(self.key("members"))
 

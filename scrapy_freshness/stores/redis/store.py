@@ -50,13 +50,17 @@ class RedisStore(LeaseMethods, TableMethods):
 
         return self._shards.by_key(keys, call)
 
-    def commit(self, worker: int, writes: Sequence[Write]) -> list[bool]:
+    def commit(
+        self, worker: int, writes: Sequence[Write], expected: Mapping[int, bytes] = {}
+    ) -> list[bool]:
         batches = batched_by_bytes(writes, BATCH, attrgetter("size"))
-        return [outcome for batch in batches for outcome in self._commit(worker, batch)]
+        return [done for batch in batches for done in self._commit(worker, batch, expected)]
 
-    def _commit(self, worker: int, writes: list[Write]) -> list[bool]:
+    def _commit(
+        self, worker: int, writes: list[Write], expected: Mapping[int, bytes]
+    ) -> list[bool]:
         def call(shard: Shard, at: list[int]) -> Call:
-            pages = chain.from_iterable(_arguments(writes[index]) for index in at)
+            pages = chain.from_iterable(_arguments(writes[index], expected) for index in at)
             return shard.script("commit", worker, self._log_entries, *pages)
 
         keys = [page.key for page in writes]
@@ -109,8 +113,8 @@ class RedisStore(LeaseMethods, TableMethods):
         )
         return [Write(key, *parts) for key, parts in zip(keys, pages, strict=True)]
 
-    def restore(self, writes: Sequence[Write]) -> None:
-        self.commit(_ANY_WORKER, writes)
+    def restore(self, writes: Sequence[Write], expected: Mapping[int, bytes] = {}) -> None:
+        self.commit(_ANY_WORKER, writes, expected)
 
     def clear(self) -> None:
         # The pages go first: without its tables, an undelivered page would pass for delivered.
@@ -156,12 +160,12 @@ class RedisStore(LeaseMethods, TableMethods):
         )
 
 
-def _arguments(page: Write) -> tuple[Argument, ...]:
+def _arguments(page: Write, expected: Mapping[int, bytes]) -> tuple[Argument, ...]:
     """Lay out a write as commit.lua takes it."""
     flags, given = 0, []
-    for number, data in enumerate(page.parts):
+    for number, data in enumerate((expected.get(page.key), *page.parts)):
         if data is not None:
-            flags |= 2 << number
+            flags |= 1 << number
             given.append(data)
     return KEY.pack(page.key), flags, *given
 

@@ -1,4 +1,4 @@
-"""Gives a database the tables of the current format, whether it is new or of format 1."""
+"""Gives a database the tables of the current format, whether it is new or of an earlier one."""
 
 import sqlite3
 from contextlib import closing, suppress
@@ -9,7 +9,6 @@ from scrapy_freshness.stores.encoding import encode
 from scrapy_freshness.stores.protocol import (
     FORMAT,
     MIGRATION,
-    UNMIGRATED,
     NewerFormatError,
     OldWorkersError,
 )
@@ -56,10 +55,10 @@ def prepare(database: Database, workers: Workers) -> None:
             schema = files(__package__).joinpath("schema.sql").read_text("utf-8")
             db.executescript(f"BEGIN IMMEDIATE; {schema} PRAGMA user_version = {FORMAT}")
         elif found < FORMAT:
-            _upgrade(database, db, workers)
+            _upgrade(database, db, workers, found)
         else:
             # SQLite opens a read-only file without complaint. This write matches no row.
-            db.execute("DELETE FROM members WHERE id = 0")
+            db.execute("DELETE FROM heartbeats WHERE id = 0")
 
 
 def _format(database: Database, db: sqlite3.Connection) -> int:
@@ -69,13 +68,15 @@ def _format(database: Database, db: sqlite3.Connection) -> int:
     return found
 
 
-def _upgrade(database: Database, db: sqlite3.Connection, workers: Workers) -> None:
+def _upgrade(database: Database, db: sqlite3.Connection, workers: Workers, found: int) -> None:
+    """Switch from the tables of format `found` in one transaction, unless a worker uses them."""
     db.execute("BEGIN IMMEDIATE")
     # Under its new name, an old worker that has opened the store but not yet joined cannot join.
-    db.execute("ALTER TABLE workers RENAME TO members")
+    db.execute(f"ALTER TABLE {'workers' if found == 1 else 'members'} RENAME TO heartbeats")
     if living := workers.living(db):
         raise OldWorkersError(str(database.path), len(living))
-    db.execute("DELETE FROM items")
-    db.execute("ALTER TABLE items RENAME TO response")
-    db.execute("REPLACE INTO entries VALUES (?, ?, ?)", (*map(encode, MIGRATION), UNMIGRATED))
+    if found == 1:
+        db.execute("DELETE FROM items")
+        db.execute("ALTER TABLE items RENAME TO response")
+    db.execute("REPLACE INTO entries VALUES (?, ?, x'')", tuple(map(encode, MIGRATION)))
     db.execute(f"PRAGMA user_version = {FORMAT}")

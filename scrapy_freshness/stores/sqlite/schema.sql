@@ -9,7 +9,7 @@ CREATE INDEX queue_by_due ON queue (due);
 CREATE TABLE leases (key INTEGER PRIMARY KEY, worker INTEGER NOT NULL);
 CREATE INDEX leases_by_worker ON leases (worker);
 
-CREATE TABLE members (
+CREATE TABLE heartbeats (
     joined INTEGER PRIMARY KEY, id INTEGER NOT NULL UNIQUE, seen REAL NOT NULL, info BLOB NOT NULL
 );
 

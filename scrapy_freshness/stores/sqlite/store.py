@@ -187,9 +187,10 @@ class SqliteStore:
         with self._database.reading() as db:
             return pages.snapshot(db, keys)
 
-    def restore(self, writes: Sequence[Write]) -> None:
+    def restore(self, writes: Sequence[Write], expected: Mapping[int, bytes] = {}) -> None:
         with self._database.writing() as db:
-            pages.write(db, writes)
+            found = dict(zip(expected, pages.read(db, "summary", list(expected)), strict=True))
+            pages.write(db, [w for w in writes if found.get(w.key) == expected.get(w.key)])
 
     def clear(self) -> None:
         with self._database.writing() as db:

@@ -22,19 +22,19 @@ class Workers:
         self._own: dict[int, BaseFileLock | None] = {}
 
     def beat(self, db: Connection, worker: int, info: bytes) -> None:
-        for (other,) in db.execute("SELECT id FROM members").fetchall():
+        for (other,) in db.execute("SELECT id FROM heartbeats").fetchall():
             if not self._lives(other):
                 self.remove(db, other)
         if worker not in self._own:
             self._own[worker] = self._lock(worker)
         db.execute(
-            "INSERT INTO members (id, seen, info) VALUES (?, ?, ?) "
+            "INSERT INTO heartbeats (id, seen, info) VALUES (?, ?, ?) "
             "ON CONFLICT (id) DO UPDATE SET seen = excluded.seen, info = excluded.info",
             (worker, time.time(), info),
         )
 
     def living(self, db: Connection) -> list[Member]:
-        rows = db.execute("SELECT id, seen, info FROM members ORDER BY joined").fetchall()
+        rows = db.execute("SELECT id, seen, info FROM heartbeats ORDER BY joined").fetchall()
         return [Member(*row) for row in rows if self._lives(row[0])]
 
     def dead_holders(self, db: Connection) -> list[int]:
@@ -47,7 +47,7 @@ class Workers:
         return dead
 
     def remove(self, db: Connection, worker: int) -> None:
-        db.execute("DELETE FROM members WHERE id = ?", (worker,))
+        db.execute("DELETE FROM heartbeats WHERE id = ?", (worker,))
         if lock := self._own.pop(worker, None):
             self._discard(lock)
 
@@ -84,5 +84,5 @@ class WatchedWorkers(Workers):
     """The workers of a read-only store, judged by heartbeats since no lock can be tested."""
 
     def living(self, db: Connection) -> list[Member]:
-        query = "SELECT id, seen, info FROM members WHERE seen > ? ORDER BY joined"
+        query = "SELECT id, seen, info FROM heartbeats WHERE seen > ? ORDER BY joined"
         return [Member(*row) for row in db.execute(query, (time.time() - _SILENT_SECONDS,))]

@@ -1,13 +1,18 @@
 #!lua
 -- ARGV: worker (0 writes without a lease), the log's length, then for each page its key, its flags
--- and the parts that are given. Bit n of the flags is set for part n.
+-- and the parts that are given. Bit n of the flags is set for part n. With bit 0, the parts follow
+-- a summary, and are written only if that is the stored one.
 local worker, outcomes, changed, at = ARGV[1], {}, {}, 3
 while ARGV[at] do
   local key, flags = ARGV[at], tonumber(ARGV[at + 1])
   local held = worker == '0' or redis.call('ZSCORE', leases, key) == worker
+  at = at + 2
+  if flags % 2 == 1 then
+    held = held and redis.call('HGET', summaries, key) == ARGV[at]
+    at = at + 1
+  end
   -- The repeat of a commit whose reply was lost finds its own parts in place.
   local stored = held or flags > 1
-  at = at + 2
   for n, part in ipairs(parts) do
     if bit.band(flags, 2 ^ n) ~= 0 then
       local data = ARGV[at]
