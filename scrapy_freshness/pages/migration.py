@@ -96,7 +96,8 @@ def _convert_weights(store: Store) -> None:
 
 def _make_large(store: Store, table: str, name: str, old: bytes | None, data: bytes) -> None:
     """Save `data` as a large value of one part, if the entry `name` still holds `old`."""
-    part = f"{name}:{old.decode()}" if old else f"format 1:{name}"  # as release 0.2 names it
+    # Release 0.2 gives the part the same name, so an upgrade that it began leaves no second copy.
+    part = f"{name}:{old.decode()}" if old else f"format 1:{name}"
     store.put(values.PARTS, {part: data})
     store.swap(table, name, old, values.encode([part]))
     if part not in values.large_version(store, name, table):

@@ -28,8 +28,9 @@ def open_store(location: str, namespace: str, *, create: bool = True) -> Store:
 
 
 def namespaces(location: str) -> list[str]:
+    """List the namespaces in a folder or at a Redis URL, without opening any."""
     if "://" in location:
         from scrapy_freshness.stores import redis
 
         return redis.namespaces(location)
-    return [] if location == MEMORY else sqlite.namespaces(Path(location))
+    return sqlite.namespaces(Path(location))

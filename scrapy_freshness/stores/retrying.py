@@ -4,7 +4,7 @@ import logging
 import math
 import threading
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from functools import partial
 from typing import Any, cast
@@ -74,20 +74,16 @@ class RetryingStore:
                 return membership
 
     def _call(self, method: Callable[..., Any], *arguments: Any, **named: Any) -> Any:
-        began = time.monotonic()
-        while True:
-            self._await_heartbeats()
-            try:
-                result = method(*arguments, **named)
-            except StoreUnavailableError as error:
-                self._pause(error, began, _LONGEST_PAUSE)
-            else:
-                self._recovered()
-                return result
+        (result,) = self._stream(lambda: [method(*arguments, **named)], began=time.monotonic())
+        return result
 
-    def _stream(self, method: Callable[..., Iterator[Any]], *arguments: Any) -> Iterator[Any]:
-        """Yield what a scan yields, and start over after a fault. Its readers expect repeats."""
-        began = None
+    def _stream(
+        self, method: Callable[..., Iterable[Any]], *arguments: Any, began: float | None = None
+    ) -> Iterator[Any]:
+        """Yield what `method` yields, and start over after a fault: a scan may repeat itself.
+
+        The time allowed counts from `began`, or else from the first fault.
+        """
         while True:
             self._await_heartbeats()
             try:
