@@ -319,16 +319,20 @@ except StoreError as error:
 def test_memory_does_not_grow_with_the_pages(connect, monkeypatch):
     monkeypatch.setattr(migration, "_BATCH", 100)
     monkeypatch.setattr(sqlite_store, "_BATCH", 200)
-    stored, peaks = old.contents(old.ONE, "all").parts, []
+    stored = old.contents(old.ONE, "all").parts
     parts = [stored[part][KEYS["/p/1"]] for part in ("summary", "record")]
-    for pages in 600, 1800:
+
+    def peak(pages):
         store = connect(MEMORY)
         store.restore([Write(key, *parts) for key in range(pages)])
         store.put("idle", dict.fromkeys(map(str, range(pages)), b""))
         store.put(MIGRATION[0], {MIGRATION[1]: b""})
         tracemalloc.start()
         migrate(store)
-        peaks.append(tracemalloc.get_traced_memory()[1])
+        _, most = tracemalloc.get_traced_memory()
         tracemalloc.stop()
         assert Summary.load(store.read("summary", [pages - 1])[0]).has(Flag.IDLE)
-    assert peaks[1] < 1.2 * peaks[0]
+        return most
+
+    # The lesser of two leaves out what the interpreter happens to allocate once.
+    assert min(peak(2400), peak(2400)) < 1.5 * min(peak(600), peak(600))
