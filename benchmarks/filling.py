@@ -95,7 +95,7 @@ class _Copier:
         key, model = _key(url), self._models[_key(like)]
         page, record = Summary.load(model.summary), Record.load(model.record)
         # The last visit files the history under this page's own groups.
-        traits = Traits(url, record.kind, page.depth, record.template, None)
+        traits = Traits(url, record.callback_name, page.depth, record.template, None)
         history = self._visit(*self._random.choice(self._pasts), START, traits)
         page = replace(
             page, address=urls.address(url), parent=parent or page.parent, history=history
@@ -110,7 +110,7 @@ class _Copier:
             (exchange,) = self._archive.unpack(model.response)
             exchange.request ^= model.key ^ key
             exchange.body = body or exchange.body
-            template = f"{urls.host(url)} {record.kind}"
+            template = f"{urls.host(url)} {record.callback_name}"
             response, page.dictionary = self._archive.pack([exchange], template)
         self._copy_item(key, url, name_of(model.key))
         return Write(key, page.dump(), record.dump(), response=response)

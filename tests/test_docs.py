@@ -18,7 +18,7 @@ from scrapy_freshness import signals
 from scrapy_freshness.changes.entries import Kind
 from scrapy_freshness.commands import VERBS
 from scrapy_freshness.config import SETTINGS
-from scrapy_freshness.crawl.fetch import FETCHED, KEY, STATUS
+from scrapy_freshness.crawl.records import FETCHED, KEY, STATUS
 from scrapy_freshness.frontier.visit import Options
 from scrapy_freshness.pages.page import Status
 from scrapy_freshness.pages.reasons import FetchReason
@@ -28,7 +28,7 @@ README = (ROOT / "README.md").read_text("utf-8")
 REFERENCE = (ROOT / "docs" / "reference.md").read_text("utf-8")
 SOURCE = "".join(path.read_text("utf-8") for path in (ROOT / "scrapy_freshness").rglob("*.py"))
 PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted((ROOT / "docs").glob("*.md"))]
-REASONS = set(FetchReason) - {FetchReason.NONE}
+REASONS = {reason for reason in FetchReason if reason.is_download}
 
 NAMES = {
     "settings": set(SETTINGS),
@@ -40,9 +40,9 @@ NAMES = {
         *re.findall(r'(?:\bcount\("|_value\("freshness/)(\w+(?:/\w+)?)"', SOURCE),
         *(f"pages/{status}" for status in get_args(Status)),
         *(f"items/{kind}" for kind in get_args(Kind)),
-        *(f"requests/{reason.role}" for reason in REASONS),
+        *(f"requests/{reason.group}" for reason in REASONS),
     },
-    "reasons": {reason.slug for reason in REASONS if reason.slug != reason.role},
+    "reasons": {reason.slug for reason in REASONS if reason.slug != reason.group},
 }
 
 

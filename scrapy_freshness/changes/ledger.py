@@ -130,7 +130,9 @@ class Ledger:
         before = {version.digest for version in entry.held} if entry.last_emitted else set()
         if found or page.is_whole:
             # An item that is kept back, though nobody was told of it, was dropped by a pipeline.
-            origins = {version.origin for version in entry.versions} if entry.last_emitted else set()
+            origins = (
+                {version.origin for version in entry.versions} if entry.last_emitted else set()
+            )
             items = [i for i in found.values() if is_first or i.digest or i.origin in origins]
             versions = [self._version(page, item, entry) for item in items]
             entry.held = [version for version in entry.held if version.page != page.key] + versions

@@ -15,7 +15,6 @@ from scrapy_freshness.config import Config
 from scrapy_freshness.errors import InputError
 from scrapy_freshness.frontier.context import Context
 from scrapy_freshness.frontier.fleet import current_run
-from scrapy_freshness.frontier.leases import Leases
 from scrapy_freshness.pages.page import Flag, Summary
 from scrapy_freshness.pages.reasons import FetchReason
 from scrapy_freshness.planner.runlog import last_settings
@@ -74,7 +73,7 @@ def request_download(source: target.Target, keys: list[int]) -> None:
 def continuous_run(store: Store) -> int | None:
     """Return the id of the continuous run that is under way, if there is one."""
     run, living = current_run(store), {worker.id for worker in store.members().workers}
-    return run.id if run and run.mode == "continuous" and living & set(run.workers) else None
+    return run.id if run and run.is_endless and living & set(run.workers) else None
 
 
 def _edit(
@@ -89,7 +88,8 @@ def _edit(
     Without a lease, a visit under way would write over the edit. If a crawl holds some pages for
     too long, the others are edited and `InputError` is raised.
     """
-    store, lease, context = source.store, source.config.lease, Context(source.store, source.config)
+    store, lease = source.store, source.config.lease
+    context = Context(store, source.config, run=continuous_run(store) or 0)
     # A dead worker's leases end within `lease`, and a living one's downloads mostly do.
     deadline, waiting = time.monotonic() + 1.5 * lease, set(keys)
     try:
@@ -119,14 +119,13 @@ def _delete(context: Context, pages: _Leased) -> None:
     store.put(FORGOTTEN, dict.fromkeys(map(name_of, pages), values.encode(context.now())))
     store.delete(list(pages))
     # A continuous crawl makes no second pass, so it is told to replay the pages' parents.
-    if run := continuous_run(store):
-        context.run.id = run
+    if context.fleet.run.id:
         keys = list({page.parent for page in pages.values() if page})
         parents = zip(keys, map(Summary.load, store.read("summary", keys)), strict=True)
         idle = (k for k, p in parents if p and p.has(Flag.HAS_REQUEST) and not p.has(Flag.QUEUED))
         # Its workers find out which pages are unknown when they next repeat the entry chain.
         due = context.now() + 1.5 * Config.from_settings(last_settings(store)).entry_interval
-        Leases(context).enqueue(dict.fromkeys(idle, (FetchReason.NONE, due)))
+        context.leases.enqueue(dict.fromkeys(idle, (FetchReason.REPLAY, due)))
 
 
 def _mark_requested(context: Context, pages: _Leased) -> None:

@@ -49,7 +49,7 @@ def _find(snapshot: Snapshot, url: str) -> tuple[Indices, bool]:
     addresses = np.array(list(lookup.addresses(url)), np.uint64)
     own = np.isin(table.details["address"][:], addresses) | table.mask(keys)
     if not own.any():
-        if len(redirects := np.flatnonzero(np.isin(table.details["landing"][:], keys))):
+        if len(redirects := np.flatnonzero(np.isin(table.details["redirect_key"][:], keys))):
             return redirects, True
         stored = lookup.stored_urls(snapshot.store)
         own = table.mask([key for key, known in stored if lookup.is_redacted(url, known)])

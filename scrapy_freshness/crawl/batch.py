@@ -36,12 +36,18 @@ class Batch(Run):
 
     @property
     def has_work(self) -> bool:
-        return not self._is_resting or bool(self.requests.open.total() or self.queues.held or self.visits.suspects)
+        return not self._is_resting or bool(
+            self.requests.open.total() or self.queues.held or self.visits.suspects
+        )
 
     async def begin(self) -> None:
         self._rounds = await self.client.call(Rounds, self.context, self.planner)
         is_limited = any(map(self.engine.settings.getint, _LIMITS))
-        if self._rounds.last_ended_early or is_limited or self.engine.downloader.total_concurrency == 1:
+        if (
+            self._rounds.last_ended_early
+            or is_limited
+            or self.engine.downloader.total_concurrency == 1
+        ):
             self.requests.keep_order()
         self.engine.signals.connect(self._on_spider_idle, signals.spider_idle)
         await super().begin()
@@ -49,7 +55,9 @@ class Batch(Run):
     async def steer(self) -> None:
         queues, coordinator = self.queues, self.coordinator
         while True:
-            await self.changed.until(lambda: coordinator.is_drained or queues.is_pressed, _STALL_SECONDS)
+            await self.changed.until(
+                lambda: coordinator.is_drained or queues.is_pressed, _STALL_SECONDS
+            )
             is_pressing = coordinator.is_drained or queues.is_pressed
             if queues.is_full:
                 await self._make_room()
@@ -156,12 +164,18 @@ class Batch(Run):
         # The later a page is decided the better, but only a decided one can be skipped or shared.
         at_once = [key for key in overflow if held[key].visit.page.obstacle or self.fleet.others]
         await self._read_hints_once()
-        self.requests.release(dict.fromkeys(overflow, FetchReason.PENDING) | await self._ask_plan(at_once))
-        self.requests.release(await self.client.call(self._rounds.take_sample, self.queues.held_keys()))
+        self.requests.release(
+            dict.fromkeys(overflow, FetchReason.PENDING) | await self._ask_plan(at_once)
+        )
+        self.requests.release(
+            await self.client.call(self._rounds.take_sample, self.queues.held_keys())
+        )
 
     async def _unlink(self) -> None:
         asked, spare = self.requests.asked(), Flag.IDLE * (not self._has_idled)
-        await self.client.call(self.planner.unlinking.unlink, asked, self.fleet.run.started, spare=spare)
+        await self.client.call(
+            self.planner.unlinking.unlink, asked, self.fleet.run.started, spare=spare
+        )
         if self.config.stores_requests:
             await self.refresh_index()
         self._has_unlinked = True
@@ -208,7 +222,9 @@ class Batch(Run):
         if self.engine.downloader.total_concurrency == 1:
             # A download would take long enough for that, and the spider's order depends on it.
             at_work = self.output.at_work.values()
-            await self.changed.until(lambda: all(f.stage is Stage.OVER for f in at_work), _DOWNLOAD_SECONDS)
+            await self.changed.until(
+                lambda: all(f.stage is Stage.OVER for f in at_work), _DOWNLOAD_SECONDS
+            )
 
     def _admit_and_charge(self, visits: Sequence[Visit], conditions: Conditions) -> None:
         self.frontier.admit(visits, conditions)

@@ -66,5 +66,7 @@ class Confirmations:
 
     def _is_safe(self, name: int, emitted: int) -> bool:
         slots, before, sealed_at = self.sealed[name]
-        is_old = emitted - before >= _BUFFER_ITEMS and time.monotonic() - sealed_at >= _BUFFER_SECONDS
+        is_old = (
+            emitted - before >= _BUFFER_ITEMS and time.monotonic() - sealed_at >= _BUFFER_SECONDS
+        )
         return (is_old or not self._has_pipelines) and self._feeds.stored(slots)

@@ -36,7 +36,9 @@ class Continuous(Run):
         context, planner, self._now = self.context, self.planner, self.context.now
         self._pacing, self._relinking = Pacing(context, planner), Relinking(context, planner)
         self._logger = RunLogger(context, planner, self._now())
-        self._confirmations = Confirmations(self.engine.crawler, context, self.client, self.feeds, self.flush)
+        self._confirmations = Confirmations(
+            self.engine.crawler, context, self.client, self.feeds, self.flush
+        )
         self._parked: dict[int, Request] = {}  # the requests that cannot be stored
         self._tick = min(max(self.config.min_interval / 10, _TURN_SECONDS), 10.0)
         self._is_leading = self._hints_due = True
@@ -88,10 +90,17 @@ class Continuous(Run):
     async def _end_pass(self, began: float) -> None:
         """Unlink what a pass has not asked for, if this worker has made the whole of it."""
         entry, now = self.requests.entry, time.monotonic()
-        self._pass_began, self._next_pass, self._passed = None, now + (now - began) / _UPKEEP_SHARE, self._now()
+        self._pass_began, self._next_pass, self._passed = (
+            None,
+            now + (now - began) / _UPKEEP_SHARE,
+            self._now(),
+        )
         is_later = entry.caller.is_recovery_pass
         if self.fleet.leads and entry.complete and (is_later or len(self.fleet.run.workers) == 1):
-            asked, known = self.requests.asked(), len(self.planner.table) - len(self.planner.unlinked.rows)
+            asked, known = (
+                self.requests.asked(),
+                len(self.planner.table) - len(self.planner.unlinked.rows),
+            )
             # A spider that remembers what it has seen asks for little the second time.
             if not is_later or 2 * len(asked) >= known:
                 await self.client.call(self._relinking.unlink, asked, self._recovery_began)
@@ -103,7 +112,11 @@ class Continuous(Run):
 
     async def _repeat_entry(self) -> None:
         """When it is time, repeat the entry chain, or go through the whole spider again."""
-        entry, lockouts, call = self.requests.entry, self.frontier.judge.outages.lockouts, self.client.call
+        entry, lockouts, call = (
+            self.requests.entry,
+            self.frontier.judge.outages.lockouts,
+            self.client.call,
+        )
         # Pages that land on a login form, like a failed login, call for an early repeat.
         is_troubled = bool(entry.failure) or lockouts > self._lockouts
         interval = min(self.config.entry_interval, MINUTE if is_troubled else math.inf)
@@ -120,13 +133,19 @@ class Continuous(Run):
         if may_pass:
             await call(self._relinking.relink, self.requests.asked())
             if self.changes and not (entry.failure or len(self.planner.unlinking.missing)):
-                before = min(self._now() - self.config.entry_interval, await call(self._relinking.lists_seen))
+                before = min(
+                    self._now() - self.config.entry_interval, await call(self._relinking.lists_seen)
+                )
                 await self.changes.remove(self.planner, before, untracked=False)
         has_waited = abs(self._now() - self._passed) >= _ENTRIES_A_PASS * self.config.entry_interval
-        is_wanted = self._pacing.out_of_reach or (has_waited and await call(self._relinking.is_pass_wanted))
+        is_wanted = self._pacing.out_of_reach or (
+            has_waited and await call(self._relinking.is_pass_wanted)
+        )
         # Requests that are kept in memory may hold the credentials of the last login.
         is_urgent = needs_recovery or (is_troubled and self._parked)
-        if passes := may_pass and bool(is_urgent or (is_wanted and time.monotonic() >= self._next_pass)):
+        if passes := may_pass and bool(
+            is_urgent or (is_wanted and time.monotonic() >= self._next_pass)
+        ):
             self._pass_began, self._recovery_began = time.monotonic(), self._now()
             self.coordinator.note_recovery()
             self.client.later(self._relinking.want_pass, False)
@@ -140,7 +159,9 @@ class Continuous(Run):
         call, store = self.client.call, self.context.store
         await call(self.fleet.refresh)
         before, self._pages = self._pages, await call(store.count)
-        if self._pages < before and not self.requests.open[False]:  # so that forgotten pages are new
+        if (
+            self._pages < before and not self.requests.open[False]
+        ):  # so that forgotten pages are new
             await self._forget_seen()
         if self.fleet.leads != self._is_leading:
             self._is_leading, self._idle_logged = self.fleet.leads, -math.inf

@@ -38,7 +38,12 @@ class Coordinator:
         changed: Condition,
         hand_over: Callable[[Sequence[Visit]], None],
     ) -> None:
-        self._engine, self._context, self._fleet, self._call = engine, context, context.fleet, client.call
+        self._engine, self._context, self._fleet, self._call = (
+            engine,
+            context,
+            context.fleet,
+            client.call,
+        )
         self._queues, self._requests, self._links = queues, requests, links
         self._changed, self._hand_over = changed, hand_over
         self._concurrency = engine.downloader.total_concurrency or 16
@@ -57,7 +62,9 @@ class Coordinator:
     def wants_pages(self) -> bool:
         # Alone in a run that ends, nobody else can queue a page. But a dead worker's come back.
         polls = self._fleet.run.is_endless or len(self._fleet.run.workers) > 1
-        return self._room > 0 and (self._expects_pages or (polls and time.monotonic() > self._next_poll))
+        return self._room > 0 and (
+            self._expects_pages or (polls and time.monotonic() > self._next_poll)
+        )
 
     @property
     def needs_recovery(self) -> bool:
@@ -120,13 +127,17 @@ class Coordinator:
     async def may_close(self) -> bool:
         """Whether this worker, which has nothing to do, may close. A leader outstays the others."""
         fleet = self._fleet
-        fleet.report(holding=(holding := bool(self._queues.held or self._has_shared or self.needs_recovery)))
+        fleet.report(
+            holding=(holding := bool(self._queues.held or self._has_shared or self.needs_recovery))
+        )
         if fleet.leads and not fleet.others:
             is_done = not holding and await self._call(fleet.close_run) and not self.needs_recovery
         else:
             is_idle = await self.others_are_idle()
             await self._call(fleet.refresh)  # a leader that has just gone looks idle too
-            if not (is_done := is_idle and not (fleet.leads or holding or fleet.any_other("holding"))):
+            if not (
+                is_done := is_idle and not (fleet.leads or holding or fleet.any_other("holding"))
+            ):
                 await self._changed.until(lambda: not self.is_drained, TICK_SECONDS)
         return is_done and not await self.finds_queued()
 
@@ -134,8 +145,14 @@ class Coordinator:
     def _room(self) -> int:
         """How many pages it could claim. Beside others, it takes only what can go out at once."""
         if self._fleet.others:
-            return (self._concurrency - self._requests.open.total()) * self._requests.entry.is_logged_in
-        return _SOLO_CLAIM * (len(self._queues) < self._concurrency) * self._requests.entry.is_logged_in
+            return (
+                self._concurrency - self._requests.open.total()
+            ) * self._requests.entry.is_logged_in
+        return (
+            _SOLO_CLAIM
+            * (len(self._queues) < self._concurrency)
+            * self._requests.entry.is_logged_in
+        )
 
     async def _count_queued(self) -> int:
         return (await self._call(self._context.store.queued))[0]
@@ -165,7 +182,12 @@ class Coordinator:
                 break
             visit = fetch.visit
             is_tied = visit.entry or visit.is_claimed or visit.is_repeat or visit.is_recovery_pass
-            if visit.key and visit.state is State.WAITING and visit.demand.pick != FetchReason.PENDING and not is_tied:
+            if (
+                visit.key
+                and visit.state is State.WAITING
+                and visit.demand.pick != FetchReason.PENDING
+                and not is_tied
+            ):
                 visit.link = self._links.read(visit, with_request=True)
                 if visit.link.request:
                     given.append(visit)

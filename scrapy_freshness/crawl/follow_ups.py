@@ -47,7 +47,9 @@ class FollowUps:
                 continue
             if name in callbacks.joins:
                 found += siblings * (caller.requests <= _MOST_JOINED)
-            elif last and not (caller.items or is_start or (parent.callback_name, name) in callbacks.lists):
+            elif last and not (
+                caller.items or is_start or (parent.callback_name, name) in callbacks.lists
+            ):
                 found += (r for r in siblings if not self._requests.index.get(self._links.key(r)))
         return {each for each in found if not untracked_reason(each) and codec.passed_data(each)}
 

@@ -43,7 +43,7 @@ class Items:
         self._has_pipelines, self._run_values = compat.has_pipelines(engine.crawler), RunValues()
         self._may_have_moved = self._config.continuous or context.store.count() > 0
         # By the id of each item on its way to the pipelines, which the item keeps from being reused
-        self._passing = defaultdict[int, list[tuple[object, CrawlVisit, Captured]]](list)
+        self._passing = defaultdict[int, list[tuple[object, CrawlVisit | None, Captured]]](list)
         self._unstamped: set[type] = set()
         if ledger:
             compat.wrap_pipelines(engine, self._process)
@@ -58,7 +58,9 @@ class Items:
             return False
         if visit.withheld[digest] > 0:  # an earlier attempt has put it out
             visit.withheld[digest] -= 1
-            visit.sightings += [s for s in visit.earlier_sightings if s.origin == _digest(captured)][:1]
+            visit.sightings += [
+                s for s in visit.earlier_sightings if s.origin == _digest(captured)
+            ][:1]
             return False
         if self._config.emit == "changed":
             is_old = digest in _delivered(visit)
@@ -67,7 +69,9 @@ class Items:
                 self._count("items/unchanged")
                 if self._ledger:
                     exported = fields.exported(item)
-                    sighting = Sighting(_digest(captured), exported, None, captured.fields, moved_as)
+                    sighting = Sighting(
+                        _digest(captured), exported, None, captured.fields, moved_as
+                    )
                     visit.sightings.append(sighting)
                 return False
         if self._ledger:
@@ -81,7 +85,11 @@ class Items:
         """Tell the ledger of an ended visit's items, with the visit's commit."""
         if not (self._ledger and visit.reached_spider):
             return
-        page, download, key = visit.page, visit.download, visit.key or self._links.key(visit.request)
+        page, download, key = (
+            visit.page,
+            visit.download,
+            visit.key or self._links.key(visit.request),
+        )
         is_gone = download.status == "gone" if download else page.has(Flag.GONE)
         redirect, held = (download or page).redirect_key, unpack_keys(visit.record.items)
         # As in its record, which decides what `changed` keeps back: another request has its items.
@@ -126,7 +134,9 @@ class Items:
         if ledger and self._may_have_moved and visit.key and not visit.page.has(Flag.UNDELIVERED):
             identity = ledger.identities.by_key(fields.exported(item)) or digest
             with suppress(StoreError):  # the next commit ends the crawl
-                return identity * await self._client.peek(ledger.was_delivered, identity, digest, visit.key)
+                return identity * await self._client.peek(
+                    ledger.was_delivered, identity, digest, visit.key
+                )
         return 0
 
     async def _process(self, process: Callable[[Any], Awaitable[Any]], item: Any) -> Any:

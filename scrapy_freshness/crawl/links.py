@@ -64,7 +64,8 @@ class LinkReader:
         except UnstorableError as error:
             unstorable = error.reason
         is_in_list = visit.continues and (
-            caller.pagination_id or pagination.begins_list(caller.items, caller.requests, request.url)
+            caller.pagination_id
+            or pagination.begins_list(caller.items, caller.requests, request.url)
         )
         return Link(
             self._secrets.redact(request.url),

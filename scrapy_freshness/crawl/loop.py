@@ -63,7 +63,9 @@ async def gather(work: Callable[[T], Awaitable[None]], jobs: Iterable[T], at_onc
         for job in remaining:
             await work(job)
 
-    running = DeferredList([deferred_from_coro(work_through()) for _ in range(at_once)], consumeErrors=True)
+    running = DeferredList(
+        [deferred_from_coro(work_through()) for _ in range(at_once)], consumeErrors=True
+    )
     for succeeded, result in await maybe_deferred_to_future(running):
         if not succeeded:
             result.raiseException()  # type: ignore[attr-defined]

@@ -60,8 +60,14 @@ def serve(run: Run) -> Iterator[None]:
             "FRESHNESS_METRICS_PORT is set, but prometheus_client is not installed: "
             "run pip install 'scrapy-freshness[metrics]'."
         ) from None
-    host, port, registry = run.config.metrics_host, run.config.metrics_port or 0, CollectorRegistry()
-    registry.register(SimpleNamespace(collect=partial(_collect, run, getattr(run.engine.spider, "name", ""))))
+    host, port, registry = (
+        run.config.metrics_host,
+        run.config.metrics_port or 0,
+        CollectorRegistry(),
+    )
+    registry.register(
+        SimpleNamespace(collect=partial(_collect, run, getattr(run.engine.spider, "name", "")))
+    )
     try:
         server, _ = start_http_server(port, host, registry)
     except (OSError, UnicodeError) as error:

@@ -99,7 +99,10 @@ class Obstacles:
             visit.exchanges = exchanges if page.obstacle or exchanges != visit.stored else None
             page.obstacle = obstacle
         elif obstacle:
-            page.obstacle, visit.exchanges = obstacle, None if obstacle in _KEPT_FOR_A_FALLBACK else []
+            page.obstacle, visit.exchanges = (
+                obstacle,
+                None if obstacle in _KEPT_FOR_A_FALLBACK else [],
+            )
 
     def _storable(self, visit: CrawlVisit) -> tuple[list[Exchange], FetchReason]:
         """What may be stored of downloaded responses, and the obstacle to their replay.
@@ -112,16 +115,26 @@ class Obstacles:
         self._share(visit.tokens - found, None)
         # A page that leads nowhere is barred only once another's request has sent its cookie.
         is_step = visit.cookie_rank and not visit.items and 0 < len(visit.links) <= _FEW
-        gives = 0 < visit.cookie_rank <= _FIRST_GIVERS and (visit.links or page.obstacle == FetchReason.COOKIE)
-        obstacle = visit.obstacle or (FetchReason.COOKIE if is_step or gives else FetchReason.REPLAY)
-        is_needed = self._config.replay == "all" or visit.links or visit.entry or page.role >= Role.LIST
-        is_kept = obstacle in _KEPT_FOR_A_FALLBACK or (visit.entry and obstacle is FetchReason.SECRET)
+        gives = 0 < visit.cookie_rank <= _FIRST_GIVERS and (
+            visit.links or page.obstacle == FetchReason.COOKIE
+        )
+        obstacle = visit.obstacle or (
+            FetchReason.COOKIE if is_step or gives else FetchReason.REPLAY
+        )
+        is_needed = (
+            self._config.replay == "all" or visit.links or visit.entry or page.role >= Role.LIST
+        )
+        is_kept = obstacle in _KEPT_FOR_A_FALLBACK or (
+            visit.entry and obstacle is FetchReason.SECRET
+        )
         if not (exchanges and is_needed and is_kept):
             return [], obstacle or FetchReason.NOT_STORED
         if not found:
             return exchanges, obstacle
         matters = not found <= visit.tokens - self._shared_tokens
-        if (matters and not visit.entry) or secrets.found_in(b"\n".join(i.data for i in visit.items)):
+        if (matters and not visit.entry) or secrets.found_in(
+            b"\n".join(i.data for i in visit.items)
+        ):
             return [], FetchReason.SECRET
         for exchange in exchanges:  # a refresh token may stand beside the one that is used
             if len(exchange.body) < _SMALL and exchange.body.lstrip().startswith(b"{"):

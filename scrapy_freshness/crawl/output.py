@@ -92,7 +92,9 @@ class SpiderOutput:
             return False
         if not isinstance(result.value, IgnoreRequest | CloseSpider):
             if compat.is_closing(self._engine):
-                visit.state = State.DROPPED  # a fast stop drops downloads, which says nothing of pages
+                visit.state = (
+                    State.DROPPED
+                )  # a fast stop drops downloads, which says nothing of pages
             elif self._visits.may_download_instead(visit):
                 visit.incomplete = f"A replay failed with {type(result.value).__name__}."
                 fetch.stage = Stage.OVER
@@ -117,7 +119,12 @@ class SpiderOutput:
     async def process_output(self, fetch: Fetch, outputs: AsyncIterator[Any]) -> AsyncIterator[Any]:
         """Schedule a callback's requests, and pass on the items that are to come out."""
         # The pipelines' tasks have inherited the last stage, and must not be taken for the spider.
-        fetch.stage, caller, outputs, requests = Stage.YIELDING, fetch.callee, aiter(outputs), list[Request]()
+        fetch.stage, caller, outputs, requests = (
+            Stage.YIELDING,
+            fetch.callee,
+            aiter(outputs),
+            list[Request](),
+        )
         try:
             while (output := await _next_output(fetch, outputs)) is not _END:
                 if isinstance(output, Request):

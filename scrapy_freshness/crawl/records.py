@@ -94,7 +94,11 @@ class CrawlVisit(Visit):
         Visit.begin_attempt(self, reason)
         if not self.attempts:
             self.reached, self.sightings, self.awaited = {}, [], []
-        self.attempts, self.earlier_sightings, self.sightings = self.attempts + 1, self.sightings, []
+        self.attempts, self.earlier_sightings, self.sightings = (
+            self.attempts + 1,
+            self.sightings,
+            [],
+        )
         self.is_replay, self.withheld = replay or not reason.is_download, self.emitted.copy()
         self.unused, self.used = list(self.stored) * self.is_replay, []
         self.obstacle, self.delivered, self.unannounced = FetchReason.REPLAY, None, ()

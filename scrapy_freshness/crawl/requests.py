@@ -55,7 +55,12 @@ class Requests:
         self.ended = 0
         """How many visits are over."""
         self._engine, self._config, self._count = engine, context.config, context.count
-        self._queues, self._links, self._obstacles, self._changed = queues, links, obstacles, changed
+        self._queues, self._links, self._obstacles, self._changed = (
+            queues,
+            links,
+            obstacles,
+            changed,
+        )
         self._obeys_robots, self._holds = engine.settings.getbool("ROBOTSTXT_OBEY"), True
         self._due_lists: set[int] = set()
         self._sending: Fetch | None = None
@@ -90,7 +95,9 @@ class Requests:
     def begin_pass(self, *, is_revisit: bool) -> None:
         """The spider is about to give its start requests again: as revisits, or for a whole pass."""
         self.entry.begin(is_revisit=is_revisit, is_recovery_pass=not is_revisit)
-        self._repeats = Counter({each: n for each, n in self._repeats.items() if is_revisit > each[1]})
+        self._repeats = Counter(
+            {each: n for each, n in self._repeats.items() if is_revisit > each[1]}
+        )
         if not is_revisit:
             self._asked = {False: KeySet(), True: KeySet()}
         if not (is_revisit and self.open[False]):
@@ -110,11 +117,15 @@ class Requests:
             caller = Caller(Flag.IDLE, is_revisit=self._config.continuous)
         _drop_inherited(request, parent)
         untracked = untracked_reason(request)
-        if parent and (untracked == "method" or request in caller.follow_ups or _retries(request, parent)):
+        if parent and (
+            untracked == "method" or request in caller.follow_ups or _retries(request, parent)
+        ):
             return self._follow(request, parent)
-        self._obstacles.note_link(request, parent and parent.visit)
+        self._obstacles.note_link(request, parent.visit if parent else None)
         key = self._links.key(request)
-        if caller.origin == Flag.START and (request.dont_filter or "skip_dupefilter_once" in request.meta):
+        if caller.origin == Flag.START and (
+            request.dont_filter or "skip_dupefilter_once" in request.meta
+        ):
             key = repeat_key(key, 0)
         if parent:
             parent.visit.links.add(key)
@@ -128,7 +139,9 @@ class Requests:
         is_duplicate = not (known and caller.is_revisit) and self._queues.scrapy.seen(request)
         name = self._links.codec.kind(request)
         if parent:
-            is_found_here = known.parent == caller.parent & PARENT_BITS if known else not is_duplicate
+            is_found_here = (
+                known.parent == caller.parent & PARENT_BITS if known else not is_duplicate
+            )
             parent.visit.listed += is_found_here and name != parent.callback_name
             parent.visit.new_links += not (known or is_duplicate)
             parent.visit.cb_data_digest += received
@@ -142,7 +155,9 @@ class Requests:
             key = repeat_key(own, repeat + (1 << 32) * (own == key))
             self._asked[caller.is_revisit].add(key)
         page = (self.index.get(key) if repeat else known) or Summary()
-        visit = self._visit(key, page, request, caller, name, received=received, is_repeat=bool(repeat))
+        visit = self._visit(
+            key, page, request, caller, name, received=received, is_repeat=bool(repeat)
+        )
         if parent:
             _mark_pagination(visit, parent)
         if caller.entry:
@@ -246,7 +261,9 @@ class Requests:
     def release(self, picks: Mapping[int, FetchReason]) -> None:
         """Let held pages go with the plan's word on them, in the order in which they came."""
         held = self._queues.held
-        for key in [k for k in (held if len(picks) > len(held) // 4 else picks) if k in held and k in picks]:
+        for key in [
+            k for k in (held if len(picks) > len(held) // 4 else picks) if k in held and k in picks
+        ]:
             fetch = self._queues.release(key)
             if self._decide(fetch.visit, picks[key]) is FetchReason.SKIP:
                 self.skip(fetch.request)
@@ -272,7 +289,9 @@ class Requests:
     def send_stored(self, key: int, request: Request, pick: FetchReason) -> bool:
         """Make a page's request again. False if the spider would not, as for another domain."""
         page, name = self.index.get(key) or Summary(), self._links.codec.kind(request)
-        caller = Caller(page.flags & Flag.IDLE, False, self._config.continuous, kept=page.has(Flag.KEPT))
+        caller = Caller(
+            page.flags & Flag.IDLE, False, self._config.continuous, kept=page.has(Flag.KEPT)
+        )
         visit = self._visit(key, page, request, caller, name, is_claimed=True)
         visit.demand = Demand(pick)
         return self.send(Fetch(request, visit, caller, name))
@@ -342,7 +361,9 @@ def _retries(request: Request, parent: Fetch) -> bool:
         for each in (request, earlier)
     )
     is_counted = request.meta.get("retry_times", 0) > earlier.meta.get("retry_times", 0)
-    return is_counted or (request.dont_filter and (caller.requests, caller.items) == (1, 0) and own == others)
+    return is_counted or (
+        request.dont_filter and (caller.requests, caller.items) == (1, 0) and own == others
+    )
 
 
 def _mark_pagination(visit: CrawlVisit, parent: Fetch) -> None:

@@ -51,7 +51,10 @@ class Responses:
         obstacles: Obstacles,
     ) -> None:
         settings, self._count, self._requests = engine.settings, context.count, requests
-        self._traffic, self._retry_after = Traffic(engine.crawler), RetryAfter(engine, context.pauses)
+        self._traffic, self._retry_after = (
+            Traffic(engine.crawler),
+            RetryAfter(engine, context.pauses),
+        )
         self._visits, self._links, self._obstacles = visits, links, obstacles
         self._has_cache = settings.getbool("HTTPCACHE_ENABLED")
         # HttpCache sends its own validators, and its default policy would keep a 304 for good.
@@ -73,11 +76,9 @@ class Responses:
             self._count("requests/untracked", OWN not in request.meta)
             self._count("requests/untracked/direct", OWN not in request.meta)
             return None
-        if (visit := fetch.visit).state is State.WAITING:
-            await self._visits.begin(fetch)
-            if visit.state is State.DROPPED:
-                self._traffic.note_no_response(request)
-                return _skip(fetch)
+        if (visit := fetch.visit).state is State.WAITING and not await self._visits.begin(fetch):
+            self._traffic.note_no_response(request)
+            return _skip(fetch)
         fetch.stage, fetch.meta_before = Stage.MIDDLEWARES, frozenset(request.meta)
         fetch.digest = self._digest(fetch)
         _find_stored(fetch)
@@ -115,7 +116,12 @@ class Responses:
         if fetch is None:
             return response
         visit, is_early, fetch.stage = fetch.visit, fetch.stage < Stage.DOWNLOADER, Stage.ANSWERED
-        if is_early and fetch.exchange and fetch.exchange.is_placeholder and responses.is_blank(response):
+        if (
+            is_early
+            and fetch.exchange
+            and fetch.exchange.is_placeholder
+            and responses.is_blank(response)
+        ):
             visit.used.append(fetch.exchange)
             response.flags.append(responses.STORED)
         if fetch.answer is Answer.REPLAY and responses.STORED in response.flags:
@@ -164,7 +170,9 @@ class Responses:
         Its callback may await it, or a middleware that has its response, such as scrapy-poet's.
         """
         parent, meta = CURRENT.get()[0], request.meta
-        if not (parent and (current_callback() or (parent.stage is Stage.ANSWERED and parent.exchange))):
+        if not (
+            parent and (current_callback() or (parent.stage is Stage.ANSWERED and parent.exchange))
+        ):
             return None
         is_apart = meta.get("freshness_track") is False or OWN in meta or meta.get("body_file")
         if is_apart or is_robots_txt(request) or not (visit := parent.visit).open:
@@ -172,7 +180,9 @@ class Responses:
         visit.awaited.append(request)
         visit.follow_ups += 1
         self._obstacles.note_follow_up(request, visit)
-        return self._requests.track(Fetch(request, visit, parent.caller, is_follow_up=True, variant=0))
+        return self._requests.track(
+            Fetch(request, visit, parent.caller, is_follow_up=True, variant=0)
+        )
 
     def _digest(self, fetch: Fetch) -> int:
         """A digest that is equal for requests that the site would answer alike, and has no secret."""
@@ -238,7 +248,9 @@ class Responses:
             visit.obstacle = FetchReason.LIVE_OBJECT if is_live else FetchReason.CUT_SHORT
             return
         added = request.meta.keys() - fetch.meta_before
-        exchange.added_meta = sorted(key for key in added if isinstance(key, str) and key[:1] != "_")
+        exchange.added_meta = sorted(
+            key for key in added if isinstance(key, str) and key[:1] != "_"
+        )
         exchange.early = is_early
         visit.used.append(exchange)
         if sum(len(each.body) for each in visit.used) > MOST_RESPONSE_BYTES:
@@ -262,4 +274,6 @@ def _find_stored(fetch: Fetch) -> None:
         if visit.is_replay and last.status >= 400 and fetch.request.meta.get("retry_times"):
             visit.unused.append(last)  # it was retried when it was downloaded too, and to no avail
     at = next((at for at, each in enumerate(visit.unused) if each.request == fetch.digest), None)
-    fetch.exchange, fetch.answer = (None, Answer.DOWNLOAD) if at is None else (visit.unused.pop(at), Answer.REPLAY)
+    fetch.exchange, fetch.answer = (
+        (None, Answer.DOWNLOAD) if at is None else (visit.unused.pop(at), Answer.REPLAY)
+    )

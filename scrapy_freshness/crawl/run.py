@@ -75,11 +75,23 @@ class Run(ABC):
         obstacles = Obstacles(crawler.settings, config, secrets, self.frontier, client)
         self._ledger = ledger = Ledger(context, secrets) if config.keeps_items else None
         self.changes = ledger and Changes(crawler, context, ledger, client, feeds)
-        self.items = items = Items(engine, context, ItemReader(ignored, times), ledger, client, links)
+        self.items = items = Items(
+            engine, context, ItemReader(ignored, times), ledger, client, links
+        )
         self.requests = requests = Requests(engine, context, queues, links, obstacles, changed)
         statuses = Statuses(crawler, context, judge, client, requests)
         self.visits = visits = Visits(
-            engine, context, judge, client, requests, links, obstacles, statuses, feeds, items, self._guard_admission
+            engine,
+            context,
+            judge,
+            client,
+            requests,
+            links,
+            obstacles,
+            statuses,
+            feeds,
+            items,
+            self._guard_admission,
         )
         self.responses = Responses(engine, context, requests, visits, links, obstacles)
         follow_ups = FollowUps(self.frontier.callbacks, links, requests)
@@ -130,7 +142,8 @@ class Run(ABC):
         saved, entry = time.monotonic(), self.requests.entry
         while True:
             await self.changed.until(
-                lambda: entry.is_due or (self.has_work and self.coordinator.wants_pages), TICK_SECONDS
+                lambda: entry.is_due or (self.has_work and self.coordinator.wants_pages),
+                TICK_SECONDS,
             )
             if entry.is_due:
                 self._settle_entry()

@@ -70,9 +70,13 @@ class Statuses:
         visit.is_answered |= response.status < 400 and not fetch.is_follow_up
         request.meta[FETCHED] = self._now()
         if fetch.answer is Answer.REPLAY:
-            request.meta.update({STATUS: request.meta.get(STATUS, "unchanged"), FETCHED: visit.page.visited})
+            request.meta.update(
+                {STATUS: request.meta.get(STATUS, "unchanged"), FETCHED: visit.page.visited}
+            )
         if fetch.exchange and fetch.exchange.added_meta:
-            compat.replace_meta(request, _WatchedMeta(request.meta, fetch.exchange.added_meta, fetch))
+            compat.replace_meta(
+                request, _WatchedMeta(request.meta, fetch.exchange.added_meta, fetch)
+            )
         return True
 
     def give_for_failure(self, fetch: Fetch, failure: Failure) -> None:
@@ -87,7 +91,9 @@ class Statuses:
             if is_refused and fetch.stage < Stage.DOWNLOADER:
                 visit.obstacle, visit.is_replay = FetchReason.REFUSED, False
                 detail = "robots.txt or a middleware refuses it."
-            fetch.request.meta[STATUS] = self._judge.settle(visit, Download(self._now(), detail=detail))
+            fetch.request.meta[STATUS] = self._judge.settle(
+                visit, Download(self._now(), detail=detail)
+            )
 
     def give_for_dropped(self, fetch: Fetch) -> None:
         """Note that Scrapy has filtered a request's redirect."""
@@ -155,7 +161,11 @@ class Statuses:
         else:
             # Only the spider's output can tell whether a page that a middleware fetches has changed.
             stand_in = Document(visit.url, b"Not downloaded: %d" % visit.key, "text/plain")
-            document = stand_in if fetch.exchange and fetch.exchange.is_placeholder else _document(response)
+            document = (
+                stand_in
+                if fetch.exchange and fetch.exchange.is_placeholder
+                else _document(response)
+            )
             download = Download(
                 download.time,
                 redirect_key=fetch.redirect_key,
@@ -184,7 +194,11 @@ class Statuses:
 
     def _announce(self, visit: Visit, status: Status, response: Response | None) -> None:
         is_old = not visit.known or (visit.page.has(Flag.GONE) and visit.pending_status != "gone")
-        if status not in _SIGNALS or visit.state is State.LINKS_ONLY or (status == "gone" and is_old):
+        if (
+            status not in _SIGNALS
+            or visit.state is State.LINKS_ONLY
+            or (status == "gone" and is_old)
+        ):
             return
         verdict, size, regions = visit.download and visit.download.verdict, 1.0, tuple[str, ...]()
         if verdict and verdict.status == "changed":

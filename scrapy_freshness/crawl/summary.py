@@ -53,7 +53,9 @@ async def log_progress(run: Run) -> None:
             f"{left or 0:,} more in the budget{to_go}": left is not None,
             f"{gauges.get('expected_freshness', 0):.1%} up to date": gauges,
         }
-        logger.info("%s", ", ".join(filter(clauses.get, clauses)), extra={"spider": run.engine.spider})
+        logger.info(
+            "%s", ", ".join(filter(clauses.get, clauses)), extra={"spider": run.engine.spider}
+        )
         before, since = fetched, now
 
 
@@ -64,14 +66,20 @@ def sum_up(run: Run, log: RunLog | None) -> None:
         "expected_freshness": round(log.fresh_after, 4),
         "batch/saved": log.would_skip,
         "batch/missed": log.would_miss,
-        **({"sample/pages": log.sampled, "sample/changed": log.sample_changed} if log.sampled else {}),
+        **(
+            {"sample/pages": log.sampled, "sample/changed": log.sample_changed}
+            if log.sampled
+            else {}
+        ),
     }
     for name, value in (figures or {}).items():
         if value is not None:
             compat.stats(run.engine.crawler).set_value(f"freshness/{name}", value)
     lines = _requests(run) | (_results(run, log) if log else {})
     lines["To fetch everything, run with -s FRESHNESS_MODE=full."] = run.config.mode != "full"
-    lines["`scrapy freshness explain SPIDER URL` says why a page was not fetched."] = run.context.counts()["requests/skipped"]
+    lines["`scrapy freshness explain SPIDER URL` says why a page was not fetched."] = (
+        run.context.counts()["requests/skipped"]
+    )
     logger.info("%s", "\n".join(filter(lines.get, lines)))
     restless = run.frontier.callbacks.restless().difference(run.config.ignore_fields)
     if restless and (run.config.emit == "changed" or (run.changes and run.changes.is_heard)):
@@ -99,8 +107,12 @@ def _requests(run: Run) -> dict[str, object]:
         f"{counts['pages/unavailable']:,} unavailable.": True,
         f"Items: {(items := parts('items', _ITEMS))}.": items,
         f"Revisits: {parts('requests/revisited', _LABELS)}.": counts["requests/revisited"],
-        f"Pages that could not be replayed: {parts('requests/unstored', _LABELS)}.": counts["requests/unstored"],
-        f"Requests for sitemaps and feeds: {counts['requests/sitemaps']:,}.": counts["requests/sitemaps"],
+        f"Pages that could not be replayed: {parts('requests/unstored', _LABELS)}.": counts[
+            "requests/unstored"
+        ],
+        f"Requests for sitemaps and feeds: {counts['requests/sitemaps']:,}.": counts[
+            "requests/sitemaps"
+        ],
         f"Untracked requests: {untracked:,} ({parts('requests/untracked', _UNTRACKED, '{1}: {0:,}')}).": untracked,
         **{
             f"{printable(host)} asked for a pause until {words.moment(until)}, so it gets no revisits.": True
@@ -118,7 +130,8 @@ def _results(run: Run, log: RunLog) -> dict[str, object]:
         f"Pages that failed when last fetched and will be tried again: {log.failing:,}.": log.failing,
         f"A batch run would have saved {log.would_skip or 0:,} of these fetches, "
         f"and left {log.would_miss or 0:,} of the changes for a later run.": is_full,
-        f"About {log.fresh_after:.1%} of {log.pages:,} pages are up to date.": log.pages and not is_full,
+        f"About {log.fresh_after:.1%} of {log.pages:,} pages are up to date.": log.pages
+        and not is_full,
         f"A blind sample found {log.sample_changed:,} of {log.sampled:,} pages changed, "
         f"where {log.sample_expected:.1f} were expected.": log.sampled,
     }

@@ -52,8 +52,8 @@ class Visits:
         self.suspects: dict[CrawlVisit, float] = {}
         """The ended visits that wait to see whether they are part of an outage, and since when."""
 
-    async def begin(self, fetch: Fetch) -> None:
-        """Have a visit admitted, whose own request has reached the downloader."""
+    async def begin(self, fetch: Fetch) -> bool:
+        """Admit a visit whose own request has reached the downloader. False if it is dropped."""
         visit = fetch.visit
         visit.request, visit.meta = fetch.request, dict(fetch.request.meta)
         if not visit.is_claimed:
@@ -67,12 +67,11 @@ class Visits:
         else:
             visit.load(Leased(0, None, None, None), State.ANSWERING)
             visit.begin_attempt(FetchReason.UNTRACKED)
-        if visit.state in (State.ANSWERING, State.LINKS_ONLY):
+        if goes_on := visit.state is not State.DROPPED:
             visit.feed_faults = self._feeds.faults
             self._obstacles.begin(visit)
             self._count_download(visit)
-        else:
-            visit.state = State.DROPPED
+        return goes_on
 
     async def _admit_waiting(self) -> None:
         await next_turn()  # for the other requests that the engine has just sent
@@ -161,14 +160,18 @@ class Visits:
         else:
             return False
         visit.request = visit.request.replace(meta=visit.meta)
-        fetch = Fetch(visit.request, visit, visit.caller, visit.callback_name, variant=visit.variant)
+        fetch = Fetch(
+            visit.request, visit, visit.caller, visit.callback_name, variant=visit.variant
+        )
         return self._requests.send(fetch)
 
     def _needs_last_response(self, visit: CrawlVisit) -> bool:
         # A callback that has run, and never yields, may have made something else of the response.
         has_run = visit.is_answered and not visit.page.has(Flag.EVER_ITEMS | Flag.EVER_REQUESTS)
         is_over = visit.attempts > 1 or visit.is_replay or compat.is_closing(self._engine)
-        is_needless = visit.is_used or visit.obstacle is FetchReason.REFUSED or visit.caller.is_revisit
+        is_needless = (
+            visit.is_used or visit.obstacle is FetchReason.REFUSED or visit.caller.is_revisit
+        )
         return bool(visit.failed and visit.stored and not (has_run or is_over or is_needless))
 
     def _count_download(self, visit: CrawlVisit) -> None:

@@ -50,7 +50,10 @@ class Worker:
             self._retrying.shorten(_BRIEF_SECONDS)
         code = versions.of_code(type(engine.spider))
         version = versions.with_settings(code, engine.settings, arguments)
-        context, loop = Context(self._retrying.store, config, code, version), Continuous if config.continuous else Batch
+        context, loop = (
+            Context(self._retrying.store, config, code, version),
+            Continuous if config.continuous else Batch,
+        )
         self.run: Run = loop(engine, context, queue, Secrets(arguments), self._guard)
         self._resources = ExitStack()
         self._resources.callback(store.close)
@@ -107,7 +110,10 @@ class Worker:
         is_stored = self._pipelines_closed and run.feeds.all_stored
 
         async def leave() -> None:
-            if not await run.client.peek(run.leave, delivered=is_stored, failed=failed) and self._joined:
+            if (
+                not await run.client.peek(run.leave, delivered=is_stored, failed=failed)
+                and self._joined
+            ):
                 logger.warning("Not every item has reached the feeds. The next run delivers them.")
 
         await self._guard(leave, quiet=failed)
@@ -135,7 +141,9 @@ class Worker:
         """Join a run. With JOBDIR, one that was paused goes on where it stopped."""
         run, jobdir = self.run, self._engine.settings.get("JOBDIR")
         job, waits = jobdir and Path(jobdir, _JOB_FILE), Counter[str]()
-        resume = int(paused) if job and job.exists() and (paused := job.read_text()).isdigit() else None
+        resume = (
+            int(paused) if job and job.exists() and (paused := job.read_text()).isdigit() else None
+        )
         while waits_for := await run.client.call(run.frontier.join, run.planner.refund, resume):
             waits[waits_for] += 1
             if waits[waits_for] == _JOIN_SILENCE:
@@ -163,7 +171,9 @@ class Worker:
         self._failed = True
         self._retrying.shorten(0)
         self.run.changed.stop()
-        logger.error("Stopping: %s", error, exc_info=not isinstance(error, FreshnessError) and error)
+        logger.error(
+            "Stopping: %s", error, exc_info=not isinstance(error, FreshnessError) and error
+        )
         reason = "store_unavailable" if isinstance(error, StoreError) else "error"
         if not compat.is_closing(self._engine):
             deferred_from_coro(self._engine.close_spider_async(reason=f"freshness_{reason}"))

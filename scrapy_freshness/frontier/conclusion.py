@@ -109,7 +109,9 @@ def _observe(visit: Visit, download: Download, *, changed: bool) -> None:
 def _note_output(visit: Visit, fields: Fields, version: int) -> None:
     """Note what the spider's consumers now hold of the page, and the page's role."""
     page, record, items = visit.page, visit.record, len(visit.items)
-    page.set(Flag.EVER_ITEMS * bool(items) | Flag.EVER_REQUESTS * bool(visit.links or visit.follow_ups))
+    page.set(
+        Flag.EVER_ITEMS * bool(items) | Flag.EVER_REQUESTS * bool(visit.links or visit.follow_ups)
+    )
     # Items were held back for another worker's delivery, which may yet fail.
     is_unsure = visit.delivery == "pending" and 0 < visit.emitted.total() < items
     is_spoiled = bool(visit.error or visit.refused or (is_unsure and not visit.failed))

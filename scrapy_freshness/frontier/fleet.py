@@ -232,7 +232,9 @@ class Fleet:
         )
 
     def _beat(self) -> None:
-        beat = Heartbeat(socket.gethostname(), os.getpid(), self.run.terms, self.now(), **self._state)
+        beat = Heartbeat(
+            socket.gethostname(), os.getpid(), self.run.terms, self.now(), **self._state
+        )
         self._membership = self._store.beat(self.worker, values.encode(beat), self._config.lease)
 
     def _keep_alive(self) -> None:

@@ -84,7 +84,9 @@ class Frontier:
             deliveries.open()
         accepted = self._release(visits, writes)
         # A failover or a long pause may have cost leases. What nobody has visited since is kept.
-        late = {v.key: (v, w) for v, w, done in zip(visits, writes, accepted, strict=True) if not done}
+        late = {
+            v.key: (v, w) for v, w, done in zip(visits, writes, accepted, strict=True) if not done
+        }
         self._context.count("store/lost_leases", len(late))
         self._leases.release(
             [

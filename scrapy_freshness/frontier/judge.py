@@ -76,7 +76,9 @@ class Judge:
             download.status, download.detail = "changed", "It is back."
         self.outages.watch(visit, download)
         # News that may have reached nobody is news again.
-        if pending in ("new", "changed") and download.status in {"changed", "unchanged"} - {pending}:
+        if pending in ("new", "changed") and download.status in {"changed", "unchanged"} - {
+            pending
+        }:
             download.status = pending
             download.detail = "Its last version may not have been delivered."
         return download.status
@@ -139,7 +141,10 @@ class Judge:
         record, trust = visit.record, visit.host.trust
         if not (old := record.etag or record.last_modified):
             return
-        is_blind = visit.reason.is_revisit and visit.reason not in (FetchReason.FULL, FetchReason.HINTED)
+        is_blind = visit.reason.is_revisit and visit.reason not in (
+            FetchReason.FULL,
+            FetchReason.HINTED,
+        )
         held = trust.holds
         trust.note_change(
             hidden=old == (download.etag if record.etag else download.last_modified),
@@ -168,4 +173,6 @@ def is_home_of(url: str, page: str) -> bool:
 def _quote(lines: list[str], others: list[str]) -> tuple[str, ...]:
     """The first few of `lines` that are not among the `others`, cut to what differs."""
     own = [line for line in lines if line not in (*others, "")][:_LINES_QUOTED]
-    return tuple(excerpt(line, others, _LINE_WIDTH).encode(errors="replace").decode() for line in own)
+    return tuple(
+        excerpt(line, others, _LINE_WIDTH).encode(errors="replace").decode() for line in own
+    )

@@ -28,7 +28,9 @@ class Leases:
         page, run = Summary.load(summary), self._fleet.run
         if not page or page.run != run.id or page.worker in self._fleet.dead:
             return False
-        return run.is_endless if page.has(Flag.QUEUED) else page.delivery not in self._deliveries.lost
+        return (
+            run.is_endless if page.has(Flag.QUEUED) else page.delivery not in self._deliveries.lost
+        )
 
     def take(self, keys: Sequence[int]) -> dict[int, Leased]:
         """Lease the pages, but for those that another worker holds."""

@@ -73,7 +73,10 @@ class OutageDetector:
             self.note_gone(download.redirect_key)
         fate = _fate(visit, download)
         # A page that has lost its links, or left its sitemap, is expected to be gone.
-        is_expected = fate == _NOT_FOUND and visit.reason in (FetchReason.HINTED, FetchReason.UNLINKED)
+        is_expected = fate == _NOT_FOUND and visit.reason in (
+            FetchReason.HINTED,
+            FetchReason.UNLINKED,
+        )
         is_revisit = visit.known and visit.state is State.ANSWERING
         if is_expected or not is_revisit or download.status == "unavailable":
             return

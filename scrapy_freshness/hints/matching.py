@@ -41,7 +41,7 @@ class KnownPages:
     def __init__(self, store: Store, table: PageTable, counted: Mask) -> None:
         """`counted` are the pages that a source is to cover."""
         self._store, self._keys = store, table.keys.copy()
-        self._landings = table.details["landing"][:]
+        self._landings = table.details["redirect_key"][:]
         self.addresses: Addresses = table.details["address"][:]
         self.hosts: NDArray[np.uint32] = table.rows["host"].copy()
         self.counted = counted

@@ -2,7 +2,7 @@
 
 from enum import IntEnum
 
-_LEAST_LISTED = 4
+LEAST_LISTED = 4
 
 
 class Role(IntEnum):
@@ -22,6 +22,6 @@ def role_of(before: int, items: int, links: int, listed: int = 0, *, login: bool
     """
     if login:
         return Role.LOGIN
-    if listed >= _LEAST_LISTED or (not items and (links or before >= Role.LIST)):
+    if listed >= LEAST_LISTED or (not items and (links or before >= Role.LIST)):
         return Role.LIST
     return Role.ROWS if items > 1 or before == Role.ROWS else Role.LEAF

@@ -101,7 +101,10 @@ class BudgetAccount:
 
     def affords(self, hosts: Sequence[int], *, ever: bool = False) -> bool:
         """Whether there is room for a revisit to each of `hosts`: now, or in a whole allowance."""
-        counts, room = Counter(hosts) + Counter({ALL: len(hosts)}), self.allowance if ever else self.left
+        counts, room = (
+            Counter(hosts) + Counter({ALL: len(hosts)}),
+            self.allowance if ever else self.left,
+        )
         return all(counts[host] <= room(host) for host in self.limits(hosts))
 
     def charge(self, host: int, count: int = 1) -> float:

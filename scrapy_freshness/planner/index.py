@@ -3,6 +3,7 @@
 import sys
 from bisect import bisect_left
 from collections import defaultdict
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -17,8 +18,10 @@ PARENT_BITS = 0xFFFFFFFF
 class PageIndex:
     """A copy of part of the table at one moment, so any thread may read it."""
 
-    def __init__(self, table: PageTable, flags: NDArray[np.uint32], picks: NDArray[np.int8]) -> None:
-        columns = {
+    def __init__(
+        self, table: PageTable, flags: NDArray[np.uint32], picks: NDArray[np.int8]
+    ) -> None:
+        columns: dict[str, NDArray[Any]] = {
             "flags": flags,
             "reason": picks,
             "parent": table.details["parent"][:].astype(np.uint32),
@@ -26,14 +29,16 @@ class PageIndex:
         }
         # Memory views give Python's own integers, many times faster than numpy does.
         self._keys = table.sorted_keys.data
-        self._columns = {name: column[table.order].data for name, column in columns.items()}
+        self._columns: dict[str, Any] = {
+            name: column[table.order].data for name, column in columns.items()
+        }
 
     def get(self, key: int) -> Summary | None:
         """The fields that `decide` reads. `reason` is the plan's pick, if it is known already."""
         at = bisect_left(self._keys, key)
         if at == len(self._keys) or self._keys[at] != key:
             return None
-        return Summary(**{name: column[at] for name, column in self._columns.items()})  # type: ignore[arg-type]
+        return Summary(**{name: column[at] for name, column in self._columns.items()})
 
 
 class KeySet:

@@ -83,7 +83,11 @@ class Pacing:
         return np.asarray(urgent)
 
     def _plan(self, state: Eligibility, reachable: Mask, waiting: Mask) -> Plan:
-        planner, now, available = self._planner, self._context.now(), self._planner.account.available
+        planner, now, available = (
+            self._planner,
+            self._context.now(),
+            self._planner.account.available,
+        )
         earned = math.inf if available is None else RETRY_SHARE * available
         self._retries, pages = min(self._retries, 1) + earned, int(state.counted.sum())
         plan = planner.plan(state, reachable & ~waiting)
@@ -130,7 +134,12 @@ class Relinking:
 
     def unlink(self, asked: Keys, began: float) -> None:
         """Unlink the pages that a pass has not asked for, or leave them to the next pass."""
-        planner, table, seen, now = self._planner, self._table, self.lists_seen(), self._context.now()
+        planner, table, seen, now = (
+            self._planner,
+            self._table,
+            self.lists_seen(),
+            self._context.now(),
+        )
         leads = np.flatnonzero(table.has(Flag.HAS_LINKS) | (table.rows["role"] >= Role.LIST))
         if (last_changes(table.histories[leads]) > began).any():
             seen = min(seen, began)  # it may have replayed a list that has changed since

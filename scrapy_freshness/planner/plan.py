@@ -77,7 +77,9 @@ class Plan:
             self._add(picks, why, lacking)
         # The sample is drawn last, from the pages that the plan would leave alone.
         room = self.room()
-        drawn = sample.draw(np.flatnonzero(self._unpicked & may), min(lacking, lacking if room is None else room))
+        drawn = sample.draw(
+            np.flatnonzero(self._unpicked & may), min(lacking, lacking if room is None else room)
+        )
         self._add(drawn, FetchReason.SAMPLE)
         self._ranks[self.reasons == FetchReason.SAMPLE] = -1
 
@@ -94,7 +96,9 @@ class Plan:
     def sample_among(self, pages: Indices, sample: Sample, count: int) -> None:
         """Draw some of `pages` for the sample, in the place of others that would come later."""
         drawn = sample.draw(pages[(self._unpicked & self._eligibility.may)[pages]], count)
-        later = np.setdiff1d(np.flatnonzero(self.reasons == FetchReason.SAMPLE), pages)[: len(drawn)]
+        later = np.setdiff1d(np.flatnonzero(self.reasons == FetchReason.SAMPLE), pages)[
+            : len(drawn)
+        ]
         sample.withdraw(later)
         self.drop(later)
         self._ranks[drawn], self.reasons[drawn] = -1, FetchReason.SAMPLE
@@ -117,7 +121,10 @@ class Plan:
                 continue
             # Under a budget, this reason has even an unchanged page bring the others.
             others = pages if self._account.limits([0]) else np.setdiff1d(pages, wanted)
-            self._ranks[pages], self.reasons[others] = self._ranks[wanted[0]], FetchReason.PAGINATION
+            self._ranks[pages], self.reasons[others] = (
+                self._ranks[wanted[0]],
+                FetchReason.PAGINATION,
+            )
             self.lists[name] = pages
 
     @property

@@ -33,7 +33,11 @@ class Planner:
     @property
     def budget_left(self) -> int | None:
         """What is left of a batch run's budget, once it has been planned."""
-        return self.account.available if self.gauges and not self._context.fleet.run.is_endless else None
+        return (
+            self.account.available
+            if self.gauges and not self._context.fleet.run.is_endless
+            else None
+        )
 
     def reload(self) -> None:
         """Read again what another worker may have saved."""
@@ -96,7 +100,9 @@ class Planner:
         table, run = self.table, self._context.fleet.run
         # A share of the pages means those that the run began with.
         found_now = eligibility.downloaded & table.has(Flag.FIRST) & (not run.is_endless)
-        hosts, counts = np.unique(table.rows["host"][eligibility.counted & ~found_now], return_counts=True)
+        hosts, counts = np.unique(
+            table.rows["host"][eligibility.counted & ~found_now], return_counts=True
+        )
         pages = dict(zip(hosts.tolist(), counts.tolist(), strict=True))
         self.account.reload()
         self.account.advance(run.id, self._context.now(), pages, ahead)
@@ -104,7 +110,9 @@ class Planner:
     def refund(self, revisits: int) -> None:
         """Refund revisits that the last run was charged for, and did not make."""
         self.account.reload()
-        self.account.spend([[ALL] * min(revisits, self.account.account.spent)], always=True, each=-1)
+        self.account.spend(
+            [[ALL] * min(revisits, self.account.account.spent)], always=True, each=-1
+        )
 
     def dry_run(self) -> tuple[Eligibility, Reasons]:
         """Why a batch run that began now would download each page. Writes nothing."""

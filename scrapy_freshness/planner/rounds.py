@@ -135,7 +135,9 @@ class Rounds:
         state, table, config = self._planner.refresh(), self._table, self._context.config
         wanted = state.kept & (~table.has(Flag.GONE) | (config.mode == "full"))
         if config.emit == "changed" and config.mode != "full":
-            is_due = np.isin(state.must, (FetchReason.FORCED, FetchReason.REQUESTED, FetchReason.NEW))
+            is_due = np.isin(
+                state.must, (FetchReason.FORCED, FetchReason.REQUESTED, FetchReason.NEW)
+            )
             owed = (state.lost | table.has(Flag.UNDELIVERED)) & table.has(Flag.HAS_REQUEST)
             wanted = (~state.linked & owed) | (state.kept & is_due)
         pages = np.flatnonzero(wanted & ~state.answered & (table.marks == 0))
@@ -187,7 +189,9 @@ class Rounds:
         """The pages' places in a plan that is current. `replan` makes any news worth a new one."""
         table, is_void = self._table, self._planned_at != self._table.refreshes
         if self._closed_run and not is_void:
-            self._unforeseen += int((table.rows["run"][self._known(held)] != self._closed_run).sum())
+            self._unforeseen += int(
+                (table.rows["run"][self._known(held)] != self._closed_run).sum()
+            )
             if self._unforeseen > _MOST_UNFORESEEN:  # this run goes further than the last
                 self._closed_run, is_void = 0, True
         replan |= self._surprises > self._known_surprises
@@ -205,7 +209,10 @@ class Rounds:
     def _replan(self, held: Keys, *, final: bool) -> None:
         context, planner, table = self._context, self._planner, self._table
         state = self._eligibility = planner.refresh(held)
-        self._final_for, self._final_rounds = held if final else None, (self._final_rounds + 1) * final
+        self._final_for, self._final_rounds = (
+            held if final else None,
+            (self._final_rounds + 1) * final,
+        )
         undecided = self._expected(held) & ~state.answered & (table.marks == 0)
         planner.sample.review(undecided | state.queued | (table.marks == _PICKED))
         planner.learn(state)
@@ -217,7 +224,10 @@ class Rounds:
             self._retries = int(min(retry_allowance(available), len(table)))
             self._overdue = forecast.begin_run(int(state.counted.sum()), available)
         self._choose(held)
-        self._planned_at, self._known_surprises = table.refreshes, self._known_surprises + self._surprises
+        self._planned_at, self._known_surprises = (
+            table.refreshes,
+            self._known_surprises + self._surprises,
+        )
         self._news = self._sampled = self._surprises = 0
 
     def _choose(self, held: Keys) -> None:

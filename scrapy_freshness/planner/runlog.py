@@ -118,7 +118,10 @@ class RunLogger:
             failing=int(state.failing.sum()),
             fresh_before=planner.fresh_before,
             fresh_after=planner.freshness(state, entry_failed=bool(entry_failure)),
-            totals=(int(table.histories["visits"][:].sum()), int(table.histories["changes"][:].sum())),
+            totals=(
+                int(table.histories["visits"][:].sum()),
+                int(table.histories["changes"][:].sum()),
+            ),
             reasons={FetchReason(reason).slug: reasons[reason] for reason in sorted(reasons)},
             other={name: (counts - self._counted)[f"requests/{name}"] for name in _OTHER_REQUESTS},
             entry_failure=entry_failure,

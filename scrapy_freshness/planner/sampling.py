@@ -74,8 +74,13 @@ class Sample:
         found = ((*page, has_changed) for page, has_changed in self._found)
         chances, _, histories, blind, changed = map(np.array, zip(*found, strict=True))
         self.pages, self.changed = int(blind.sum()), int(changed[blind].sum())
-        finding, events = samples.weigh(chances[blind], changed[blind]), self._estimates.forecast.events
-        self.size = int(min(max(self.size, finding.next_size(self.pages, self._first)), self._widest))
+        finding, events = (
+            samples.weigh(chances[blind], changed[blind]),
+            self._estimates.forecast.events,
+        )
+        self.size = int(
+            min(max(self.size, finding.next_size(self.pages, self._first)), self._widest)
+        )
         self.expected, self._is_surprised = float(chances[blind].sum()), finding.is_likely
         if finding.is_likely:
             events.note(self._time, histories, chances, changed)
@@ -110,7 +115,11 @@ class Sample:
             self._watch(pages[:room], is_blind=False)
 
     def _watch(self, pages: Indices, *, is_blind: bool) -> None:
-        table, forecast, histories = self._table, self._estimates.forecast, self._table.histories[pages]
+        table, forecast, histories = (
+            self._table,
+            self._estimates.forecast,
+            self._table.histories[pages],
+        )
         # Less what this sample has added, which is the very thing to be measured.
         changes = forecast.changes()[pages] - forecast.events.changes(histories, self._time)
         chances, attempted = chance(changes.clip(0)), table.rows["attempted"][pages]

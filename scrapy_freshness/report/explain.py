@@ -63,7 +63,7 @@ class PageFacts:
         self.why = explain_decision(snapshot, index, page, record.url)
         self.parent = None if page.parent == ROOT else _url_of(snapshot, page.parent) or None
         self.redirects_to = redirects_to or (
-            _url_of(snapshot, page.landing) if page.landing else None
+            _url_of(snapshot, page.redirect_key) if page.redirect_key else None
         )
         """Empty if it redirects to a URL that is no page of its own."""
         self.history = past = describe(page.history) if page.has(Flag.SEEN) else None
@@ -88,7 +88,7 @@ class PageFacts:
         return {
             "url": record.url,
             "why": self.why,
-            "callback": record.kind,
+            "callback": record.callback_name,
             "is_start": page.has(Flag.START),
             "parent": self.parent,
             "redirects_to": self.redirects_to,

@@ -158,7 +158,7 @@ def _importance(estimate: Estimate) -> str:
 def _request(page: PageFacts) -> str:
     source = f"Yielded by {page.parent}" if page.parent else "Made by the spider"
     source = "A start request" if page.summary.has(Flag.START) else source
-    text = f"{source}, for the callback {page.record.kind}."
+    text = f"{source}, for the callback {page.record.callback_name}."
     if page.redirects_to is not None:
         text += f" It redirects to {page.redirects_to or 'another URL'}."
     if part := page.record.unstorable:

@@ -69,7 +69,7 @@ def _clusters(snapshot: Snapshot) -> Iterator[dict[str, Any]]:
         name, pages = snapshot.cluster(cluster)
         yield {
             "name": name.split("://")[-1],
-            "callback": snapshot.records(pages[:1])[0].kind,
+            "callback": snapshot.records(pages[:1])[0].callback_name,
             "pages": len(pages),
             "rate": float(snapshot.forecast.rates()[pages].mean()),
             "revisits": int(history["visits"][pages].sum()) - len(pages),

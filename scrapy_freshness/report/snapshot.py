@@ -34,7 +34,7 @@ from scrapy_freshness.stores.protocol import Store
 _ALWAYS = [
     reason
     for reason in FetchReason
-    if reason.role in ("entry", "forced", "unstored")
+    if reason.group in ("entry", "forced", "unstored")
     and reason not in (FetchReason.NOT_STORED, FetchReason.DAMAGED)
 ]
 _RECENT_RUNS = 15
@@ -71,9 +71,9 @@ class Snapshot:
         self.now = max(config.clock(), self.run.started if self.run else 0, ended)
         mode = "batch" if config.mode == "full" else config.mode
         self.config = replace(config, mode=mode, clock=lambda: self.now)
-        self._context = Context(self.store, self.config)
         goes_on = self.workers and config.continuous
-        self._context.run.id = self.run.id if self.run and goes_on else values.new_id()
+        run = self.run.id if self.run and goes_on else values.new_id()
+        self._context = Context(self.store, self.config, run=run)
         self._planner = Planner(self._context)
         self.estimates, self.table = self._planner.estimates, self._planner.table
         self.forecast = self.estimates.forecast
@@ -103,7 +103,7 @@ class Snapshot:
             return None
         # What a run could not check, it did not claim. Nothing has been checked since.
         claimed = self.last_log.fresh_after if self.last_log and not self.workers else 1.0
-        return min(self._planner.freshness(self.eligibility), claimed)
+        return min(self._planner.freshness(self.eligibility, entry_failed=False), claimed)
 
     def needed_for_target(self) -> int:
         """Return the revisits that FRESHNESS_TARGET would take without a budget."""
@@ -115,13 +115,13 @@ class Snapshot:
             return None
         budget = BudgetAccount(self.store, self.config)
         spent = budget.account.spent if self.run and budget.account.run == self.run.id else 0
-        budget.advance(self._context.run.id, self.now, {0: int(self.counted.sum())})
-        return BudgetUse(str(self.config.budget), budget.allowance, spent, budget.available or 0)
+        budget.advance(self._context.fleet.run.id, self.now, {0: int(self.counted.sum())})
+        return BudgetUse(str(self.config.budget), budget.allowance(), spent, budget.available or 0)
 
     @cached_property
     def every_run(self) -> Mask:
         """The pages that a run downloads whatever the time."""
-        lists = (self.eligibility.due == FetchReason.LIST) & (self.reasons != FetchReason.NONE)
+        lists = (self.eligibility.due == FetchReason.LIST) & (self.reasons != FetchReason.REPLAY)
         return np.asarray(np.isin(self.reasons, _ALWAYS) | lists)
 
     @property
@@ -180,7 +180,7 @@ class Snapshot:
 
     def rests_until(self, index: int, url: str) -> float | None:
         """Return when a page's back-off and its host's pause end, if that is still to come."""
-        until = float(self.estimates.rests_until(self.now)[index])
+        until = float(backoff.rests_until(self.table, self.config, self.now)[index])
         if self.eligibility.paused[index]:
             until = max(until, pause_ends(self.store, urls.host(url)))
         return until if self.now < until else None

@@ -137,7 +137,7 @@ def _shares(requests: Mapping[str, int]) -> list[RequestShare]:
 
 def _count_reasons(reasons: NDArray[np.uint8]) -> dict[str, int]:
     """Count the downloads among pages' reasons, by slug."""
-    found, counts = np.unique(reasons[reasons != FetchReason.NONE], return_counts=True)
+    found, counts = np.unique(reasons[reasons != FetchReason.REPLAY], return_counts=True)
     return {FetchReason(reason).slug: int(n) for reason, n in zip(found, counts, strict=True)}
 
 

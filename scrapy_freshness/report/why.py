@@ -4,9 +4,11 @@ import numpy as np
 
 from scrapy_freshness import urls
 from scrapy_freshness.config import Config
+from scrapy_freshness.frontier.decision import Conditions, Demand, decide
 from scrapy_freshness.frontier.pauses import LONGEST_WAIT, pause_ends
 from scrapy_freshness.pages.page import Flag, Summary
 from scrapy_freshness.pages.reasons import FetchReason
+from scrapy_freshness.planner import backoff
 from scrapy_freshness.planner.budget import BudgetAccount
 from scrapy_freshness.planner.runlog import last_settings
 from scrapy_freshness.report import words
@@ -29,7 +31,10 @@ def explain_decision(snapshot: Snapshot, index: int, page: Summary, url: str) ->
         return f"Downloaded in the {run}, because {FetchReason(page.reason).cause}."
     if (log := snapshot.last_log) and log.fetched and not log.reasons:
         return "The last run was made by an earlier release, which kept no reasons."
-    is_skippable = eligibility.optional[index] and page.obstacle  # which leaves no trace
+    conditions = Conditions(only_changes=snapshot.config.emit == "changed")
+    is_skippable = (
+        decide(page, Demand(FetchReason.REPLAY), conditions) is FetchReason.SKIP
+    )  # which leaves no trace
     if not (answered or snapshot.last_log):
         cause = "its turn has not come" if snapshot.workers else "that run was cut short"
     elif answered or is_skippable or not eligibility.in_plan[index]:
@@ -52,7 +57,7 @@ def _why_spared(snapshot: Snapshot, index: int, page: Summary, url: str, config:
         return "the entry chain failed, so no revisits went out"
     if (until := pause_ends(snapshot.store, urls.host(url))) > began + LONGEST_WAIT:
         return f"its host asked for a pause until {words.moment(until)}"
-    if snapshot.estimates.rests_until(snapshot.now)[index] > began:
+    if backoff.rests_until(snapshot.table, snapshot.config, snapshot.now)[index] > began:
         failures = words.count(page.failures, "failure")
         return "it is gone" if page.has(Flag.GONE) else f"it rests after {failures}"
     if page.attempted and abs(began - page.attempted) < config.min_interval:
@@ -65,7 +70,7 @@ def _why_spared(snapshot: Snapshot, index: int, page: Summary, url: str, config:
     )
     if account.available != 0 and (account.host_caps() or {}).get(page.host) == 0:
         return f"its host's budget of {config.host_budget} went to downloads that were worth more"
-    if config.budget and account.available and page.series:
+    if config.budget and account.available and page.pagination_id:
         return f"the budget of {config.budget} had no room for the whole of its paginated list"
     if config.budget:
         return f"the budget of {config.budget} went to downloads that were worth more"

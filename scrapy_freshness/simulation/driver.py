@@ -98,7 +98,9 @@ class _Crawl:
             while self._ready or self._held:
                 visits += self._visit_ready()
                 if self._held and not self._ready:
-                    picks = self._rounds.next_round(np.fromiter(self._held, np.uint64), complete=True)
+                    picks = self._rounds.next_round(
+                        np.fromiter(self._held, np.uint64), complete=True
+                    )
                     for key, pick in (picks or {}).items():
                         self._offer(self._held.pop(key), pick)
             self._frontier.save()
@@ -118,9 +120,14 @@ class _Crawl:
                 parent.new_links += not (known or key in self._asked)
             if key not in self._asked:
                 self._asked.add(key)
-                page, link = known or Summary(), Link(target.url, target.kind, *place, target.options)
+                page, link = (
+                    known or Summary(),
+                    Link(target.url, target.kind, *place, target.options),
+                )
                 entry = not parent and bool(starts_entry(page.flags))
-                visit = Visit(key, page, Demand(entry=entry, forced=target.options.force), link, entry=entry)
+                visit = Visit(
+                    key, page, Demand(entry=entry, forced=target.options.force), link, entry=entry
+                )
                 self._offer(visit, FetchReason(page.reason))
 
     def _offer(self, visit: Visit, pick: FetchReason) -> None:

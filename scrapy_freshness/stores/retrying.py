@@ -4,7 +4,7 @@ import logging
 import math
 import threading
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from functools import partial
 from typing import Any, cast
@@ -33,7 +33,9 @@ class _Silence:
 
 
 class RetryingStore:
-    """After an outage every lease looks expired. So until the other workers have had time for a
+    """Wraps a store, and repeats each call that fails with `StoreUnavailableError`.
+
+    After an outage every lease looks expired. So until the other workers have had time for a
     heartbeat, only heartbeats go through, and nobody takes a living worker's pages or its plan.
     """
 
@@ -48,6 +50,10 @@ class RetryingStore:
     def store(self) -> Store:
         """The store, raising StoreError only once it has been away for `seconds`."""
         return cast("Store", self)
+
+    def shorten(self, seconds: float) -> None:
+        """From now on, wait no longer than that for the store."""
+        self.seconds = min(self.seconds, seconds)
 
     def __getattr__(self, name: str) -> Any:
         member = getattr(self._store, name)
@@ -72,20 +78,16 @@ class RetryingStore:
                 return membership
 
     def _call(self, method: Callable[..., Any], *arguments: Any, **named: Any) -> Any:
-        began = time.monotonic()
-        while True:
-            self._await_heartbeats()
-            try:
-                result = method(*arguments, **named)
-            except StoreUnavailableError as error:
-                self._pause(error, began, _LONGEST_PAUSE)
-            else:
-                self._recovered()
-                return result
+        (result,) = self._stream(lambda: [method(*arguments, **named)], began=time.monotonic())
+        return result
 
-    def _stream(self, method: Callable[..., Iterator[Any]], *arguments: Any) -> Iterator[Any]:
-        """Starts over after a fault. Readers of a scan already expect repeats."""
-        began = None
+    def _stream(
+        self, method: Callable[..., Iterable[Any]], *arguments: Any, began: float | None = None
+    ) -> Iterator[Any]:
+        """Yield what `method` yields, and start over after a fault: a scan may repeat itself.
+
+        The time allowed counts from `began`, or else from the first fault.
+        """
         while True:
             self._await_heartbeats()
             try:

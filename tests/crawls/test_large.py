@@ -2,7 +2,6 @@
 
 import pytest
 
-from scrapy_freshness.crawl import queues
 from scrapy_freshness.model import Forecast
 from scrapy_freshness.planner import rounds
 from tests.crawling import ShopSpider
@@ -15,7 +14,6 @@ LISTS = {"FRESHNESS_REPLAY": "lists", "FRESHNESS_EMIT": "changed"}
 
 @pytest.fixture(autouse=True)
 def _few_held(monkeypatch):
-    monkeypatch.setattr(queues, "MOST_HELD", 200)
     monkeypatch.setattr(rounds, "MOST_HELD", 200)
 
 

@@ -3,10 +3,7 @@
 import gc
 from collections import Counter
 
-from scrapy_freshness.detection import Document
-from scrapy_freshness.frontier.outages import OutageDetector
-from scrapy_freshness.frontier.visit import Download, Link, Visit
-from scrapy_freshness.pages.page import Flag
+from scrapy_freshness.crawl.records import CrawlVisit
 from tests.crawling import ShopSpider
 from tests.website import Shop
 
@@ -26,7 +23,7 @@ class Uncollected(ShopSpider):
 
     def closed(self, reason):
         alive = Counter(type(each).__name__ for each in gc.get_objects())
-        self.crawler.stats.set_value("alive/visits", alive[Visit.__name__])
+        self.crawler.stats.set_value("alive/visits", alive[CrawlVisit.__name__])
 
 
 def test_a_visit_is_freed_when_it_ends(site, crawls):
@@ -35,18 +32,3 @@ def test_a_visit_is_freed_when_it_ends(site, crawls):
         run = crawls.run(Uncollected)
         assert len(run.items) == 300
         assert run.stats["alive/visits"] < 150  # Scrapy's timers and connections hold a few
-
-
-def test_the_oldest_suspects_go_when_their_bodies_are_too_large():
-    outages, visits, body = OutageDetector(), [], bytes(1 << 20)
-    for number in range(40):
-        visit = Visit(number, Link(f"http://127.0.0.1/{number}", "parse"), None)
-        visit.page.set(Flag.SEEN)
-        document = Document(visit.url, body, "text/html", tree=object)
-        visit.download = Download(0, "changed", "", landing=100 + number, document=document)
-        outages.watch(visit, visit.download)
-        assert outages.hold(visit)
-        assert visit.download.document.tree is None
-        visits.append(visit)
-    assert outages.release(older_than=3600) == visits[:8]
-    assert outages.release() == visits[8:]

@@ -80,8 +80,7 @@ def test_continuous_revisits_are_evenly_spaced(store, name):
     while now < 3600:
         account.advance(1, now, {5: 100}, ahead=12)
         while account.affords([5]):
-            account.charge(5)
-            slots.append(account.slot())
+            slots.append(account.charge(5))
         now += draw.uniform(1, 11)
     assert len(slots) == pytest.approx(1800, rel=0.01)
     assert slots == pytest.approx([2.0 * n for n in range(len(slots))])

@@ -24,7 +24,7 @@ def known_pages(store, pages):
     """`pages` maps each URL to the one that it redirects to, or to None."""
     writes = []
     for key, (url, to) in enumerate(pages.items(), 1):
-        summary = Summary(address=urls.address(url), landing=urls.address(to) if to else 0)
+        summary = Summary(address=urls.address(url), redirect_key=urls.address(to) if to else 0)
         record = Record(url, landed=to and (urls.loose_address(to), 1))
         writes.append(Write(key, summary.dump(), record.dump()))
     store.restore(writes)

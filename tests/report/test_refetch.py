@@ -7,7 +7,6 @@ import pytest
 from scrapy_freshness.config import Config
 from scrapy_freshness.frontier.context import Context
 from scrapy_freshness.frontier.fleet import current_run
-from scrapy_freshness.frontier.leases import Leases
 from scrapy_freshness.pages.reasons import FetchReason
 from scrapy_freshness.report.lookup import matching
 from tests.crawling import DAY, START, ShopSpider, wait_for
@@ -67,10 +66,10 @@ def test_a_continuous_crawl_downloads_at_once(site, shop, crawls_on_each_store):
     running = crawls.start(ShopSpider, FRESHNESS_MIN_INTERVAL=2)
     wait_for(lambda: "Idle." in running.log and status(crawls)["pages"] == 23)
     with opened(crawls) as store:  # two pages wait in the queue, for tomorrow
-        context = Context(store, Config())
-        context.run.id, later = current_run(store).id, (FetchReason.PLANNED, START + DAY)
+        context = Context(store, Config(), run=current_run(store).id)
+        later = FetchReason.PLANNED, START + DAY
         store.beat(context.worker, b"", 30)
-        Leases(context).enqueue(dict.fromkeys(matching(store, "/p/[45]$")[0], later))
+        context.leases.enqueue(dict.fromkeys(matching(store, "/p/[45]$")[0], later))
         store.leave(context.worker)
     shop.reprice(3, 4, 5)
     site.hits.clear()

@@ -98,7 +98,7 @@ def test_in_a_browser(week, tmp_path):
         for number, (key, data) in enumerate(row for rows in store.scan("record") for row in rows):
             record = Record.load(data)
             record.url = ("javascript:", "http://127.0.0.1/" + "long" * 100)[number % 2] + MARKUP
-            record.cluster, record.kind, record.regions = MARKUP, MARKUP, (MARKUP,)
+            record.cluster, record.callback_name, record.regions = MARKUP, MARKUP, (MARKUP,)
             store.restore([Write(key, record=record.dump())])
     site = week.site
     site.pages, site.hits = {"/": VIEWER, "/report": report(week)}, []

@@ -59,9 +59,8 @@ def test_only_the_holder_commits(store):
     assert all(store.lease(2**32 - 1, [5]))
     assert store.lease(1, [5, 6]) == [None, Leased(6, None, None, None)]
     assert store.commit(1, [page(5), page(6), page(7)]) == [False, True, False]
-    assert store.commit(2**32 - 1, [page(5)._replace(keep_lease=True)]) == [True]
     assert store.lease(1, [5]) == [None]
-    assert store.commit(2**32 - 1, [Write(5)]) == [True]
+    assert store.commit(2**32 - 1, [page(5)]) == [True]
     assert store.lease(1, [5])[0].summary == b"summary 5 v1"
 
 
@@ -72,6 +71,17 @@ def test_a_repeated_commit_changes_nothing(store):
     assert store.commit(1, [page(1), page(2), Write(1)]) == [True, False, False]
     assert store.snapshot([1, 2]) == [page(1), page(2, version=2)]
     assert store.changes(mark)[0] == []
+
+
+def test_restore_checks_summaries_and_leaves_leases_and_the_queue(store):
+    save(store, [page(1), page(2), page(3)])
+    store.lease(1, [1])
+    store.push({2: 5.0})
+    expected = {1: page(1).summary, 2: page(2).summary, 3: b"another", 4: page(4).summary}
+    store.restore([page(key, version=2) for key in range(1, 6)], expected)
+    absent = Write(4, b"", b"", b"", b"")
+    assert store.snapshot(range(1, 6)) == [page(1, 2), page(2, 2), page(3), absent, page(5, 2)]
+    assert (store.lease(2, [1]), store.queued()) == ([None], (1, 5.0))
 
 
 def test_the_membership_lists_the_longest_serving_first(store, connect, location):
@@ -178,8 +188,8 @@ def test_swap(store):
     assert (store.get("budget", ["spent"]), store.tables()) == ([b"1"], ["budget"])
 
 
-def test_an_entry_of_many_megabytes(store):
-    data = random.Random(0).randbytes(1 << 20) * 20
+def test_an_entry_larger_than_a_batch(store):
+    data = random.Random(0).randbytes(1 << 20) * 5
     store.put("plan", {"rates": data})
     assert store.get("plan", ["rates"]) == [data]
     store.put("plan", {"rates": None})
@@ -252,12 +262,11 @@ def test_random_calls_match_a_model(store):
                     expected = Leased(key, summaries.get(key), None, None, queue.pop(key, None))
                     assert leased == (expected if free else None)
             case "commit":
-                writes = [Write(k, rng.randbytes(8), keep_lease=rng.random() < 0.3) for k in batch]
+                writes = [Write(k, rng.randbytes(8)) for k in batch]
                 for write, done in zip(writes, store.commit(worker, writes), strict=True):
                     assert done == (holders.get(write.key) == worker)
                     if done:
                         summaries[write.key] = write.summary
-                    if done and not write.keep_lease:
                         del holders[write.key]
             case "push":
                 due = {key: rng.random() for key in batch}

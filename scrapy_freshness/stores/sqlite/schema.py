@@ -1,7 +1,7 @@
-"""Gives a database the tables of the current format, whether it is new or of format 1."""
+"""Gives a database the tables of the current format, whether it is new or of an earlier one."""
 
 import sqlite3
-from contextlib import closing
+from contextlib import closing, suppress
 from importlib.resources import files
 
 from scrapy_freshness.errors import StoreError
@@ -9,7 +9,6 @@ from scrapy_freshness.stores.encoding import encode
 from scrapy_freshness.stores.protocol import (
     FORMAT,
     MIGRATION,
-    UNMIGRATED,
     NewerFormatError,
     OldWorkersError,
 )
@@ -20,28 +19,26 @@ _OLDEST_LIBRARY = 3, 24  # for ON CONFLICT ... DO UPDATE
 
 
 def check_library() -> None:
-    with closing(sqlite3.connect(":memory:")) as db:
-        try:
-            db.execute("SELECT * FROM json_each('[]')")
-        except sqlite3.OperationalError:
-            has_json = False
-        else:
-            has_json = True
-    if sqlite3.sqlite_version_info < _OLDEST_LIBRARY or not has_json:
-        raise StoreError(
-            f"this Python has SQLite {sqlite3.sqlite_version}, and the store needs 3.24 or later "
-            "with its JSON functions: use a Python with a newer SQLite, or set FRESHNESS_STORE to "
-            "a Redis URL"
-        )
+    """Raise `StoreError` if this Python's SQLite is too old, or lacks the JSON functions."""
+    with closing(sqlite3.connect(":memory:")) as db, suppress(sqlite3.OperationalError):
+        db.execute("SELECT * FROM json_each('[]')")
+        if sqlite3.sqlite_version_info >= _OLDEST_LIBRARY:
+            return
+    raise StoreError(
+        f"this Python has SQLite {sqlite3.sqlite_version}, and the store needs 3.24 or later with "
+        "its JSON functions: use a Python with a newer SQLite, or set FRESHNESS_STORE to a Redis "
+        "URL"
+    )
 
 
 def needs_writing(database: Database) -> bool:
-    """Whether it has to be changed before it can be read."""
+    """Tell whether a database has to be upgraded or migrated before it can be read."""
     with database.reading() as db:
         return _format(database, db) < FORMAT or is_migrating(db)
 
 
 def prepare(database: Database, workers: Workers) -> None:
+    """Configure a connection for writing, and create or upgrade the database's tables."""
     with database.exclusive() as db, db:
         if not (found := _format(database, db)):
             # Nothing can be lost yet, so the switch to WAL need not wait for the disk.
@@ -58,10 +55,10 @@ def prepare(database: Database, workers: Workers) -> None:
             schema = files(__package__).joinpath("schema.sql").read_text("utf-8")
             db.executescript(f"BEGIN IMMEDIATE; {schema} PRAGMA user_version = {FORMAT}")
         elif found < FORMAT:
-            _upgrade(database, db, workers)
+            _upgrade(database, db, workers, found)
         else:
             # SQLite opens a read-only file without complaint. This write matches no row.
-            db.execute("DELETE FROM members WHERE id = 0")
+            db.execute("DELETE FROM heartbeats WHERE id = 0")
 
 
 def _format(database: Database, db: sqlite3.Connection) -> int:
@@ -71,13 +68,15 @@ def _format(database: Database, db: sqlite3.Connection) -> int:
     return found
 
 
-def _upgrade(database: Database, db: sqlite3.Connection, workers: Workers) -> None:
+def _upgrade(database: Database, db: sqlite3.Connection, workers: Workers, found: int) -> None:
+    """Switch from the tables of format `found` in one transaction, unless a worker uses them."""
     db.execute("BEGIN IMMEDIATE")
     # Under its new name, an old worker that has opened the store but not yet joined cannot join.
-    db.execute("ALTER TABLE workers RENAME TO members")
+    db.execute(f"ALTER TABLE {'workers' if found == 1 else 'members'} RENAME TO heartbeats")
     if living := workers.living(db):
         raise OldWorkersError(str(database.path), len(living))
-    db.execute("DELETE FROM items")
-    db.execute("ALTER TABLE items RENAME TO response")
-    db.execute("REPLACE INTO entries VALUES (?, ?, ?)", (*map(encode, MIGRATION), UNMIGRATED))
+    if found == 1:
+        db.execute("DELETE FROM items")
+        db.execute("ALTER TABLE items RENAME TO response")
+    db.execute("REPLACE INTO entries VALUES (?, ?, x'')", tuple(map(encode, MIGRATION)))
     db.execute(f"PRAGMA user_version = {FORMAT}")

@@ -12,30 +12,33 @@ _SILENT_SECONDS = 10.0
 
 
 class Workers:
-    """Call under the database's write lock: testing a worker's lock takes it for a moment."""
+    """The workers of one namespace, and this process's locks for its own.
+
+    Call its methods under the database's write lock: testing a worker's lock takes it for a moment.
+    """
 
     def __init__(self, folder: Path | None) -> None:
         self._folder = folder
         self._own: dict[int, BaseFileLock | None] = {}
 
     def beat(self, db: Connection, worker: int, info: bytes) -> None:
-        for (other,) in db.execute("SELECT id FROM members").fetchall():
+        for (other,) in db.execute("SELECT id FROM heartbeats").fetchall():
             if not self._lives(other):
                 self.remove(db, other)
         if worker not in self._own:
             self._own[worker] = self._lock(worker)
         db.execute(
-            "INSERT INTO members (id, seen, info) VALUES (?, ?, ?) "
+            "INSERT INTO heartbeats (id, seen, info) VALUES (?, ?, ?) "
             "ON CONFLICT (id) DO UPDATE SET seen = excluded.seen, info = excluded.info",
             (worker, time.time(), info),
         )
 
     def living(self, db: Connection) -> list[Member]:
-        rows = db.execute("SELECT id, seen, info FROM members ORDER BY joined").fetchall()
+        rows = db.execute("SELECT id, seen, info FROM heartbeats ORDER BY joined").fetchall()
         return [Member(*row) for row in rows if self._lives(row[0])]
 
     def dead_holders(self, db: Connection) -> list[int]:
-        """The workers that died with leases."""
+        """List the workers that died with leases."""
         dead, worker, living = [], 0, {worker.id for worker in self.living(db)}
         following = "SELECT min(worker) FROM leases WHERE worker > ?"
         while worker := db.execute(following, (worker,)).fetchone()[0]:
@@ -44,7 +47,7 @@ class Workers:
         return dead
 
     def remove(self, db: Connection, worker: int) -> None:
-        db.execute("DELETE FROM members WHERE id = ?", (worker,))
+        db.execute("DELETE FROM heartbeats WHERE id = ?", (worker,))
         if lock := self._own.pop(worker, None):
             self._discard(lock)
 
@@ -78,8 +81,8 @@ class Workers:
 
 
 class WatchedWorkers(Workers):
-    """Those of a read-only store, whose locks cannot be tested. Their heartbeats tell."""
+    """The workers of a read-only store, judged by heartbeats since no lock can be tested."""
 
     def living(self, db: Connection) -> list[Member]:
-        query = "SELECT id, seen, info FROM members WHERE seen > ? ORDER BY joined"
+        query = "SELECT id, seen, info FROM heartbeats WHERE seen > ? ORDER BY joined"
         return [Member(*row) for row in db.execute(query, (time.time() - _SILENT_SECONDS,))]
