@@ -65,7 +65,8 @@ class Rounds:
         self._round_size = self._overdue = self._retries = 0
         self._would_download: Keys | None = None
         if context.config.mode == "full" and context.fleet.leads:
-            self._would_download = self._table.keys[planner.dry_run()[1] != 0]
+            _, reasons = planner.dry_run()
+            self._would_download = self._table.keys[reasons != 0]
 
     def next_round(self, held: Keys, *, complete: bool) -> Picks | None:
         """Decide some of the held pages, and queue kept ones. None if there is nothing to do yet.
@@ -195,7 +196,7 @@ class Rounds:
             if self._unforeseen > _MOST_UNFORESEEN:  # this run goes further than the last
                 self._closed_run, is_void = 0, True
         replan |= self._surprises > self._known_surprises
-        replan |= self._news >= min(self._round_size, len(table) / _PAGES_A_DOWNLOAD)
+        replan |= self._news >= self._round_size or self._news * _PAGES_A_DOWNLOAD >= len(table)
         is_final = self._final_for is not None and bool(np.isin(held, self._final_for).all())
         if is_void or (self._news and replan) or is_final != (self._final_for is not None):
             self._replan(held, final=is_final)
