@@ -13,7 +13,7 @@ from urllib.parse import unquote
 MASK = "***"
 
 Witness = Callable[[str, str], object]
-"""Is told the name and the value of each credential found."""
+"""A function that is called with the name and the value of each credential found."""
 
 
 class Suspicion(IntEnum):

@@ -6,9 +6,7 @@ from typing import Any, NamedTuple
 
 from xxhash import xxh3_64_intdigest, xxh32_intdigest
 
-from scrapy_freshness.serialization.classes import Classes
-from scrapy_freshness.serialization.flatten import Flattener
-from scrapy_freshness.serialization.tree import Tag, Tree, pack_sorted
+from scrapy_freshness.serialization.tree import Flattener, Tag, Tree, declared_fields, pack_sorted
 
 # Not the shared generator, which a spider may seed.
 _random_bits = random.SystemRandom().getrandbits
@@ -24,44 +22,43 @@ class Captured(NamedTuple):
     data: bytes
     """Its values, packed."""
     values: dict[str, Tree]
-    """And by field."""
+    """The tree of each top-level field."""
 
 
 class ItemReader:
+    """Takes the digests of items, leaving out ignored fields and scrape times."""
+
     def __init__(
         self,
         ignore_fields: frozenset[str],
         is_scrape_time: Callable[[Any, Any], bool] | None = None,
     ) -> None:
         self._ignored, self._is_scrape_time = ignore_fields, is_scrape_time
-        self._classes = Classes()
 
     def capture(self, item: Any) -> Captured:
         """Read an item, before the pipelines alter it. Never raises."""
         try:
-            flattener = Flattener(self._classes, self._ignored, self._is_scrape_time)
+            flattener = Flattener(self._ignored, self._is_scrape_time)
             data = pack_sorted(tree := flattener.flatten(item))
-            values = self._fields(item, tree)
+            values = _fields(item, tree)
             fields = {name: xxh32_intdigest(pack_sorted(each)) for name, each in values.items()}
             digest = xxh3_64_intdigest(data) if flattener.complete else _random_bits(64)
             return Captured(digest, fields, data, values)
         except Exception:  # a cycle, or whatever the item's own classes raise
             return Captured(_random_bits(64), {}, b"", {})
 
-    def _fields(self, item: Any, tree: Tree) -> dict[str, Tree]:
-        match tree:
-            case dict():
-                return tree
-            case [Tag.DEFAULTDICT, _, fields] | [
-                Tag.ITEM | Tag.SUBCLASS,
-                _,
-                _,
-                dict() as fields,
-                _,
-            ]:
-                return dict(fields)
-            case [Tag.RECORD, _, _, _, state]:
-                declared = self._classes.layout(type(item)).fields
-                fields = {name: value for name, value in state.items() if name in declared}
-                return fields | (state.get("__pydantic_extra__") or {})
-        return {}
+
+def _fields(item: Any, tree: Tree) -> dict[str, Tree]:
+    """The top-level fields in the tree of an item."""
+    match tree:
+        case (
+            (dict() as fields)
+            | [Tag.DEFAULTDICT, _, fields]
+            | [Tag.ITEM | Tag.SUBCLASS, _, _, dict() as fields, _]
+        ):
+            return dict(fields)
+        case [Tag.RECORD, _, _, _, state]:
+            declared = declared_fields(type(item))
+            fields = {name: value for name, value in state.items() if name in declared}
+            return fields | (state.get("__pydantic_extra__") or {})
+    return {}

@@ -1,20 +1,9 @@
-"""Who owns each key of `Request.meta`."""
+"""Which keys of `Request.meta` are stored, which are compared, and which are the spider's data."""
 
-from enum import Enum, auto
-from functools import lru_cache
+from collections.abc import Mapping
+from typing import Any
 
-
-class Role(Enum):
-    BOOKKEEPING = auto()
-    """Describes one fetch: neither stored nor compared."""
-    TRANSPORT = auto()
-    """Says how to fetch, or where the link was: stored, but not compared."""
-    CONTROL = auto()
-    """Can alter what the downloader answers: stored and compared."""
-    DATA = auto()
-    """The spider's own: stored, compared and passed on to the callback."""
-
-
+# These describe one download: neither stored nor compared.
 _BOOKKEEPING = frozenset(
     {
         *("_auth_proxy", "_scheme_proxy", "_dont_cache", "_depth", "_ban", "_rotating_proxy"),
@@ -27,6 +16,7 @@ _BOOKKEEPING = frozenset(
         *("skip_dupefilter_once", "playwright_security_details", "playwright_suggested_filename"),
     }
 )
+# These say how to download, or where the link was: stored, but not compared.
 _TRANSPORT = frozenset(
     {
         *("depth", "depth_reset", "link_text", "cookiejar", "proxy", "bindaddress", "is_secure"),
@@ -40,18 +30,35 @@ _TRANSPORT = frozenset(
         *("deltafetch_key", "deltafetch_enabled", "crawl_once", "crawl_once_key", "dont_proxy"),
     }
 )
+# These, and the keys of plugins, can alter what the downloader answers.
 _CONTROL = frozenset({"dont_merge_cookies", "ftp_local_filename", "download_handler"})
 _PLUGINS = ("playwright", "zyte_api", "zyte_smartproxy", "splash", "impersonate", "pyppeteer")
+_NOT_COMPARED = _BOOKKEEPING | _TRANSPORT
+_NOT_DATA, _PREFIXES = _NOT_COMPARED | _CONTROL, ("_freshness", "freshness_", *_PLUGINS)
 
 
-@lru_cache(maxsize=1024)
-def role(key: object) -> Role:
-    if not isinstance(key, str):
-        return Role.DATA
-    if key in _BOOKKEEPING or key.startswith("_freshness"):
-        return Role.BOOKKEEPING
-    if key in _TRANSPORT or key.startswith("freshness_"):
-        return Role.TRANSPORT
-    if key in _CONTROL or key.startswith(_PLUGINS):
-        return Role.CONTROL
-    return Role.DATA
+def stored_meta(meta: Mapping[Any, Any]) -> dict[Any, Any]:
+    """The entries that are stored with a request."""
+    return {
+        key: value
+        for key, value in meta.items()
+        if not _is_among(key, _BOOKKEEPING, ("_freshness",))
+    }
+
+
+def control_meta(meta: Mapping[Any, Any]) -> dict[Any, Any]:
+    """The entries that can alter what the downloader answers."""
+    return {
+        key: value
+        for key, value in meta.items()
+        if key not in _NOT_COMPARED and _is_among(key, _CONTROL, _PLUGINS)
+    }
+
+
+def data_meta(meta: Mapping[Any, Any]) -> dict[Any, Any]:
+    """The entries that are the spider's own, which it passes on to its callback."""
+    return {key: value for key, value in meta.items() if not _is_among(key, _NOT_DATA, _PREFIXES)}
+
+
+def _is_among(key: object, names: frozenset[str], prefixes: tuple[str, ...]) -> bool:
+    return isinstance(key, str) and (key in names or key.startswith(prefixes))

@@ -8,7 +8,7 @@ from scrapy import Request
 from scrapy.http import Response
 
 from scrapy_freshness.pages.responses import Exchange
-from scrapy_freshness.serialization.classes import Classes, class_name
+from scrapy_freshness.serialization.classes import find_class, storable_name
 from scrapy_freshness.serialization.errors import UnstorableError
 
 STORED = "stored"
@@ -16,16 +16,16 @@ STORED = "stored"
 
 # A certificate is an object of the connection, and describes no page.
 _SET_APART = frozenset({"status", "headers", "body", "request", "certificate"})
-_classes = Classes()
 
 
 def is_blank(response: Response) -> bool:
+    """Whether a response is a 200 with neither headers nor a body."""
     return response.status == 200 and not (response.body or response.headers)
 
 
 def freeze(response: Response, request: Request, digest: int) -> Exchange:
-    """`digest` names the request."""
-    cls = type(response)
+    """A response as an exchange without its cookies. `digest` names the request."""
+    cls = storable_name(type(response))
     attributes: dict[str, Any] = {
         name: value
         for name in response.attributes
@@ -39,18 +39,15 @@ def freeze(response: Response, request: Request, digest: int) -> Exchange:
     try:
         attributes = msgspec.msgpack.decode(msgspec.msgpack.encode(attributes))
     except (TypeError, ValueError, OverflowError, RecursionError):
-        raise UnstorableError("class", f"{class_name(cls)} holds an object") from None
-    if not _classes.names(cls):
-        raise UnstorableError("class", f"{class_name(cls)} cannot be found by its name")
+        raise UnstorableError("class", f"{cls} holds an object") from None
     headers = response.headers
     kept = {name: headers.getlist(name) for name in headers if name != b"Set-Cookie"}
-    return Exchange(digest, response.status, kept, response.body, class_name(cls), attributes, [])
+    return Exchange(digest, response.status, kept, response.body, cls, attributes, [])
 
 
 def thaw(exchange: Exchange, request: Request) -> Response:
-    cls = _classes.find(exchange.cls)
-    if not issubclass(cls, Response):
-        raise UnstorableError("class", f"{exchange.cls} is not a response class")
+    """The stored response as an answer to `request`, with the flag `STORED`."""
+    cls: type[Response] = find_class(exchange.cls, Response)
     attributes = {"url": request.url, **exchange.attributes}
     try:
         attributes["flags"] = [*attributes.get("flags", ()), STORED]

@@ -54,7 +54,8 @@ class Secrets:
     def pin(self, configuration: Mapping[str, Any]) -> None:
         """Remember for good the credentials among arguments, attributes or settings.
 
-        One that is a plain word is in pages by chance, unless the site is sent it.
+        A credential that is a plain word may be in any page by chance, so it is hidden only as the
+        value of a URL's parameter until a request sends it.
         """
         for name, value in configuration.items():
             with suppress(RecursionError):
@@ -111,7 +112,7 @@ class Secrets:
         return self.found_in(b"\n".join([request.url.encode(), request.body, *sent]))
 
     def plain_cookies(self, request: Request) -> list[tuple[str, str]]:
-        """Those that the spider has set on a request, such as a language, less credentials."""
+        """The cookies that the spider has set on a request, less those that are credentials."""
         cookies = _cookies(request.cookies)
         return sorted(pair for pair in cookies if not (is_credential(*pair) or is_opaque(pair[1])))
 
@@ -119,6 +120,7 @@ class Secrets:
         return bool(self._values())
 
     def spellings_of(self, values: set[str]) -> list[bytes]:
+        """Every spelling of these remembered credentials."""
         return [spelling.encode() for spelling, value in self._values().items() if value in values]
 
     def found_in(self, data: bytes) -> set[str]:
@@ -126,8 +128,7 @@ class Secrets:
         return {
             value
             for spelling, value in self._values().items()
-            if (raw := spelling.encode()) in data
-            and (len(raw) >= _MIN_SUBSTRING_CHARS or _whole_word(raw).search(data))
+            if spelling.encode() in data and re.search(_pattern(spelling).encode(), data)
         }
 
     def disguise(self, data: bytes) -> bytes:
@@ -135,19 +136,23 @@ class Secrets:
         for spelling in self._values():
             if (raw := spelling.encode()) in data:
                 stand_in = (_STAND_IN * len(raw))[: max(len(raw), len(_STAND_IN))].encode()
-                is_long = len(raw) >= _MIN_SUBSTRING_CHARS
-                data = (
-                    data.replace(raw, stand_in) if is_long else _whole_word(raw).sub(stand_in, data)
-                )
+                data = re.sub(_pattern(spelling).encode(), stand_in, data)
         return data
 
     def may_remain_in(self, data: bytes) -> bool:
-        """Whether it has a URL with a kind of credential of which there were too many to keep."""
+        """Whether `data` has a URL with a kind of credential that had too many values to keep."""
         return any(f"{mark}{name}=".encode() in data for name in self._overflowed for mark in "?&;")
 
     def comparable(self, text: str) -> str:
-        """The same for a text with its credentials and for one with their stand-ins."""
+        """A text with `***` both for its credentials and for their stand-ins."""
         return _STAND_INS.sub(MASK, self.redact(text))
+
+    def hide_known(self, text: str) -> str:
+        """A text with each remembered credential replaced by `***`."""
+        for spelling in self._values():
+            if spelling in text:
+                text = re.sub(_pattern(spelling), MASK, text)
+        return text
 
     def hide_all(self, text: str) -> str:
         """A page's text without credentials or stand-ins. Unlike `redact`, it learns none."""
@@ -182,7 +187,7 @@ class Secrets:
         return tree
 
     def _mask_text(self, text: str, *, sent: bool) -> str:
-        """A text may spell more data, whose keys name its secrets."""
+        """Mask a text, and if it is JSON also the values whose keys name secrets."""
         if (parsed := _parse_json(text)) is not text:
             with suppress(RecursionError):
                 if (masked := self.mask(parsed, sent=sent)) != parsed:
@@ -190,6 +195,7 @@ class Secrets:
         return self.redact(text)
 
     def learn_from_body(self, body: str) -> None:
+        """Remember the credentials in a body of JSON or of form fields."""
         parsed = _parse_json(body)
         if parsed is not body:
             with suppress(RecursionError):
@@ -255,17 +261,9 @@ class Secrets:
                 known = self._known = dict(sorted(found.items(), key=lambda pair: -len(pair[0])))
         return known
 
-    def hide_known(self, text: str) -> str:
-        for value in self._values():
-            if value in text:
-                if len(value) >= _MIN_SUBSTRING_CHARS:
-                    text = text.replace(value, MASK)
-                else:
-                    text = re.sub(rf"(?<![^\W_]){re.escape(value)}(?![^\W_])", MASK, text)
-        return text
-
 
 def has_stand_in(request: Request) -> bool:
+    """Whether a request would send a stand-in, which a stored response gave it for a secret."""
     sent = [
         request.url.encode(),
         request.body,
@@ -274,8 +272,11 @@ def has_stand_in(request: Request) -> bool:
     return any(_STAND_IN.encode() in part for part in sent)
 
 
-def _whole_word(value: bytes) -> re.Pattern[bytes]:
-    return re.compile(rb"(?<![^\W_])%b(?![^\W_])" % re.escape(value))
+def _pattern(spelling: str) -> str:
+    """A regular expression that finds a credential, a short one only as a whole word."""
+    if len(spelling.encode()) >= _MIN_SUBSTRING_CHARS:
+        return re.escape(spelling)
+    return rf"(?<![^\W_]){re.escape(spelling)}(?![^\W_])"
 
 
 def _names_secret(name: str, tree: Tree) -> bool:
