@@ -14,7 +14,7 @@ from w3lib.url import safe_url_string
 
 from scrapy_freshness import urls
 from scrapy_freshness.crawl import compat
-from scrapy_freshness.crawl.advertisements import Advertisements, Route
+from scrapy_freshness.crawl.advertisements import Advertisements, ProxyRoute
 from scrapy_freshness.crawl.loop import StoppedError, gather
 from scrapy_freshness.crawl.responses import OWN
 from scrapy_freshness.crawl.store_client import StoreClient
@@ -22,10 +22,10 @@ from scrapy_freshness.errors import InputError
 from scrapy_freshness.frontier.context import Context
 from scrapy_freshness.hints.listings import add_hints, listing
 from scrapy_freshness.hints.matching import KnownPages
-from scrapy_freshness.hints.reading import Pages, Reading, Walk
-from scrapy_freshness.hints.replies import Ask, Replies, Reply
+from scrapy_freshness.hints.reading import CrawlView, SourceReading, Walk
+from scrapy_freshness.hints.replies import SourceReply, SourceRequest, SourceUpdater
 from scrapy_freshness.hints.sitemaps import MAX_BYTES, looks_like_index, read_index
-from scrapy_freshness.hints.sources import Source
+from scrapy_freshness.hints.sources import HintSource
 from scrapy_freshness.pages.page import Flag
 from scrapy_freshness.pages.reasons import FetchReason
 from scrapy_freshness.planner.hint_budget import HintBudget
@@ -44,7 +44,7 @@ _REDIRECTS = frozenset({301, 302, 303, 307, 308})
 
 
 class Sitemaps:
-    """Sends the requests of each `Reading`, for which it stands for the crawl."""
+    """Runs each reading of the hint sources on the store's thread, and sends its requests."""
 
     def __init__(
         self,
@@ -57,95 +57,95 @@ class Sitemaps:
         assert crawler.engine
         self._crawler, self._engine = crawler, crawler.engine
         self._context, self._planner, self._client = context, planner, client
-        self._secrets, self._budget = secrets, HintBudget(context, planner)
+        self._redact, self._budget = secrets.redact, HintBudget(context, planner)
         self._advertisements = Advertisements(crawler, finds_feeds=context.config.find_hints)
-        self._named_hosts = {urls.host(url) for url in context.config.sitemaps}
+        self._named_hosts = set(map(urls.host, context.config.sitemaps))
         self._warnings = 0
 
     async def read(self) -> None:
-        call = self._client.call
-        reading = await call(self._begin)
+        """Read the sources that are due, and leave their hints in the store."""
+        reading = await self._client.call(self._begin)
         await self._follow(reading.configured())
-        await gather(self._follow, await call(reading.found), _HOSTS_AT_ONCE)
-        await call(reading.finish)
+        await gather(self._follow, await self._client.call(reading.found), _HOSTS_AT_ONCE)
+        await self._client.call(reading.finish)
 
-    def route(self, host: str) -> Route:
+    def route(self, host: str) -> ProxyRoute:
+        """The proxy through which the add-on's own requests to a host must go."""
         return self._advertisements.route(host)
 
-    # For the reading, on the store's thread
-
-    def now(self) -> float:
-        return self._context.now()
-
-    def redact(self, url: str) -> str:
-        return self._secrets.redact(url)
-
-    def permission(self, robots_txt: bytes) -> Callable[[str], bool]:
-        settings = self._crawler.settings
-        parser = load_object(settings["ROBOTSTXT_PARSER"]).from_crawler(self._crawler, robots_txt)
-        agent = settings["ROBOTSTXT_USER_AGENT"] or getattr(self._crawler.spider, "user_agent", "")
-        agent = agent or settings["USER_AGENT"] or "*"
-        return lambda url: bool(parser.allowed(url, agent))
+    # On the store's thread
 
     def pay(self, host: int) -> bool:
+        """Charge the budgets for one request of the add-on's own, unless they have no room."""
         return self._budget.pay(host)
 
-    def robots(self, host: str) -> bytes | None:
-        seen = self._advertisements.of(host)
-        rules, seen.rules = seen.rules, None
-        return rules
-
-    def feeds(self, host: str) -> list[str]:
-        return [url for url in self._advertisements.of(host).feeds if self.redact(url) == url]
-
-    def _begin(self) -> Reading:
+    def _begin(self) -> SourceReading:
         context, planner, table = self._context, self._planner, self._planner.table
         config, eligibility = context.config, planner.look()
         self._budget.open(eligibility)
-        known = KnownPages(context.store, table, eligibility.counted)
         if config.continuous:
             undecided = eligibility.counted & ~eligibility.paused
             downloaded = table.rows["attempted"] > context.now() - config.entry_interval
         else:
             undecided = eligibility.may & ~eligibility.answered
             downloaded = eligibility.downloaded
-        undecided = undecided & (eligibility.must == FetchReason.NONE)
-        pages = Pages(known, undecided, eligibility.in_plan, downloaded & table.has(Flag.HAS_LINKS))
-        replies = Replies(known, planner.estimates.forecast.sources(), self.redact, self._report)
-        return Reading(context.store, config, self, pages, replies)
+        crawl = CrawlView(
+            now=context.now,
+            redact=self._redact,
+            permission=self._permission,
+            pay=self.pay,
+            robots=self._advertisements.robots,
+            feeds=self._advertisements.feeds,
+            pages=KnownPages(context.store, table, eligibility.counted),
+            undecided=undecided & (eligibility.must == FetchReason.NONE),
+            requested=eligibility.in_plan,
+            downloaded=downloaded & table.has(Flag.HAS_LINKS),
+        )
+        reliabilities = planner.estimates.forecast.sources()
+        updater = SourceUpdater(crawl.pages, reliabilities, self._redact, self._report)
+        return SourceReading(context.store, config, crawl, updater)
 
-    def _report(self, source: Source, problem: str) -> None:
-        """A source's problem is logged when it begins, and not again in later runs."""
+    def _permission(self, robots_txt: bytes) -> Callable[[str], bool]:
+        settings = self._crawler.settings
+        parser = load_object(settings["ROBOTSTXT_PARSER"]).from_crawler(self._crawler, robots_txt)
+        own_agent = getattr(self._crawler.spider, "user_agent", "")
+        agent = settings["ROBOTSTXT_USER_AGENT"] or own_agent or settings["USER_AGENT"] or "*"
+        return lambda url: bool(parser.allowed(url, agent))
+
+    def _report(self, source: HintSource, fault: str) -> None:
+        """Count a source's fault, and log it unless its last download had one too."""
         self._context.count("errors/sitemaps", source.configured)
         if not source.reported:
-            source.reported = problem
             self._warnings += source.configured
             is_loud = source.configured and self._warnings <= _MOST_WARNINGS
             logger.log(
                 logging.WARNING if is_loud else logging.DEBUG,
                 "Sitemap %s: %s. Pages that it does not date are planned by their history.",
                 printable(source.url),
-                printable(problem.rstrip(".")),
+                printable(fault.rstrip(".")),
             )
 
     # On the event loop
 
     async def _follow(self, walk: Walk) -> None:
-        while asks := await self._client.call(next, walk, None):
-            await gather(self._download, asks, len(asks))
+        while requests := await self._client.call(next, walk, None):
+            await gather(self._download, requests, len(requests))
             if compat.is_closing(self._engine):
                 raise StoppedError  # a download that was dropped says nothing of its source
 
-    async def _download(self, ask: Ask) -> None:
+    async def _download(self, request: SourceRequest) -> None:
         self._context.count("requests/sitemaps")
         try:
-            ask.reply = _reply(await self._engine.download_async(self._request(ask)), ask)
+            response = await self._engine.download_async(self._scrapy_request(request))
+            request.reply = _reply(response, request.source)
         except Exception as error:
-            ask.reply = Reply(0, error=_cause(error))
+            request.reply = SourceReply(0, error=_cause(error))
 
-    def _request(self, ask: Ask) -> Request:
-        host = urls.host(ask.url)
-        headers = {b"If-None-Match": ask.etag, b"If-Modified-Since": ask.last_modified}
+    def _scrapy_request(self, request: SourceRequest) -> Request:
+        host = urls.host(request.url)
+        headers = dict(
+            zip((b"If-None-Match", b"If-Modified-Since"), request.validators, strict=True)
+        )
         meta: dict[str, Any] = {
             OWN: True,
             "download_maxsize": MAX_BYTES,
@@ -153,40 +153,35 @@ class Sitemaps:
             "download_fail_on_dataloss": False,
             "dont_cache": True,
         }
-        if ask.configured:
+        if request.source.configured:
             # The user's own hosts are allowed. An index may lead only where the spider may go.
             meta["allow_offsite"] = host in self._named_hosts
         else:
             # Each request is paid for and checked first, and leaves the spider's session alone.
             meta |= dict.fromkeys(("dont_redirect", "dont_retry", "dont_merge_cookies"), True)
-            timeout = self._crawler.settings.getfloat("DOWNLOAD_TIMEOUT")
-            route = self._advertisements.route(host)
+            timeout, route = self._crawler.settings.getfloat("DOWNLOAD_TIMEOUT"), self.route(host)
             meta |= {"download_timeout": min(timeout, _FOUND_TIMEOUT), **route.meta}
             headers[b"Proxy-Authorization"] = route.proxy_authorization
-        return Request(ask.url, meta=meta, headers={k: v for k, v in headers.items() if v})
+        return Request(request.url, meta=meta, headers={k: v for k, v in headers.items() if v})
 
 
-def _reply(response: Response, ask: Ask) -> Reply:
-    etag, modified, location = (
-        response.headers.get(name) or b"" for name in (b"ETag", b"Last-Modified", b"Location")
-    )
-    is_redirect = location and response.status in _REDIRECTS and not ask.configured
-    return Reply(
-        response.status,
-        response.url,
-        response.body,
-        etag if _is_sendable(etag) else b"",
-        modified if _is_sendable(modified) else b"",
-        location=urljoin(response.url, safe_url_string(location)) if is_redirect else "",
-    )
+def _reply(response: Response, source: HintSource) -> SourceReply:
+    validators = _validator(response, b"ETag"), _validator(response, b"Last-Modified")
+    location, target = response.headers.get(b"Location"), ""
+    if location and response.status in _REDIRECTS and not source.configured:
+        target = urljoin(response.url, safe_url_string(location))
+    return SourceReply(response.status, response.url, response.body, validators, target)
 
 
-def _is_sendable(validator: bytes) -> bool:
-    return len(validator) <= _LONGEST_VALIDATOR and validator.decode("latin-1").isprintable()
+def _validator(response: Response, name: bytes) -> bytes:
+    """The value of a header, unless it is unfit to be sent back."""
+    value = response.headers.get(name) or b""
+    is_fit = len(value) <= _LONGEST_VALIDATOR and value.decode("latin-1").isprintable()
+    return value if is_fit else b""
 
 
 def _cause(error: Exception) -> str:
-    """Without the error's own text, which may hold the URL, and that a secret."""
+    """Describe a failed download without the error's own text, which may hold a secret URL."""
     name = type(error).__name__
     if isinstance(error, IgnoreRequest):
         return "Scrapy refused it, by allowed_domains, robots.txt or a limit"
@@ -196,7 +191,7 @@ def _cause(error: Exception) -> str:
 
 
 def read_own(store: Store, body: bytes, url: str, now: float) -> None:
-    """A response to one of the spider's requests, which may be a sitemap or a feed."""
+    """Store the hints in a response to the spider's own request, if it is a sitemap or a feed."""
     try:
         if looks_like_index(body):
             index = read_index(body, url)

@@ -23,9 +23,9 @@ HINTS = "hints"
 def listing(
     kind: Kind, source: str, now: float, entries: Iterable[tuple[str, float]] | None
 ) -> Listing:
-    """`entries` pair each listed URL with its date, or with its card's digest.
+    """Make a listing from `entries`, which pair each URL with its date or its card's digest.
 
-    None says that the source is as it was.
+    None in place of the entries says that the source is as it was.
     """
     pairs, site = list(entries or ()), host_id(urls.host(source))
     addresses = np.array([urls.address(page) for page, _ in pairs], np.uint64)
@@ -57,7 +57,7 @@ class HintInbox:
         return listings
 
     def clear(self) -> None:
-        """Delete those that were given out. Call once the model has been saved."""
+        """Delete the listings that were given out. Call once the model has been saved."""
         if self._read:
             self._store.put(HINTS, dict.fromkeys(self._read))
             self._read = set()

@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from scrapy_freshness import urls
+from scrapy_freshness.model import host_id
 from scrapy_freshness.model.arrays import Addresses, Indices, Mask, find
 from scrapy_freshness.pages.page import Record
 from scrapy_freshness.pages.table import PageTable
@@ -47,8 +48,10 @@ class KnownPages:
         self.counted = counted
 
     def match(self, links: Sequence[str]) -> Matches:
-        """An entry with a page's own spelling goes before a loose one, and that before one with
-        the URL that the page redirects to.
+        """Pair each known page that `links` name with the link that fits it best.
+
+        A link with the page's own spelling goes before a loose one, and that before one with the
+        URL that the page redirects to.
         """
         names, owners = self._names
         loose = np.fromiter(map(urls.loose_address, links), np.uint64, len(links))
@@ -65,8 +68,9 @@ class KnownPages:
         entries[found] = order[spelled[found]]
         return Matches(pages, entries, exact)
 
-    def are_on(self, host: int) -> bool:
-        """Whether the spider gets any of its pages from this host."""
+    def are_on(self, url: str) -> bool:
+        """Whether the spider gets any of its pages from the host of this URL."""
+        host = host_id(urls.host(url))
         on_host = (self.hosts == host) | (self._aliases["landed_host"] == host)
         return bool((on_host & self.counted).any())
 
@@ -76,7 +80,7 @@ class KnownPages:
 
     @cached_property
     def _names(self) -> tuple[Addresses, Indices]:
-        """The loose addresses in order, and their pages. Those of redirects count on from there."""
+        """The sorted loose addresses, and the page of each: plus the page count for a redirect."""
         names = np.concatenate([self._aliases["loose"], self._aliases["landed"]])
         owners = np.flatnonzero(names)
         owners = owners[np.argsort(names[owners])]
@@ -84,7 +88,7 @@ class KnownPages:
 
     @cached_property
     def _aliases(self) -> NDArray[np.void]:
-        """They are kept in one value, which spares each run a read of every page's record."""
+        """Each page's loose addresses. One stored value spares a read of every page's record."""
         data = values.load_large(self._store, _NAME) or b""
         stored = np.frombuffer(data if len(data) % _ALIASES.itemsize == 0 else b"", _ALIASES)
         places, found = find(stored["key"], self._keys)

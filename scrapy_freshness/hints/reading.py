@@ -1,24 +1,31 @@
-"""One reading of the sitemaps and feeds: which to ask for, in what order, and where to stop.
+"""One reading of the sitemaps and feeds: which to request, in what order, and where to stop.
 
 It sends nothing itself. Each walk is a generator that yields a few requests at a time, and goes on
 once their replies are filled in.
 """
 
-from collections import Counter, defaultdict
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
-from typing import NamedTuple, Protocol
+import re
+from collections import Counter
+from collections.abc import Callable, Generator, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import NamedTuple
 
 import numpy as np
+from msgspec.structs import replace
 
 from scrapy_freshness import urls
 from scrapy_freshness.config import Config
-from scrapy_freshness.hints.leads import Lead, Leads
 from scrapy_freshness.hints.listings import add_hints
 from scrapy_freshness.hints.matching import KnownPages
-from scrapy_freshness.hints.replies import Ask, Replies
-from scrapy_freshness.hints.sites import SITES, Site, load_sites, origin_of, pack_rules
-from scrapy_freshness.hints.sources import SOURCES, Part, Source, load_sources
+from scrapy_freshness.hints.replies import SourceRequest, SourceUpdater
+from scrapy_freshness.hints.sites import SITES, HintSite, pack_rules, site_name
+from scrapy_freshness.hints.sources import (
+    RECHECK,
+    SOURCES,
+    HintSource,
+    Part,
+    load_sources,
+)
 from scrapy_freshness.model import host_id
 from scrapy_freshness.model.arrays import Mask
 from scrapy_freshness.stores import values
@@ -28,293 +35,285 @@ from scrapy_freshness.units import DAY
 FEWEST_HOST_PAGES = 50
 
 _AT_ONCE = 4
+_DEEPEST = 5  # indexes and redirects in a row
 _ENOUGH = 0.8  # the share of a host's pages that ends the search for more sources
 _PAGE_DAYS = 10 * DAY  # that pay for one request of a worker that stays open
+_INDEX_PAGE_DAYS = 1000 * DAY  # that pay for one look at an index for new parts
 
-Walk = Iterator[list[Ask]]
+Walk = Iterator[list[SourceRequest]]
 
 
-class Crawl(Protocol):
+class CrawlView(NamedTuple):
     """What a reading needs from the crawl that it is part of."""
 
-    def now(self) -> float: ...
-
-    def redact(self, url: str) -> str: ...
-
-    def permission(self, robots_txt: bytes) -> Callable[[str], bool]:
-        """Tells whether these rules let the spider ask for a URL."""
-
-    def pay(self, host: int) -> bool:
-        """Charge the budgets for one request, unless they have no room for it."""
-
-    def robots(self, host: str) -> bytes | None:
-        """The packed rules of a robots.txt that has just been downloaded for the spider."""
-
-    def feeds(self, host: str) -> list[str]:
-        """Those that the host's pages have advertised."""
-
-
-class Pages(NamedTuple):
-    known: KnownPages
-    undecided: Mask  # those that hints may spare a download
-    asked_for: Mask  # by the spider
-    read: Mask  # those that the spider has just downloaded, and whose hints are taken
+    now: Callable[[], float]
+    redact: Callable[[str], str]
+    permission: Callable[[bytes], Callable[[str], bool]]
+    """Turns a robots.txt into a test of whether the spider may request a URL."""
+    pay: Callable[[int], bool]
+    """Charges the budgets for one request to a host, unless they have no room for it."""
+    robots: dict[str, bytes | None]
+    """By host, the packed rules that the spider has just downloaded. A reading takes them out."""
+    feeds: Mapping[str, list[str]]
+    """By host, the feeds that pages have advertised."""
+    pages: KnownPages
+    undecided: Mask
+    """The pages that hints may spare a download."""
+    requested: Mask
+    """The pages that the spider asks for."""
+    downloaded: Mask
+    """The pages that the spider has just downloaded, and whose hints are taken."""
 
 
 @dataclass
-class _Search:
-    """The walk of one site, or that of the configured sources."""
+class _SourceSearch:
+    """The state of the walk through one site's sources, or through the configured ones."""
 
     known: int  # pages
-    sources: list[Source]
-    trials: int = 0  # requests that may yet bring nothing
-    site: Site | None = None
-    host: int = 0
+    trials: int  # requests that may yet go to sources that have never been of use
+    pay: Callable[[], bool] = lambda: True
+    site: HintSite | None = None
     allows: Callable[[str], bool] = bool
-    covered: int = 0  # the site's pages that configured sources cover
-
-    @property
-    def is_covered(self) -> bool:
-        found = sum(one.pages for one in self.sources if not (one.parts or one.configured))
-        return self.covered + found >= _ENOUGH * self.known
+    uncovered: float = np.inf  # the pages that found sources must date to end the search
+    roots: list[HintSource] = field(default_factory=list)  # met so far
 
 
-class _Step(NamedTuple):
-    lead: Lead
-    address: int
-    source: Source
-    url: str  # empty if it holds a secret that no index has given in this reading
+class SourceReading:
+    """Walks through the configured sources, and then through those of each large host."""
 
-
-class Reading:
     def __init__(
-        self, store: Store, config: Config, crawl: Crawl, pages: Pages, replies: Replies
+        self, store: Store, config: Config, crawl: CrawlView, updater: SourceUpdater
     ) -> None:
-        self._store, self._config, self._crawl = store, config, crawl
-        self._pages, self._replies = pages, replies
-        self._sources, self._sites = load_sources(store, crawl.now()), load_sites(store)
+        self._store, self._config, self._crawl, self._updater = store, config, crawl, updater
+        self._sources = load_sources(store, crawl.now())
         self._seen: set[int] = set()
-        self._idle: set[int] = set()  # of hosts with no page to decide
-        self._edited: set[int] = set()
+        self._unsaved: dict[str, bytes | None] = {}
+        self._wasted = Counter[str | None]()  # by site, and under None for configured sources
+        for source in self._sources.values():
+            site = None if source.configured else site_name(source.url)
+            self._wasted[site] += source.wasted_requests(crawl.now())
 
     def configured(self) -> Walk:
-        known = int(self._pages.known.counted.sum())
-        search = _Search(known, [one for one in self._sources.values() if one.configured])
-        search.trials = min(max(100, known // 10), max(200, known) - self._resting(search))
-        yield from self._walk(self._config.sitemaps, search)
+        """The walk through `FRESHNESS_SITEMAPS`."""
+        known = int(self._crawl.pages.counted.sum())
+        trials = min(max(100, known // 10), max(200, known) - self._wasted[None])
+        return self._walk(_links(self._config.sitemaps), _SourceSearch(known, trials))
 
     def found(self) -> list[Walk]:
-        """One walk for each host. Call once the configured sources have been read."""
-        known, covered = self._pages.known, Counter[int]()
-        by_site: dict[int, dict[int, Source]] = defaultdict(dict)
-        for address, source in self._sources.items():
-            if address not in self._seen:
-                by_site[source.site][address] = source
-            elif not source.parts:
-                covered[source.host] += source.pages
+        """One walk for each large host. Call once the configured sources have been read."""
+        known, covered = self._crawl.pages, Counter[int]()
+        for address in self._seen & self._sources.keys():
+            source = self._sources[address]
+            covered[source.host] += 0 if source.parts else source.pages
         pages = np.flatnonzero(known.counted)
         hosts, firsts, counts = np.unique(known.hosts[pages], return_index=True, return_counts=True)
         large = np.flatnonzero((counts >= FEWEST_HOST_PAGES) & self._config.find_hints)
-        busy = set(np.unique(known.hosts[self._pages.undecided]).tolist())
-        walks = []
-        for at in large[np.argsort(-counts[large], kind="stable")]:
-            host = int(hosts[at])
-            if site := self._site(host, int(pages[firsts[at]])):
-                bare = urls.host(site.origin).removeprefix("www.")
-                own = by_site[host_id(bare)] | by_site[host_id(f"www.{bare}")]
-                if host in busy:
-                    search = _Search(int(counts[at]), [*own.values()], site=site, host=host)
-                    search.covered = covered[host]
-                    walks.append(self._search(site, search))
-                else:
-                    self._idle.update(own)
-        return walks
+        busy = set(np.unique(known.hosts[self._crawl.undecided]).tolist())
+        return [
+            self._search(host, known.url(pages[firsts[at]]), count, covered[host], host in busy)
+            for at in large[np.argsort(-counts[large], kind="stable")]
+            for host, count in [(int(hosts[at]), int(counts[at]))]
+        ]
 
     def finish(self) -> None:
         """Forget the sources that nothing leads to any more. Call when all walks have ended."""
-        now = self._crawl.now()
-        gone = self._sources.keys() - self._seen - self._idle
-        for address in gone:
-            self._replies.withdraw(address, self._sources.pop(address), now)
-        self._edited |= gone
+        for address in self._sources.keys() - self._seen:
+            source, self._unsaved[str(address)] = self._sources[address], None
+            self._updater.add_empty_listing(source.listed_as, address, source, self._crawl.now())
         self._save()
 
-    def _site(self, host: int, page: int) -> Site | None:
-        site = self._sites.get(host) or Site("")
-        before, site.origin = values.encode(site), origin_of(self._pages.known.url(page))
-        name = urls.host(site.origin)
+    def _search(self, host: int, page_url: str, known: int, covered: int, is_busy: bool) -> Walk:
+        """Walk through one host's sources. Nothing is requested unless it has pages to decide."""
+        crawl, name = self._crawl, urls.host(page_url)
         if host_id(name) != host:
-            return None
-        if (rules := self._crawl.robots(name)) is not None:
-            site.note_robots(rules, self._crawl.now())
-        site.note_feeds([url for url in self._crawl.feeds(name) if site.own(url)])
-        if values.encode(site) != before:
-            values.save(self._store, str(host), site, SITES)
-        return site
-
-    def _search(self, site: Site, search: _Search) -> Walk:
-        if site.robots_is_due(self._crawl.now()) and search.covered < _ENOUGH * search.known:
-            yield from self._read_robots(search.host, site)
-        if (robots_txt := site.robots_txt()) is None:
             return
-        known, search.allows = search.known, self._crawl.permission(robots_txt)
-        search.trials = min(max(6, known // 50), max(20, known // 5) - self._resting(search))
-        for roots in (site.sitemaps(), [f"{site.origin}/sitemap.xml"], site.feeds):
-            yield from self._walk(roots, search)
+        stored = values.load(self._store, str(host), HintSite, SITES) or HintSite("")
+        site = stored.at_origin_of(page_url)
+        site.note_feeds(url for url in crawl.feeds.get(name, ()) if crawl.redact(url) == url)
+        if (rules := crawl.robots.pop(name, None)) is not None:
+            site.note_robots(rules, crawl.now())
+        trials = min(max(6, known // 50), max(20, known // 5) - self._wasted[site_name(page_url)])
+        search = _SourceSearch(known, trials, lambda: is_busy and crawl.pay(host), site)
+        search.uncovered = _ENOUGH * known - covered
+        if site.robots_is_due(crawl.now()) and search.uncovered > 0:
+            yield from self._read_robots(site, search)
+        if site != stored:
+            values.save(self._store, str(host), site, SITES)
+        if (robots_txt := site.robots_txt()) is not None:
+            search.allows = crawl.permission(robots_txt)
+            for roots in (site.sitemaps(), [f"{site.origin}/sitemap.xml"], site.feeds):
+                yield from self._walk(_links(roots), search)
 
-    def _read_robots(self, host: int, site: Site) -> Walk:
-        ask = Ask(site.robots_url, configured=False)
+    def _read_robots(self, site: HintSite, search: _SourceSearch) -> Walk:
+        url = site.robots_url
         for _ in range(3):
-            if not self._crawl.pay(host):
+            if not search.pay():
                 return
-            yield [ask]
-            target = ask.reply.location
-            if not (site.own(target) and self._has_pages_on(target)):
+            yield [request := SourceRequest(url, HintSource(url))]
+            url = request.reply.location
+            if not (site.own(url) and self._crawl.pages.are_on(url)):
                 break
-            ask = Ask(target, configured=False)
-        site.note_robots(pack_rules(ask.reply.status, ask.reply.body), self._crawl.now())
-        values.save(self._store, str(host), site, SITES)
+        site.note_robots(pack_rules(request.reply.status, request.reply.body), self._crawl.now())
 
-    def _has_pages_on(self, url: str) -> bool:
-        return self._pages.known.are_on(host_id(urls.host(url)))
+    def _walk(
+        self, links: Sequence[Part], search: _SourceSearch, parent: SourceRequest | None = None
+    ) -> Generator[list[SourceRequest], None, int]:
+        """Read the sources at `links`, and their parts. Returns how many pages they date."""
+        candidates = filter(None, (self._prepare(link, search, parent) for link in links))
+        pages = 0
+        for batch, sent in self._batches(by_promise([*candidates], self._crawl.now()), search):
+            if sent:
+                yield sent
+            for request in sent:
+                self._updater.apply_reply(request, self._crawl.now(), search.known)
+                search.trials += request.is_trial and request.source.pages > 0
+            for request in batch:
+                source = request.source
+                if source.parts:
+                    parts = source.parts if request.depth < _DEEPEST else []
+                    source.note_pages((yield from self._walk(parts, search, request)))
+                    _judge_index(request)
+                if source.asked and source != self._sources.get(request.address):
+                    self._sources[request.address] = source
+                    self._unsaved[str(request.address)] = values.encode(source)
+                pages += source.pages
+            self._save()
+        return pages
 
-    def _walk(self, roots: Iterable[str], search: _Search) -> Walk:
-        leads, steps, batch = Leads(self._sources), list[_Step](), list[tuple[_Step, Ask]]()
-        leads.add([Lead(Part(urls.address(url), url)) for url in roots], self._crawl.now())
-        while leads or batch:
-            # Near the end of the trials, each reply should decide on the next request.
-            is_tentative = (
-                batch and batch[-1][0].source.is_on_trial and search.trials < 2 * _AT_ONCE
-            )
-            if not leads or len(batch) >= _AT_ONCE or is_tentative:
-                yield [ask for _, ask in batch]
-                for sent, ask in batch:
-                    self._take(sent, ask, search, leads)
-                batch = []
-                self._save()
-            elif step := self._find(leads.pop(), search):
-                steps.append(step)
-                holds = self._holds(step, search)
-                if not holds and (request := self._ask(step, search)):
-                    batch.append((step, request))
-                else:
-                    leads.add_parts(step.lead, step.source, self._crawl.now(), is_current=holds)
-        self._count_pages_of_indexes(steps)
-        self._save()
-
-    def _find(self, lead: Lead, search: _Search) -> _Step | None:
-        """None for a source that is out of bounds, or has been met before."""
-        address, parent = lead.part.address, lead.parent
-        url = lead.part.url or self._replies.secret_urls.get(address, "")
+    def _prepare(
+        self, link: Part, search: _SourceSearch, parent: SourceRequest | None
+    ) -> SourceRequest | None:
+        """The request that would follow a link. None if the link leads out of bounds."""
+        address, url = link.address, link.url or self._updater.secret_urls.get(link.address, "")
         if site := search.site:
-            # It is asked for where the pages are, however it is spelled.
             own = site.own(url)
             if not own or self._crawl.redact(own) != own:
                 return None
-            is_moved = bool(parent and parent.kind == "redirect")
-            is_elsewhere = is_moved or urls.host(url) != urls.host(own)
-            url = url if is_elsewhere and self._has_pages_on(url) else own
+            # It is requested where the pages are, however the link spells that.
+            moved_from = parent.url if parent and parent.source.kind == "redirect" else ""
+            is_elsewhere = moved_from or urls.host(url) != urls.host(own)
+            url = url if is_elsewhere and self._crawl.pages.are_on(url) else own
             if not search.allows(url):
                 return None
             # A redirect may change only the scheme, which an address leaves out.
-            address = urls.address(url)
-            address ^= bool(parent and is_moved and parent.url.replace(":", "s:", 1) == url)
-        if address in self._seen:
-            return None
-        self._seen.add(address)
-        source = self._sources.get(address) or Source("")
-        if url:
-            source.url, source.site = self._crawl.redact(url), host_id(urls.host(url))
-        source.configured = not site
-        return _Step(lead, address, source, url)
+            address = urls.address(url) ^ (moved_from.replace(":", "s:", 1) == url)
+        stored = self._sources.get(address) or HintSource("")
+        source = replace(stored, url=self._crawl.redact(url) or stored.url, configured=not site)
+        request = SourceRequest(url, source, address, is_named=url in self._config.sitemaps)
+        request.is_trial = not (request.is_named or source.pages or source.host)
+        if parent:
+            request.depth = parent.depth + 1
+            request.date = link.date if parent.is_current else None
+        return request
 
-    def _holds(self, step: _Step, search: _Search) -> bool:
-        """Whether its index shows that a source is as it was, which the model is then told."""
-        source, now = step.source, self._crawl.now()
-        is_vouched_for = source.has_true_dates and source.has_date(step.lead.date)
-        if holds := is_vouched_for and source.may_hold(now, search.known):
-            self._replies.hold(step.address, source, now)
-            self._edited.add(step.address)
-        return holds
+    def _batches(
+        self, candidates: Iterable[SourceRequest], search: _SourceSearch
+    ) -> Iterator[tuple[list[SourceRequest], list[SourceRequest]]]:
+        """Yield the candidates that are new to this reading in batches, each with those to send."""
+        batch, sent = list[SourceRequest](), list[SourceRequest]()
+        for request in candidates:
+            if request.address in self._seen:
+                continue
+            self._seen.add(request.address)
+            batch.append(request)
+            source, now = request.source, self._crawl.now()
+            if not request.depth:
+                search.roots.append(source)
+            may_hold = source.may_hold(now, search.known)
+            if may_hold and not source.false_validators:
+                request.validators = source.etag, source.last_modified
+            if may_hold and source.is_vouched_for(request.date):
+                self._updater.confirm(request, now)
+            elif self._is_wanted(request, search, now) and search.pay():
+                search.trials -= request.is_trial
+                sent.append(request)
+            # An index's parts go before its siblings. And near the end of the trials, each reply
+            # decides on the next request.
+            is_tentative = sent and sent[-1].is_trial and search.trials < 2 * _AT_ONCE
+            if source.parts or is_tentative or len(sent) == _AT_ONCE:
+                yield batch, sent
+                batch, sent = [], []
+        yield batch, sent
 
-    def _ask(self, step: _Step, search: _Search) -> Ask | None:
-        """The request for a source, if it needs one and may have it."""
-        (lead, _, source, url), now = step, self._crawl.now()
-        named = source.configured and not lead.parent
-        is_trial = source.is_on_trial and not named
-        if is_trial:
-            is_wanted = search.trials > 0 and bool(lead.parent or not search.is_covered)
+    def _is_wanted(self, request: SourceRequest, search: _SourceSearch, now: float) -> bool:
+        source = request.source
+        if not request.url or now < (source.retry or 0):
+            return False
+        if request.is_trial:
+            is_wanted = search.trials > 0 and (
+                request.depth > 0 or sum(root.pages for root in search.roots) < search.uncovered
+            )
         else:
-            is_wanted = named or self._is_due(source, now)
-        if not (url and is_wanted) or source.rests(now, search.known):
-            return None
-        if self._spider_reads(url, source) or (search.site and not self._crawl.pay(search.host)):
-            return None
-        search.trials -= is_trial
-        ask = Ask(url, source.configured, named, lead.date)
-        if source.may_hold(now, search.known) and not source.false_validators:
-            ask.etag, ask.last_modified = source.etag, source.last_modified
-        return ask
+            is_wanted = request.is_named or source.pause > 0 or self._is_due(source, now)
+        return is_wanted and not self._spider_reads(request)
 
-    def _take(self, step: _Step, ask: Ask, search: _Search, leads: Leads) -> None:
-        lead, address, source, _ = step
-        now, was_trial = self._crawl.now(), source.is_on_trial and not ask.named
-        self._replies.take(address, source, ask, now, search.known)
-        search.trials += was_trial and source.pages > 0
-        if address not in self._sources:
-            self._sources[address] = source
-            search.sources.append(source)
-        self._edited.add(address)
-        leads.add_parts(lead, source, now, is_current=not source.failures)
-
-    def _count_pages_of_indexes(self, steps: Sequence[_Step]) -> None:
-        pages = Counter[int]()  # by the id of an index, which comes before its parts
-        for lead, address, source, _ in reversed(steps):
-            if source.parts and source.pages != pages[id(source)]:
-                source.pages = pages[id(source)]
-                self._edited.add(address)
-            pages[id(lead.parent)] += source.pages
-
-    def _is_due(self, source: Source, now: float) -> bool:
+    def _is_due(self, source: HintSource, now: float) -> bool:
+        """Whether a source that is in use is worth a request at this reading."""
+        unread, pages = now - source.asked, max(source.pages, 1)
         if source.parts:
-            parts = [(part, self._sources.get(part.address)) for part in source.parts]
+            parts = [
+                (link, self._sources.get(link.address, HintSource(""))) for link in source.parts
+            ]
             return (
-                source.index_is_due(now)
-                or sum(bool(one and one.pages and _is_dated(part, one)) for part, one in parts) > 1
-                or any(one and one.failures == 1 and one.asked >= source.asked for _, one in parts)
+                unread >= min(RECHECK, _INDEX_PAGE_DAYS / pages)
+                # Its dates may save more requests than this one.
+                or sum(
+                    bool(one.pages and link.date and one.date_proofs >= 0) for link, one in parts
+                )
+                > 1
+                # A part that has stopped paying may have been replaced.
+                or any(one.pages and one.pause and one.asked >= source.asked for _, one in parts)
                 or (source.configured and source.has_secret_parts)
             )
         if source.configured or not self._config.continuous:
             return True
-        quiet = source.read - source.changed
-        return now - source.read >= min(quiet / 4, _PAGE_DAYS / max(source.pages, 1))
+        return unread >= min((source.asked - source.changed) / 4, _PAGE_DAYS / pages)
 
-    def _spider_reads(self, url: str, source: Source) -> bool:
-        pages = self._pages.known.match([url]).pages
+    def _spider_reads(self, request: SourceRequest) -> bool:
+        """Whether the spider downloads this source itself, which gives its hints for nothing."""
+        source, pages = request.source, self._crawl.pages.match([request.url]).pages
         if source.configured:  # it is read on top of the budget, and so are its parts
-            return source.kind in ("sitemap", "feed") and bool(self._pages.read[pages].any())
-        return bool(self._pages.asked_for[pages].any())
-
-    def _resting(self, search: _Search) -> int:
-        """How many sources have lately been tried in vain."""
-        now = self._crawl.now()
-        return sum(
-            one.rests(now, search.known) or (one.is_barren and not one.index_is_due(now))
-            for one in search.sources
-        )
+            return source.kind in ("sitemap", "feed") and bool(self._crawl.downloaded[pages].any())
+        return bool(self._crawl.requested[pages].any())
 
     def _save(self) -> None:
-        # The listings first: a source that is saved counts as heard by the model.
-        add_hints(self._store, self._replies.listings)
-        self._replies.listings = []
-        edited: Mapping[str, bytes | None] = {
-            str(address): values.encode(one) if (one := self._sources.get(address)) else None
-            for address in self._edited
-        }
-        if edited:
-            self._store.put(SOURCES, edited)
-        self._edited = set()
+        # The listings go first, because a stored source is taken to have reached the model.
+        add_hints(self._store, self._updater.listings)
+        self._updater.listings.clear()
+        if self._unsaved:
+            self._store.put(SOURCES, self._unsaved)
+            self._unsaved = {}
 
 
-def _is_dated(part: Part, source: Source) -> bool:
-    return part.date is not None and source.date_proofs >= 0
+def by_promise(requests: Sequence[SourceRequest], now: float) -> list[SourceRequest]:
+    """Order sources: those in use by pages and time unread, then new ones, then those given up.
+
+    Parts whose names differ only in their numbers tend to be of the same use. So a new one with a
+    useful sibling goes first, and of the others one of each name.
+    """
+    named = [(re.sub(r"\d+", "", request.url), request.source) for request in requests]
+    tried = Counter(name for name, source in named if source.asked)
+    useful = {name for name, source in named if source.pages}
+    ranks: list[tuple[int, float]] = []
+    for name, source in named:
+        if not source.asked:
+            tried[name] += 1
+            ranks.append((1, 0 if name in useful else tried[name]))
+        elif source.given_up and not source.parts:
+            ranks.append((2, source.asked))
+        else:
+            ranks.append((0, source.pages * (source.asked - now)))
+    return [requests[at] for at in sorted(range(len(ranks)), key=ranks.__getitem__)]
+
+
+def _judge_index(request: SourceRequest) -> None:
+    """Apply the back-off rule to an index or a redirect, whose parts have just been walked."""
+    source = request.source
+    if request.is_current or (source.pages and source.given_up):
+        source.note_outcome(
+            "" if source.pages or request.is_named else "it leads to nothing of use"
+        )
+
+
+def _links(roots: Iterable[str]) -> list[Part]:
+    return [Part(urls.address(url), url) for url in roots]

@@ -1,4 +1,4 @@
-"""What one reply says of a source: its listing, its parts, and whether it is worth its requests."""
+"""Turns the reply for a source into a listing for the model, and judges if the request paid."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -10,46 +10,49 @@ from xxhash import xxh3_64_intdigest
 from scrapy_freshness import urls
 from scrapy_freshness.errors import InputError
 from scrapy_freshness.hints.matching import KnownPages
-from scrapy_freshness.hints.sitemaps import Index, read_index
-from scrapy_freshness.hints.sources import LONG_PAUSE, PROVEN, Part, Source, latest_meaning
+from scrapy_freshness.hints.sitemaps import DatedUrl, Index, read_index
+from scrapy_freshness.hints.sources import RECHECK, HintSource, Part, Validators, latest_meaning
 from scrapy_freshness.model import Listing
 from scrapy_freshness.model.arrays import Floats
 from scrapy_freshness.model.explanation import Source as Reliability
+from scrapy_freshness.model.listing import Kind
 from scrapy_freshness.units import DAY
 
 _FEWEST_PAGES = 8  # fewer would be downloaded less often than a source that is read in every run
 _FEWEST_CHEAP_PAGES = 2  # for a part that is configured, or read only when its index says so
 _MOST_PARTS, _LONGEST_URL = 10_000, 2048
-_RESTLESS_SHARE, _RESTLESS_READINGS = 0.9, 3
+_MOST_MOVED = 0.9  # the share of dates that may move between two downloads
 _FEWEST_CHECKS, _LEAST_PRECISION, _LEAST_RECALL = 50, 0.5, 0.25
-_SHORT_PAUSE, _LONGEST_PAUSE = 3 * DAY, 180 * DAY
-_PASSING = frozenset({0, 408, 429})
 
 
-class Reply(NamedTuple):
+class SourceReply(NamedTuple):
+    """The response to a `SourceRequest`."""
+
     status: int  # 0 if the download failed
     url: str = ""
     body: bytes = b""
-    etag: bytes = b""
-    last_modified: bytes = b""
-    location: str = ""  # absolute
+    validators: Validators = b"", b""
+    location: str = ""  # of a redirect; absolute
     error: str = ""
 
 
 @dataclass
-class Ask:
-    """A request of the add-on's own. Whoever sends it fills in the reply."""
+class SourceRequest:
+    """A request that one reading may send for a source. Whoever sends it fills in `reply`."""
 
-    url: str
-    configured: bool
-    named: bool = False  # FRESHNESS_SITEMAPS has this very URL
-    date: float | None = None  # that its index gives it
-    etag: bytes = b""
-    last_modified: bytes = b""
-    reply: Reply = Reply(0)  # noqa: RUF009
+    url: str  # empty if it holds a secret that no index has given in this reading
+    source: HintSource
+    address: int = 0
+    depth: int = 0  # the number of indexes and redirects that lead to it
+    date: float | None = None  # from an index that is known to be current
+    is_named: bool = False  # FRESHNESS_SITEMAPS has this very URL
+    is_trial: bool = False  # the source has never been of use
+    validators: Validators = b"", b""
+    reply: SourceReply = SourceReply(0)  # noqa: RUF009
+    is_current: bool = False  # this reading has downloaded the source, or found it unchanged
 
 
-class Replies:
+class SourceUpdater:
     """Updates sources from the replies of one reading, and gathers listings for the model."""
 
     def __init__(
@@ -57,186 +60,139 @@ class Replies:
         pages: KnownPages,
         reliabilities: Sequence[Reliability],
         redact: Callable[[str], str],
-        report: Callable[[Source, str], None],
+        report: Callable[[HintSource, str], None],
     ) -> None:
         self.listings: list[Listing] = []
         self.secret_urls: dict[int, str] = {}
-        """By address, those of the parts that are not stored."""
+        """The URLs of the parts that are stored without one, by address."""
         self._pages, self._redact, self._report = pages, redact, report
-        self._reliabilities = {(each.kind, each.site): each for each in reliabilities}
+        # A source whose hints are true is kept: one unannounced mass edit can ruin its recall.
+        self._checks_of_useless = {
+            (each.kind, each.site): each.checks
+            for each in reliabilities
+            if each.precision < _LEAST_PRECISION and each.recall < _LEAST_RECALL
+        }
         self._covered = np.zeros(len(pages.hosts), bool)
 
-    def take(self, address: int, source: Source, ask: Ask, now: float, known: int) -> None:
-        reply, source.asked = ask.reply, now
-        try:
-            if reply.status == 304 and (ask.etag or ask.last_modified):
-                _weigh_date(source, ask.date, changed=False)
-                source.failures, source.date = 0, ask.date
-                self.hold(address, source, now)
-            elif reply.location:
-                self.withdraw(address, source, now)
-                self._note_download(source, ask, reply.location.encode(), now, known)
-                source.kind, source.parts = "redirect", self._parts([(reply.location, np.nan)])
-            elif reply.status == 200:
-                self._take_index(address, source, ask, now, known)
-            else:
-                raise InputError(reply.error or f"the server answered {reply.status}")
-        except InputError as error:
-            self._fail(address, source, ask, str(error), now)
-        self._check_reliability(address, source, now)
+    def apply_reply(self, request: SourceRequest, now: float, known: int) -> None:
+        """Update a source from its reply. Its search concerns `known` pages."""
+        source, listed_as = request.source, request.source.listed_as
+        if request.reply.status == 304 and any(request.validators):
+            self.confirm(request, now)
+        else:
+            try:
+                fault = self._apply_download(request, now, known)
+            except InputError as error:
+                source.note_failure(fault := str(error), now)
+            if fault:
+                self._report(source, fault)
+            source.note_fault(fault)
+        checks = self._checks_of_useless.get((source.kind, source.site), 0)
+        if checks >= source.checks + _FEWEST_CHECKS and not (source.configured or source.given_up):
+            source.note_useless_dates(checks)
+        if source.listed_as != listed_as:
+            self.add_empty_listing(listed_as, request.address, source, now)
 
-    def hold(self, address: int, source: Source, now: float) -> None:
-        source.read, source.holds = now, source.holds + 1
-        self._add_empty(address, source, now, holds=True)
+    def confirm(self, request: SourceRequest, now: float) -> None:
+        """Tell the model that a source is as it was at its last download."""
+        source, request.is_current = request.source, True
+        source.note_unchanged(request.date, now)
+        self.add_empty_listing(source.listed_as, request.address, source, now, holds=True)
 
-    def withdraw(self, address: int, source: Source, now: float) -> None:
-        """Free its pages, which the model follows in one source at a time."""
-        self._add_empty(address, source, now, holds=False)
-        source.pages = source.digest = 0
-
-    def _add_empty(self, address: int, source: Source, now: float, *, holds: bool) -> None:
-        if source.pages and (source.kind == "sitemap" or source.kind == "feed"):
+    def add_empty_listing(
+        self, kind: Kind | None, address: int, source: HintSource, now: float, holds: bool = False
+    ) -> None:
+        """Unless the last listing `holds`, this frees its pages for another source to date."""
+        if kind:
             nothing = np.zeros(0, np.uint64), np.zeros(0)
-            self.listings.append(Listing(source.kind, address, source.site, now, *nothing, holds))
+            self.listings.append(Listing(kind, address, source.site, now, *nothing, holds))
 
-    def _take_index(self, address: int, source: Source, ask: Ask, now: float, known: int) -> None:
-        index, before = read_index(ask.reply.body, ask.reply.url), source.downloaded
+    def _apply_download(self, request: SourceRequest, now: float, known: int) -> str:
+        """Read a reply's body or redirect. Returns a fault that does not make it unusable."""
+        source, reply, previous = request.source, request.reply, request.source.downloaded
+        if reply.location:
+            index = Index("sitemap", [], [], [(reply.location, np.nan)])
+        elif reply.status == 200:
+            index = read_index(reply.body, reply.url)
+        else:
+            raise InputError(reply.error or f"the server answered {reply.status}")
+        links = index.urls or [url for url, _ in index.children]
         dates = np.array(index.dates or [date for _, date in index.children], float)
         # Not of the body, which may carry the time at which it was made.
-        listed = "\n".join(index.urls or [url for url, _ in index.children])
-        contents = listed.encode(errors="replace") + dates.tobytes()
-        self._note_download(source, ask, contents, now, known)
+        digest = xxh3_64_intdigest("\n".join(links).encode(errors="replace") + dates.tobytes())
+        if index.damage:  # so that nothing can vouch for it, and it is downloaded again
+            source.note_download(digest, (b"", b""), None, now, known)
+        else:
+            source.note_download(digest, reply.validators, request.date, now, known)
+        source.note_contents(
+            "redirect" if reply.location else "index" if index.children else index.kind,
+            self._parts(index.children),
+            max(dates[dates <= now].tolist(), default=None),
+            is_first=not previous,
+        )
+        request.is_current = True
+        if not source.parts:
+            self._list_pages(request, index, previous)
         if index.damage:
-            source.etag, source.last_modified, source.date = b"", b"", None
-            self._report(source, f"{index.damage}. The entries that could be read are used")
-        elif future := np.count_nonzero(dates > now + DAY):
-            self._report(source, f"{future} of its dates lie in the future")
-        elif ask.named and index.urls and np.isnan(dates).all():
-            self._report(source, "it has no dates")
-        else:
-            source.reported = ""
-        if ask.date is not None and len(past := dates[dates <= now]):
-            if past.max() > ask.date + 2 * DAY:
-                source.date_proofs = -PROVEN
-            elif not before and past.max() >= ask.date - DAY:
-                source.date_proofs = PROVEN
-        if index.children:
-            self._add_empty(address, source, now, holds=False)
-            source.kind, source.parts = "index", self._parts(index.children)
-        else:
-            source.kind, source.parts = index.kind, []
-            self._take_pages(address, source, ask, index, before)
+            return f"{index.damage}. The entries that could be read are used"
+        if future := np.count_nonzero(dates > now + DAY):
+            return f"{future} of its dates lie in the future"
+        is_undated = request.is_named and index.urls and np.isnan(dates).all()
+        return "it has no dates" if is_undated else ""
 
-    def _note_download(
-        self, source: Source, ask: Ask, contents: bytes, now: float, known: int
-    ) -> None:
-        digest, reply = xxh3_64_intdigest(contents), ask.reply
-        validators = reply.etag, reply.last_modified
-        if digest != source.digest:
-            source.changed = now
-        if source.digest:
-            _weigh_date(source, ask.date, changed=digest != source.digest)
-        if digest != source.digest and source.digest:
-            source.false_validators = validators == (source.etag, source.last_modified)
-        source.etag, source.last_modified = validators
-        source.digest, source.date, source.known = digest, ask.date, known
-        source.downloaded = source.read = now
-        source.failures, source.holds, source.given_up = 0, 0, ""
-
-    def _take_pages(
-        self, address: int, source: Source, ask: Ask, index: Index, before: float
-    ) -> None:
-        """`before` is when it was last downloaded."""
-        known, now, dates = self._pages, source.read, np.array(index.dates, float)
+    def _list_pages(self, request: SourceRequest, index: Index, previous: float) -> None:
+        """Judge a source that was last downloaded at `previous`, and list it if it stays in use."""
+        source, known, dates = request.source, self._pages, np.array(index.dates, float)
         pages, entries, addresses = known.match(index.urls)
-        unknown = np.ones(len(dates), bool)
-        unknown[entries] = False
         dated = known.counted[pages] & np.isfinite(dates[entries])
-        own = pages[dated & ~self._covered[pages]]
-        if source.changed == now and before and _have_all_moved(dates[entries][dated], before):
-            source.restless += 1
-        elif source.changed == now:
-            source.restless = 0
-        is_cheap = ask.configured or ask.date is not None
-        fewest = _FEWEST_CHEAP_PAGES if is_cheap else _FEWEST_PAGES
-        if ask.named:
-            own = pages[dated]
-        elif len(own) < fewest:
-            # Its newest entries may be pages that this run has yet to find.
-            is_early = not before and (np.abs(dates[unknown] - now) < _SHORT_PAUSE).any()
-            if index.urls and not np.isfinite(dates).any():
-                cause = "it has no dates"
-            elif dated.sum() >= fewest:
-                cause = "another source covers its pages"
-            else:
-                cause = "it covers too few known pages"
-            source.restless = 0
-            self._give_up(address, source, cause, _SHORT_PAUSE if is_early else LONG_PAUSE)
+        own = pages[dated & (request.is_named | ~self._covered[pages])]
+        waste = _waste(request, dates, dates[entries][dated], len(own), previous)
+        source.note_outcome(waste)
+        if source.given_up:
             return
-        elif source.restless >= _RESTLESS_READINGS:
-            self._give_up(address, source, "its dates move at every reading", LONG_PAUSE)
-            return
-        source.pause = 0.0
-        self._covered[own] |= not source.restless
+        self._covered[own] |= not waste
         hosts, counts = np.unique(known.hosts[own], return_counts=True)
-        source.pages, source.host = len(own), int(hosts[counts.argmax()]) if len(own) else 0
-        # The model keeps an unknown entry if the run goes on to find its page.
-        addresses = np.concatenate([known.addresses[pages], addresses[unknown]])
-        dates = np.concatenate([dates[entries], dates[unknown]])
-        self.listings.append(Listing(index.kind, address, source.site, now, addresses, dates))
+        source.note_pages(len(own), int(hosts[counts.argmax()]) if len(own) else 0)
+        # The model keeps an unmatched entry if the run goes on to find its page.
+        addresses = np.concatenate([known.addresses[pages], np.delete(addresses, entries)])
+        dates = np.concatenate([dates[entries], np.delete(dates, entries)])
+        self.listings.append(
+            Listing(index.kind, request.address, source.site, source.asked, addresses, dates)
+        )
 
-    def _check_reliability(self, address: int, source: Source, now: float) -> None:
-        found = self._reliabilities.get((source.kind, source.site))
-        if not found or source.configured or source.given_up:
-            return
-        # One whose hints are true is kept: a single unannounced mass edit can ruin its recall.
-        is_useless = found.precision < _LEAST_PRECISION and found.recall < _LEAST_RECALL
-        if is_useless and found.checks >= source.checks + _FEWEST_CHECKS:
-            source.checks = found.checks
-            self._give_up(address, source, "its dates say little about changes", LONG_PAUSE)
-
-    def _fail(self, address: int, source: Source, ask: Ask, cause: str, now: float) -> None:
-        source.failures += 1
-        self._report(source, cause)
-        may_pass = ask.reply.status in _PASSING or ask.reply.status >= 500
-        if source.failures == 1 and source.pages:
-            return  # one that has worked gets another chance in the next run
-        doubling = min(DAY * 2.0 ** min(source.failures, 5), LONG_PAUSE)
-        source.parts = []
-        has_promise = may_pass or source.configured or source.read
-        self._give_up(address, source, cause, doubling if has_promise else LONG_PAUSE)
-
-    def _give_up(self, address: int, source: Source, cause: str, pause: float) -> None:
-        self.withdraw(address, source, source.asked)
-        if not source.failures:  # one that has been of no use before rests longer each time
-            pause = max(pause, min(2 * source.pause, _LONGEST_PAUSE))
-        source.given_up, source.pause = cause, pause
-
-    def _parts(self, children: Sequence[tuple[str, float]]) -> list[Part]:
+    def _parts(self, children: Sequence[DatedUrl]) -> list[Part]:
         parts = []
         for url, date in children[:_MOST_PARTS]:
             if url.startswith(("http://", "https://")) and len(url) <= _LONGEST_URL:
-                address, is_secret = urls.address(url), self._redact(url) != url
-                if is_secret:
-                    self.secret_urls[address] = url
-                parts.append(
-                    Part(address, "" if is_secret else url, None if np.isnan(date) else date)
-                )
+                address = urls.address(url)
+                if self._redact(url) != url:
+                    self.secret_urls[address], url = url, ""
+                parts.append(Part(address, url, None if np.isnan(date) else date))
         return parts
 
 
-def _weigh_date(source: Source, date: float | None, *, changed: bool) -> None:
-    """Did the date that its index gives it tell whether it has changed?"""
-    if date is None or source.date is None:
-        return
-    if not changed:
-        source.date_proofs += 0 <= source.date_proofs < PROVEN
-    elif date != source.date:
-        source.date_proofs = min(source.date_proofs + PROVEN, PROVEN)
-    elif source.has_date(date):
-        source.date_proofs = -PROVEN
+def _waste(
+    request: SourceRequest, dates: Floats, page_dates: Floats, own: int, previous: float
+) -> str:
+    """Say why a source spares fewer downloads than it costs. Empty if it pays.
 
-
-def _have_all_moved(dates: Floats, since: float) -> bool:
-    moved = sum(latest_meaning(date) > since for date in dates.tolist())
-    return moved > _RESTLESS_SHARE * len(dates)
+    `page_dates` are those of its `dates` that belong to known pages, `own` counts the pages among
+    these that no other source dates, and `previous` is the time of the download before this one.
+    """
+    source = request.source
+    is_cheap = source.configured or request.date is not None
+    fewest = _FEWEST_CHEAP_PAGES if is_cheap else _FEWEST_PAGES
+    if request.is_named:
+        return ""
+    if len(dates) and np.isnan(dates).all():
+        return "it has no dates"
+    if len(page_dates) < fewest:
+        return "it covers too few known pages"
+    if own < fewest:
+        return "another source covers its pages"
+    # Over a long pause, true dates may all have moved too.
+    since = max(previous, source.asked - RECHECK)
+    moved = sum(latest_meaning(date) > since for date in page_dates.tolist())
+    if previous and source.changed == source.asked and moved > _MOST_MOVED * len(page_dates):
+        return "its dates move at every reading"
+    return ""

@@ -55,7 +55,7 @@ _DATE_TAGS = {
     *("updated", "published", "modified", "issued", "created"),  # Atom 1.0 and 0.3
 }
 
-Entry = tuple[str, float]
+DatedUrl = tuple[str, float]
 
 
 class Index(NamedTuple):
@@ -65,7 +65,7 @@ class Index(NamedTuple):
     urls: list[str]
     dates: list[float]
     """Unix time for each URL: the latest of its dates, or NaN if it has no readable one."""
-    children: list[Entry]
+    children: list[DatedUrl]
     """The sitemaps that an index or a robots.txt names, with their dates."""
     damage: str = ""
     """Why these may be only some of its entries."""
@@ -126,7 +126,7 @@ def _read(text: str, url: str) -> Index:
     return _index("sitemap" if root[1] == "urlset" else "feed", entries, damage)
 
 
-def _index(kind: Literal["sitemap", "feed"], entries: list[Entry], damage: str = "") -> Index:
+def _index(kind: Literal["sitemap", "feed"], entries: list[DatedUrl], damage: str = "") -> Index:
     return Index(kind, [url for url, _ in entries], [date for _, date in entries], [], damage)
 
 
@@ -149,7 +149,7 @@ def _gunzip(body: bytes, limit: int) -> tuple[bytes, str]:
     return bytes(data), fault
 
 
-def _at_most(entries: Iterator[Entry]) -> list[Entry]:
+def _at_most(entries: Iterator[DatedUrl]) -> list[DatedUrl]:
     listed = list(islice(entries, MAX_ENTRIES + 1))
     if len(listed) > MAX_ENTRIES:
         raise InputError(f"it has more than the limit of {MAX_ENTRIES:,} entries")
@@ -168,7 +168,7 @@ def _read_text(text: str, url: str) -> Index:
     return _index("sitemap", _at_most((found[1], math.nan) for found in _URL_LINE.finditer(text)))
 
 
-def _read_json(text: str, url: str) -> Iterator[Entry]:
+def _read_json(text: str, url: str) -> Iterator[DatedUrl]:
     try:
         feed = msgspec.json.decode(text, type=_JsonFeed)
     except (msgspec.DecodeError, RecursionError):
@@ -179,7 +179,7 @@ def _read_json(text: str, url: str) -> Iterator[Entry]:
             yield link, _latest(str(date) for date in (item.date_published, item.date_modified))
 
 
-def _read_xml(text: str, root: str, url: str) -> tuple[list[Entry], str]:
+def _read_xml(text: str, root: str, url: str) -> tuple[list[DatedUrl], str]:
     """The entries, and what is wrong with the document."""
     if _ODD_AMPERSAND.search(text):
         text = _CDATA_OR_AMPERSAND.sub(_mend_ampersand, text)
@@ -205,7 +205,7 @@ def _read_xml(text: str, root: str, url: str) -> tuple[list[Entry], str]:
     return entries, ""
 
 
-def _entries(elements: Any, url: str) -> Iterator[Entry]:
+def _entries(elements: Any, url: str) -> Iterator[DatedUrl]:
     with suppress(etree.XMLSyntaxError):  # the parser's log has it
         for _, element in elements:
             links, date = _read_entry(element)

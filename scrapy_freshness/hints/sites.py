@@ -1,8 +1,8 @@
-"""Where each host keeps its sitemaps and feeds, and what its robots.txt lets the add-on ask for."""
+"""Where each host keeps its sitemaps and feeds, and what its robots.txt lets the add-on request."""
 
 import zlib
-from collections.abc import Sequence
-from contextlib import suppress
+from collections.abc import Iterable
+from typing import Self
 from urllib.parse import urlsplit
 
 import msgspec
@@ -10,22 +10,21 @@ import msgspec
 from scrapy_freshness import urls
 from scrapy_freshness.errors import InputError
 from scrapy_freshness.hints.sitemaps import read_index
-from scrapy_freshness.hints.sources import CLOCK_SLACK, LONG_PAUSE
-from scrapy_freshness.stores import values
-from scrapy_freshness.stores.protocol import Store
-from scrapy_freshness.units import DAY
+from scrapy_freshness.hints.sources import CLOCK_SLACK, LONGEST_PAUSE, longer_pause
 
 SITES = "hint sites"
-MOST_ROBOTS_BYTES = 500 << 10  # what RFC 9309 asks a crawler to read
-MOST_FEEDS = 3
 
+_MOST_FEEDS = 3
+_MOST_ROBOTS_BYTES = 500 << 10  # what RFC 9309 asks a crawler to read
 _MOST_SITEMAPS = 1000
 
 
-class Site(msgspec.Struct, omit_defaults=True):
+class HintSite(msgspec.Struct, omit_defaults=True):
+    """What is stored of one host to find its sources."""
+
     origin: str  # the scheme, host and port
     asked: float = 0.0  # for its robots.txt
-    failures: int = 0  # of that request, in a row
+    pause: float = 0.0  # until that request is tried again, if it failed
     rules: bytes | None = None  # compressed; None while they are unknown
     feeds: list[str] = []
 
@@ -33,25 +32,34 @@ class Site(msgspec.Struct, omit_defaults=True):
     def robots_url(self) -> str:
         return f"{self.origin}/robots.txt"
 
+    def at_origin_of(self, url: str) -> Self:
+        """A copy with the origin of a page's URL, or with none if that is no HTTP URL."""
+        scheme = url.partition(":")[0]
+        origin = f"{scheme}://{urls.split(url)[0]}" if scheme in ("http", "https") else ""
+        return msgspec.structs.replace(self, origin=origin)
+
     def robots_is_due(self, now: float) -> bool:
-        pause = min(DAY * 2.0 ** min(self.failures, 5), LONG_PAUSE) if self.failures else LONG_PAUSE
-        return not self.asked or not -CLOCK_SLACK <= now - self.asked < pause
+        pause = LONGEST_PAUSE if self.rules and not self.pause else self.pause
+        return not -CLOCK_SLACK <= now - self.asked < pause
 
     def note_robots(self, rules: bytes | None, now: float) -> None:
-        """`rules` are from `pack_rules`."""
-        self.asked, self.failures = now, self.failures + 1 if rules is None else 0
-        self.rules = self.rules if rules is None else rules
+        """Record a request for robots.txt, whose reply `pack_rules` has turned into `rules`."""
+        self.asked, self.pause = now, 0.0 if rules else longer_pause(self.pause)
+        self.rules = rules or self.rules
 
-    def note_feeds(self, feeds: Sequence[str]) -> None:
-        self.feeds = list(dict.fromkeys([*feeds, *self.feeds]))[:MOST_FEEDS]
+    def note_feeds(self, feeds: Iterable[str]) -> None:
+        """Keep the latest few of the advertised feeds that are on this site."""
+        self.feeds = list(dict.fromkeys([*filter(self.own, feeds), *self.feeds]))[:_MOST_FEEDS]
 
     def robots_txt(self) -> bytes | None:
-        with suppress(zlib.error):
-            return zlib.decompress(self.rules) if self.rules else None
-        return None
+        """The text of its robots.txt, or None if that is unknown or damaged."""
+        try:
+            return zlib.decompress(self.rules or b"")
+        except zlib.error:
+            return None
 
     def sitemaps(self) -> list[str]:
-        """Those that its robots.txt names."""
+        """The sitemaps that its robots.txt names."""
         try:
             children = read_index(self.robots_txt() or b"", self.robots_url).children
         except InputError:
@@ -64,25 +72,19 @@ class Site(msgspec.Struct, omit_defaults=True):
             parts = urlsplit(url)
         except ValueError:
             return None
-        here, there = (urls.host(each).removeprefix("www.") for each in (self.origin, url))
-        if here != there or parts.scheme not in ("http", "https") or "@" in parts.netloc:
+        is_plain_http = parts.scheme in ("http", "https") and "@" not in parts.netloc
+        if not is_plain_http or site_name(url) != site_name(self.origin):
             return None
         return f"{self.origin}{parts.path or '/'}{'?' if parts.query else ''}{parts.query}"
 
 
-def origin_of(url: str) -> str:
-    scheme, _, _ = url.partition(":")
-    return f"{scheme}://{urls.split(url)[0]}" if scheme in ("http", "https") else ""
+def site_name(url: str) -> str:
+    """The host of a URL without `www`."""
+    return urls.host(url).removeprefix("www.")
 
 
 def pack_rules(status: int, body: bytes) -> bytes | None:
-    """By RFC 9309 a robots.txt that is missing allows all, and one that fails allows nothing."""
+    """Compress a robots.txt. By RFC 9309 a missing one allows all, and a failing one gives None."""
     if status == 200:
-        return zlib.compress(body[:MOST_ROBOTS_BYTES])
+        return zlib.compress(body[:_MOST_ROBOTS_BYTES])
     return zlib.compress(b"") if 400 <= status < 500 and status != 429 else None
-
-
-def load_sites(store: Store) -> dict[int, Site]:
-    """By host id."""
-    sites = values.load_all(store, SITES, Site)
-    return {int(name): site for name, site in sites if name.isdecimal()}

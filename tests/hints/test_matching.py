@@ -1,36 +1,10 @@
 import random
-from contextlib import closing
 
 import msgspec
 import numpy as np
-import pytest
 
-from scrapy_freshness import urls
-from scrapy_freshness.hints.matching import KnownPages
 from scrapy_freshness.model import Listing
-from scrapy_freshness.pages.page import Record, Summary
-from scrapy_freshness.pages.table import PageTable
-from scrapy_freshness.stores import open_store
-from scrapy_freshness.stores.protocol import Write
-
-
-@pytest.fixture
-def store(tmp_path):
-    with closing(open_store(str(tmp_path), "shop")) as store:
-        yield store
-
-
-def known_pages(store, pages):
-    """`pages` maps each URL to the one that it redirects to, or to None."""
-    writes = []
-    for key, (url, to) in enumerate(pages.items(), 1):
-        summary = Summary(address=urls.address(url), landing=urls.address(to) if to else 0)
-        record = Record(url, landed=to and (urls.loose_address(to), 1))
-        writes.append(Write(key, summary.dump(), record.dump()))
-    store.restore(writes)
-    table = PageTable(store)
-    table.refresh()
-    return KnownPages(store, table, np.ones(len(pages), bool))
+from tests.hints.pages import known_pages
 
 
 def matched(store, pages, links):

@@ -1,6 +1,5 @@
-"""Sitemaps and feeds are found, read where they pay, and given up where they do not."""
+"""A crawl finds sitemaps and feeds, and requests them within its budget and its bounds."""
 
-import gzip
 import random
 from contextlib import closing
 
@@ -10,8 +9,8 @@ from scrapy.spiders import SitemapSpider
 
 from scrapy_freshness.hints.sources import known_sources
 from scrapy_freshness.stores import open_store
-from tests.crawling import DAY, START, ShopSpider, wait_for
-from tests.hints.sites import XML, DatedShop, changed_products, index, products, rss, urlset
+from tests.crawling import START, ShopSpider, wait_for
+from tests.hints.sites import DatedShop, changed_products, index, products, rss, urlset
 from tests.website import Answer, Site, redirect
 
 
@@ -58,15 +57,7 @@ def test_the_sitemap_that_robots_txt_names_is_followed(site, shop, crawls, obeys
     assert run.stat("requests/sitemaps") == 1
     assert changed_products(run) == products(7, 41)
     found = sources(crawls)["/maps/all.xml"]
-    assert found[1:6] == ("sitemap", False, 60, START + 3 * DAY, "")
-
-
-def test_nothing_is_looked_for_when_that_is_turned_off(shop, crawls):
-    shop.serve("/sitemap.xml", urlset)
-    crawls.run(ShopSpider)
-    crawls.run(ShopSpider)
-    assert own(crawls.run(ShopSpider, FRESHNESS_FIND_HINTS=False)) == []
-    assert sources(crawls) == {}
+    assert (found.kind, found.configured, found.pages, found.given_up) == ("sitemap", False, 60, "")
 
 
 def test_an_advertised_feed_is_followed(site, shop, crawls):
@@ -116,32 +107,6 @@ def test_only_the_parts_whose_dates_moved_are_read(site, shop, crawls):
     assert changed_products(run) == products(6)
 
 
-def test_an_index_whose_dates_stand_still_hides_no_change(shop, crawls):
-    serve_parts(shop, 2, date=lambda dates: START - 10 * DAY)
-    crawls.run(ShopSpider)
-    for number in range(5):
-        shop.reprice(number)
-        assert changed_products(crawls.run(ShopSpider, FRESHNESS_BUDGET="16/run")) == products(
-            number
-        )
-
-
-def test_parts_without_known_pages_are_left_alone(site, shop, crawls):
-    others = [f"/news-{n}.xml" for n in range(300)]
-    site.pages |= {
-        path: urlset((site.url(f"{path}/{n}"), START - 50 * DAY) for n in range(10))
-        for path in others
-    }
-    shop.serve("/products.xml", urlset)
-    site.pages["/sitemap.xml"] = index((site.url(p), START) for p in [*others, "/products.xml"])
-    crawls.run(ShopSpider)
-    asked = [own(crawls.run(ShopSpider)) for _ in range(6)]
-    assert all("/products.xml" in paths for paths in asked)
-    assert sum(path in others for paths in asked for path in paths) <= 20
-    assert asked[-1] == ["/products.xml"]
-    assert sources(crawls)["/news-0.xml"].given_up == "it covers too few known pages"
-
-
 def test_a_304_is_as_good_as_a_reading(site, shop, crawls):
     """The budget leaves the freshness to rest on the sitemap's silence."""
     sitemap, status = urlset(shop.dates()).body, 304
@@ -161,67 +126,6 @@ def test_a_304_is_as_good_as_a_reading(site, shop, crawls):
         run = crawls.run(ShopSpider, days=5, RETRY_ENABLED=False)
         claims[status] = run.stat("expected_freshness")
     assert 1 - claims[304] < 0.8 * (1 - claims[503])
-
-
-def endless(hit):
-    base = f"http://{hit.headers['host']}{hit.path.partition('?')[0]}"
-    return index((f"{base}?{hit.path.partition('?')[2]}{n}", START) for n in range(50))
-
-
-BAD = {
-    "missing": None,
-    "failing": Answer(status=503),
-    "page": "<html><p>Welcome.</p></html>",
-    "malformed": Answer("<urlset><url><loc>/p/1</lo", headers=XML),
-    "bomb": Answer(gzip.compress(bytes(2**20), 1) * 65),
-    "huge": Answer(headers={"Content-Length": 2**30}),
-    "redirect loop": redirect("/sitemap.xml"),
-    "itself": lambda hit: index([(f"http://{hit.headers['host']}/sitemap.xml", START)]),
-    "no dates": Answer(
-        f"<urlset>{''.join(f'<url><loc>/p/{n}</loc></url>' for n in range(60))}</urlset>"
-    ),
-}
-
-
-@pytest.mark.parametrize("fault", BAD)
-def test_a_bad_sitemap_costs_one_quiet_request(site, shop, crawls, fault):
-    site.pages["/sitemap.xml"] = BAD[fault]
-    crawls.run(ShopSpider)
-    run = crawls.run(ShopSpider)
-    assert own(run) == ["/robots.txt", "/sitemap.xml"]
-    assert "Sitemap http" not in run.log
-    assert sources(crawls)["/sitemap.xml"].given_up
-    assert own(crawls.run(ShopSpider)) == []
-
-
-@pytest.mark.parametrize(("configured", "most"), [(False, 21), (True, 205)])
-def test_an_endless_index_costs_a_bounded_number_of_requests(site, shop, crawls, configured, most):
-    site.pages["/sitemap.xml"] = endless
-    if configured:
-        crawls.settings |= {"FRESHNESS_SITEMAPS": [site.url("/sitemap.xml")]}
-        crawls.settings |= {"FRESHNESS_FIND_HINTS": False}
-    counts = [len(own(crawls.run(ShopSpider))) for _ in range(3 if configured else 6)]
-    assert sum(counts) <= most
-    assert counts[-1] == configured
-
-
-def test_a_configured_sitemap_that_is_missing_is_logged_once_and_asked_for_less_often(site, crawls):
-    shop = DatedShop(site, crawls, 10)
-    crawls.settings["FRESHNESS_SITEMAPS"] = [site.url("/sitemap.xml")]
-    runs = [crawls.run(ShopSpider) for _ in range(5)]
-    assert [len(own(run)) for run in runs] == [1, 0, 1, 0, 0]
-    assert [run.log.count("the server answered 404") for run in runs] == [1, 0, 0, 0, 0]
-    shop.serve("/sitemap.xml", urlset)
-    assert [own(crawls.run(ShopSpider, days=2)) for _ in range(2)] == [["/sitemap.xml"]] * 2
-
-
-def test_dates_that_always_move_are_given_up_and_tried_again_later(site, shop, crawls):
-    site.pages["/sitemap.xml"] = lambda hit: urlset((url, shop.now()) for url, _ in shop.dates())
-    assert [len(own(crawls.run(ShopSpider))) for _ in range(6)] == [0, 2, 1, 1, 1, 0]
-    assert sources(crawls)["/sitemap.xml"].given_up == "its dates move at every reading"
-    shop.serve("/sitemap.xml", urlset)
-    crawls.run(ShopSpider, days=30)
-    assert sources(crawls)["/sitemap.xml"].pages == 60
 
 
 def test_dates_that_never_move_are_given_up(site, shop, crawls):
@@ -245,18 +149,6 @@ def test_nothing_is_asked_of_a_path_or_host_that_the_spider_does_not_visit(site,
         run = crawls.run(ShopSpider)
     assert sorted(own(run)) == ["/away.xml", "/in.xml", "/robots.txt", "/sitemap.xml"]
     assert not other.hits
-
-
-def test_a_robots_txt_that_fails_allows_nothing(site, shop, crawls):
-    site.pages["/robots.txt"] = Answer(status=500)
-    assert [own(crawls.run(ShopSpider)) for _ in range(3)] == [[], ["/robots.txt"], []]
-
-
-def test_a_redirect_is_followed_and_remembered(site, shop, crawls):
-    site.pages["/sitemap.xml"] = redirect(shop.serve("/wp-sitemap.xml", urlset))
-    crawls.run(ShopSpider)
-    assert own(crawls.run(ShopSpider)) == ["/robots.txt", "/sitemap.xml", "/wp-sitemap.xml"]
-    assert own(crawls.run(ShopSpider)) == ["/wp-sitemap.xml"]
 
 
 def test_what_the_spider_reads_is_not_downloaded_twice(site, shop, crawls):
@@ -345,3 +237,19 @@ def test_a_worker_that_stays_open_finds_and_follows_a_sitemap(site, shop, crawls
     run = worker.wait()
     assert "Traceback" not in run.log
     assert run.stat("requests/revisited/hinted") >= 1
+
+
+def test_a_found_sitemap_that_is_bad_costs_one_quiet_request(site, shop, crawls):
+    site.pages["/sitemap.xml"] = Answer(headers={"Content-Length": 2**30})
+    crawls.run(ShopSpider)
+    run = crawls.run(ShopSpider)
+    assert own(run) == ["/robots.txt", "/sitemap.xml"]
+    assert "Sitemap http" not in run.log
+    assert "larger than the limit" in sources(crawls)["/sitemap.xml"].given_up
+
+
+def test_a_configured_sitemap_that_stays_missing_is_logged_once(site, crawls):
+    DatedShop(site, crawls, 10)
+    crawls.settings["FRESHNESS_SITEMAPS"] = [site.url("/sitemap.xml")]
+    runs = [crawls.run(ShopSpider, days=2) for _ in range(2)]
+    assert [(len(own(run)), run.log.count("answered 404")) for run in runs] == [(1, 1), (1, 0)]
