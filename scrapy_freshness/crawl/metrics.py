@@ -3,8 +3,7 @@
 import logging
 from collections.abc import Iterator
 from contextlib import contextmanager
-from functools import partial
-from types import SimpleNamespace
+from dataclasses import dataclass
 from typing import Any, get_args
 
 from scrapy_freshness.crawl.run import Run
@@ -65,9 +64,7 @@ def serve(run: Run) -> Iterator[None]:
         run.config.metrics_port or 0,
         CollectorRegistry(),
     )
-    registry.register(
-        SimpleNamespace(collect=partial(_collect, run, getattr(run.engine.spider, "name", "")))
-    )
+    registry.register(_Collector(run))
     try:
         server, _ = start_http_server(port, host, registry)
     except (OSError, UnicodeError) as error:
@@ -82,24 +79,29 @@ def serve(run: Run) -> Iterator[None]:
         server.shutdown()
 
 
-def _collect(run: Run, spider: str) -> Iterator[Any]:
-    """The present figures. It runs in the server's threads."""
-    from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily
+@dataclass(eq=False)
+class _Collector:
+    run: Run
 
-    counts = run.context.counts()
-    for name, (text, label, prefix, values) in _COUNTERS.items():
-        counter = CounterMetricFamily(f"freshness_{name}", text, labels=["spider", label])
-        for value in values:
-            counter.add_metric([spider, value], counts[f"{prefix}/{value}"])
-        yield counter
-    levels = {
-        **run.planner.gauges,
-        "budget_left": run.planner.budget_left,
-        "skipped_requests": counts["requests/skipped"],
-        "workers": len(run.fleet.others) + 1,
-    }
-    for name, level in levels.items():
-        if level is not None:
-            gauge = GaugeMetricFamily(f"freshness_{name}", _GAUGES[name], labels=["spider"])
-            gauge.add_metric([spider], level)
-            yield gauge
+    def collect(self) -> Iterator[Any]:
+        """The present figures. It runs in the server's threads."""
+        from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily
+
+        run = self.run
+        counts, spider = run.context.counts(), run.spider.name
+        for name, (text, label, prefix, values) in _COUNTERS.items():
+            counter = CounterMetricFamily(f"freshness_{name}", text, labels=["spider", label])
+            for value in values:
+                counter.add_metric([spider, value], counts[f"{prefix}/{value}"])
+            yield counter
+        levels = {
+            **run.planner.gauges,
+            "budget_left": run.planner.budget_left,
+            "skipped_requests": counts["requests/skipped"],
+            "workers": len(run.fleet.others) + 1,
+        }
+        for name, level in levels.items():
+            if level is not None:
+                gauge = GaugeMetricFamily(f"freshness_{name}", _GAUGES[name], labels=["spider"])
+                gauge.add_metric([spider], level)
+                yield gauge

@@ -64,6 +64,7 @@ class Run(ABC):
         assert spider and crawler.request_fingerprinter
         self.engine, self.context, self.config, self.fleet = engine, context, config, context.fleet
         self.frontier, self.planner, self._guard = Frontier(context), Planner(context), guard
+        self.spider = spider
         self.changed = changed = Condition()
         self.client = client = StoreClient(self._commit)
         self.queues = queues = Queues(queue, context.worker)

@@ -39,7 +39,7 @@ class BudgetAccount:
     def __init__(self, store: Store, config: Config) -> None:
         self._store, self._config = store, config
         self._pages: dict[int, int] = {}
-        self._ahead, self._advanced = 0.0, math.inf
+        self._ahead, self._planned_until = 0.0, math.inf  # the latter by the machine's clock
         self.reload()
 
     def reload(self) -> None:
@@ -57,7 +57,7 @@ class BudgetAccount:
         if not (is_new_run or is_paced):
             return  # a run has what had been earned when it began
         # Time without a plan, as in an outage, is not made up for with a burst.
-        stalled = (time.monotonic() - self._advanced - self._ahead - _STALL_SECONDS) * is_paced
+        stalled = (time.monotonic() - self._planned_until) * is_paced
         elapsed, debts = max(0.0, now - account.time - max(0.0, stalled)), {}
         for host in self.limits([*pages, *filter(self._debts.get, self._debts)]):
             allowance = self.allowance(host)
@@ -66,9 +66,9 @@ class BudgetAccount:
                 debt = min(debt, allowance + _MOST_SLACK) * (self.per_second(host) > 0)
             debts[host] = max(0.0, debt - min(self.per_second(host) * elapsed, 2 * allowance))
         self._debts, self.account = debts, Account(run, now, account.spent * (not is_new_run))
-        if is_paced and self._advanced == math.inf:
+        if is_paced and self._planned_until == math.inf:
             self.forfeit()
-        self._ahead, self._advanced = ahead, time.monotonic()
+        self._ahead = ahead
 
     def limits(self, hosts: Sequence[int]) -> set[int]:
         """Those of `hosts` and `ALL` that have a budget."""
@@ -149,5 +149,6 @@ class BudgetAccount:
         debts = dict(self._debts)
         account = msgspec.structs.replace(self.account, debt=debts.pop(ALL, 0.0), host_debts=debts)
         self._store.swap(values.STATE, _NAME, self._stored, data := values.encode(account))
+        self._planned_until = time.monotonic() + self._ahead + _STALL_SECONDS
         self.reload()  # the swap may have gone through before its reply was lost
         return self._stored == data

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from scrapy_freshness import urls
-from scrapy_freshness.hints.sources import KnownSource, known_sources
+from scrapy_freshness.hints.sources import HintSource, known_sources
 from scrapy_freshness.pages.reasons import FetchReason
 from scrapy_freshness.planner.runlog import RunLog
 from scrapy_freshness.report import words
@@ -23,7 +23,7 @@ _OTHER_PAGES = {
     "unlinked": "no longer linked",
 }
 _LABELS_AND_CAUSES = {
-    **{reason.slug: (reason.label, reason.cause) for reason in FetchReason},
+    **{reason.slug: (reason.label, reason.cause) for reason in FetchReason if reason.is_download},
     "sitemaps": ("for sitemaps and feeds", "they tell which pages have changed"),
     "follow_ups": ("completing other pages", "a page and its follow-ups are downloaded together"),
 }
@@ -186,7 +186,7 @@ def _claim(log: RunLog) -> str:
     return f"{words.share(log.fresh_after)} up to date; {check}"
 
 
-def _source(source: KnownSource) -> str:
+def _source(source: HintSource) -> str:
     use = f"given up: {source.given_up}" if source.given_up else words.count(source.pages, "page")
     return f"{source.url} ({use})"
 
