@@ -185,7 +185,7 @@ class Ledger:
     def edit(
         self, edits: Mapping[int, Sequence[Edit]], emptied: Mapping[int, int] | None = None
     ) -> None:
-        """Apply the edits to their entries. With `emptied`, note those that this leaves unsettled."""
+        """Apply the edits to their entries. With `emptied`, note those left unsettled."""
         context, store, news = self._context, self._store, list[Change]()
         pending = list(edits)
         while pending:

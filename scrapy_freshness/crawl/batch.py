@@ -65,7 +65,7 @@ class Batch(Run):
                 self.requests.release(await self._ask_plan(urgent))
             elif coordinator.is_drained:
                 if await self._advance():
-                    self.fleet.report(busy=True)
+                    self.context.fleet.report(busy=True)
                 elif await coordinator.may_close():
                     await self._rest()
             compat.wake(self.engine)
@@ -73,18 +73,18 @@ class Batch(Run):
 
     async def finish(self, reason: str) -> RunLog | None:
         entry, planner = self.requests.entry, self.planner
-        await self.client.call(self.fleet.refresh)
+        await self.coordinator.refresh()
         finished = not self.has_work and reason != "shutdown"
         whole = finished and entry.complete and not self.coordinator.needs_recovery
         log = await self.client.call(
             self._rounds.finish,
-            self.requests.asked(),
+            self.requests.asked.keys(),
             reason,
             finished=finished,
             whole=whole,
             entry_failure=entry.last_failure,
         )
-        if log and self.fleet.run.closer == self.fleet.worker:
+        if log and self.context.fleet.run.closer == self.context.worker:
             await self.client.call(self.frontier.archive.drop_unused, planner.table)
         await self.redeliver()
         is_doubted = len(planner.unlinking.missing) or self.frontier.judge.outages.hosts
@@ -102,7 +102,7 @@ class Batch(Run):
         coordinator, entry, held = self.coordinator, self.requests.entry, self.queues.held
         if self.visits.settle_suspects(only_rewrites=True):
             return True
-        await self.client.call(self.fleet.refresh)
+        await self.coordinator.refresh()
         if coordinator.needs_recovery and entry.ended:
             return await self._recover()
         await self._read_hints_once()
@@ -113,9 +113,9 @@ class Batch(Run):
         if self.visits.settle_suspects():
             return True
         # Kept, owed and lost pages can go out once it is plain that nobody asks for them.
-        if entry.complete and self.fleet.leads and not (self.fleet.others or self._has_unlinked):
+        if entry.complete and coordinator.is_alone and not self._has_unlinked:
             await self._unlink()
-        keeps = self.config.keep_unlinked and self.fleet.leads and self.config.mode != "full"
+        keeps = self.config.keep_unlinked and self.coordinator.leads and self.config.mode != "full"
         if keeps and not entry.failure and await self._next_round():
             return True
         may_be_left = self._has_unlinked and self.config.stores_requests
@@ -161,8 +161,9 @@ class Batch(Run):
     async def _make_room(self) -> None:
         """Let some pages go, and the sample with them, so that the rest can learn from it."""
         overflow, held = self.queues.overflow(), self.queues.held
+        is_shared = not self.coordinator.is_alone
         # The later a page is decided the better, but only a decided one can be skipped or shared.
-        at_once = [key for key in overflow if held[key].visit.page.obstacle or self.fleet.others]
+        at_once = [key for key in overflow if held[key].visit.page.obstacle or is_shared]
         await self._read_hints_once()
         self.requests.release(
             dict.fromkeys(overflow, FetchReason.PENDING) | await self._ask_plan(at_once)
@@ -172,9 +173,9 @@ class Batch(Run):
         )
 
     async def _unlink(self) -> None:
-        asked, spare = self.requests.asked(), Flag.IDLE * (not self._has_idled)
+        asked, spare = self.requests.asked.keys(), 0 if self._has_idled else Flag.IDLE
         await self.client.call(
-            self.planner.unlinking.unlink, asked, self.fleet.run.started, spare=spare
+            self.planner.unlinking.unlink, asked, self.context.fleet.run.started, spare=spare
         )
         if self.config.stores_requests:
             await self.refresh_index()

@@ -33,7 +33,7 @@ class Confirmations:
         self._has_pipelines, self._send_changes = compat.has_pipelines(crawler), send_changes
         self._faults_handled, self._last = 0, -math.inf
         self.sealed: dict[int, tuple[set[FeedSlot], int, float]] = {}
-        """For each unconfirmed delivery: the files with its items, the items until then, the time."""
+        """For each unconfirmed delivery: its files, the items until then, and the time."""
 
     @property
     def has_failed(self) -> bool:

@@ -8,6 +8,7 @@ from typing import Any
 
 from scrapy import Request
 
+from scrapy_freshness.changes.entries import timestamp
 from scrapy_freshness.changes.identities import PageItems
 from scrapy_freshness.crawl.confirmations import Confirmations
 from scrapy_freshness.crawl.records import CrawlVisit
@@ -16,7 +17,6 @@ from scrapy_freshness.frontier.visit import Visit
 from scrapy_freshness.pages.reasons import FetchReason
 from scrapy_freshness.planner.pacing import Pacing, Relinking
 from scrapy_freshness.planner.runlog import RunLog, RunLogger
-from scrapy_freshness.report import words
 from scrapy_freshness.units import HOUR, MINUTE, format_duration
 
 logger = logging.getLogger(__name__)
@@ -54,7 +54,7 @@ class Continuous(Run):
         entry = self.requests.entry
         while True:
             self.visits.settle_suspects(only_rewrites=True)
-            self.fleet.report(busy=not self.coordinator.is_drained)
+            self.context.fleet.report(busy=not self.coordinator.is_drained)
             if entry.is_idle and self._pass_began is not None and not self.requests.open[False]:
                 await self._end_pass(self._pass_began)
             if entry.is_idle:
@@ -62,7 +62,7 @@ class Continuous(Run):
             waited = time.monotonic() - self._ticked
             is_due = max(waited, abs(self._now() - self._planned)) >= self._tick
             # A leader whose own login fails still plans for the others.
-            is_wanted = entry.is_logged_in or (self.fleet.others and entry.settled)
+            is_wanted = entry.is_logged_in or (entry.settled and not self.coordinator.is_alone)
             if is_wanted and is_due and waited * _UPKEEP_SHARE >= self._cost:
                 await self._plan()
             await self._confirmations.confirm(self.items.emitted)
@@ -90,37 +90,33 @@ class Continuous(Run):
     async def _end_pass(self, began: float) -> None:
         """Unlink what a pass has not asked for, if this worker has made the whole of it."""
         entry, now = self.requests.entry, time.monotonic()
-        self._pass_began, self._next_pass, self._passed = (
-            None,
-            now + (now - began) / _UPKEEP_SHARE,
-            self._now(),
-        )
+        self._pass_began, self._next_pass = None, now + (now - began) / _UPKEEP_SHARE
+        self._passed = self._now()
         is_later = entry.caller.is_recovery_pass
-        if self.fleet.leads and entry.complete and (is_later or len(self.fleet.run.workers) == 1):
-            asked, known = (
-                self.requests.asked(),
-                len(self.planner.table) - len(self.planner.unlinked.rows),
-            )
+        if (
+            self.coordinator.leads
+            and entry.complete
+            and (is_later or len(self.context.fleet.run.workers) == 1)
+        ):
+            asked = self.requests.asked.keys()
+            known = len(self.planner.table) - len(self.planner.unlinked.rows)
             # A spider that remembers what it has seen asks for little the second time.
             if not is_later or 2 * len(asked) >= known:
                 await self.client.call(self._relinking.unlink, asked, self._recovery_began)
-            if not self.fleet.others:
+            if self.coordinator.is_alone:
                 await self.client.call(self.frontier.archive.drop_unused, self.planner.table)
-        elif self.fleet.leads:
+        elif self.coordinator.leads:
             self.client.later(self._relinking.want_pass, True)
         await self.refresh_index()
 
     async def _repeat_entry(self) -> None:
         """When it is time, repeat the entry chain, or go through the whole spider again."""
-        entry, lockouts, call = (
-            self.requests.entry,
-            self.frontier.judge.outages.lockouts,
-            self.client.call,
-        )
+        entry, lockouts = self.requests.entry, self.frontier.judge.outages.lockouts
+        call = self.client.call
         # Pages that land on a login form, like a failed login, call for an early repeat.
         is_troubled = bool(entry.failure) or lockouts > self._lockouts
         interval = min(self.config.entry_interval, MINUTE if is_troubled else math.inf)
-        may_pass = self.fleet.leads and self._pass_began is None
+        may_pass = self.coordinator.leads and self._pass_began is None
         needs_recovery = may_pass and self.coordinator.needs_recovery
         if abs(self._now() - self._entry_began) < interval and not (needs_recovery and entry.ended):
             return
@@ -131,7 +127,7 @@ class Continuous(Run):
         self._lockouts = lockouts
         await self.redeliver()
         if may_pass:
-            await call(self._relinking.relink, self.requests.asked())
+            await call(self._relinking.relink, self.requests.asked.keys())
             if self.changes and not (entry.failure or len(self.planner.unlinking.missing)):
                 before = min(
                     self._now() - self.config.entry_interval, await call(self._relinking.lists_seen)
@@ -157,14 +153,14 @@ class Continuous(Run):
 
     async def _plan(self) -> None:
         call, store = self.client.call, self.context.store
-        await call(self.fleet.refresh)
+        await self.coordinator.refresh()
         before, self._pages = self._pages, await call(store.count)
         if (
             self._pages < before and not self.requests.open[False]
         ):  # so that forgotten pages are new
             await self._forget_seen()
-        if self.fleet.leads != self._is_leading:
-            self._is_leading, self._idle_logged = self.fleet.leads, -math.inf
+        if self.coordinator.leads != self._is_leading:
+            self._is_leading, self._idle_logged = self.coordinator.leads, -math.inf
             await call(self.planner.reload)
         self._planned, ahead = self._now(), 2 * max(self._tick, self._cost / _UPKEEP_SHARE)
         # Nothing more is queued while the fleet is behind.
@@ -178,7 +174,7 @@ class Continuous(Run):
 
     async def _earliest(self) -> float:
         """When the first page in the store's queue is due."""
-        count, due = await self.client.call(self.context.store.queued)
+        _, due = await self.client.call(self.context.store.queued)
         return math.inf if due is None else due
 
     async def _queue_revisits(self, ahead: float) -> None:
@@ -186,7 +182,7 @@ class Continuous(Run):
             self._hints_due = False
             await self.read_hints()
         began, call = time.monotonic(), self.client.call
-        picks = await call(self._pacing.tick, self.requests.asked(), set(self._parked), ahead)
+        picks = await call(self._pacing.tick, self.requests.asked.keys(), set(self._parked), ahead)
         self._cost = time.monotonic() - began
         for key, pick in picks.items():
             if not self.requests.send_stored(key, self._parked[key].copy(), pick):
@@ -206,7 +202,7 @@ class Continuous(Run):
             due = await self.client.call(self._pacing.next_visit)
         if due < math.inf:
             wait = format_duration(max(0.0, due - self._now()))
-            logger.info("Idle. The next revisit is due in %s, at %s.", wait, words.moment(due))
+            logger.info("Idle. The next revisit is due in %s, at %s.", wait, timestamp(due))
         elif self._is_leading:
             logger.info("Idle. No revisit is due, because no page is known yet.")
         else:

@@ -38,18 +38,22 @@ class Coordinator:
         changed: Condition,
         hand_over: Callable[[Sequence[Visit]], None],
     ) -> None:
-        self._engine, self._context, self._fleet, self._call = (
-            engine,
-            context,
-            context.fleet,
-            client.call,
-        )
+        self._engine, self._context, self._fleet = engine, context, context.fleet
         self._queues, self._requests, self._links = queues, requests, links
-        self._changed, self._hand_over = changed, hand_over
+        self._changed, self._hand_over, self._call = changed, hand_over, client.call
         self._concurrency = engine.downloader.total_concurrency or 16
         self._expects_pages = self._has_shared = self._is_working_for_all = False
         self._next_poll = self._next_share = 0.0
         self._recovered = frozenset[int]()  # the missing workers that a pass has gone back for
+
+    @property
+    def leads(self) -> bool:
+        """Whether this worker does what the run needs only once, such as unlinking pages."""
+        return self._fleet.leads
+
+    @property
+    def is_alone(self) -> bool:
+        return self._fleet.is_alone
 
     @property
     def is_drained(self) -> bool:
@@ -62,13 +66,12 @@ class Coordinator:
     def wants_pages(self) -> bool:
         # Alone in a run that ends, nobody else can queue a page. But a dead worker's come back.
         polls = self._fleet.run.is_endless or len(self._fleet.run.workers) > 1
-        return self._room > 0 and (
-            self._expects_pages or (polls and time.monotonic() > self._next_poll)
-        )
+        is_time = polls and time.monotonic() > self._next_poll
+        return (self._expects_pages or is_time) and self._room > 0
 
     @property
     def needs_recovery(self) -> bool:
-        """Whether a worker has gone with requests that only a pass through the spider makes again."""
+        """Whether a worker has gone with requests that only another pass can make again."""
         return self._fleet.leads and not self._fleet.missing <= self._recovered
 
     def note_recovery(self) -> None:
@@ -78,16 +81,20 @@ class Coordinator:
         """This worker has left pages in the store's queue."""
         self._expects_pages = self._has_shared = True
 
+    async def refresh(self) -> None:
+        """Catch up with the workers that have come and gone."""
+        await self._call(self._fleet.refresh)
+
     async def exchange(self) -> None:
         """Keep up with the fleet, take pages from the store's queue, and leave a backlog there."""
         fleet = self._fleet
         if fleet.outdated:
-            await self._call(fleet.refresh)
+            await self.refresh()
         if self.wants_pages:
             await self._claim()
-        if len(self._queues) > self._concurrency and time.monotonic() >= self._next_share:
-            if fleet.any_other("hungry") and not await self._count_queued():
-                await self._share()
+        has_backlog = len(self._queues) > self._concurrency and time.monotonic() >= self._next_share
+        if has_backlog and fleet.any_other("hungry") and not await self._count_queued():
+            await self._share()
         fleet.report(hungry=self._room > 0 and not self._expects_pages)
         if not self.is_drained:
             fleet.report(busy=True)
@@ -101,10 +108,10 @@ class Coordinator:
                 await self._call(self._fleet.refresh, lambda _: {"hinted": True})
             else:
                 await self._changed.sleep(TICK_SECONDS)
-                await self._call(self._fleet.refresh)
+                await self.refresh()
 
     async def others_are_idle(self) -> bool:
-        """Waits for their next heartbeats, unless this worker gets something to do."""
+        """Whether all workers are idle. It waits for the others' next heartbeats."""
         fleet, since = self._fleet, self._fleet.time
         if fleet.others:
             fleet.report(busy=False)
@@ -126,33 +133,25 @@ class Coordinator:
 
     async def may_close(self) -> bool:
         """Whether this worker, which has nothing to do, may close. A leader outstays the others."""
-        fleet = self._fleet
-        fleet.report(
-            holding=(holding := bool(self._queues.held or self._has_shared or self.needs_recovery))
-        )
-        if fleet.leads and not fleet.others:
+        fleet, holding = self._fleet, self._queues.held or self._has_shared or self.needs_recovery
+        fleet.report(holding=bool(holding))
+        if fleet.is_alone:
             is_done = not holding and await self._call(fleet.close_run) and not self.needs_recovery
         else:
             is_idle = await self.others_are_idle()
-            await self._call(fleet.refresh)  # a leader that has just gone looks idle too
-            if not (
-                is_done := is_idle and not (fleet.leads or holding or fleet.any_other("holding"))
-            ):
-                await self._changed.until(lambda: not self.is_drained, TICK_SECONDS)
+            await self.refresh()  # a leader that has just gone looks idle too
+            is_done = is_idle and not (fleet.leads or holding or fleet.any_other("holding"))
+            await self._changed.until(lambda: is_done or not self.is_drained, TICK_SECONDS)
         return is_done and not await self.finds_queued()
 
     @property
     def _room(self) -> int:
         """How many pages it could claim. Beside others, it takes only what can go out at once."""
+        if not self._requests.entry.is_logged_in:
+            return 0
         if self._fleet.others:
-            return (
-                self._concurrency - self._requests.open.total()
-            ) * self._requests.entry.is_logged_in
-        return (
-            _SOLO_CLAIM
-            * (len(self._queues) < self._concurrency)
-            * self._requests.entry.is_logged_in
-        )
+            return self._concurrency - self._requests.open.total()
+        return _SOLO_CLAIM if len(self._queues) < self._concurrency else 0
 
     async def _count_queued(self) -> int:
         return (await self._call(self._context.store.queued))[0]
@@ -162,10 +161,12 @@ class Coordinator:
         self._next_poll = time.monotonic() + TICK_SECONDS
         until = self._context.now() if self._fleet.run.is_endless else math.inf
         claims = await self._call(leases.claim, self._room, until)
-        self._expects_pages = claims is not None or self._expects_pages > expected
-        if not compat.is_closing(self._engine):  # else they go back to the queue when it leaves
-            if unusable := [claim[0] for claim in claims or () if not self._send(*claim)]:
-                await self._call(leases.give_up, unusable)
+        # Pages may have been queued while the claim was under way.
+        self._expects_pages = claims is not None or (self._expects_pages and not expected)
+        if compat.is_closing(self._engine):
+            return  # they go back to the queue when this worker leaves
+        if unusable := [claim[0] for claim in claims or () if not self._send(*claim)]:
+            await self._call(leases.give_up, unusable)
         self._changed.notify()
 
     def _send(self, key: int, data: bytes, pick: FetchReason) -> bool:
@@ -182,12 +183,8 @@ class Coordinator:
                 break
             visit = fetch.visit
             is_tied = visit.entry or visit.is_claimed or visit.is_repeat or visit.is_recovery_pass
-            if (
-                visit.key
-                and visit.state is State.WAITING
-                and visit.demand.pick != FetchReason.PENDING
-                and not is_tied
-            ):
+            is_ready = visit.state is State.WAITING and visit.demand.pick != FetchReason.PENDING
+            if visit.key and is_ready and not is_tied:
                 visit.link = self._links.read(visit, with_request=True)
                 if visit.link.request:
                     given.append(visit)
@@ -195,7 +192,8 @@ class Coordinator:
             kept.append(fetch)
         for fetch in reversed(kept):
             self._queues.push(fetch)
-        self._next_share = time.monotonic() + _PAUSE_SECONDS * (len(kept) > len(given))
+        if len(kept) > len(given):
+            self._next_share = time.monotonic() + _PAUSE_SECONDS
         if given:
             await self._call(self._hand_over, given)
             self.expect_pages()

@@ -112,7 +112,7 @@ class EntryChain:
     def settle(self) -> list[CrawlVisit]:
         """Find out whether the chain has failed. Returns its ended visits, to be concluded."""
         # One start page of several may fail. A login may not.
-        failure = self._login_failure or self._start_failure * (not self._answered_starts)
+        failure = self._login_failure or ("" if self._answered_starts else self._start_failure)
         if failure and not self.failure:
             logger.error("No revisits go out, because the entry chain failed at %s", failure)
             self._count("errors/entry")

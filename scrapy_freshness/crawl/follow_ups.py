@@ -1,13 +1,13 @@
 """Tells the GET requests that complete their page's item from those for other pages."""
 
 from collections import Counter, defaultdict
+from collections.abc import Callable
 from types import NoneType
 
 from scrapy import Request
 
 from scrapy_freshness.crawl.links import LinkReader, untracked_reason
 from scrapy_freshness.crawl.records import Fetch
-from scrapy_freshness.crawl.requests import Requests
 from scrapy_freshness.frontier.callbacks import Callbacks
 from scrapy_freshness.pages.page import Flag
 
@@ -23,14 +23,16 @@ class FollowUps:
     only in what their callback does, so the first of them are taken for pages.
     """
 
-    def __init__(self, callbacks: Callbacks, links: LinkReader, requests: Requests) -> None:
-        self._callbacks, self._links, self._requests = callbacks, links, requests
+    def __init__(
+        self, callbacks: Callbacks, links: LinkReader, is_known: Callable[[int], object]
+    ) -> None:
+        self._callbacks, self._links, self._is_known = callbacks, links, is_known
         self._votes: Counter[str] = Counter()  # by callback: signs that it joins, less the others
 
     def among(self, parent: Fetch, requests: list[Request], *, last: bool) -> set[Request]:
         """The follow-ups among a callback's requests. `last` says that the callback has ended."""
-        caller, callbacks, codec, found = parent.callee, self._callbacks, self._links.codec, []
-        by_callback = defaultdict[str, list[Request]](list)
+        caller, callbacks, codec = parent.callee, self._callbacks, self._links.codec
+        by_callback, found = defaultdict[str, list[Request]](list), list[Request]()
         for request in requests if parent.visit.key else ():
             by_callback[codec.kind(request)].append(request)
         # The several requests of a start page are for pages, whatever it passes on to them.
@@ -43,18 +45,17 @@ class FollowUps:
                     self._vote(name, joins=False)
                 if not caller.items:
                     callbacks.note_several(parent.callback_name, name)
+            has_several = is_start or (parent.callback_name, name) in callbacks.lists
             if name == parent.callback_name:
                 continue
             if name in callbacks.joins:
-                found += siblings * (caller.requests <= _MOST_JOINED)
-            elif last and not (
-                caller.items or is_start or (parent.callback_name, name) in callbacks.lists
-            ):
-                found += (r for r in siblings if not self._requests.index.get(self._links.key(r)))
+                found += siblings if caller.requests <= _MOST_JOINED else ()
+            elif last and not (caller.items or has_several):
+                found += (each for each in siblings if not self._is_known(self._links.key(each)))
         return {each for each in found if not untracked_reason(each) and codec.passed_data(each)}
 
     def after_callback(self, fetch: Fetch) -> None:
-        """Learn whether a callback joins: of a list's products, not only the last yields an item."""
+        """Learn whether a callback joins, by whether only the last sibling yields an item."""
         name, siblings, visit = fetch.callback_name, fetch.caller.unanswered, fetch.visit
         if name in siblings:
             siblings[name] -= 1
@@ -68,6 +69,19 @@ class FollowUps:
         self._votes[name] += 2 * joins - 1
         if not -_SURE < self._votes[name] <= 0:
             self._callbacks.note_join(name, joins=self._votes[name] > 0)
+
+
+def retries(request: Request, parent: Fetch) -> bool:
+    """Whether a callback asks for a retry: with Scrapy's helper, or by its own request alone."""
+    earlier, caller = parent.request, parent.callee
+    if request.url != earlier.url:
+        return False
+    own, others = (
+        (each.method, each.body, each.callback, each.cb_kwargs, each.meta.get("cookiejar"))
+        for each in (request, earlier)
+    )
+    is_alone = request.dont_filter and (caller.requests, caller.items) == (1, 0) and own == others
+    return is_alone or request.meta.get("retry_times", 0) > earlier.meta.get("retry_times", 0)
 
 
 def _objects(request: Request) -> set[int]:

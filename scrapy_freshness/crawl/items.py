@@ -85,33 +85,28 @@ class Items:
         """Tell the ledger of an ended visit's items, with the visit's commit."""
         if not (self._ledger and visit.reached_spider):
             return
-        page, download, key = (
-            visit.page,
-            visit.download,
-            visit.key or self._links.key(visit.request),
-        )
+        page, download = visit.page, visit.download
+        key = visit.key or self._links.key(visit.request)
         is_gone = download.status == "gone" if download else page.has(Flag.GONE)
         redirect, held = (download or page).redirect_key, unpack_keys(visit.record.items)
         # As in its record, which decides what `changed` keeps back: another request has its items.
         is_elsewhere = redirect and not (visit.items or is_gone) and self._config.emit == "changed"
         is_unsure = visit.problem or is_elsewhere or (visit.failed and not visit.has_output)
         is_whole = not is_unsure and bool(visit.key or visit.is_answered)
-        if not download or download.status == "unchanged":
-            delivered = tuple(each.origin for each in visit.sightings) if held else ()
-        else:
-            delivered = held
+        is_same = held and (not download or download.status == "unchanged")
+        delivered = [each.origin for each in visit.sightings] if is_same else held
+        is_list = page.role == Role.ROWS or page.pagination_id
         self._client.note(
             PageItems(
                 key,
                 visit.url,
                 visit.sightings,
                 is_whole=is_whole,
-                own_identity=(redirect if redirect > ELSEWHERE else key)
-                * (page.role != Role.ROWS and not page.pagination_id),
+                own_identity=0 if is_list else redirect if redirect > ELSEWHERE else key,
                 is_tracked=bool(visit.key),
                 was_downloaded=download is not None,
                 yields_nothing=is_whole and not (visit.items or is_gone or redirect),
-                # A version that may have reached nobody is news again, though its digests are stored.
+                # A version that may have reached nobody is news again.
                 delivered=frozenset(() if visit.pending_status else delivered),
                 had_one_item=len(held) == 1 and visit.pending_status != "new",
             )
@@ -134,9 +129,8 @@ class Items:
         if ledger and self._may_have_moved and visit.key and not visit.page.has(Flag.UNDELIVERED):
             identity = ledger.identities.by_key(fields.exported(item)) or digest
             with suppress(StoreError):  # the next commit ends the crawl
-                return identity * await self._client.peek(
-                    ledger.was_delivered, identity, digest, visit.key
-                )
+                if await self._client.peek(ledger.was_delivered, identity, digest, visit.key):
+                    return identity
         return 0
 
     async def _process(self, process: Callable[[Any], Awaitable[Any]], item: Any) -> Any:
@@ -162,7 +156,7 @@ def _delivered(visit: CrawlVisit) -> frozenset[int]:
         # After an interrupted download, another version may have gone out.
         is_doubtful = visit.page.has(Flag.INTERRUPTED) or visit.delivery == "lost"
         is_doubtful |= bool(differs and visit.delivery == "pending")
-        visit.delivered = frozenset(unpack_keys(visit.record.items * (not is_doubtful)))
+        visit.delivered = frozenset(() if is_doubtful else unpack_keys(visit.record.items))
     return visit.delivered
 
 

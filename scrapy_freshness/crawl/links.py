@@ -77,7 +77,7 @@ class LinkReader:
             data,
             unstorable,
             visit.received,
-            visit.continues * bool(is_in_list),
+            visit.continues if is_in_list else 0,
         )
 
     def _options(self, meta: Mapping[str, Any]) -> Options:

@@ -40,12 +40,8 @@ class LostPages:
         statuses: Statuses,
         sitemaps: Sitemaps,
     ) -> None:
-        self._engine, self._context, self._frontier, self._planner = (
-            engine,
-            context,
-            frontier,
-            planner,
-        )
+        self._engine, self._context, self._frontier = engine, context, frontier
+        self._planner = planner
         self._client, self._statuses, self._sitemaps = client, statuses, sitemaps
 
     async def check(self, pay: Callable[[int], bool]) -> None:

@@ -16,8 +16,8 @@ _SPARE_HEAP = 8_000_000
 def tuned() -> Iterator[None]:
     """Have glibc return large blocks when they are freed, and Python collect garbage less often.
 
-    By itself glibc comes to keep blocks of up to 32 MB in its heap, where the planner's arrays leave
-    holes that add up to a tenth of a large crawl's memory. And the detector makes thousands of
+    By itself glibc keeps blocks of up to 32 MB in its heap, where the planner's arrays leave holes
+    that add up to a tenth of a large crawl's memory. And the detector makes thousands of
     objects for each page, which the collector would walk several times before they go with it.
     """
     if sys.platform == "linux" and (mallopt := getattr(ctypes.CDLL(None), "mallopt", None)):

@@ -51,7 +51,7 @@ _GAUGES = {
 
 @contextmanager
 def serve(run: Run) -> Iterator[None]:
-    """Serve the run's metrics from a registry of its own, so that crawls in one process do not meet."""
+    """Serve the run's metrics from a registry of its own, which no other crawl shares."""
     try:
         from prometheus_client import CollectorRegistry, start_http_server
     except ImportError:
@@ -59,11 +59,8 @@ def serve(run: Run) -> Iterator[None]:
             "FRESHNESS_METRICS_PORT is set, but prometheus_client is not installed: "
             "run pip install 'scrapy-freshness[metrics]'."
         ) from None
-    host, port, registry = (
-        run.config.metrics_host,
-        run.config.metrics_port or 0,
-        CollectorRegistry(),
-    )
+    host, port = run.config.metrics_host, run.config.metrics_port or 0
+    registry = CollectorRegistry()
     registry.register(_Collector(run))
     try:
         server, _ = start_http_server(port, host, registry)
@@ -98,7 +95,7 @@ class _Collector:
             **run.planner.gauges,
             "budget_left": run.planner.budget_left,
             "skipped_requests": counts["requests/skipped"],
-            "workers": len(run.fleet.others) + 1,
+            "workers": len(run.context.fleet.others) + 1,
         }
         for name, level in levels.items():
             if level is not None:

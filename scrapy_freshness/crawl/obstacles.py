@@ -99,10 +99,8 @@ class Obstacles:
             visit.exchanges = exchanges if page.obstacle or exchanges != visit.stored else None
             page.obstacle = obstacle
         elif obstacle:
-            page.obstacle, visit.exchanges = (
-                obstacle,
-                None if obstacle in _KEPT_FOR_A_FALLBACK else [],
-            )
+            page.obstacle = obstacle
+            visit.exchanges = None if obstacle in _KEPT_FOR_A_FALLBACK else []
 
     def _storable(self, visit: CrawlVisit) -> tuple[list[Exchange], FetchReason]:
         """What may be stored of downloaded responses, and the obstacle to their replay.

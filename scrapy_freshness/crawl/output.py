@@ -119,12 +119,8 @@ class SpiderOutput:
     async def process_output(self, fetch: Fetch, outputs: AsyncIterator[Any]) -> AsyncIterator[Any]:
         """Schedule a callback's requests, and pass on the items that are to come out."""
         # The pipelines' tasks have inherited the last stage, and must not be taken for the spider.
-        fetch.stage, caller, outputs, requests = (
-            Stage.YIELDING,
-            fetch.callee,
-            aiter(outputs),
-            list[Request](),
-        )
+        fetch.stage, caller, outputs = Stage.YIELDING, fetch.callee, aiter(outputs)
+        requests = list[Request]()
         try:
             while (output := await _next_output(fetch, outputs)) is not _END:
                 if isinstance(output, Request):

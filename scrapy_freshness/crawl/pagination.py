@@ -4,8 +4,10 @@ import re
 import zlib
 from functools import lru_cache
 
+from scrapy_freshness.crawl.records import CrawlVisit, Fetch
 from scrapy_freshness.pages.roles import Role, role_of
 
+_ROWS = 3
 _POSITION = re.compile(
     r"[?&;](?:\w*page\w*|pg|\w*offset|start_?(?:row|index|at)?|skip|from|\w*cursor|after|before"
     r"|\w*token)=[^&#]*"
@@ -33,6 +35,16 @@ def continues(url: str, previous: str) -> bool:
     numbers = zip(_NUMBER.findall(url), _NUMBER.findall(previous), strict=False)
     steps = [int(new[-18:]) - int(old[-18:]) for new, old in numbers if new != old]
     return steps == [1] and _NUMBER.sub("", url) == _NUMBER.sub("", previous)
+
+
+def mark(visit: CrawlVisit, parent: Fetch) -> None:
+    """Note it on both visits if a link seems to lead to the next page of a list."""
+    caller, url = parent.callee, visit.request.url
+    # Whatever its URL, the one request of a page of rows, for the same callback, is the next.
+    is_only = caller.requests == 1 and visit.callback_name == parent.callback_name
+    if (is_only and caller.items >= _ROWS) or continues(url, parent.request.url):
+        parent.visit.next_page = url
+        visit.continues = caller.pagination_id or id_of(parent.visit.request.url)
 
 
 def begins_list(items: int, links: int, next_page: str) -> bool:

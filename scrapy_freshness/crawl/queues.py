@@ -10,7 +10,7 @@ from scrapy import Request
 from scrapy_freshness.crawl.records import Fetch
 from scrapy_freshness.frontier.visit import State
 from scrapy_freshness.pages.page import Keys
-from scrapy_freshness.planner import rounds
+from scrapy_freshness.planner import replanning
 
 _TOKEN = "_freshness"
 """The meta key that leads to a request's `Fetch` from a queue on disk."""
@@ -65,7 +65,7 @@ class Queues:
 
     @property
     def is_full(self) -> bool:
-        return len(self.held) >= rounds.MOST_HELD
+        return len(self.held) >= replanning.MOST_HELD
 
     @property
     def is_pressed(self) -> bool:
@@ -75,7 +75,7 @@ class Queues:
 
     def overflow(self) -> list[int]:
         """The pages that have been held longest, and have to make room."""
-        count = len(self.held) - int((1 - _OVERFLOW_SHARE) * rounds.MOST_HELD)
+        count = len(self.held) - int((1 - _OVERFLOW_SHARE) * replanning.MOST_HELD)
         return list(itertools.islice(self.held, count))
 
     def pressing(self) -> list[int]:
@@ -88,6 +88,7 @@ class Queues:
 
 
 def _tally(ranks: Counter[int], fetch: Fetch, step: int) -> None:
-    ranks[priority := fetch.request.priority] += step * (fetch.visit.state is State.WAITING)
-    if not ranks[priority]:
-        del ranks[priority]
+    if fetch.visit.state is State.WAITING:
+        ranks[priority := fetch.request.priority] += step
+        if not ranks[priority]:
+            del ranks[priority]

@@ -94,13 +94,10 @@ class CrawlVisit(Visit):
         Visit.begin_attempt(self, reason)
         if not self.attempts:
             self.reached, self.sightings, self.awaited = {}, [], []
-        self.attempts, self.earlier_sightings, self.sightings = (
-            self.attempts + 1,
-            self.sightings,
-            [],
-        )
+        self.attempts, self.earlier_sightings = self.attempts + 1, self.sightings
+        self.sightings = []
         self.is_replay, self.withheld = replay or not reason.is_download, self.emitted.copy()
-        self.unused, self.used = list(self.stored) * self.is_replay, []
+        self.unused, self.used = list(self.stored) if self.is_replay else [], []
         self.obstacle, self.delivered, self.unannounced = FetchReason.REPLAY, None, ()
         self.is_downloaded = self.is_answered = False
 

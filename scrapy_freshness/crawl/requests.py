@@ -5,12 +5,13 @@ from collections import Counter
 from collections.abc import Callable, Mapping
 from typing import Any
 
-import numpy as np
 from scrapy import Request, signals
 from scrapy.core.engine import ExecutionEngine
 
 from scrapy_freshness.crawl import pagination
+from scrapy_freshness.crawl.asked import Asked
 from scrapy_freshness.crawl.entry import EntryChain
+from scrapy_freshness.crawl.follow_ups import retries
 from scrapy_freshness.crawl.links import LinkReader, is_robots_txt, repeat_key, untracked_reason
 from scrapy_freshness.crawl.loop import Condition
 from scrapy_freshness.crawl.obstacles import Obstacles
@@ -27,11 +28,11 @@ from scrapy_freshness.crawl.records import (
 )
 from scrapy_freshness.frontier.context import Context
 from scrapy_freshness.frontier.decision import Conditions, Demand, decide
-from scrapy_freshness.pages.page import ELSEWHERE, Flag, Keys, Summary
+from scrapy_freshness.pages.page import ELSEWHERE, Flag, Summary
 from scrapy_freshness.pages.reasons import FetchReason
-from scrapy_freshness.planner.index import PARENT_BITS, KeySet, PageIndex
+from scrapy_freshness.planner.index import PARENT_BITS, PageIndex
 
-_ROWS = 3
+_UNFILTERED = "skip_dupefilter_once"
 _PASSWORD = re.compile(rb"passw|pwd|\bpass\b|secret", re.IGNORECASE)
 
 
@@ -55,17 +56,11 @@ class Requests:
         self.ended = 0
         """How many visits are over."""
         self._engine, self._config, self._count = engine, context.config, context.count
-        self._queues, self._links, self._obstacles, self._changed = (
-            queues,
-            links,
-            obstacles,
-            changed,
-        )
+        self._queues, self._links, self._obstacles = queues, links, obstacles
+        self._changed, self.asked = changed, Asked()
         self._obeys_robots, self._holds = engine.settings.getbool("ROBOTSTXT_OBEY"), True
         self._due_lists: set[int] = set()
         self._sending: Fetch | None = None
-        # A continuous crawl's revisits are kept apart, so that they repeat no request of a pass.
-        self._asked, self._repeats = {False: KeySet(), True: KeySet()}, Counter[tuple[int, bool]]()
 
     @property
     def conditions(self) -> Conditions:
@@ -76,10 +71,6 @@ class Requests:
     def are_kept(self) -> bool:
         """Whether some stay in memory for long: held back, or parked by a crawl that stays open."""
         return bool(self._queues.held) or self._config.continuous
-
-    def asked(self) -> Keys:
-        """The pages that the spider has asked for since the last pass began."""
-        return np.append(self._asked[False].keys(), self._asked[True].keys())
 
     def use_index(self, index: PageIndex) -> None:
         self.index = index
@@ -93,13 +84,11 @@ class Requests:
         self._due_lists.add(pagination_id)
 
     def begin_pass(self, *, is_revisit: bool) -> None:
-        """The spider is about to give its start requests again: as revisits, or for a whole pass."""
+        """The spider is about to give its start requests again: as revisits, or for a pass."""
         self.entry.begin(is_revisit=is_revisit, is_recovery_pass=not is_revisit)
-        self._repeats = Counter(
-            {each: n for each, n in self._repeats.items() if is_revisit > each[1]}
-        )
-        if not is_revisit:
-            self._asked = {False: KeySet(), True: KeySet()}
+        self.asked = self.asked if is_revisit else Asked()
+        self.asked.begin_revisits()
+        self._due_lists.clear()
         if not (is_revisit and self.open[False]):
             self._queues.scrapy.forget_seen()
 
@@ -117,15 +106,12 @@ class Requests:
             caller = Caller(Flag.IDLE, is_revisit=self._config.continuous)
         _drop_inherited(request, parent)
         untracked = untracked_reason(request)
-        if parent and (
-            untracked == "method" or request in caller.follow_ups or _retries(request, parent)
-        ):
+        is_follow_up = untracked == "method" or request in caller.follow_ups
+        if parent and (is_follow_up or retries(request, parent)):
             return self._follow(request, parent)
         self._obstacles.note_link(request, parent.visit if parent else None)
         key = self._links.key(request)
-        if caller.origin == Flag.START and (
-            request.dont_filter or "skip_dupefilter_once" in request.meta
-        ):
+        if caller.origin == Flag.START and (request.dont_filter or _UNFILTERED in request.meta):
             key = repeat_key(key, 0)
         if parent:
             parent.visit.links.add(key)
@@ -139,27 +125,26 @@ class Requests:
         is_duplicate = not (known and caller.is_revisit) and self._queues.scrapy.seen(request)
         name = self._links.codec.kind(request)
         if parent:
-            is_found_here = (
-                known.parent == caller.parent & PARENT_BITS if known else not is_duplicate
-            )
+            is_new = not (known or is_duplicate)
+            is_found_here = known.parent == caller.parent & PARENT_BITS if known else is_new
             parent.visit.listed += is_found_here and name != parent.callback_name
-            parent.visit.new_links += not (known or is_duplicate)
+            parent.visit.new_links += is_new
             parent.visit.cb_data_digest += received
         if is_duplicate:
             self._note_reached(key, caller)
             return False
-        if repeat := self._count_request(key, caller):
+        if repeat := self.asked.count(key, caller):
             self._obstacles.note_repeat(key)
             self.release({key: FetchReason.REPEATED})
             own = self._links.key(request)
-            key = repeat_key(own, repeat + (1 << 32) * (own == key))
-            self._asked[caller.is_revisit].add(key)
+            key = repeat_key(own, repeat if own != key else repeat + (1 << 32))
+            self.asked.add(key, caller)
         page = (self.index.get(key) if repeat else known) or Summary()
         visit = self._visit(
             key, page, request, caller, name, received=received, is_repeat=bool(repeat)
         )
         if parent:
-            _mark_pagination(visit, parent)
+            pagination.mark(visit, parent)
         if caller.entry:
             self.entry.consider(visit)
         fetch = Fetch(request, visit, caller, name)
@@ -199,27 +184,16 @@ class Requests:
         )
 
     def _decide(self, visit: CrawlVisit, pick: FetchReason) -> FetchReason:
-        """Decide by the index, to know where the request is to wait. Admission has the last word."""
+        """Ask `decide` by the index, to know where the request waits. Admission asks for good."""
         is_needed = visit.entry or (self._obeys_robots and is_robots_txt(visit.request))
         demand = Demand(pick, is_needed, bool(visit.request.meta.get("freshness_force")))
         visit.demand = demand._replace(pick=decide(visit.page, demand, self.conditions))
         return visit.demand.pick
 
-    def _count_request(self, key: int, caller: Caller) -> int:
-        """Note that a page is asked for. Returns how many requests for it came before."""
-        is_first = caller.kept or self._asked[caller.is_revisit].add(key)
-        if not caller.is_revisit:
-            self._repeats.update(() if is_first else [(key, False)])
-            return self._repeats[key, False] * (not is_first)
-        if caller.origin != Flag.START:  # links come up again with every revisit
-            return 0
-        self._repeats[key, True] += 1
-        return self._repeats[key, True] - 1
-
     def _note_reached(self, key: int, caller: Caller) -> None:
         """Another request brings this page to the spider, so it must not be made as a kept one."""
-        if self._config.keep_unlinked and not caller.kept:
-            self._asked[caller.is_revisit].add(key)
+        if self._config.keep_unlinked:
+            self.asked.add(key, caller)
 
     def _follow(self, request: Request, parent: Fetch) -> bool:
         """Queue a request as a part of the page that yields it."""
@@ -227,7 +201,7 @@ class Requests:
         fetch = Fetch(request, visit, parent.callee, self._links.codec.kind(request), True)
         if self._was_sent(fetch):
             return False
-        if _retries(request, parent):  # so the next response is the one that counts
+        if retries(request, parent):  # so the next response is the one that counts
             fetch.is_follow_up, fetch.variant = parent.is_follow_up, parent.variant
             visit.used = [each for each in visit.used if each is not parent.exchange]
             visit.incomplete = ""
@@ -307,7 +281,7 @@ class Requests:
             fetch.redirect_key = key
             return False
         if fetch.redirect_key == ELSEWHERE:  # so it is a redirect
-            fetch.redirect_key = key * (key != fetch.visit.key)
+            fetch.redirect_key = 0 if key == fetch.visit.key else key
             if not request.dont_filter:
                 self._note_reached(key, caller)
         self._queues.push(fetch)
@@ -346,31 +320,6 @@ def _drop_inherited(request: Request, parent: Fetch | None) -> None:
     meta = request.meta
     meta.pop(STATUS, None)
     meta.pop(FETCHED, None)
-    if parent and KEY in meta and request.url != parent.request.url:
-        if meta[KEY] == parent.request.meta.get(KEY):
-            del meta[KEY]
-
-
-def _retries(request: Request, parent: Fetch) -> bool:
-    """Whether a callback asks for a retry: with Scrapy's helper, or by its own request alone."""
-    earlier, caller = parent.request, parent.callee
-    if request.url != earlier.url:
-        return False
-    own, others = (
-        (each.method, each.body, each.callback, each.cb_kwargs, each.meta.get("cookiejar"))
-        for each in (request, earlier)
-    )
-    is_counted = request.meta.get("retry_times", 0) > earlier.meta.get("retry_times", 0)
-    return is_counted or (
-        request.dont_filter and (caller.requests, caller.items) == (1, 0) and own == others
-    )
-
-
-def _mark_pagination(visit: CrawlVisit, parent: Fetch) -> None:
-    """Note it on both visits if a link seems to lead to the next page of a list."""
-    caller, url = parent.callee, visit.request.url
-    # Whatever its URL, the one request of a page of rows, for the same callback, is the next.
-    is_only = caller.requests == 1 and visit.callback_name == parent.callback_name
-    if (is_only and caller.items >= _ROWS) or pagination.continues(url, parent.request.url):
-        parent.visit.next_page = url
-        visit.continues = caller.pagination_id or pagination.id_of(parent.visit.request.url)
+    is_other_page = parent and KEY in meta and request.url != parent.request.url
+    if parent and is_other_page and meta[KEY] == parent.request.meta.get(KEY):
+        del meta[KEY]

@@ -51,10 +51,8 @@ class Responses:
         obstacles: Obstacles,
     ) -> None:
         settings, self._count, self._requests = engine.settings, context.count, requests
-        self._traffic, self._retry_after = (
-            Traffic(engine.crawler),
-            RetryAfter(engine, context.pauses),
-        )
+        self._traffic = Traffic(engine.crawler)
+        self._retry_after = RetryAfter(engine, context.pauses)
         self._visits, self._links, self._obstacles = visits, links, obstacles
         self._has_cache = settings.getbool("HTTPCACHE_ENABLED")
         # HttpCache sends its own validators, and its default policy would keep a 304 for good.
@@ -185,7 +183,7 @@ class Responses:
         )
 
     def _digest(self, fetch: Fetch) -> int:
-        """A digest that is equal for requests that the site would answer alike, and has no secret."""
+        """A digest without secrets, equal for requests that the site would answer alike."""
         request, visit, comparable = fetch.request, fetch.visit, self._obstacles.secrets.comparable
         if fetch.variant is None:
             fetch.variant = self._links.codec.variant(request)

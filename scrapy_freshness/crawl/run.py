@@ -61,10 +61,10 @@ class Run(ABC):
         guard: Guard,
     ) -> None:
         crawler, config, spider = engine.crawler, context.config, engine.spider
-        assert spider and crawler.request_fingerprinter
-        self.engine, self.context, self.config, self.fleet = engine, context, config, context.fleet
+        assert spider
+        assert crawler.request_fingerprinter
+        self.engine, self.spider, self.context, self.config = engine, spider, context, config
         self.frontier, self.planner, self._guard = Frontier(context), Planner(context), guard
-        self.spider = spider
         self.changed = changed = Condition()
         self.client = client = StoreClient(self._commit)
         self.queues = queues = Queues(queue, context.worker)
@@ -95,7 +95,7 @@ class Run(ABC):
             self._guard_admission,
         )
         self.responses = Responses(engine, context, requests, visits, links, obstacles)
-        follow_ups = FollowUps(self.frontier.callbacks, links, requests)
+        follow_ups = FollowUps(self.frontier.callbacks, links, lambda key: requests.index.get(key))
         self.output = SpiderOutput(engine, follow_ups, requests, visits, statuses, items, changed)
         self.coordinator = Coordinator(
             engine, context, client, queues, requests, links, changed, self._hand_over
@@ -116,7 +116,7 @@ class Run(ABC):
 
     @abstractmethod
     async def finish(self, reason: str) -> RunLog | None:
-        """End the run once the engine has stopped and the pipelines are closed, but not the feeds."""
+        """End the run. The engine has stopped and the pipelines are closed, but not the feeds."""
 
     @abstractmethod
     def leave(self, *, delivered: bool, failed: bool) -> bool:
@@ -175,7 +175,7 @@ class Run(ABC):
         await self.flush()
 
     async def redeliver(self) -> None:
-        if self.changes and self.fleet.leads:
+        if self.changes and self.coordinator.leads:
             await self.changes.redeliver()
 
     async def read_hints(self) -> None:

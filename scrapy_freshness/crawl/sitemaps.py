@@ -166,14 +166,14 @@ class Sitemaps:
 
 
 def _reply(response: Response, source: HintSource) -> SourceReply:
-    validators = _validator(response, b"ETag"), _validator(response, b"Last-Modified")
+    validators = validator(response, b"ETag"), validator(response, b"Last-Modified")
     location, target = response.headers.get(b"Location"), ""
     if location and response.status in _REDIRECTS and not source.configured:
         target = urljoin(response.url, safe_url_string(location))
     return SourceReply(response.status, response.url, response.body, validators, target)
 
 
-def _validator(response: Response, name: bytes) -> bytes:
+def validator(response: Response, name: bytes) -> bytes:
     """The value of a header, unless it is unfit to be sent back."""
     value = response.headers.get(name) or b""
     is_fit = len(value) <= _LONGEST_VALIDATOR and value.decode("latin-1").isprintable()

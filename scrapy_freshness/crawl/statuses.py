@@ -36,7 +36,6 @@ from scrapy_freshness.serialization import UnstorableError, responses
 logger = logging.getLogger(__name__)
 
 _SIGNALS = {"new": signals.page_new, "changed": signals.page_changed, "gone": signals.page_gone}
-_LONGEST_VALIDATOR = 256
 _FEWEST_CARDS = 2
 
 
@@ -53,7 +52,7 @@ class Statuses:
         self._judge, self._client, self._requests = judge, client, requests
 
     def give(self, fetch: Fetch, response: Response) -> bool:
-        """Give a response its status. False for a 304 that has no stored response for the spider."""
+        """Give a response its status. False for a 304 without a stored response."""
         visit, request = fetch.visit, response.request or fetch.request
         if fetch.is_follow_up:
             if response.status in TRY_AGAIN or "dataloss" in response.flags:
@@ -148,7 +147,8 @@ class Statuses:
     def _status(self, fetch: Fetch, response: Response) -> Status:
         visit, page, download = fetch.visit, fetch.visit.page, Download(self._now())
         if visit.is_replay:
-            self._judge.outages.note_gone(page.redirect_key * page.has(Flag.GONE))
+            if page.has(Flag.GONE):
+                self._judge.outages.note_gone(page.redirect_key)
             return visit.pending_status or "unchanged"
         if fetch.answer is Answer.NOT_MODIFIED:
             self._context.count("requests/not_modified")
@@ -159,7 +159,7 @@ class Statuses:
             download.detail = "The response was cut short."
             self._judge.settle(visit, download)
         else:
-            # Only the spider's output can tell whether a page that a middleware fetches has changed.
+            # If a middleware fetches the data, only the spider's output can tell of a change.
             stand_in = Document(visit.url, b"Not downloaded: %d" % visit.key, "text/plain")
             document = (
                 stand_in
@@ -169,9 +169,9 @@ class Statuses:
             download = Download(
                 download.time,
                 redirect_key=fetch.redirect_key,
-                redirect_url=document.url * bool(fetch.redirect_key),
-                etag=_validator(response, b"ETag"),
-                last_modified=_validator(response, b"Last-Modified"),
+                redirect_url=document.url if fetch.redirect_key else "",
+                etag=sitemaps.validator(response, b"ETag"),
+                last_modified=sitemaps.validator(response, b"Last-Modified"),
                 cached="cached" in response.flags,
                 previous=self._previous(fetch, response),
             )
@@ -255,9 +255,3 @@ def _document(response: Response) -> Document:
         text=(lambda: response.text) if isinstance(response, TextResponse) else None,
         tree=(lambda: response.selector.root) if isinstance(response, HtmlResponse) else None,
     )
-
-
-def _validator(response: Response, name: bytes) -> bytes:
-    """A header that is fit to be sent back, or else nothing."""
-    value = response.headers.get(name) or b""
-    return value * (len(value) <= _LONGEST_VALIDATOR and value.decode("latin-1").isprintable())

@@ -2,7 +2,7 @@
 
 import logging
 import time
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 
 from scrapy_freshness.crawl import compat
 from scrapy_freshness.crawl.run import Run
@@ -24,8 +24,13 @@ GROUPS = {
 """What a page's download counts as: the stats `freshness/requests/<group>`."""
 
 _MOST_HOSTS = 5
-_ITEMS = {kind: kind for kind in ("added", "changed", "removed")}
+_STATUSES = "changed", "gone", "unavailable"
 _LABELS = {reason.slug: reason.label for reason in FetchReason if reason.is_download}
+_BREAKDOWNS = (
+    ("Items", "items", {"added": "added", "changed": "changed", "removed": "removed"}),
+    ("Revisits", "requests/revisited", _LABELS),
+    ("Pages that could not be replayed", "requests/unstored", _LABELS),
+)
 _UNTRACKED = {
     "method": "not GET",
     "dont_filter": "repeats of a URL",
@@ -39,48 +44,31 @@ async def log_progress(run: Run) -> None:
     interval, before, since = run.engine.settings.getfloat("LOGSTATS_INTERVAL"), 0, time.monotonic()
     while interval > 0 and logger.isEnabledFor(logging.INFO):
         await run.changed.sleep(interval)
-        queued = (await run.client.call(run.context.store.queued))[0] + len(run.queues)
-        counts, gauges, now = run.context.counts(), run.planner.gauges, time.monotonic()
-        fetched, left = _fetched(counts), run.planner.budget_left
-        # Only a budget tells how much is to come, and only a lone worker knows the pace.
-        pace = (fetched - before) / (now - since) * (not run.fleet.others)
-        to_go = f" (about {format_duration((queued + (left or 0)) / pace)} to go)" if pace else ""
-        clauses = {
-            f"Fetched {fetched:,} pages ({counts['requests/new']:,} new, {counts['pages/changed']:,} changed)": True,
-            f"{counts['requests/skipped']:,} answered from the store": counts["requests/skipped"],
-            f"{queued:,} queued": True,
-            f"{len(run.queues.held):,} waiting for the plan": run.queues.held,
-            f"{left or 0:,} more in the budget{to_go}": left is not None,
-            f"{gauges.get('expected_freshness', 0):.1%} up to date": gauges,
-        }
-        logger.info(
-            "%s", ", ".join(filter(clauses.get, clauses)), extra={"spider": run.engine.spider}
-        )
+        in_store, _ = await run.client.call(run.context.store.queued)
+        fetched, now = _fetched(run.context.counts()), time.monotonic()
+        clauses = _progress(run, in_store + len(run.queues), (fetched - before) / (now - since))
+        logger.info("%s", ", ".join(clauses), extra={"spider": run.spider})
         before, since = fetched, now
 
 
 def sum_up(run: Run, log: RunLog | None) -> None:
     """Set the last stats, and log the summary."""
     run.publish_stats()
-    figures = log and {
-        "expected_freshness": round(log.fresh_after, 4),
-        "batch/saved": log.would_skip,
-        "batch/missed": log.would_miss,
-        **(
-            {"sample/pages": log.sampled, "sample/changed": log.sample_changed}
-            if log.sampled
-            else {}
-        ),
-    }
-    for name, value in (figures or {}).items():
-        if value is not None:
-            compat.stats(run.engine.crawler).set_value(f"freshness/{name}", value)
-    lines = _requests(run) | (_results(run, log) if log else {})
-    lines["To fetch everything, run with -s FRESHNESS_MODE=full."] = run.config.mode != "full"
-    lines["`scrapy freshness explain SPIDER URL` says why a page was not fetched."] = (
-        run.context.counts()["requests/skipped"]
-    )
-    logger.info("%s", "\n".join(filter(lines.get, lines)))
+    stats, lines = compat.stats(run.engine.crawler), [*_requests(run)]
+    if log:
+        lines += _results(log, run.config.min_interval)
+        stats.set_value("freshness/expected_freshness", round(log.fresh_after, 4))
+        if log.sampled:
+            stats.set_value("freshness/sample/pages", log.sampled)
+            stats.set_value("freshness/sample/changed", log.sample_changed)
+        if log.would_skip is not None:
+            stats.set_value("freshness/batch/saved", log.would_skip)
+            stats.set_value("freshness/batch/missed", log.would_miss)
+    if run.config.mode != "full":
+        lines.append("To fetch everything, run with -s FRESHNESS_MODE=full.")
+    if run.context.counts()["requests/skipped"]:
+        lines.append("`scrapy freshness explain SPIDER URL` says why a page was not fetched.")
+    logger.info("%s", "\n".join(lines))
     restless = run.frontier.callbacks.restless().difference(run.config.ignore_fields)
     if restless and (run.config.emit == "changed" or (run.changes and run.changes.is_heard)):
         logger.warning(
@@ -90,51 +78,71 @@ def sum_up(run: Run, log: RunLog | None) -> None:
         )
 
 
-def _requests(run: Run) -> dict[str, object]:
-    """The summary's lines on this worker's requests, each with whether it applies."""
+def _progress(run: Run, queued: int, per_second: float) -> Iterator[str]:
+    counts = run.context.counts()
+    new, changed = counts["requests/new"], counts["pages/changed"]
+    yield f"Fetched {_fetched(counts):,} pages ({new:,} new, {changed:,} changed)"
+    if skipped := counts["requests/skipped"]:
+        yield f"{skipped:,} answered from the store"
+    yield f"{queued:,} queued"
+    if run.queues.held:
+        yield f"{len(run.queues.held):,} waiting for the plan"
+    if (left := run.planner.budget_left) is not None:
+        # Only a budget tells how much is to come, and only a lone worker knows the pace.
+        seconds = per_second and run.coordinator.is_alone and (queued + left) / per_second
+        to_go = f" (about {format_duration(seconds)} to go)" if seconds else ""
+        yield f"{left:,} more in the budget{to_go}"
+    if gauges := run.planner.gauges:
+        yield f"{gauges['expected_freshness']:.1%} up to date"
+
+
+def _requests(run: Run) -> Iterator[str]:
+    """The summary's lines on this worker's requests."""
     counts = run.context.counts()
 
     def parts(prefix: str, names: Mapping[str, str], form: str = "{:,} {}") -> str:
         found = ((counts[f"{prefix}/{name}"], label) for name, label in names.items())
         return ", ".join(form.format(number, label) for number, label in found if number)
 
-    fetched, untracked = _fetched(counts), counts["requests/untracked"]
-    groups = f" ({parts('requests', GROUPS)})" if fetched else ""
+    groups = f" ({parts('requests', GROUPS)})" if (fetched := _fetched(counts)) else ""
     verb = "skipped" if run.config.replay == "lists" else "replayed"
-    return {
-        f"Fetched {words.count(fetched, 'page')}{groups} and {verb} {counts['requests/skipped']:,}.": True,
-        f"{counts['pages/changed']:,} changed, {counts['pages/gone']:,} gone, "
-        f"{counts['pages/unavailable']:,} unavailable.": True,
-        f"Items: {(items := parts('items', _ITEMS))}.": items,
-        f"Revisits: {parts('requests/revisited', _LABELS)}.": counts["requests/revisited"],
-        f"Pages that could not be replayed: {parts('requests/unstored', _LABELS)}.": counts[
-            "requests/unstored"
-        ],
-        f"Requests for sitemaps and feeds: {counts['requests/sitemaps']:,}.": counts[
-            "requests/sitemaps"
-        ],
-        f"Untracked requests: {untracked:,} ({parts('requests/untracked', _UNTRACKED, '{1}: {0:,}')}).": untracked,
-        **{
-            f"{printable(host)} asked for a pause until {words.moment(until)}, so it gets no revisits.": True
-            for host, until in list(run.context.pauses.long().items())[:_MOST_HOSTS]
-        },
-    }
+    skipped = counts["requests/skipped"]
+    yield f"Fetched {words.count(fetched, 'page')}{groups} and {verb} {skipped:,}."
+    yield ", ".join(f"{counts[f'pages/{status}']:,} {status}" for status in _STATUSES) + "."
+    for title, prefix, labels in _BREAKDOWNS:
+        if found := parts(prefix, labels):
+            yield f"{title}: {found}."
+    if sitemaps := counts["requests/sitemaps"]:
+        yield f"Requests for sitemaps and feeds: {sitemaps:,}."
+    if reasons := parts("requests/untracked", _UNTRACKED, "{1}: {0:,}"):
+        yield f"Untracked requests: {counts['requests/untracked']:,} ({reasons})."
+    for host, until in list(run.context.pauses.long().items())[:_MOST_HOSTS]:
+        moment = words.moment(until)
+        yield f"{printable(host)} asked for a pause until {moment}, so it gets no revisits."
 
 
-def _results(run: Run, log: RunLog) -> dict[str, object]:
-    """The summary's lines on the run as a whole, each with whether it applies."""
-    is_full = log.would_skip is not None
-    return {
-        "Pages that a hint calls changed, but that were downloaded within FRESHNESS_MIN_INTERVAL "
-        f"({format_duration(run.config.min_interval)}) and so wait for a later run: {log.too_soon:,}.": log.too_soon,
-        f"Pages that failed when last fetched and will be tried again: {log.failing:,}.": log.failing,
-        f"A batch run would have saved {log.would_skip or 0:,} of these fetches, "
-        f"and left {log.would_miss or 0:,} of the changes for a later run.": is_full,
-        f"About {log.fresh_after:.1%} of {log.pages:,} pages are up to date.": log.pages
-        and not is_full,
-        f"A blind sample found {log.sample_changed:,} of {log.sampled:,} pages changed, "
-        f"where {log.sample_expected:.1f} were expected.": log.sampled,
-    }
+def _results(log: RunLog, min_interval: float) -> Iterator[str]:
+    """The summary's lines on the run as a whole."""
+    if log.too_soon:
+        yield (
+            "Pages that a hint calls changed, but that were downloaded within "
+            f"FRESHNESS_MIN_INTERVAL ({format_duration(min_interval)}) and so wait for a later "
+            f"run: {log.too_soon:,}."
+        )
+    if log.failing:
+        yield f"Pages that failed when last fetched and will be tried again: {log.failing:,}."
+    if log.would_skip is not None:
+        yield (
+            f"A batch run would have saved {log.would_skip:,} of these fetches, "
+            f"and left {log.would_miss:,} of the changes for a later run."
+        )
+    elif log.pages:
+        yield f"About {log.fresh_after:.1%} of {log.pages:,} pages are up to date."
+    if log.sampled:
+        yield (
+            f"A blind sample found {log.sample_changed:,} of {log.sampled:,} pages changed, "
+            f"where {log.sample_expected:.1f} were expected."
+        )
 
 
 def _fetched(counts: Mapping[str, int]) -> int:

@@ -50,10 +50,8 @@ class Worker:
             self._retrying.shorten(_BRIEF_SECONDS)
         code = versions.of_code(type(engine.spider))
         version = versions.with_settings(code, engine.settings, arguments)
-        context, loop = (
-            Context(self._retrying.store, config, code, version),
-            Continuous if config.continuous else Batch,
-        )
+        context = Context(self._retrying.store, config, code, version)
+        loop = Continuous if config.continuous else Batch
         self.run: Run = loop(engine, context, queue, Secrets(arguments), self._guard)
         self._resources = ExitStack()
         self._resources.callback(store.close)
@@ -150,7 +148,7 @@ class Worker:
                 logger.info("Waiting for %s.", waits_for)
             await run.changed.sleep(TICK_SECONDS)
         if job:
-            job.write_text(str(run.fleet.run.id))
+            job.write_text(str(run.context.fleet.run.id))
 
     async def _guard(self, work: Callable[[], Awaitable[None]], *, quiet: bool = False) -> bool:
         """Run `work`, and stop the crawl loudly if it fails: it would skip pages in silence."""

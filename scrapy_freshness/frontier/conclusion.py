@@ -72,7 +72,7 @@ def _take_version(visit: Visit, download: Download, *, changed: bool) -> None:
     looks_changed = (verdict or download).status == "changed"
     if verdict:
         record.fingerprint, record.template = verdict.fingerprint, verdict.template
-    elif not 0 != download.redirect_key == page.redirect_key:
+    elif not download.redirect_key or download.redirect_key != page.redirect_key:
         record.fingerprint = b""
     if changed or looks_changed or page.has(Flag.GONE):
         record.excerpt = download.excerpt
@@ -103,15 +103,15 @@ def _observe(visit: Visit, download: Download, *, changed: bool) -> None:
             modified=modified,
             new_links=visit.new_links,
         )
-    page.set(Flag.SEEN | Flag.CHANGED * changed)
+    page.set(Flag.SEEN)
+    page.set(Flag.CHANGED, changed)
 
 
 def _note_output(visit: Visit, fields: Fields, version: int) -> None:
     """Note what the spider's consumers now hold of the page, and the page's role."""
     page, record, items = visit.page, visit.record, len(visit.items)
-    page.set(
-        Flag.EVER_ITEMS * bool(items) | Flag.EVER_REQUESTS * bool(visit.links or visit.follow_ups)
-    )
+    page.set(Flag.EVER_ITEMS, items or page.has(Flag.EVER_ITEMS))
+    page.set(Flag.EVER_REQUESTS, visit.links or visit.follow_ups or page.has(Flag.EVER_REQUESTS))
     # Items were held back for another worker's delivery, which may yet fail.
     is_unsure = visit.delivery == "pending" and 0 < visit.emitted.total() < items
     is_spoiled = bool(visit.error or visit.refused or (is_unsure and not visit.failed))

@@ -55,18 +55,14 @@ def decide(page: Summary, request: Demand, run: Conditions) -> FetchReason:
         return FetchReason.NEW
     if request.links_only and not request.entry:
         return obstacle
-    if request.forced and not request.entry:
-        return FetchReason.FORCED
     # While a login or the start pages fail, the site would not give what it gave.
-    if not (run.entry_failed and page.has(Flag.HAS_RESPONSE)):
-        if request.entry:
-            return FetchReason.ENTRY
-        if run.full:
-            return FetchReason.FULL
-        if page.has(Flag.REQUESTED):
-            return FetchReason.REQUESTED
-    elif request.entry:
-        return FetchReason.REPLAY
+    halted = run.entry_failed and page.has(Flag.HAS_RESPONSE)
+    if request.entry:
+        return FetchReason.REPLAY if halted else FetchReason.ENTRY
+    if request.forced:
+        return FetchReason.FORCED
+    if (run.full or page.has(Flag.REQUESTED)) and not halted:
+        return FetchReason.FULL if run.full else FetchReason.REQUESTED
     if obstacle and not skippable:
         return obstacle
     is_owed = page.has(Flag.UNDELIVERED) and not page.has(Flag.RESTING)

@@ -158,6 +158,11 @@ class Fleet:
         return self.run.planner == self.worker
 
     @property
+    def is_alone(self) -> bool:
+        """Whether it leads a run that has no other living worker."""
+        return self.leads and not self.others
+
+    @property
     def time(self) -> float:
         """The store's clock at the last `refresh`."""
         return self._reviewed.now
@@ -212,7 +217,7 @@ class Fleet:
             members = [worker.id for worker in membership.workers if worker.id in run.workers]
             if run.planner not in (self.worker, *members):
                 run.planner = next(iter(members), self.worker)
-            # The run waits for those about to join, or they would start another with its own budget.
+            # The run waits for those about to join, or they would start one with a new budget.
             newcomers = [
                 worker.id
                 for worker in membership.workers

@@ -134,17 +134,16 @@ class Frontier:
             summaries = self._store.read("summary", [visit.key for visit in visits])
             due = [v for v, data in zip(visits, summaries, strict=True) if self._is_due(v, data)]
         leases = self._leases.take([visit.key for visit in due if visit.key not in self._open])
-        going, answered = [], []
+        going, taken = [], set(leases)
         for visit in visits:
             leased, resting = leases.pop(visit.key, None), visit.page.flags & Flag.RESTING
             if leased and self._is_due(visit, leased.summary):
                 self._begin(visit, leased)
             else:
-                answered += [visit.key] * bool(leased)
                 self._stand_by(visit)
             if visit.state is not State.DROPPED:
                 going.append((visit, resting | Flag.LOST * (visit.delivery == "lost")))
-        self._leases.give_back(answered)
+        self._leases.give_back(taken - self._open)
         return going
 
     def _is_due(self, visit: Visit, summary: bytes | None) -> bool:

@@ -69,9 +69,9 @@ class Judge:
         ends_login = visit.entry and not page.has(Flag.EVER_ITEMS)
         # Many sites send the address of a deleted page to their home page.
         may_be_deleted = visit.known and has_moved and not ends_login and download.redirect_url
-        if may_be_deleted and download.status != "unavailable":
-            if is_home_of(download.redirect_url, visit.url):
-                download.status, download.detail = "gone", "It redirects to the home page."
+        is_answer = download.status != "unavailable"
+        if may_be_deleted and is_answer and is_home_of(download.redirect_url, visit.url):
+            download.status, download.detail = "gone", "It redirects to the home page."
         if page.has(Flag.GONE) and download.status == "unchanged":
             download.status, download.detail = "changed", "It is back."
         self.outages.watch(visit, download)
@@ -130,7 +130,7 @@ class Judge:
         if verdict.status == "gone":  # it replaces the stored response, which showed it to be one
             self.detector.learn_not_found(document, site)
         elif verdict.status == "new" and visit.known:
-            is_same = 0 != download.redirect_key == visit.page.redirect_key
+            is_same = download.redirect_key and download.redirect_key == visit.page.redirect_key
             download.status = "unchanged" if is_same else "changed"
             download.detail = "It has no earlier version to compare with."
         elif verdict.status == "changed" and not (verdict.identical or download.cached):

@@ -61,7 +61,7 @@ class OutageDetector:
 
     def note_gone(self, redirect_key: int) -> None:
         """A page is gone. If it redirects, that is to the site's not-found page."""
-        self._error_pages.add(redirect_key)
+        self._error_pages |= {redirect_key} - {0}
 
     def watch(self, visit: Visit, download: Download) -> None:
         """Count a download that has its status, and overrule that if the outage is plain."""
@@ -108,7 +108,7 @@ class OutageDetector:
         if (download := visit.download) and visit in self.suspects:
             tally, fate = self.suspects[visit]
             # Scrapy fetches a redirect's target once, so only one of these pages has seen it.
-            if download.status == "changed" and 0 != download.redirect_key in self._error_pages:
+            if download.status == "changed" and download.redirect_key in self._error_pages:
                 download.status = "gone"
                 download.detail = "It redirects to the site's not-found page."
             if tally.is_outage(fate):

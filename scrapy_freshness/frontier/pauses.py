@@ -33,7 +33,7 @@ class Pauses:
 
     def __init__(self, store: Store, now: Callable[[], float]) -> None:
         self._store, self._now, self._has_news = store, now, False
-        # Each with its end by the machine's clock: the add-on's need not move while a request waits.
+        # Each with its end by the machine's clock, since the add-on's may stand still.
         self._pauses: dict[str, tuple[_Pause, float]] = {}
         self._refusing_since: dict[str, float] = {}
 

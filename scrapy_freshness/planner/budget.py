@@ -56,16 +56,17 @@ class BudgetAccount:
         self._pages, is_new_run = {**pages, ALL: sum(pages.values())}, run != account.run
         if not (is_new_run or is_paced):
             return  # a run has what had been earned when it began
-        # Time without a plan, as in an outage, is not made up for with a burst.
-        stalled = (time.monotonic() - self._planned_until) * is_paced
-        elapsed, debts = max(0.0, now - account.time - max(0.0, stalled)), {}
+        elapsed, debts = now - account.time, {}
+        if is_paced:  # time without a plan, as in an outage, is not made up for with a burst
+            elapsed -= max(0.0, time.monotonic() - self._planned_until)
         for host in self.limits([*pages, *filter(self._debts.get, self._debts)]):
-            allowance = self.allowance(host)
-            debt = self._debts.get(host, (allowance - 1) * is_paced)
+            allowance, rate = self.allowance(host), self.per_second(host)
+            debt = self._debts.get(host, allowance - 1 if is_paced else 0.0)
             if is_new_run:  # the budget may have been lowered
-                debt = min(debt, allowance + _MOST_SLACK) * (self.per_second(host) > 0)
-            debts[host] = max(0.0, debt - min(self.per_second(host) * elapsed, 2 * allowance))
-        self._debts, self.account = debts, Account(run, now, account.spent * (not is_new_run))
+                debt = min(debt, allowance + _MOST_SLACK)
+            # A budget by run has no rate, and comes here only with a new run.
+            debts[host] = max(0.0, debt - rate * max(0.0, elapsed)) if rate else 0.0
+        self._debts, self.account = debts, Account(run, now, 0 if is_new_run else account.spent)
         if is_paced and self._planned_until == math.inf:
             self.forfeit()
         self._ahead = ahead
@@ -101,10 +102,8 @@ class BudgetAccount:
 
     def affords(self, hosts: Sequence[int], *, ever: bool = False) -> bool:
         """Whether there is room for a revisit to each of `hosts`: now, or in a whole allowance."""
-        counts, room = (
-            Counter(hosts) + Counter({ALL: len(hosts)}),
-            self.allowance if ever else self.left,
-        )
+        counts = Counter(hosts) + Counter({ALL: len(hosts)})
+        room = self.allowance if ever else self.left
         return all(counts[host] <= room(host) for host in self.limits(hosts))
 
     def charge(self, host: int, count: int = 1) -> float:

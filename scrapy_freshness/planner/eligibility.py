@@ -97,7 +97,7 @@ class Eligibility:
         return self.decide()
 
     def decide(self, picks: Reasons | None = None, entry: Mask | None = None) -> Reasons:
-        """`decide` each page for an ordinary request. It is called once for pages that are alike."""
+        """Call `decide` for an ordinary request to each page, once for pages that are alike."""
         rows, reasons = self._table.rows, np.zeros(len(self._table), np.uint8)
         kinds = (self.flags & (FLAGS_READ | Flag.FORCED)).astype(np.uint64)
         for column in (rows["role"], rows["obstacle"], picks, entry):

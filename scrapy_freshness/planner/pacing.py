@@ -32,25 +32,24 @@ class Pacing:
     def tick(self, asked: Keys, parked: Collection[int], ahead: float) -> dict[int, FetchReason]:
         """Queue what falls due within `ahead` seconds. Returns the picks that are `parked`."""
         context, planner, table = self._context, self._planner, self._table
-        state, account = planner.refresh(asked), planner.account
-        planner.open_account(state, ahead)
+        eligibility, account = planner.refresh(asked), planner.account
+        planner.open_account(eligibility, ahead)
         at_hand = table.has(Flag.HAS_REQUEST) | table.mask(list(parked))
-        self.out_of_reach = bool((state.counted & ~at_hand).any())
+        self.out_of_reach = bool((eligibility.counted & ~at_hand).any())
         # A failover may lose the queue, so a page counts as waiting in it only while some do.
-        waiting = state.queued & (context.store.queued()[0] > 0)
+        waiting = eligibility.queued & (context.store.queued()[0] > 0)
         waiting |= table.mask(list(context.leases.held))
-        urgent = self._urgent(state) & at_hand & ~waiting
+        urgent = self._urgent(eligibility) & at_hand & ~waiting
         picks = {
-            int(table.keys[at]): (FetchReason(state.must[at]), context.now())
+            int(table.keys[at]): (FetchReason(eligibility.must[at]), context.now())
             for at in np.flatnonzero(urgent)
         }
-        plan = self._plan(state, at_hand & state.in_plan & ~urgent, waiting)
+        plan = self._plan(eligibility, at_hand & eligibility.in_plan & ~urgent, waiting)
         for at in plan.wanted():
             if account.affords([host := int(table.rows["host"][at])]):
                 picks[int(table.keys[at])] = FetchReason(plan.reasons[at]), account.charge(host)
                 self._retries -= plan.reasons[at] in CAPPED
                 self._revisits += 1
-                planner.estimates.forecast.spend(1)
         is_planned = table.mask(list(picks)) & (plan.reasons == FetchReason.PLANNED)
         planner.sample.note_picks(np.flatnonzero(is_planned))
         account.forfeit()
@@ -63,42 +62,45 @@ class Pacing:
     def next_visit(self) -> float:
         """When the next revisit is expected."""
         planner, estimates = self._planner, self._planner.estimates
-        planner.learn(state := planner.refresh())
+        planner.learn(eligibility := planner.refresh())
         visits = estimates.forecast.next_visits(
-            estimates.weights(state.counted),
+            estimates.weights(eligibility.counted),
             estimates.max_intervals(),
             planner.account.per_second() or None,
         )
-        return float(visits[state.counted[: len(visits)]].min(initial=math.inf))
+        return float(visits[eligibility.counted[: len(visits)]].min(initial=math.inf))
 
-    def _urgent(self, state: Eligibility) -> Mask:
+    def _urgent(self, eligibility: Eligibility) -> Mask:
         """The pages that go out now, on top of the budget: mostly replays for a delivery."""
         table, now = self._table, self._context.now()
-        unseen = (state.must == FetchReason.NEW) & (table.rows["failures"] > 0) & ~state.resting
-        is_due = (unseen | (state.must == FetchReason.REQUESTED)) & ~state.held_back
-        urgent = state.lost | (state.in_plan & is_due)
+        unseen = (
+            (eligibility.must == FetchReason.NEW)
+            & (table.rows["failures"] > 0)
+            & ~eligibility.resting
+        )
+        is_due = (unseen | (eligibility.must == FetchReason.REQUESTED)) & ~eligibility.held_back
+        urgent = eligibility.lost | (eligibility.in_plan & is_due)
         if abs(now - self._owed_at) >= self._context.config.entry_interval:
             self._owed_at = now
             urgent |= table.has(Flag.UNDELIVERED) & ~table.has(Flag.ERRED)
         return np.asarray(urgent)
 
-    def _plan(self, state: Eligibility, reachable: Mask, waiting: Mask) -> Plan:
-        planner, now, available = (
-            self._planner,
-            self._context.now(),
-            self._planner.account.available,
-        )
+    def _plan(self, eligibility: Eligibility, reachable: Mask, waiting: Mask) -> Plan:
+        planner, now = self._planner, self._context.now()
+        available = self._planner.account.available
         earned = math.inf if available is None else RETRY_SHARE * available
-        self._retries, pages = min(self._retries, 1) + earned, int(state.counted.sum())
-        plan = planner.plan(state, reachable & ~waiting)
-        if available == 0 or not (reachable & ~waiting & state.may).any():
+        self._retries, pages = min(self._retries, 1) + earned, int(eligibility.counted.sum())
+        plan = planner.plan(eligibility, reachable & ~waiting)
+        if available == 0 or not (reachable & ~waiting & eligibility.may).any():
             plan.add_duties(self._retries)
             return plan
         planner.sample.review(reachable)
-        planner.learn(state)
+        planner.learn(eligibility)
         # A sample a day, and more often if that takes no more than a tenth of the revisits.
         if abs(now - self._sampled_at) >= DAY or self._revisits >= 10 * sample_size(pages):
-            planner.begin_sample(state, now, available and int(DAY * planner.account.per_second()))
+            planner.begin_sample(
+                eligibility, now, available and int(DAY * planner.account.per_second())
+            )
             self._sampled_at, self._revisits = now, 0
         overdue = planner.estimates.forecast.begin_run(pages, available)
         plan.fill(~waiting, now, planner.sample, retries=self._retries, overdue=overdue)
@@ -134,12 +136,8 @@ class Relinking:
 
     def unlink(self, asked: Keys, began: float) -> None:
         """Unlink the pages that a pass has not asked for, or leave them to the next pass."""
-        planner, table, seen, now = (
-            self._planner,
-            self._table,
-            self.lists_seen(),
-            self._context.now(),
-        )
+        planner, table, seen = self._planner, self._table, self.lists_seen()
+        now = self._context.now()
         leads = np.flatnonzero(table.has(Flag.HAS_LINKS) | (table.rows["role"] >= Role.LIST))
         if (last_changes(table.histories[leads]) > began).any():
             seen = min(seen, began)  # it may have replayed a list that has changed since

@@ -18,11 +18,15 @@ class Plan:
     """Arrays over the table, valid until its next refresh."""
 
     def __init__(
-        self, estimates: PageEstimates, account: BudgetAccount, state: Eligibility, open_pages: Mask
+        self,
+        estimates: PageEstimates,
+        account: BudgetAccount,
+        eligibility: Eligibility,
+        open_pages: Mask,
     ) -> None:
         """`open_pages` are those that can still be downloaded."""
         self._estimates, self._table, self._account = estimates, estimates.table, account
-        self._eligibility, self._open, self.size = state, open_pages, 0
+        self._eligibility, self._open, self.size = eligibility, open_pages, 0
         self.reasons: Reasons = np.zeros(len(open_pages), np.uint8)
         self.lists: dict[int, Indices] = {}
         """The pages of each paginated list that is wanted whole."""
@@ -121,10 +125,8 @@ class Plan:
                 continue
             # Under a budget, this reason has even an unchanged page bring the others.
             others = pages if self._account.limits([0]) else np.setdiff1d(pages, wanted)
-            self._ranks[pages], self.reasons[others] = (
-                self._ranks[wanted[0]],
-                FetchReason.PAGINATION,
-            )
+            self._ranks[pages] = self._ranks[wanted[0]]
+            self.reasons[others] = FetchReason.PAGINATION
             self.lists[name] = pages
 
     @property

@@ -56,10 +56,10 @@ class Planner:
     def index(self, otherwise: FetchReason) -> PageIndex:
         """Index the pages. Those for which no download is due at once get the pick `otherwise`."""
         # Whoever looks a page up has been asked for it, so every page counts as linked.
-        kept, state = self.refresh().kept, self.refresh(self.table.keys)
-        is_due = (state.due != 0) & (not self._context.config.has_budget)
-        picks = np.where(is_due, state.due.astype(np.int8), np.int8(otherwise))
-        return PageIndex(self.table, state.flags | np.uint32(Flag.KEPT) * kept, picks)
+        kept, eligibility = self.refresh().kept, self.refresh(self.table.keys)
+        is_due = (eligibility.due != 0) & (not self._context.config.has_budget)
+        picks = np.where(is_due, eligibility.due.astype(np.int8), np.int8(otherwise))
+        return PageIndex(self.table, eligibility.flags | np.uint32(Flag.KEPT) * kept, picks)
 
     def learn(self, eligibility: Eligibility) -> None:
         """Bring the model up to the last `refresh`."""

@@ -97,12 +97,13 @@ class RunLogger:
         """When the stretch began."""
 
     def write(
-        self, state: Eligibility, entry_failure: str | None, dry_run: Keys | None = None
+        self, eligibility: Eligibility, entry_failure: str | None, dry_run: Keys | None = None
     ) -> RunLog:
         """Call once the planner is saved. `dry_run` is what a batch run would have downloaded."""
         context, planner, table = self._context, self._planner, self._planner.table
-        config, counted, rows, counts = context.config, state.counted, table.rows, context.counts()
-        fetched = state.downloaded & (rows["attempted"] >= self.since)
+        config, counted, rows = context.config, eligibility.counted, table.rows
+        counts = context.counts()
+        fetched = eligibility.downloaded & (rows["attempted"] >= self.since)
         changed = fetched & table.has(Flag.CHANGED)
         kept_back = counted & ~fetched & (context.now() - rows["attempted"] < config.min_interval)
         reasons = Counter(rows["reason"][fetched].tolist())
@@ -115,9 +116,9 @@ class RunLogger:
             skipped=int((counted & ~fetched).sum()),
             new=int((fetched & table.has(Flag.FIRST)).sum()),
             changed=int(changed.sum()),
-            failing=int(state.failing.sum()),
+            failing=int(eligibility.failing.sum()),
             fresh_before=planner.fresh_before,
-            fresh_after=planner.freshness(state, entry_failed=bool(entry_failure)),
+            fresh_after=planner.freshness(eligibility, entry_failed=bool(entry_failure)),
             totals=(
                 int(table.histories["visits"][:].sum()),
                 int(table.histories["changes"][:].sum()),

@@ -74,10 +74,8 @@ class Sample:
         found = ((*page, has_changed) for page, has_changed in self._found)
         chances, _, histories, blind, changed = map(np.array, zip(*found, strict=True))
         self.pages, self.changed = int(blind.sum()), int(changed[blind].sum())
-        finding, events = (
-            samples.weigh(chances[blind], changed[blind]),
-            self._estimates.forecast.events,
-        )
+        finding = samples.weigh(chances[blind], changed[blind])
+        events = self._estimates.forecast.events
         self.size = int(
             min(max(self.size, finding.next_size(self.pages, self._first)), self._widest)
         )
@@ -115,11 +113,8 @@ class Sample:
             self._watch(pages[:room], is_blind=False)
 
     def _watch(self, pages: Indices, *, is_blind: bool) -> None:
-        table, forecast, histories = (
-            self._table,
-            self._estimates.forecast,
-            self._table.histories[pages],
-        )
+        table, forecast = self._table, self._estimates.forecast
+        histories = self._table.histories[pages]
         # Less what this sample has added, which is the very thing to be measured.
         changes = forecast.changes()[pages] - forecast.events.changes(histories, self._time)
         chances, attempted = chance(changes.clip(0)), table.rows["attempted"][pages]

@@ -42,12 +42,8 @@ class Losses(msgspec.Struct):
 
 class Unlinking:
     def __init__(self, context: Context, table: PageTable, unlinked: Unlinked) -> None:
-        self._context, self._store, self._table, self._unlinked = (
-            context,
-            context.store,
-            table,
-            unlinked,
-        )
+        self._context, self._store, self._table = context, context.store, table
+        self._unlinked = unlinked
         self._losses, self._pages = Losses(), 0
         self.missing: Keys = np.zeros(0, np.uint64)
         """The pages that a doubted run has not asked for."""
@@ -69,17 +65,13 @@ class Unlinking:
             )
         absorbed, cut_off = self._left_behind(linked)
         # The URLs of a list's pages may hold cursors, which move with its rows.
-        lists, is_new = (
-            table.rows["pagination_id"],
-            table.has(Flag.FIRST) & (table.rows["run"] == run),
-        )
+        lists = table.rows["pagination_id"]
+        is_new = table.has(Flag.FIRST) & (table.rows["run"] == run)
         has_moved = (lists != 0) & among(lists, np.unique(lists[linked & is_new]))
         # Pages that are kept lose nothing with their links.
         lost = ~(linked | before | absorbed | has_moved | bool(self._context.config.keep_unlinked))
-        losses, self._pages = (
-            values.load(self._store, _LOSSES, Losses) or Losses(),
-            int((~before).sum()),
-        )
+        losses = values.load(self._store, _LOSSES, Losses) or Losses()
+        self._pages = int((~before).sum())
         self._losses = losses.after(int(lost.sum()), int((lost & cut_off).sum()), self._pages)
         linked |= (missing := lost & bool(self._losses.doubted))
         self.missing = table.keys[missing]

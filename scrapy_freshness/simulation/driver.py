@@ -120,10 +120,8 @@ class _Crawl:
                 parent.new_links += not (known or key in self._asked)
             if key not in self._asked:
                 self._asked.add(key)
-                page, link = (
-                    known or Summary(),
-                    Link(target.url, target.kind, *place, target.options),
-                )
+                page = known or Summary()
+                link = Link(target.url, target.kind, *place, target.options)
                 entry = not parent and bool(starts_entry(page.flags))
                 visit = Visit(
                     key, page, Demand(entry=entry, forced=target.options.force), link, entry=entry

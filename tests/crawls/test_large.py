@@ -3,7 +3,7 @@
 import pytest
 
 from scrapy_freshness.model import Forecast
-from scrapy_freshness.planner import rounds
+from scrapy_freshness.planner import replanning
 from tests.crawling import ShopSpider
 from tests.website import PricedShop, Shop
 
@@ -14,7 +14,7 @@ LISTS = {"FRESHNESS_REPLAY": "lists", "FRESHNESS_EMIT": "changed"}
 
 @pytest.fixture(autouse=True)
 def _few_held(monkeypatch):
-    monkeypatch.setattr(rounds, "MOST_HELD", 200)
+    monkeypatch.setattr(replanning, "MOST_HELD", 200)
 
 
 @pytest.fixture
@@ -45,7 +45,7 @@ def test_a_budget_is_kept_and_used(shop, crawls):
 def test_a_list_is_heard_before_its_pages_overflow(site, crawls, monkeypatch, etags):
     site.etags = etags
     # As with a million pages, where a few hundred downloads are not worth a new plan.
-    monkeypatch.setattr(rounds, "_PAGES_A_DOWNLOAD", 0)
+    monkeypatch.setattr(replanning, "_PAGES_A_DOWNLOAD", 0)
     monkeypatch.setattr(Forecast, "round_size", lambda *_, **__: PRODUCTS)
     shop = PricedShop(site, products=PRODUCTS, lists=60)
     crawls.settings |= LISTS | {"CONCURRENT_REQUESTS": 4}

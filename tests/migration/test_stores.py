@@ -21,8 +21,8 @@ from scrapy_freshness.pages import format_1, format_2, migration
 from scrapy_freshness.pages.migration import migrate
 from scrapy_freshness.pages.page import Flag, Record, Summary
 from scrapy_freshness.pages.reasons import FetchReason
-from scrapy_freshness.pages.unlinked import Unlinked
 from scrapy_freshness.pages.roles import Role
+from scrapy_freshness.pages.unlinked import Unlinked
 from scrapy_freshness.stores import MEMORY, backup, open_store, values
 from scrapy_freshness.stores.protocol import FORMAT, MIGRATION, RECLAIMED, Write
 from scrapy_freshness.stores.redis.servers import Servers

@@ -1,0 +1,158 @@
+"""Keeps a batch run's plan current: makes a new one when enough has been learned to pay for it.
+
+A plan covers every page that the run has yet to answer, asked for or not. So a page that has to be
+picked or passed over now competes with those that are still to come.
+"""
+
+from collections import Counter
+from collections.abc import Collection, Sequence
+
+import numpy as np
+
+from scrapy_freshness.frontier.context import Context
+from scrapy_freshness.frontier.visit import Visit
+from scrapy_freshness.pages.page import Flag, Indices, Keys, Mask
+from scrapy_freshness.pages.reasons import FetchReason
+from scrapy_freshness.pages.roles import Role
+from scrapy_freshness.planner.eligibility import Eligibility
+from scrapy_freshness.planner.plan import Plan, retry_allowance
+from scrapy_freshness.planner.planner import Planner
+
+MOST_HELD = 10_000
+"""Pages that a run holds back. Each takes about 3.5 kB."""
+
+PICKED, PASSED = 1, 2
+"""The table's marks for a page that has been decided, until it is committed."""
+
+_PAGES_A_DOWNLOAD = 500  # that may be planned anew for each download, which bounds the CPU
+_MOST_UNFORESEEN = 20
+_MOST_FINAL_PLANS = 25
+
+
+class Replanner:
+    plan: Plan
+    eligibility: Eligibility
+    _retries: float
+    _overdue: int
+
+    def __init__(self, context: Context, planner: Planner, closed_run: int) -> None:
+        """No budget is set aside for pages that `closed_run` did not reach, if that is not zero."""
+        self._context, self._planner, self._table = context, planner, planner.table
+        self._closed_run, self._unforeseen = closed_run, 0
+        self.taken = Counter[FetchReason]()
+        self.round_size = self._refreshes = self._known_surprises = self._final_plans = 0
+        self._news = self._decided = self.sampled = self._surprises = 0  # since the last plan
+        self._at_hand: Keys = np.zeros(0, np.uint64)
+        self._lost_links, self._gained_links = set[int](), set[int]()
+
+    @property
+    def is_final(self) -> bool:
+        """Whether the plan is for the pages at hand alone, since no others can come."""
+        return self._final_plans > 0
+
+    def note_decided(self, decided: int, picks: Collection[FetchReason]) -> None:
+        """So many pages have been decided, and some of them picked for these reasons."""
+        self.taken.update(picks)
+        self.sampled += FetchReason.SAMPLE in picks
+        self._decided += decided
+        if self._context.fleet.others:  # who may download them unseen
+            self._news += len(picks)
+
+    def note_committed(self, visits: Sequence[Visit]) -> None:
+        for visit in (each for each in visits if each.download):
+            self._news += 1
+            self._surprises += visit.reason is FetchReason.SAMPLE and visit.page.has(Flag.CHANGED)
+            if visit.page.role != Role.LEAF and not visit.page.has(Flag.FIRST):
+                self._lost_links |= set(visit.links_before) - visit.links
+                self._gained_links |= visit.links.difference(visit.links_before)
+
+    def suspect_dropped(self, keys: Keys) -> bool:
+        """Hint at the pages that their list has dropped, though replayed ones may link to them."""
+        if dropped := self._lost_links.intersection(keys.tolist()) - self._gained_links:
+            self._lost_links -= dropped
+            self._planner.unlinking.suspect(np.fromiter(dropped, np.uint64))
+            self._news += len(dropped)
+        return bool(dropped)
+
+    def find(self, held: Keys, *, eager: bool = False) -> Indices:
+        """The known pages' places in a current plan. If `eager`, any news is worth a new one."""
+        table, is_void = self._table, self._refreshes != self._table.refreshes
+        if self._closed_run and not is_void:
+            self._unforeseen += np.sum(table.rows["run"][self._known(held)] != self._closed_run)
+            if self._unforeseen > _MOST_UNFORESEEN:  # this run goes further than the last
+                self._closed_run, is_void = 0, True
+        eager |= self._surprises > self._known_surprises
+        eager |= self._news >= self.round_size or self._news * _PAGES_A_DOWNLOAD >= len(table)
+        stays_final = self.is_final and bool(np.isin(held, self._at_hand).all())
+        if is_void or (self._news and eager) or stays_final != self.is_final:
+            self._replan(held, final=stays_final)
+        elif 2 * self._decided >= MOST_HELD:
+            # The next pages to overflow were asked for after the plan, by lists that it never saw.
+            self._decided = 0
+            if self._planner.estimates.apply_hints(self._context.now()):
+                self._choose(held)
+        return self._known(held)
+
+    def find_finally(self, held: Keys) -> Indices:
+        """The pages' places in a plan that counts on no others to come."""
+        if self._news or not self.is_final:
+            self._replan(held, final=True)
+        return self._known(held)
+
+    def _known(self, keys: Keys) -> Indices:
+        pages = self._table.find(keys)
+        return pages[pages >= 0]
+
+    def _replan(self, held: Keys, *, final: bool) -> None:
+        context, planner, table = self._context, self._planner, self._table
+        eligibility = self.eligibility = planner.refresh(held)
+        self._at_hand, self._final_plans = held, self._final_plans + 1 if final else 0
+        undecided = self._expected(held) & ~eligibility.answered & (table.marks == 0)
+        planner.sample.review(undecided | eligibility.queued | (table.marks == PICKED))
+        planner.learn(eligibility)
+        planner.open_account(eligibility)
+        if not self._refreshes:  # so this is the run's first plan
+            forecast, available = planner.estimates.forecast, planner.account.available
+            if abs(context.fleet.run.started - forecast.last_run) >= context.config.min_interval:
+                planner.begin_sample(eligibility, context.fleet.run.started, available)
+            self._retries = retry_allowance(available)
+            self._overdue = forecast.begin_run(int(eligibility.counted.sum()), available)
+        self._choose(held)
+        self._refreshes = table.refreshes
+        self._known_surprises += self._surprises
+        self._news = self._decided = self.sampled = self._surprises = 0
+
+    def _choose(self, held: Keys) -> None:
+        """Make the plan, from the table and the model as they stand."""
+        planner, table, eligibility = self._planner, self._table, self.eligibility
+        expected, answered, taken = self._expected(held), eligibility.answered, self.taken
+        undecided = expected & ~answered & (table.marks == 0)
+        # What is on its way to the site will be up to date, and what nobody asks for is no loss.
+        coming = (table.marks == PICKED) | (undecided & (eligibility.must != 0))
+        coming |= eligibility.queued & (table.rows["reason"] != FetchReason.REPLAY)
+        passed = (answered & ~eligibility.downloaded) | (table.marks == PASSED)
+        plan = self.plan = planner.plan(eligibility, undecided & (eligibility.must == 0))
+        if self._final_plans <= _MOST_FINAL_PLANS:
+            plan.fill(
+                (expected | answered | passed) & ~coming,
+                self._context.now(),
+                planner.sample,
+                retries=self._retries - taken[FetchReason.RETRY],
+                overdue=self._overdue - taken[FetchReason.OVERDUE],
+                sampling=taken.total() < max(self.round_size, 1),
+            )
+            if self.is_final:  # nothing else is left to spend the budget on
+                plan.add_duties(np.inf)
+        plan.join_lists(passed & ~coming)
+        # If the budget covers every page, there is nothing to learn first.
+        total, round_size = taken.total() + plan.size, planner.estimates.forecast.round_size
+        self.round_size = total if plan.room() else round_size(total, first=not taken.total())
+
+    def _expected(self, held: Keys) -> Mask:
+        """The pages that this run may yet be asked for, or can ask for by itself."""
+        table, expected = self._table, self.eligibility.linked
+        if self._closed_run:
+            expected = expected & (table.rows["run"] == self._closed_run)
+        if self.is_final and not self._context.config.keep_unlinked:
+            expected = expected & table.has(Flag.IDLE)
+        return np.asarray(table.mask(held) | expected | self.eligibility.kept)
