@@ -11,6 +11,7 @@ from collections import Counter
 from collections.abc import Mapping, Sequence
 
 import msgspec
+from msgspec.structs import replace
 
 from scrapy_freshness.config import Config
 from scrapy_freshness.stores import values
@@ -31,6 +32,7 @@ class Account(msgspec.Struct):
     spent: int = 0  # in that run
     debt: float = 0.0
     host_debts: dict[int, float] = {}
+    nonce: int = 0  # tells apart two workers' saves of the same figures
 
 
 class BudgetAccount:
@@ -146,7 +148,9 @@ class BudgetAccount:
     def save(self) -> bool:
         """False if another worker has written since. Its account then replaces this one."""
         debts = dict(self._debts)
-        account = msgspec.structs.replace(self.account, debt=debts.pop(ALL, 0.0), host_debts=debts)
+        account = replace(
+            self.account, debt=debts.pop(ALL, 0.0), host_debts=debts, nonce=values.new_id()
+        )
         self._store.swap(values.STATE, _NAME, self._stored, data := values.encode(account))
         self._planned_until = time.monotonic() + self._ahead + _STALL_SECONDS
         self.reload()  # the swap may have gone through before its reply was lost

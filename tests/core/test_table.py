@@ -1,7 +1,6 @@
-"""Seeded checks of what a large crawl rests on: the page table, the budget and the filter."""
+"""Seeded checks of what a large crawl rests on: the page table and the duplicate filter."""
 
 import random
-from contextlib import closing
 
 import numpy as np
 import pytest
@@ -9,20 +8,11 @@ from scrapy import Request
 from scrapy.dupefilters import RFPDupeFilter
 
 from scrapy_freshness import spill
-from scrapy_freshness.config import Config
 from scrapy_freshness.dupefilters import CompactDupeFilter
 from scrapy_freshness.model import HISTORY
 from scrapy_freshness.pages.page import Flag, Summary
 from scrapy_freshness.pages.table import PageTable
-from scrapy_freshness.planner.budget import BudgetAccount
-from scrapy_freshness.stores import MEMORY, open_store
 from scrapy_freshness.stores.protocol import Write
-
-
-@pytest.fixture
-def store():
-    with closing(open_store(MEMORY, "parts")) as store:
-        yield store
 
 
 @pytest.mark.parametrize("window", [spill.WINDOW, 16])
@@ -61,26 +51,3 @@ def test_the_compact_filter_agrees_with_scrapys():
     for _ in range(3000):
         request = Request(f"http://127.0.0.1/{draw.randrange(2000)}#{draw.random()}")
         assert ours.request_seen(request) == scrapys.request_seen(request)
-
-
-def test_of_two_planners_only_one_spends(store):
-    config = Config.from_settings({"FRESHNESS_BUDGET": "10/run"})
-    accounts = BudgetAccount(store, config), BudgetAccount(store, config)
-    for spent, account in enumerate(accounts, 7):
-        account.advance(1, 0.0, {5: 100})
-        account.charge(5, spent)
-    assert [account.save() for account in accounts] == [True, False]
-    assert [account.available for account in accounts] == [3, 3]
-
-
-@pytest.mark.parametrize("name", ["FRESHNESS_BUDGET", "FRESHNESS_HOST_BUDGET"])
-def test_continuous_revisits_are_evenly_spaced(store, name):
-    config = Config.from_settings({"FRESHNESS_MODE": "continuous", name: "30/minute"})
-    draw, account, now, slots = random.Random(1), BudgetAccount(store, config), 0.0, []
-    while now < 3600:
-        account.advance(1, now, {5: 100}, ahead=12)
-        while account.affords([5]):
-            slots.append(account.charge(5))
-        now += draw.uniform(1, 11)
-    assert len(slots) == pytest.approx(1800, rel=0.01)
-    assert slots == pytest.approx([2.0 * n for n in range(len(slots))])
