@@ -8,15 +8,21 @@ OLDEST_TESTS ?= tests/compat tests/serialization \
 	tests/crawls/test_replay.py tests/crawls/test_scrapy_features.py \
 	-k "not test_a_limit_holds_for_replays and not test_a_crawler_for_a_users_own_tests"
 
-.PHONY: test test-oldest lint demo
+.PHONY: install tools test test-fast test-oldest lint demo
 
-test: .venv/.installed-dev
-	scripts/install-test-tools
-	$(BIN)/python -m pytest -n 3
+install: .venv/.installed-dev $(OLDEST)/.installed tools
 
-test-oldest: $(OLDEST)/.installed
+tools:
 	scripts/install-test-tools
-	$(OLDEST)/bin/python -m pytest -n 3 $(OLDEST_TESTS)
+
+test: .venv/.installed-dev tools
+	$(BIN)/python -m pytest -n 4
+
+test-fast: .venv/.installed-dev
+	$(BIN)/python -m pytest -n 2 -m "not slow"
+
+test-oldest: $(OLDEST)/.installed tools
+	$(OLDEST)/bin/python -m pytest -n 4 $(OLDEST_TESTS)
 
 lint: .venv/.installed-dev
 	$(BIN)/ruff check

@@ -12,6 +12,7 @@ if TYPE_CHECKING:
     from scrapy.settings import Settings
 
     from scrapy_freshness.config import Config
+    from scrapy_freshness.crawl.queues import ScrapyQueue
     from scrapy_freshness.crawl.worker import Worker
 
 
@@ -19,10 +20,9 @@ class Addon:
     def __init__(self, crawler: Crawler) -> None:
         self._crawler = crawler
         self.config: Config | None = None
-        self.arguments: dict[str, object] = {}
-        """The spider's."""
+        self._arguments: dict[str, object] = {}  # the spider's
         self.worker: Worker | None = None
-        """The scheduler puts it here for the middlewares, when the spider opens."""
+        """What the scheduler and the middlewares share, once the spider has opened."""
 
     @classmethod
     def from_crawler(cls, crawler: Crawler) -> Self:
@@ -43,7 +43,7 @@ class Addon:
                 priority = settings.getpriority("SCHEDULER") or "addon"
                 settings.set("SCHEDULER", FreshnessScheduler, priority)
             check_scheduler(self._crawler)
-        self.arguments = compat.spider_arguments(self._crawler)
+        self._arguments = compat.spider_arguments(self._crawler)
         if settings.getpriority("DUPEFILTER_CLASS") == 0:
             settings.set("DUPEFILTER_CLASS", CompactDupeFilter, "addon")
         add, name = settings.setdefault_in_component_priority_dict, "DOWNLOADER_MIDDLEWARES"
@@ -53,6 +53,15 @@ class Addon:
         # Next to the engine, so that it sees the output as the other middlewares leave it.
         first, _ = _outermost(settings, "SPIDER_MIDDLEWARES")
         add("SPIDER_MIDDLEWARES", FreshnessSpiderMiddleware, first)
+
+    def open_worker(self, queue: ScrapyQueue) -> Worker:
+        """Call when the spider opens: its name may be set by then, and its folder restored."""
+        from scrapy_freshness.crawl import startup
+
+        assert self.config
+        with startup.refusing(self._crawler):
+            self.worker = startup.open_worker(self._crawler, self.config, self._arguments, queue)
+        return self.worker
 
     def __repr__(self) -> str:
         return "scrapy_freshness.Addon"

@@ -12,9 +12,8 @@ from scrapy.utils.misc import build_from_crawler, load_object
 from scrapy.utils.python import global_object_name
 from twisted.internet.defer import Deferred, succeed
 
-from scrapy_freshness.crawl import startup
 from scrapy_freshness.crawl.run import Run
-from scrapy_freshness.crawl.worker import Worker
+from scrapy_freshness.crawl.worker import Worker, addon_of
 from scrapy_freshness.errors import SettingError
 
 _NO_FILTER = BaseDupeFilter()
@@ -36,7 +35,7 @@ class FreshnessScheduler(Scheduler):
     def open(self, spider: Spider) -> Deferred[None] | None:
         assert self.crawler
         opened = super().open(spider)
-        self._worker = startup.open_worker(self.crawler, self)
+        self._worker = addon_of(self.crawler).open_worker(self)
         return opened
 
     def close(self, reason: str) -> Deferred[None]:

@@ -30,3 +30,9 @@ def store_location(request, tmp_path):
     with server.client(db=1) as client:
         client.flushdb()
     return f"{server.url}/1"
+
+
+def pytest_collection_modifyitems(items):
+    for item in items:
+        if {"site", "redis_server"} & set(item.fixturenames) or "redis" in item.name:
+            item.add_marker(pytest.mark.slow)

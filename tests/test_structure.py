@@ -1,8 +1,10 @@
-"""Imports run one way."""
+"""Imports run one way, names have one meaning, and each class keeps its own state."""
 
 import ast
+import re
 import subprocess
 import sys
+from collections import Counter
 from pathlib import Path
 
 import pytest
@@ -28,6 +30,7 @@ LAYERS = [
 ]
 LAYER = {part: number for number, parts in enumerate(LAYERS) for part in parts}
 FREE_OF_SCRAPY = {"simulation"}.union(*LAYERS[LAYER["planner"] :])
+OF_LIBRARIES = {"spider", "df", "_values"}  # attributes of Scrapy's and argparse's objects
 
 
 def imports():
@@ -60,3 +63,40 @@ def test_nothing_is_pickled():
 def test_other_scrapy_commands_do_not_pay_for_the_entry_point():
     code = "import sys, scrapy_freshness.commands; print({'numpy', 'redis'} & set(sys.modules))"
     assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "set()"
+
+
+def classes():
+    for path in PACKAGE.rglob("*.py"):
+        tree = ast.parse(path.read_text("utf-8"))
+        yield from ((path, node) for node in ast.walk(tree) if isinstance(node, ast.ClassDef))
+
+
+def test_no_class_name_has_two_meanings():
+    names = Counter(name for _, name in {(path, node.name.lstrip("_")) for path, node in classes()})
+    assert [name for name, count in names.items() if count > 1] == []
+
+
+def assignments(tree):
+    """The owner and the name of each attribute that is assigned."""
+    for node in ast.walk(tree):
+        if isinstance(node, ast.Attribute) and isinstance(node.ctx, ast.Store):
+            yield ast.unparse(node.value), node.attr
+
+
+def test_only_the_fields_of_records_are_assigned_from_outside_their_class():
+    own = {name for _, node in classes() for owner, name in assignments(node) if owner == "self"}
+    records = (
+        node
+        for _, node in classes()
+        if re.search("dataclass|Struct", ast.unparse(node).partition(":\n")[0])
+    )
+    fields = {
+        line.target.id for node in records for line in node.body if isinstance(line, ast.AnnAssign)
+    }
+    assigned = {
+        f"{path.name}: {owner}.{name}"
+        for path in PACKAGE.rglob("*.py")
+        for owner, name in assignments(ast.parse(path.read_text("utf-8")))
+        if owner != "self" and name in own - fields - OF_LIBRARIES
+    }
+    assert assigned == set()

@@ -56,7 +56,7 @@ class Event(msgspec.Struct, array_like=True):
 
 
 @dataclass(frozen=True, slots=True)
-class Change:
+class ItemChange:
     identity: int
     event: Event
     previous: Version | None
@@ -102,11 +102,11 @@ class Entry(msgspec.Struct, array_like=True):
         """The latest first."""
         return [*self.held, *(event.version for event in reversed(self.events))]
 
-    def changes(self, identity: int, start: int = 0) -> Iterator[Change]:
+    def changes(self, identity: int, start: int = 0) -> Iterator[ItemChange]:
         for at, event in enumerate(self.events[start:], start):
             # The oldest event may have outlived the version that it replaced.
             if event.kind and (at or len(self.events) < KEPT_EVENTS or event.kind != "changed"):
-                yield Change(identity, event, self.events[at - 1].version if at else None)
+                yield ItemChange(identity, event, self.events[at - 1].version if at else None)
 
     @classmethod
     def load(cls, data: bytes | None) -> "Entry":

@@ -14,9 +14,9 @@ from scrapy_freshness.changes.entries import (
     ITEMS,
     KEPT_EVENTS,
     PAGES,
-    Change,
     Entry,
     Event,
+    ItemChange,
     Kind,
     Row,
     Rows,
@@ -36,7 +36,7 @@ UNTRACKED = "untracked pages"
 FORGOTTEN = "forgotten pages"
 """The table of the pages that a user has deleted, each with the time, until they are dealt with."""
 
-Edit = Callable[[int, Entry], Iterable[Change]]
+Edit = Callable[[int, Entry], Iterable[ItemChange]]
 
 
 class Unsettled(msgspec.Struct, array_like=True):
@@ -51,7 +51,7 @@ class Unsettled(msgspec.Struct, array_like=True):
 class Ledger:
     def __init__(self, context: Context, secrets: Secrets) -> None:
         self.identities = Identities(context.config.item_key)
-        self.news: deque[Change] = deque()
+        self.news: deque[ItemChange] = deque()
         """What has been stored, and is yet to be put out."""
         self._checked = 0
         self.failed: set[int] = set()
@@ -125,7 +125,7 @@ class Ledger:
         entry: Entry,
         *,
         is_first: bool,
-    ) -> Iterable[Change]:
+    ) -> Iterable[ItemChange]:
         """`found` is what the page now has under this identity: one item, as a rule, or none."""
         before = {version.digest for version in entry.held} if entry.last_emitted else set()
         if found or page.is_whole:
@@ -168,7 +168,7 @@ class Ledger:
         version: Version,
         kind: Kind | None,
         live: Fields | None = None,
-    ) -> Iterable[Change]:
+    ) -> Iterable[ItemChange]:
         """Make `version` the one that consumers hold. If they hold another, that is a change."""
         last = entry.last_emitted
         if last and kind != "removed":
@@ -180,13 +180,13 @@ class Ledger:
         event = Event(kind, context.now(), context.deliveries.current if kind else 0, version)
         entry.events = [*entry.events, event][-KEPT_EVENTS:]
         if kind:
-            yield Change(identity, event, last, live)
+            yield ItemChange(identity, event, last, live)
 
     def edit(
         self, edits: Mapping[int, Sequence[Edit]], emptied: Mapping[int, int] | None = None
     ) -> None:
         """Apply the edits to their entries. With `emptied`, note those left unsettled."""
-        context, store, news = self._context, self._store, list[Change]()
+        context, store, news = self._context, self._store, list[ItemChange]()
         pending = list(edits)
         while pending:
             olds = dict(zip(pending, store.get(ITEMS, [*map(name_of, pending)]), strict=True))
@@ -233,14 +233,14 @@ class Ledger:
             delivery != deliveries.current and delivery not in deliveries.lost | deliveries.pending
         )
 
-    def fail(self, changes: Collection[Change]) -> None:
+    def fail(self, changes: Collection[ItemChange]) -> None:
         """Count changes that have not reached a feed or a handler among the lost ones."""
         failed = values.new_id()
         if not self._context.config.continuous:
             self.failed.add(failed)
         times = {(change.identity, change.event.time) for change in changes}
 
-        def mark(identity: int, entry: Entry) -> Iterable[Change]:
+        def mark(identity: int, entry: Entry) -> Iterable[ItemChange]:
             for event in entry.events:
                 if (identity, event.time) in times:
                     event.delivery = failed
@@ -252,7 +252,7 @@ class Ledger:
     def redeliver(self, identities: Collection[int], lost: Collection[int]) -> None:
         """Put out again each entry's changes, from the first that may have reached nobody."""
 
-        def restamp(identity: int, entry: Entry) -> Iterable[Change]:
+        def restamp(identity: int, entry: Entry) -> Iterable[ItemChange]:
             first = [event.delivery in lost for event in entry.events] + [True]
             for event in entry.events[first.index(True) :]:
                 event.delivery = self._context.deliveries.current

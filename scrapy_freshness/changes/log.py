@@ -6,7 +6,7 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable
 from typing import NamedTuple
 
-from scrapy_freshness.changes.entries import ITEMS, PAGES, Change, Entry, Kind, Rows, name_of
+from scrapy_freshness.changes.entries import ITEMS, PAGES, Entry, ItemChange, Kind, Rows, name_of
 from scrapy_freshness.stores import values
 from scrapy_freshness.stores.protocol import Store
 
@@ -14,7 +14,7 @@ from scrapy_freshness.stores.protocol import Store
 class Latest(NamedTuple):
     """The limit is for each kind, so that a first run's additions do not bury the rest."""
 
-    changes: list[Change]  # the latest first
+    changes: list[ItemChange]  # the latest first
     counts: Counter[Kind | None]  # with those beyond the limit
 
 
@@ -30,7 +30,7 @@ def of_page(store: Store, key: int, since: float, limit: int) -> Latest:
 
 
 def _latest(entries: Iterable[tuple[str, bytes | None]], since: float, limit: int | None) -> Latest:
-    heaps: dict[Kind | None, list[tuple[float, int, Change]]] = defaultdict(list)
+    heaps: dict[Kind | None, list[tuple[float, int, ItemChange]]] = defaultdict(list)
     counts, number = Counter[Kind | None](), 0
     for name, data in entries:
         for change in Entry.load(data).changes(int(name, 16)):

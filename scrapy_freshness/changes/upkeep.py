@@ -8,7 +8,7 @@ import logging
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 
-from scrapy_freshness.changes.entries import ITEMS, PAGES, Change, Entry, name_of
+from scrapy_freshness.changes.entries import ITEMS, PAGES, Entry, ItemChange, name_of
 from scrapy_freshness.changes.identities import PageItems
 from scrapy_freshness.changes.ledger import FORGOTTEN, UNSETTLED, UNTRACKED, Ledger, Unsettled
 from scrapy_freshness.frontier.context import Context
@@ -121,7 +121,7 @@ class Upkeep:
             )
         return is_doubted
 
-    def _settle(self, identity: int, entry: Entry) -> Iterable[Change]:
+    def _settle(self, identity: int, entry: Entry) -> Iterable[ItemChange]:
         last, digests = entry.last_emitted, {version.digest for version in entry.held}
         if len(digests) > 1 and not self._warned:
             self._warned = True

@@ -9,7 +9,7 @@ from scrapy.crawler import Crawler
 from twisted.python.failure import Failure
 
 from scrapy_freshness import signals
-from scrapy_freshness.changes.entries import Change
+from scrapy_freshness.changes.entries import ItemChange
 from scrapy_freshness.changes.ledger import Ledger
 from scrapy_freshness.changes.upkeep import Upkeep
 from scrapy_freshness.crawl.change_feed import open_feed
@@ -80,7 +80,7 @@ class Changes:
             await self.send()
         await self.send()
 
-    async def _send(self, change: Change) -> bool:
+    async def _send(self, change: ItemChange) -> bool:
         record, spider = change.record(), self._crawler.spider
         results = []
         if self._feed:

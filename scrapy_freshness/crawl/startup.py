@@ -17,7 +17,7 @@ from scrapy_freshness.config import Config
 from scrapy_freshness.crawl import compat
 from scrapy_freshness.crawl.feeds import local_path
 from scrapy_freshness.crawl.queues import ScrapyQueue
-from scrapy_freshness.crawl.worker import Worker, addon_of
+from scrapy_freshness.crawl.worker import Worker
 from scrapy_freshness.errors import FreshnessError, SettingError
 from scrapy_freshness.pages.migration import migrate
 from scrapy_freshness.serialization import redact
@@ -31,7 +31,7 @@ _DEBUGGING_COMMANDS = frozenset({"shell", "fetch", "view", "parse", "check"})
 
 @contextmanager
 def refusing(crawler: Crawler) -> Iterator[None]:
-    """Scrapy logs a crawl that cannot start with several tracebacks, so the cause goes first."""
+    """Log why a crawl cannot start, ahead of Scrapy's tracebacks, and have it exit with 1."""
     try:
         yield
     except FreshnessError as error:
@@ -41,7 +41,7 @@ def refusing(crawler: Crawler) -> Iterator[None]:
 
 
 def read_config(settings: Settings) -> Config | None:
-    """None when the add-on is to do nothing."""
+    """The checked settings, or None when the add-on is to do nothing."""
     if compat.running_command() in _DEBUGGING_COMMANDS:
         return None
     config = Config.from_settings(settings)
@@ -56,17 +56,10 @@ def is_scrapys(scheduler: str | type) -> bool:
     return load_object(scheduler) is Scheduler
 
 
-def open_worker(crawler: Crawler, queue: ScrapyQueue) -> Worker:
-    """Call when the spider opens: its name may be set by then, and its folder restored."""
-    addon = addon_of(crawler)
-    with refusing(crawler):
-        worker = addon.worker = _create_worker(crawler, addon.config, addon.arguments, queue)
-    return worker
-
-
-def _create_worker(
+def open_worker(
     crawler: Crawler, config: Config, arguments: dict[str, object], queue: ScrapyQueue
 ) -> Worker:
+    """Open the spider's namespace, migrated if need be, and make the crawl's worker."""
     assert crawler.engine
     assert crawler.spider
     compat.check_engine(crawler.engine)
@@ -104,7 +97,7 @@ def _note_siblings(store: Store, namespace: str, spider: str) -> None:
 def _check_feeds(
     feeds: Mapping[Any, Mapping[str, Any]], default_batch: int, default_mode: str | None
 ) -> None:
-    """A worker that stays open would go on for good with a feed that takes no item."""
+    """Refuse the feeds to which a worker that stays open could never deliver an item."""
     for uri, options in feeds.items():
         mode = options.get("mode", None if "overwrite" in options else default_mode)
         if mode == "create" and os.path.exists(local_path(uri)):

@@ -7,7 +7,7 @@ from typing import Any
 
 from scrapy.utils.serialize import ScrapyJSONEncoder
 
-from scrapy_freshness.changes.entries import Change, Kind
+from scrapy_freshness.changes.entries import ItemChange, Kind
 from scrapy_freshness.changes.log import Latest
 from scrapy_freshness.detection.explanation import excerpt
 from scrapy_freshness.report import words
@@ -21,7 +21,7 @@ _VALUE_WIDTH, _ITEM_WIDTH = 60, 90
 _ENCODER = ScrapyJSONEncoder()
 
 
-def record(change: Change) -> FeedRecord:
+def record(change: ItemChange) -> FeedRecord:
     """Return the change feed's record of a change, in the types of JSON."""
     return {name: _plain(value) for name, value in change.record().items()}
 
