@@ -199,6 +199,7 @@ class Batch(Run):
     async def _rest(self) -> None:
         """Let the spider be idle. It may then start another phase."""
         self._is_resting = True
+        self.context.fleet.report(hungry=False)
         compat.wake(self.engine)
         await self.changed.until(lambda: self.has_work)
         self._is_resting = self._has_unlinked = False
@@ -206,7 +207,7 @@ class Batch(Run):
     def _on_spider_idle(self) -> None:
         """Go on if pages of an earlier run's idle phase were spared, and are to be kept now."""
         has_idled, self._has_idled = self._has_idled, True
-        if self.config.keep_unlinked and not has_idled:
+        if self.config.keep_unlinked and not has_idled and self.requests.index.has(Flag.IDLE):
             self._is_resting = False
             self.changed.notify()
             raise DontCloseSpider

@@ -118,6 +118,9 @@ class EntryChain:
             self._count("errors/entry")
             self.failure = failure
         self.settled, self.is_logged_in, self.last_failure = True, not self.failure, self.failure
+        return self.take_finished()
+
+    def take_finished(self) -> list[CrawlVisit]:
         finished, self._finished = self._finished, []
         return finished
 

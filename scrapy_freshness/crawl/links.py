@@ -63,10 +63,6 @@ class LinkReader:
             data = self.codec.freeze(request) if with_request else b""
         except UnstorableError as error:
             unstorable = error.reason
-        is_in_list = visit.continues and (
-            caller.pagination_id
-            or pagination.begins_list(caller.items, caller.requests, request.url)
-        )
         return Link(
             self._secrets.redact(request.url),
             visit.callback_name,
@@ -77,7 +73,7 @@ class LinkReader:
             data,
             unstorable,
             visit.received,
-            visit.continues if is_in_list else 0,
+            pagination.list_of(visit),
         )
 
     def _options(self, meta: Mapping[str, Any]) -> Options:

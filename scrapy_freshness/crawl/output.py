@@ -13,7 +13,7 @@ from scrapy.utils.asyncgen import as_async_generator
 from scrapy.utils.asyncio import call_later
 from twisted.python.failure import Failure
 
-from scrapy_freshness.crawl import compat
+from scrapy_freshness.crawl import compat, pagination
 from scrapy_freshness.crawl.follow_ups import FollowUps
 from scrapy_freshness.crawl.items import Items
 from scrapy_freshness.crawl.loop import Condition, next_turn
@@ -53,6 +53,10 @@ class SpiderOutput:
         CURRENT.set((None, Stage.OVER))  # it may be inherited from another request
         if (fetch := self._requests.untrack(request)) is None:
             return handle(result, request)
+        if fetch.visit.state is State.WAITING:  # a middleware ahead of the add-on's has answered
+            fetch.visit.state = State.DROPPED
+            self._visits.release(fetch)
+            return handle(result, request)
         if fetch.answer is Answer.NOT_MODIFIED and not fetch.exchange:
             result = Response(request.url, status=304)  # which was kept from the middlewares
         if fetch.stage is Stage.OVER or not self._is_for_the_spider(handle, fetch, result):
@@ -63,7 +67,7 @@ class SpiderOutput:
             origin=visit.caller.origin & Flag.IDLE,
             entry=visit.entry,
             parent=visit.key,
-            pagination_id=visit.pagination_id,
+            pagination_id=pagination.list_of(visit),
             items=0,
             requests=0,
             follow_ups=(),

@@ -47,6 +47,17 @@ def mark(visit: CrawlVisit, parent: Fetch) -> None:
         visit.continues = caller.pagination_id or id_of(parent.visit.request.url)
 
 
+def list_of(visit: CrawlVisit) -> int:
+    """The paginated list that a page continues, by what its parent has yielded so far, or zero."""
+    caller, url = visit.caller, visit.request.url
+    if visit.is_claimed:
+        return visit.page.pagination_id
+    is_list = visit.continues and (
+        caller.pagination_id or begins_list(caller.items, caller.requests, url)
+    )
+    return visit.continues if is_list else 0
+
+
 def begins_list(items: int, links: int, next_page: str) -> bool:
     """Whether a page with this output, which `next_page` seems to continue, is a list's.
 

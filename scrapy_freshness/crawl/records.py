@@ -100,11 +100,7 @@ class CrawlVisit(Visit):
         self.unused, self.used = list(self.stored) if self.is_replay else [], []
         self.obstacle, self.delivered, self.unannounced = FetchReason.REPLAY, None, ()
         self.is_downloaded = self.is_answered = False
-
-    @property
-    def pagination_id(self) -> int:
-        """The paginated list that the page is known to be in before its callback has run."""
-        return (self.link or self.page).pagination_id
+        self.tokens, self.cookie_rank, self.posts, self.next_page = frozenset(), 0, 0, ""
 
     @property
     def is_used(self) -> bool:

@@ -113,9 +113,9 @@ class Requests:
         key = self._links.key(request)
         if caller.origin == Flag.START and (request.dont_filter or _UNFILTERED in request.meta):
             key = repeat_key(key, 0)
-        if parent:
-            parent.visit.links.add(key)
         if untracked:
+            if parent:
+                parent.visit.links.add(key)
             return self._offer_untracked(request, caller, untracked)
         return self._offer_page(key, request, caller, parent)
 
@@ -127,7 +127,9 @@ class Requests:
         if parent:
             is_new = not (known or is_duplicate)
             is_found_here = known.parent == caller.parent & PARENT_BITS if known else is_new
-            parent.visit.listed += is_found_here and name != parent.callback_name
+            is_listed = is_found_here and name != parent.callback_name
+            parent.visit.listed += is_listed and key not in parent.visit.links
+            parent.visit.links.add(key)
             parent.visit.new_links += is_new
             parent.visit.cb_data_digest += received
         if is_duplicate:
@@ -166,7 +168,6 @@ class Requests:
         self._count(f"requests/untracked/{why}")
         visit = self._visit(0, Summary(), request, caller, self._links.codec.kind(request))
         visit.entry = caller.origin == Flag.START
-        self._decide(visit, FetchReason.UNTRACKED)
         return self._start(Fetch(request, visit, caller, visit.callback_name))
 
     def _visit(
@@ -209,7 +210,7 @@ class Requests:
             visit.follow_ups += 1
             visit.posts += request.method != "GET"
             visit.cb_data_digest += self._links.codec.passed_data(request)
-            visit.logs_in |= visit.entry and bool(_PASSWORD.search(request.body))
+            visit.logs_in |= bool(_PASSWORD.search(request.body))
             self._obstacles.note_follow_up(request, visit)
         return self._start(fetch)
 

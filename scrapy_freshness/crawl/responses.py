@@ -111,7 +111,7 @@ class Responses:
         fetch, is_stored = self._requests.active.get(request), responses.STORED in response.flags
         if not is_stored:
             self._retry_after.note(request, response, fetch)
-        if fetch is None:
+        if fetch is None or fetch.visit.state is State.WAITING:
             return response
         visit, is_early, fetch.stage = fetch.visit, fetch.stage < Stage.DOWNLOADER, Stage.ANSWERED
         if (

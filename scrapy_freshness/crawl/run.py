@@ -169,7 +169,8 @@ class Run(ABC):
 
     async def wind_up(self) -> None:
         """Store what the crawl has left, once it has stopped."""
-        self._settle_entry()
+        for visit in self.requests.entry.take_finished():
+            self.visits.conclude(visit)
         self.visits.settle_suspects()
         self.client.later(self.frontier.save)
         await self.flush()

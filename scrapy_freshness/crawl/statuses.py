@@ -88,7 +88,7 @@ class Statuses:
                 visit.incomplete = f"A follow-up request failed. {detail}"
         elif visit.key:
             if is_refused and fetch.stage < Stage.DOWNLOADER:
-                visit.obstacle, visit.is_replay = FetchReason.REFUSED, False
+                visit.obstacle, visit.is_replay, visit.unused = FetchReason.REFUSED, False, []
                 detail = "robots.txt or a middleware refuses it."
             fetch.request.meta[STATUS] = self._judge.settle(
                 visit, Download(self._now(), detail=detail)

@@ -144,7 +144,7 @@ class Visits:
             if visit.reached_spider and not (visit.failed or visit.error):
                 shape = len(visit.items), len(visit.links), visit.next_page
                 own = pagination.own_id(visit.request.url, *shape)
-                visit.page.pagination_id = visit.pagination_id or own
+                visit.page.pagination_id = pagination.list_of(visit) or own
             self._client.commit(visit)
         self._items.conclude(visit)
 

@@ -7,16 +7,14 @@ from collections.abc import Callable, Iterable
 import msgspec
 
 from scrapy_freshness.frontier.visit import Visit
+from scrapy_freshness.pages.page import Flag
 from scrapy_freshness.pages.roles import Role
-from scrapy_freshness.stores import values
-from scrapy_freshness.stores.protocol import Store
 from scrapy_freshness.terminal import printable
 
 Fields = dict[str, int]
 """A digest of each field, over all of a page's items."""
 
 _CB_DATA = "\0handed"  # stands among the fields for the data that a page's requests pass on
-_NAME = "callbacks"
 _MEMORY = 1000  # comparisons, after which a field's counts are halved
 _MOST_FIELDS = 500
 _MOST_ITEM_FIELDS = 64
@@ -33,13 +31,6 @@ class Callbacks(msgspec.Struct):
     replays: dict[str, _Counts] = {}  # between two readings of the same bytes
     lists: frozenset[tuple[str, str]] = frozenset()  # one response of the first calls for several
     joins: frozenset[str] = frozenset()  # those whose sibling requests make one item together
-
-    @classmethod
-    def load(cls, store: Store) -> "Callbacks":
-        return values.load(store, _NAME, cls) or cls()
-
-    def save(self, store: Store) -> None:
-        values.save(store, _NAME, self)
 
     def note_several(self, parent: str, child: str) -> None:
         """One response of `parent` has yielded several requests for `child`, and no item."""
@@ -59,7 +50,12 @@ class Callbacks(msgspec.Struct):
         is_same_code, verdict = record.version == version, download and download.verdict
         if download is None or download.not_modified:
             return self._note_same_bytes(visit, fields, version)
-        if visit.failed or not visit.known or download.status == "gone":
+        if (
+            visit.failed
+            or not visit.known
+            or visit.page.has(Flag.GONE)
+            or download.status == "gone"
+        ):
             return False
         # The status may only repeat news that was not delivered. The rate learns what was seen.
         looks_changed = (verdict or download).status == "changed"

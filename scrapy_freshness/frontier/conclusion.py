@@ -10,6 +10,7 @@ from scrapy_freshness.pages.page import Flag, Status, pack_keys
 from scrapy_freshness.pages.reasons import FetchReason
 from scrapy_freshness.pages.roles import role_of
 
+_OF_A_FAILURE = FetchReason.REFUSED, FetchReason.CUT_SHORT, FetchReason.ERROR_HANDLED
 _SIZE_MEMORY = 0.3  # the weight of the latest change in a page's mean size
 
 
@@ -116,7 +117,8 @@ def _note_output(visit: Visit, fields: Fields, version: int) -> None:
     is_unsure = visit.delivery == "pending" and 0 < visit.emitted.total() < items
     is_spoiled = bool(visit.error or visit.refused or (is_unsure and not visit.failed))
     # After a failed download, only a replay of the last good response gives the whole output.
-    is_whole = not (visit.incomplete or (visit.failed and (page.obstacle or not visit.has_output)))
+    is_replayed = visit.has_output and page.obstacle not in _OF_A_FAILURE
+    is_whole = not (visit.incomplete or (visit.failed and not is_replayed))
     page.set(Flag.UNDELIVERED, is_spoiled or (visit.pending_status and not is_whole))
     if is_spoiled or not is_whole:
         if visit.emitted or visit.delivery == "lost":

@@ -69,7 +69,7 @@ def decide(page: Summary, request: Demand, run: Conditions) -> FetchReason:
     if obstacle and (is_owed or page.has(Flag.LOST)):
         return FetchReason.UNDELIVERED
     if not (run.entry_failed or page.host in run.paused_hosts):
-        if not pick.is_download and page.pagination_id in run.due_lists:
+        if pick is FetchReason.PENDING and page.pagination_id in run.due_lists:
             return FetchReason.PAGINATION
         if pick not in (FetchReason.REPLAY, FetchReason.SKIP):
             return pick

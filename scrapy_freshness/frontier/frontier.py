@@ -6,6 +6,7 @@
 """
 
 import logging
+from collections import Counter
 from collections.abc import Callable, Collection, Sequence
 
 from msgspec.structs import replace
@@ -23,19 +24,23 @@ from scrapy_freshness.importance.impacts import Impacts
 from scrapy_freshness.pages.page import Flag, Record, Summary, pack_keys
 from scrapy_freshness.pages.reasons import FetchReason
 from scrapy_freshness.pages.responses import ResponseArchive
+from scrapy_freshness.stores import values
 from scrapy_freshness.stores.protocol import Leased, Write
 
 logger = logging.getLogger(__name__)
 
+_CALLBACKS = "callbacks"
 _REPORTED_FAILURES = 3
-_NAMED_PAGES = 10
+_NAMED_PAGES = _MANY_PAGES = 10
 
 
 class Frontier:
     def __init__(self, context: Context) -> None:
         self._context, self._store, self._leases = context, context.store, context.leases
         self._impacts = Impacts(context.store, context.config, context.count)
-        self.archive, self.callbacks = ResponseArchive(context.store), Callbacks.load(context.store)
+        self.archive = ResponseArchive(context.store)
+        self.callbacks = values.load(context.store, _CALLBACKS, Callbacks) or Callbacks()
+        self._saved_callbacks, self._yields = values.encode(self.callbacks), Counter[bool]()
         self.judge = Judge(context, self._impacts)
         self._open: set[int] = set()  # the keys of the visits that are yet to be committed
 
@@ -115,7 +120,9 @@ class Frontier:
         """Keep what was learned about sites and callbacks, and look for a new query log."""
         self._context.hosts.save()
         self._context.pauses.save()
-        self.callbacks.save(self._store)
+        if (learned := values.encode(self.callbacks)) != self._saved_callbacks:
+            self._store.put(values.STATE, {_CALLBACKS: learned})
+            self._saved_callbacks = learned
         self._impacts.index.refresh()
 
     def leave(self, sealed: Collection[int] = (), *, delivered: bool, finished: bool) -> None:
@@ -157,7 +164,8 @@ class Frontier:
         if not visit.load(leased, State.ANSWERING):
             self._report_damage(visit, "record")
         page, deliveries = visit.page, self._context.deliveries
-        if self._leases.is_queued(page) and not visit.demand.pick.is_download:
+        visit.was_queued = self._leases.is_queued(page)
+        if visit.was_queued and not visit.demand.pick.is_download:
             visit.demand = visit.demand._replace(pick=FetchReason(page.reason))
         page.set(Flag.QUEUED, False)
         page.run, page.worker = self._context.fleet.run.id, self._context.worker
@@ -194,6 +202,8 @@ class Frontier:
         changed = self.callbacks.has_changed(visit, fields, version, self.judge.confirm)
         if download and download.verdict and context.config.watch == "page":
             changed |= download.verdict.status == "changed"
+        if page.items and visit.reached_spider and not (visit.failed or visit.problem):
+            self._watch_yield(bool(visit.items))
         news = conclude(visit, fields, version, changed=changed)
         if news or visit.delivery == "lost" or (visit.emitted and context.config.emit == "changed"):
             page.delivery, record.pending_status = context.deliveries.current, news
@@ -213,6 +223,14 @@ class Frontier:
         logger.warning("The stored %s %016x is corrupt. Its page is downloaded.", part, visit.key)
         self._context.count("store/corrupt_records")
         visit.page.obstacle = FetchReason.DAMAGED
+
+    def _watch_yield(self, has_items: bool) -> None:
+        """Warn when most of the pages that had items yield none."""
+        self._yields[has_items] += 1
+        if self._yields[False] == max(_MANY_PAGES, self._yields[True] + 1) and not has_items:
+            logger.warning(
+                "Many pages that had items yield none. The site or the spider may be broken."
+            )
 
     def _report_failing(self, visit: Visit) -> None:
         page = visit.page

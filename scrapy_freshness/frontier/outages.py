@@ -106,14 +106,13 @@ class OutageDetector:
     def settle(self, visit: Visit) -> None:
         """Give a visit its final status, by what the others have shown so far."""
         if (download := visit.download) and visit in self.suspects:
-            tally, fate = self.suspects[visit]
+            tally, fate = self.suspects.pop(visit)
             # Scrapy fetches a redirect's target once, so only one of these pages has seen it.
             if download.status == "changed" and download.redirect_key in self._error_pages:
                 download.status = "gone"
                 download.detail = "It redirects to the site's not-found page."
             if tally.is_outage(fate):
                 self._overrule(visit, download, tally, fate)
-        self.suspects.pop(visit, None)
 
     def _overrule(self, visit: Visit, download: Download, tally: _Tally, fate: _Fate) -> None:
         if visit.page.failures >= _PERSISTENT and tally.works:

@@ -91,6 +91,7 @@ class Visit:
     record: Record = field(init=False)
     host: Host = field(init=False)
     stored: Sequence[Exchange] = ()
+    was_queued: bool = False  # the plan had left its page to any worker
     conditional: bool = False  # validators may be sent
     delivery: Literal["confirmed", "pending", "lost"] = "confirmed"  # of its last version
     pending_status: Status | None = None  # that version's, if it may have reached nobody

@@ -147,11 +147,15 @@ class BudgetAccount:
 
     def save(self) -> bool:
         """False if another worker has written since. Its account then replaces this one."""
-        debts = dict(self._debts)
+        # In continuous mode a host without an entry has earned nothing yet.
+        debts = {
+            host: debt for host, debt in self._debts.items() if debt or self._config.continuous
+        }
         account = replace(
             self.account, debt=debts.pop(ALL, 0.0), host_debts=debts, nonce=values.new_id()
         )
         self._store.swap(values.STATE, _NAME, self._stored, data := values.encode(account))
-        self._planned_until = time.monotonic() + self._ahead + _STALL_SECONDS
+        if self._pages:  # so it has been advanced, unlike one that only takes a refund
+            self._planned_until = time.monotonic() + self._ahead + _STALL_SECONDS
         self.reload()  # the swap may have gone through before its reply was lost
         return self._stored == data

@@ -99,7 +99,7 @@ class Eligibility:
     def decide(self, picks: Reasons | None = None, entry: Mask | None = None) -> Reasons:
         """Call `decide` for an ordinary request to each page, once for pages that are alike."""
         rows, reasons = self._table.rows, np.zeros(len(self._table), np.uint8)
-        kinds = (self.flags & (FLAGS_READ | Flag.FORCED)).astype(np.uint64)
+        kinds = np.bitwise_and(self.flags, FLAGS_READ | Flag.FORCED, dtype=np.uint64)
         for column in (rows["role"], rows["obstacle"], picks, entry):
             kinds <<= np.uint64(8)
             kinds |= np.uint8(0) if column is None else column

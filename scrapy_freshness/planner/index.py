@@ -33,6 +33,10 @@ class PageIndex:
             name: column[table.order].data for name, column in columns.items()
         }
 
+    def has(self, flags: int) -> bool:
+        """Whether any page has one of these flags."""
+        return bool(np.bitwise_and(self._columns["flags"], flags).any())
+
     def get(self, key: int) -> Summary | None:
         """The fields that `decide` reads. `reason` is the plan's pick, if it is known already."""
         at = bisect_left(self._keys, key)

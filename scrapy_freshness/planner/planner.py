@@ -3,9 +3,10 @@
 import math
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from scrapy_freshness.frontier.context import Context
-from scrapy_freshness.pages.page import Flag, Keys, Mask
+from scrapy_freshness.pages.page import Flag, Mask
 from scrapy_freshness.pages.reasons import FetchReason
 from scrapy_freshness.pages.roles import Role
 from scrapy_freshness.pages.unlinked import Unlinked
@@ -45,18 +46,19 @@ class Planner:
         self.unlinked.reload()
         self.gauges = {}
 
-    def refresh(self, asked: Keys | None = None) -> Eligibility:
-        """Catch up with the store. Indices from before are void. None counts nothing as asked."""
+    def refresh(self, asked: ArrayLike = (), *, asked_all: bool = False) -> Eligibility:
+        """Catch up with the store. Indices from before are void."""
         self._context.deliveries.refresh()
         self._context.pauses.refresh()
         self.table.refresh()
-        linked = self.table.mask(() if asked is None else asked)
+        linked = self.table.mask(asked) | asked_all
         return Eligibility(self._context, self.table, self.unlinked, linked)
 
     def index(self, otherwise: FetchReason) -> PageIndex:
         """Index the pages. Those for which no download is due at once get the pick `otherwise`."""
         # Whoever looks a page up has been asked for it, so every page counts as linked.
-        kept, eligibility = self.refresh().kept, self.refresh(self.table.keys)
+        eligibility, table = self.refresh(asked_all=True), self.table
+        kept = self.unlinked.kept(table, self._context.now()) & table.has(Flag.HAS_REQUEST)
         is_due = (eligibility.due != 0) & (not self._context.config.has_budget)
         picks = np.where(is_due, eligibility.due.astype(np.int8), np.int8(otherwise))
         return PageIndex(self.table, eligibility.flags | np.uint32(Flag.KEPT) * kept, picks)

@@ -50,6 +50,10 @@ class Replanner:
         """Whether the plan is for the pages at hand alone, since no others can come."""
         return self._final_plans > 0
 
+    @property
+    def has_begun(self) -> bool:
+        return self._refreshes > 0
+
     def note_decided(self, decided: int, picks: Collection[FetchReason]) -> None:
         """So many pages have been decided, and some of them picked for these reasons."""
         self.taken.update(picks)
@@ -111,7 +115,7 @@ class Replanner:
         planner.sample.review(undecided | eligibility.queued | (table.marks == PICKED))
         planner.learn(eligibility)
         planner.open_account(eligibility)
-        if not self._refreshes:  # so this is the run's first plan
+        if not self.has_begun:
             forecast, available = planner.estimates.forecast, planner.account.available
             if abs(context.fleet.run.started - forecast.last_run) >= context.config.min_interval:
                 planner.begin_sample(eligibility, context.fleet.run.started, available)

@@ -92,10 +92,11 @@ class Rounds:
         """Charge for the revisits that the plan has not paid for, since no budget can cut them."""
         revisits = (v for v in visits if v.state is State.ANSWERING and v.reason.is_revisit)
         unpaid = [visit for visit in revisits if self._paid.pop(visit.key, None) is None]
-        # A page without a link was paid for when it was queued.
-        hosts = [v.page.host for v in unpaid if v.link and v.reason is not FetchReason.FULL]
+        # A page from the store's queue was paid for when it was put there.
+        hosts = [v.page.host for v in unpaid if not (v.was_queued or v.reason is FetchReason.FULL)]
         if hosts and self._context.config.has_budget:
-            self._plans.find(np.zeros(0, np.uint64))  # the first plan opens the account
+            if not self._plans.has_begun:  # the first plan opens the account
+                self._plans.find(np.zeros(0, np.uint64))
             self._planner.account.spend([hosts], always=True)
 
     def queue_leftovers(self) -> bool:

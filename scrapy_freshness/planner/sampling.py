@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from scrapy_freshness.model import samples
-from scrapy_freshness.model.arrays import chance
+from scrapy_freshness.model.arrays import chance, parts
 from scrapy_freshness.pages.page import Flag, Indices, Mask
 from scrapy_freshness.planner.estimates import PageEstimates
 
@@ -95,11 +95,14 @@ class Sample:
             visited = self._table.histories["visited"][candidates]
             oldest = np.sort(visited)[: max(_CHOICE * count, int(_OLDEST_SHARE * len(visited)))]
             candidates = candidates[visited <= oldest[-1]]
-        lots = (self._table.keys[candidates] ^ np.float64(self._time).view(np.uint64)) * _MIX
-        lots = (lots ^ lots >> np.uint64(29)) * _MIX
         # A page that is taken for stale anyway, as many are under a budget, can be no surprise.
-        is_stale = self._estimates.forecast.stale()[candidates] >= 0.5
-        self._watch(pages := candidates[np.lexsort((lots, is_stale))[:count]], is_blind=True)
+        is_stale, pages = self._estimates.forecast.stale() >= 0.5, candidates[:0]
+        for part in parts(len(candidates)):
+            pages = np.append(pages, candidates[part])
+            lots = (self._table.keys[pages] ^ np.float64(self._time).view(np.uint64)) * _MIX
+            lots = (lots ^ lots >> np.uint64(29)) * _MIX
+            pages = pages[np.lexsort((lots, is_stale[pages]))[:count]]
+        self._watch(pages, is_blind=True)
         return pages
 
     def withdraw(self, pages: Indices) -> None:

@@ -126,3 +126,17 @@ def test_one_loss_that_has_lasted_is_no_habit():
         losses = losses.after(50, 0, 100)
     assert not losses.doubted
     assert losses.after(25, 0, 50).doubted
+
+
+def test_a_refund_at_a_restart_earns_no_burst(store):
+    settings = config(mode="continuous", budget="200/hour")
+    spend_all(store, settings, 1, 0)
+    account = BudgetAccount(store, settings)
+    account.spend([[5]], always=True, each=-1)
+    account.advance(2, 2 * HOUR, {5: 100})
+    assert account.available == 1
+
+
+def test_hosts_without_a_debt_are_not_stored(store):
+    spend_all(store, config(host_budget="5/day"), 1, 0, {5: 100, 6: 0, 7: 0})
+    assert BudgetAccount(store, config()).account.host_debts == {5: 5}
