@@ -10,7 +10,7 @@ from scrapy_freshness.detection import records
 from scrapy_freshness.detection.content import Block, Content, Region, Regions, Zone, block, digest
 from scrapy_freshness.detection.document import Document, Element, UnreadableError, bound
 from scrapy_freshness.detection.selectors import Selection
-from scrapy_freshness.detection.volatile import plain, steady
+from scrapy_freshness.detection.volatile import plain, steady, words
 
 # JSON may follow a guard against inclusion, or be wrapped in a call.
 JSON = re.compile(r"""\s*(\)]}',?\s*|[\w$.]+\()?(?=[{[]\s*(?:[]}{["\d-]|true|false|null))""")
@@ -50,7 +50,7 @@ def read_xml(document: Document, selection: Selection) -> Content:
     except etree.XMLSyntaxError:
         return read_text(document, selection)  # a recovering parser would drop what it cannot read
     main, aside = Region("data", Zone.MAIN), Regions()
-    if selection.matches(root) and selection.apply(root)[0]:
+    if selection.apply(root)[0]:
         for element in root.xpath("//*[@data-freshness][not(ancestor::*[@data-freshness])]"):
             markup = etree.tostring(element, encoding=str, with_tail=False)
             main.blocks.append(block(" ".join(markup.replace("<", " <").split()), "selected"))
@@ -64,9 +64,9 @@ def read_xml(document: Document, selection: Selection) -> Content:
 def _read_element(element: Element, parent: str, depth: int, main: Region, aside: Regions) -> None:
     name = element.tag.rpartition("}")[2]
     place = f"{parent} > {name}" if parent else name
-    words = []
+    fields = []
     for key, raw in ("", element.text), ("", element.tail), *sorted(element.items()):
-        value = " ".join(plain(raw).split()) if raw else ""
+        value = words(raw)
         zone = records.zone_of(key or name, value, in_envelope=depth == (0 if key else 1))
         if _FEED_STAMP.fullmatch(place):
             zone = Zone.NOISE
@@ -75,8 +75,8 @@ def _read_element(element: Element, parent: str, depth: int, main: Region, aside
             value = ""
         elif value.startswith("http") and "?" in value and " " not in value:
             value = records.lasting(value, aside)
-        words.append(f"{key}={value}" if key else value)
-    text = " ".join(filter(None, words))
-    main.blocks.append(Block(text, digest(f"{depth} {name} {words}"), place, f"<{name}>"))
+        fields.append(f"{key}={value}" if key else value)
+    text = " ".join(filter(None, fields))
+    main.blocks.append(Block(text, digest(f"{depth} {name} {fields}"), place, f"<{name}>"))
     for child in element.iterchildren(etree.Element):
         _read_element(child, name, depth + 1, main, aside)

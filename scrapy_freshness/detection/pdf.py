@@ -24,7 +24,7 @@ class _OverBudget(BaseException):
 
 def read_pdf(body: bytes) -> Content:
     try:
-        blocks = list(_Pages(PdfReader(BytesIO(body))))
+        blocks = list(_PdfPages(PdfReader(BytesIO(body))))
     except UnreadableError:
         raise
     except Exception:  # on a damaged file, pypdf raises errors of every type
@@ -33,7 +33,9 @@ def read_pdf(body: bytes) -> Content:
     return Content([Region("pages", Zone.MAIN, "", blocks).seal()], shown=shown)
 
 
-class _Pages:
+class _PdfPages:
+    """One block for each page of a PDF, read within a budget of bytes and of CPU time."""
+
     def __init__(self, reader: PdfReader) -> None:
         self._reader, self._budget, self._deadline = reader, _TEXT_BUDGET, thread_time() + _SECONDS
 

@@ -21,7 +21,7 @@ _CUE_WORDS = bytes.maketrans(
     (string.ascii_lowercase + " " * len(_NOT_LETTERS)).encode(),
 )
 _OTHER_LEAD_BYTES = 0xD0, *range(0xE4, 0xED)  # of Cyrillic, Chinese, Japanese and Korean, in UTF-8
-_DIGIT = re.compile(r"\d")
+DIGIT = re.compile(r"\d")
 _COUNTER_NAME = re.compile(
     rf"(?:{moving_parts.COUNTED}|viewed|浏览(?:次数|量)?|阅读量?|点击[量数]?|查看) ?[:：]?"
 )
@@ -38,6 +38,11 @@ def plain(text: str) -> str:
     return unicodedata.normalize("NFC", text)
 
 
+def words(text: str | None) -> str:
+    """The words of a text as `plain` gives it, with one space between each two."""
+    return " ".join(plain(text).split()) if text else ""
+
+
 def cued(lines: list[str]) -> list[int]:
     """The indexes of the lines that may have moving parts. It takes far less than `steady`."""
     indexes = [
@@ -46,11 +51,11 @@ def cued(lines: list[str]) -> list[int]:
         if line and (len(line) <= 120 or (len(line) <= _LONGEST_LINE and line[-1] not in ".;:"))
     ]
     indexes += [index for index in range(len(lines))[-3:] if len(lines[index]) > 120]  # stamps
-    words = _spaced("\x7f".join([lines[index] for index in indexes]))
-    has_other_script = any(byte in words for byte in _OTHER_LEAD_BYTES)
+    spaced = _spaced("\x7f".join([lines[index] for index in indexes]))
+    has_other_script = any(byte in spaced for byte in _OTHER_LEAD_BYTES)
     return [
         index
-        for index, line in zip(indexes, words.split(b"\x7f"), strict=False)
+        for index, line in zip(indexes, spaced.split(b"\x7f"), strict=False)
         if not _CUE_BYTES.isdisjoint(line.split())
         or (has_other_script and OTHER_CUES.search(lines[index]))
     ]
@@ -68,7 +73,7 @@ def steady(text: str, is_time: bool = False) -> str:
     """
     line = lowered = " ".join(text.lower().split())
     cues = _CUES.intersection(_spaced(text).decode().split())
-    has_figure = cues and _DIGIT.search(line)
+    has_figure = cues and DIGIT.search(line)
     is_aged, is_other = cues & AGE_CUES, not text.isascii() and OTHER_CUES.search(text)
     if not (has_figure or is_aged or is_other) or len(line) > _LONGEST_LINE:
         return text
@@ -86,7 +91,7 @@ def steady(text: str, is_time: bool = False) -> str:
 
 def without_doubts(text: str) -> str:
     """A line without the figures that may be counters or clocks."""
-    if len(text) > _LONGEST_LINE or not _DIGIT.search(text):
+    if len(text) > _LONGEST_LINE or not DIGIT.search(text):
         return text
     if text.isascii() and moving_parts.DOUBT_CUES.isdisjoint(_spaced(text).decode().split()):
         return text

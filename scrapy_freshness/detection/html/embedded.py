@@ -14,7 +14,7 @@ from scrapy_freshness.detection import records
 from scrapy_freshness.detection.content import Block, Regions, Zone, block, digest
 from scrapy_freshness.detection.document import Element, bound
 from scrapy_freshness.detection.values import target
-from scrapy_freshness.detection.volatile import plain, steady
+from scrapy_freshness.detection.volatile import steady, words
 
 _PROPERTIES = etree.XPath(
     "//@data-page | //@data-props | //@data-react-props | //@data-state | //astro-island/@props",
@@ -51,10 +51,6 @@ _BUILD = re.compile(
 )
 _LONGEST_CODE = 8000  # characters; a longer script that does not begin with data is a library
 _DECODER = json.JSONDecoder(strict=False)
-
-
-def words(text: str | None) -> str:
-    return " ".join(plain(text).split()) if text else ""
 
 
 def read_head(title: str, fields: list[Element], regions: Regions) -> None:

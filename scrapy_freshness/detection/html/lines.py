@@ -16,14 +16,13 @@ from scrapy_freshness.detection.html import cards, labels, phrases
 from scrapy_freshness.detection.html.outline import Mark
 from scrapy_freshness.detection.html.zones import Layout
 from scrapy_freshness.detection.moving_parts import FIGURE, MOVED
-from scrapy_freshness.detection.volatile import cued, is_count, steady, without_doubts
+from scrapy_freshness.detection.volatile import DIGIT, cued, is_count, steady, without_doubts
 
 _SPECIAL = labels.TIME | labels.PREFORMATTED | labels.HIDDEN | labels.COUNTER | labels.TALLY
 _ORIGIN = re.compile(r"[^/]*//[^/?#]*")
 _TRAILING_SPACE = re.compile(r"(?<![ \t\r])[ \t\r]+\n")
 _SHORT_AGE = re.compile(r"\b\d+(?:[smhdwy]|mo)$")
 _WORD = re.compile(r"[^\W\d]{3,}")
-_DIGIT = re.compile(r"\d")
 _LONGEST_LABEL = 60
 
 
@@ -120,7 +119,7 @@ class Lines:
             if leaf.around & labels.PREFORMATTED:
                 said[line] = _TRAILING_SPACE.sub("\n", text).replace(" ", "·").replace("\n", "¶")
             elif is_label and (line in counters or (leaf.holds | leaf.label.traits) & labels.TALLY):
-                if _DIGIT.search(text):
+                if DIGIT.search(text):
                     rest = FIGURE.sub(MOVED, text.lower())
                     is_sure = line in counters and len(_WORD.findall(rest)) <= 2
                     self._move(line, rest, is_sure)
@@ -142,7 +141,7 @@ class Lines:
             and 4 <= leaf.size <= 40
             and (leaf.label.tag == "button" or (leaf.links == 1 and leaf.size <= leaf.linked))
             and self._layout.owners[line] is self._layout.content
-            and not _DIGIT.search(self._said[line])
+            and not DIGIT.search(self._said[line])
         )
 
     def _spell(self, line: int, marks: list[Mark]) -> str:
@@ -182,7 +181,7 @@ class Lines:
             self._set_aside(line, "tokens in attributes", Zone.NOISE, state)
         elif values.is_time(value) or values.is_code(state):
             self._set_aside(line, f"{name if value else 'generated'} attributes", Zone.TOKEN, state)
-        elif state.count(" ") > 4 and not _DIGIT.search(state):
+        elif state.count(" ") > 4 and not DIGIT.search(state):
             self._set_aside(line, "descriptions of images", Zone.VALUE, state)
         else:
             return state

@@ -18,6 +18,7 @@ from scrapy_freshness.detection.html.lines import Lines
 from scrapy_freshness.detection.html.outline import flatten, outline, prunable
 from scrapy_freshness.detection.html.zones import Layout
 from scrapy_freshness.detection.selectors import Selection
+from scrapy_freshness.detection.volatile import words
 
 _TAGS = "script", "meta", "base", "main", "footer", "h1"
 _LIST = re.compile("\ufdd0(?:ul|ol|table)".encode())  # even an empty one is content
@@ -34,7 +35,7 @@ class Page:
         if selection.matches(self._root):
             self._root = deepcopy(self._root)
             self._selected, self._ignored = selection.apply(self._root)
-        self._title = embedded.words(self._root.findtext("*/title"))
+        self._title = words(self._root.findtext("*/title"))
 
     def template(self) -> list[str]:
         """The way down to the heading, which does not vary with the content."""
@@ -93,7 +94,7 @@ class Page:
         return Content(
             shown + others,
             title=self._title,
-            heading=embedded.words(layout.outline.text(layout.heading)) if layout.heading else "",
+            heading=words(layout.outline.text(layout.heading)) if layout.heading else "",
             shown=lines.shown,
             login_form=layout.has_login_form(anywhere=size < _THIN / 4),
             is_empty=is_bare and all(region.zone >= Zone.NOISE for region in shown),
@@ -129,7 +130,7 @@ class Page:
             embedded.read_facts(scripts, regions)
             return regions
         for element in self._root.xpath("/*/head/*[@data-freshness][not(self::script)]"):
-            text = embedded.words(element.get("content") or element.text)
+            text = words(element.get("content") or element.text)
             regions.add("head", Zone.MAIN, block(text, "head"))
         scripts = [each for each in scripts if each.xpath("ancestor-or-self::*[@data-freshness]")]
         embedded.read_data(self._root, scripts, regions, selected=True)
