@@ -1,11 +1,11 @@
 """The mathematics: change rates, clusters, hints and the allocation of revisits."""
 
 from scrapy_freshness.model.allocation import Objective, age, allocate, allocate_target, freshness
-from scrapy_freshness.model.explanation import Explanation, Source
+from scrapy_freshness.model.estimator import Explanation, Policy
 from scrapy_freshness.model.forecast import Forecast
 from scrapy_freshness.model.history import HISTORY, Past, begin, describe, observe, rewind
 from scrapy_freshness.model.listing import Listing
-from scrapy_freshness.model.policy import Policy
+from scrapy_freshness.model.reliability import SourceReliability
 from scrapy_freshness.model.traits import Traits, host_id
 
 __all__ = [
@@ -16,7 +16,7 @@ __all__ = [
     "Objective",
     "Past",
     "Policy",
-    "Source",
+    "SourceReliability",
     "Traits",
     "age",
     "allocate",

@@ -6,47 +6,50 @@ out among the page's own rate and the (group, slot) cells that its gap covers, i
 what the other revisits say of each. A page last seen before a burst is then likely to be stale.
 """
 
-from typing import NamedTuple
-
 import numpy as np
 
 from scrapy_freshness.model.arrays import Floats, Indices, Mask, chance
-from scrapy_freshness.model.groups import LEVELS, Level
+from scrapy_freshness.model.groups import Level
 from scrapy_freshness.model.rates import PAGE_PRIOR, Rates, Revisits
 
 SLOTS = 32
 _MOST_CELLS = 240_000  # pages times slots: a large block makes do with fewer slots
 PASSES = 3
-# The prior, for each level: the share of a page's changes that come in such bursts, and one over
-# the share of the group that a burst tends to hit. Small groups change more nearly as one.
-_PRIORS = {"crawl": (0.07, 16), "kind": (0.07, 4), "stem": (0.07, 4), "twin": (0.2, 0.8)}
-SHARES, SPREADS = np.array([_PRIORS.get(level, (0.07, 8)) for level in LEVELS]).T
+# For each level: the prior share of a page's changes that come in such bursts, one over the share
+# of the group that a burst tends to hit, and the weight of the bursts that were seen in the
+# forecast. Small groups change more nearly as one.
+_PRIORS = {
+    "crawl": (0.07, 16, 0.8),
+    "kind": (0.07, 4, 0.8),
+    "section": (0.07, 8, 1.3),
+    "branch": (0.07, 8, 1.3),
+    "folder": (0.07, 8, 1.3),
+    "stem": (0.07, 4, 1.3),
+    "twin": (0.2, 0.8, 3),
+}
 OWN = 0.3  # the share of a page's changes that it makes alone
 _MOST_CHANGES = 3000  # that are shared out, which bounds time and memory
 
 
-class Bursts(NamedTuple):
-    """One row for each of LEVELS, one column for each page, about the time since its last visit."""
+def infer(waited: Floats, rates: Rates, levels: dict[str, Level]) -> tuple[Floats, Floats]:
+    """What other pages' revisits say of the `waited` seconds since each page's last visit.
 
-    changes: Floats  # expected from the bursts that others were seen to suffer
-    watched: Floats  # the share of that time in which a burst would have been seen
-
-
-def infer(waited: Floats, revisits: Revisits, rates: Rates, levels: list[Level]) -> Bursts:
-    """`waited` is the time since each page's last visit. All times here count back from now."""
+    Returns the changes to expect from the bursts that they found, and the share of that time in
+    which a change to the page's twins would have been seen. All times here count back from now.
+    """
     edges = _edges(waited)
     widths, slots = np.diff(edges).astype(np.float32), len(edges) - 1
-    gaps, changed = _evidence(waited, revisits)
+    gaps, changed = _evidence(waited, rates.revisits)
     starts = waited + np.cumsum(gaps, 0)
 
     def place(times: Floats) -> Floats:
         return np.asarray(np.interp(times, edges, np.arange(slots + 1.0)))
 
-    # One row of cells for each group that tells something, and one for each membership of it.
-    level_of, page_of, row_of, row_levels = _memberships(levels)
-    spreads = SPREADS[row_levels, None].astype(np.float32)
+    # Each informative group has a row of cells, one for each slot.
+    level_of, page_of, row_of, row_levels = _memberships([levels[name] for name in _PRIORS])
+    shares, spreads, weights = np.array([*_PRIORS.values()], np.float32)[row_levels].T[..., None]
     group_rates = np.bincount(row_of, rates.cluster[page_of]) / np.bincount(row_of)
-    prior = (group_rates * (SHARES * SPREADS)[row_levels]).astype(np.float32)[:, None] * widths
+    prior = group_rates.astype(np.float32)[:, None] * shares * spreads * widths
     last_visit = place(waited)
     observers = _coverage(row_of, last_visit[page_of], place(starts[-1])[page_of], prior.shape)
     scale = 1 / (spreads + observers)
@@ -65,25 +68,26 @@ def infer(waited: Floats, revisits: Revisits, rates: Rates, levels: list[Level])
     without = (1 - 1 / (rates.changes[pages] + PAGE_PRIOR)).clip(0.1)
     own = OWN * gap * rates.page[pages] * without
     own += np.maximum(start - edges[-1], 0) * rates.cluster[pages] * (1 - OWN)
-    hits = _blame(own, change, cell, cover * scale.ravel()[cell], prior.ravel())
+    hits = _attribute(own, change, cell, cover * scale.ravel()[cell], prior.ravel())
 
-    changes, watched = np.zeros((2, len(levels), len(waited)), np.float32)
-    since = last_visit[page_of]
-    changes[level_of, page_of] = _sum_to(hits.reshape(prior.shape) * scale, row_of, since)
-    watched[level_of, page_of] = _sum_to(observers * scale * widths, row_of, since)
-    watched /= np.maximum(waited, 1e-3)
-    return Bursts(changes, watched)
+    since, count = last_visit[page_of], len(waited)
+    changes = _sum_to(hits.reshape(prior.shape) * scale * weights, row_of, since)
+    watched = _sum_to(observers * scale * widths, row_of, since) * (level_of == len(levels) - 1)
+    watched /= np.maximum(waited[page_of], 1e-3)
+    return np.bincount(page_of, changes, count), np.bincount(page_of, watched, count)
 
 
-def _blame(own: Floats, change: Indices, cell: Indices, weight: Floats, prior: Floats) -> Floats:
-    """The changes that each cell is to blame for. Each change is paired with its possible cells."""
+def _attribute(
+    own: Floats, change: Indices, cell: Indices, weight: Floats, prior: Floats
+) -> Floats:
+    """Share the changes out among their possible cells, and return the sum in each cell."""
     expected = prior[cell]
-    blamed, hits = np.zeros(len(cell)), np.zeros(len(prior))
+    shared_out, hits = np.zeros(len(cell)), np.zeros(len(prior))
     for _ in range(PASSES):
-        hazard = weight * (expected + hits[cell] - blamed)
+        hazard = weight * (expected + hits[cell] - shared_out)
         total = own + np.bincount(change, hazard, len(own))
-        blamed = hazard / np.maximum(chance(total), 1e-12)[change]
-        hits = np.asarray(np.bincount(cell, blamed, len(prior)), float)
+        shared_out = hazard / np.maximum(chance(total), 1e-12)[change]
+        hits = np.asarray(np.bincount(cell, shared_out, len(prior)), float)
     return hits
 
 
@@ -107,11 +111,13 @@ def _edges(waited: Floats) -> Floats:
 
 
 def _memberships(levels: list[Level]) -> tuple[Indices, Indices, Indices, Indices]:
-    """The level, page and row of each telling membership, and the level of each row."""
-    level_of, page_of = np.nonzero([level.telling for level in levels])
+    """The level, page and row of each informative membership, and the level of each row."""
+    level_of, page_of = np.nonzero([level.informative for level in levels])
     counts = [len(level.sizes) for level in levels]
     offsets = np.cumsum(counts) - counts
-    group_of = np.concatenate([level.group[level.telling] for level in levels]) + offsets[level_of]
+    group_of = (
+        np.concatenate([level.group[level.informative] for level in levels]) + offsets[level_of]
+    )
     used = np.bincount(group_of, minlength=sum(counts)) > 0
     row_levels = np.repeat(np.arange(len(levels)), counts)[used]
     return level_of, page_of, (np.cumsum(used) - 1)[group_of], row_levels

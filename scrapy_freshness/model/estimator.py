@@ -1,12 +1,13 @@
-"""Keeps the estimates of all pages current, and learns from how each prediction turned out."""
+"""How likely each page is to be out of date, from its history, its groups and hints."""
 
-from collections.abc import Sequence
-from typing import get_args
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, NamedTuple, get_args
 
 import numpy as np
 from numpy.typing import NDArray
 
-from scrapy_freshness.model import effects, groups, rates, state
+from scrapy_freshness.model import groups
+from scrapy_freshness.model.allocation import Objective
 from scrapy_freshness.model.arrays import (
     Addresses,
     Floats,
@@ -17,172 +18,205 @@ from scrapy_freshness.model.arrays import (
     chance,
     find,
 )
-from scrapy_freshness.model.beliefs import Beliefs, multipliers
-from scrapy_freshness.model.calibration import Calibration
-from scrapy_freshness.model.explanation import Explanation, Source
-from scrapy_freshness.model.hazard import Hazard
+from scrapy_freshness.model.beliefs import Beliefs
 from scrapy_freshness.model.hints import Hints
 from scrapy_freshness.model.history import CLOCK_SLACK, HISTORY, Histories, leave_out, spanning
 from scrapy_freshness.model.listing import Kind, Listing
 from scrapy_freshness.model.pace import Pace
-from scrapy_freshness.model.policy import Policy
+from scrapy_freshness.model.rates import Rates, estimate
+from scrapy_freshness.model.reliability import SourceReliability
 from scrapy_freshness.model.samples import Events
-from scrapy_freshness.spill import Column
+from scrapy_freshness.model.state import Saving, pack, restore, unpack
 
 _MOST_OUTCOMES = 50_000  # of one update that are learned from, which bounds the memory
 _EVENT_LIFE = 12  # longest intervals, in which it leaves most pages' recent revisits
 _SOURCE_LIFE = 3  # longest intervals after which a source that is no longer read is forgotten
+_CALIBRATION_EDGES = np.array([0.01, 0.02, 0.05, 0.1, 0.2, 0.35, 0.5, 0.7, 0.9])
+
+
+class Policy(NamedTuple):
+    """What the user asks of a plan."""
+
+    objective: Objective
+    min_interval: float
+    max_interval: float
+    target: float  # the share of pages to keep up to date when there is no budget
+    continuous: bool
+    budgeted: bool = False  # if so, only the order of the pages matters, and events do not count
+
+
+class Explanation(NamedTuple):
+    """Why a page has its rate and its chance of being stale. Rates are changes a second."""
+
+    rate: float
+    own_rate: float | None  # from its own revisits alone; None before the first
+    cluster: int
+    cluster_rate: float
+    stale: float
+    hint: str | None  # "changed" or "unchanged", when a source has spoken since the last visit
+    source: SourceReliability | None
 
 
 class Estimator:
-    """Its columns, like those of its beliefs, are in the order of the pages' addresses.
+    """Estimates each page's change rate, and its chance of being out of date.
 
     Rates and bursts are inferred afresh from the histories at each update, so a visit counts
-    whenever and in whatever order it arrives. Only the weights of the evidence are carried along.
+    whenever and in whatever order it arrives. Public methods take and return arrays in the order
+    of the last update's pages. Private ones use the order of the beliefs, which is by address.
     """
 
-    def __init__(self, policy: Policy, pace: Pace, saved: state.Saved) -> None:
-        self._policy, self._pace = policy, pace
-        self._hazard = Hazard(saved)
+    def __init__(self, policy: Policy, state: bytes | None) -> None:
+        saved = unpack(state)
+        self.policy, self.events, self._pace = policy, Events(saved), Pace(saved)
         self._hints = [Hints(kind, saved) for kind in get_args(Kind)]
-        self.calibration, self.events = Calibration(saved), Events(saved)
+        bins = np.zeros((len(_CALIBRATION_EDGES) + 1, 3))
+        self._calibration = restore(saved, "calibration", bins)
         self._clear()
 
-    def _clear(self) -> None:
-        self.beliefs = Beliefs(np.zeros(0, np.uint64), np.zeros(0), np.zeros(0, int), 0)
-        self._histories: Records = np.zeros(0, HISTORY)
+    def dump(self) -> Iterator[bytes | memoryview]:
+        """The pieces of the state that a later instance is given."""
+        saved: Saving = {"calibration": self._calibration.data}
+        saved |= self.events.save() | self._pace.save()
+        oldest = self._beliefs.now - _SOURCE_LIFE * self.policy.max_interval
         for hints in self._hints:
-            hints.clear()
-
-    def save(self) -> state.Saving:
-        saved: dict[str, memoryview | Column] = {
-            **self._hazard.save(),
-            **self.calibration.save(),
-            **self.events.save(),
-        }
-        oldest = self.beliefs.now - _SOURCE_LIFE * self._policy.max_interval
-        for hints in self._hints:
-            saved |= hints.save(self.beliefs.addresses, oldest)
-        return saved
+            saved |= hints.save(self._beliefs.addresses, oldest)
+        return pack(saved)
 
     def update(
         self, addresses: Records, histories: Records, listings: Sequence[Listing], now: float
     ) -> None:
+        """Take in all pages' histories, in any order, and the listings that are new."""
         order = np.argsort(addresses[:]).astype(np.int32)
         ordered = addresses[:][order]
-        self.events.prune(now - _EVENT_LIFE * self._policy.max_interval, now + CLOCK_SLACK)
+        self.events.prune(now - _EVENT_LIFE * self.policy.max_interval, now + CLOCK_SLACK)
         self._learn(ordered, histories, order)
         self._clear()  # before the new columns take their place in memory
-        self.beliefs = Beliefs(ordered, histories["visited"][:][order], order, now)
+        self._beliefs = Beliefs(ordered, histories["visited"][:][order], order, now)
         self._histories = histories
-        self.hear(listings, now)
+        self.apply_hints(listings, now)
         for places in groups.blocks(histories, order):
             members = histories[order[places]]
-            self.beliefs.note(places, members, self.events.changes(members))
-            self.beliefs.infer(places, self._block(places, members), self._hazard)
+            self._beliefs.note(places, members, self.events.changes(members))
+            self._beliefs.infer(places, *self._estimate_rates(places, members))
 
-    def hear(self, listings: Sequence[Listing], now: float) -> None:
+    def apply_hints(self, listings: Sequence[Listing], now: float) -> None:
+        """Take in more listings, and leave the rates as the last update found them."""
         listings = [listing for listing in listings if listing.seen <= now + CLOCK_SLACK]
         listings.sort(key=lambda listing: listing.seen)
         for hints in self._hints:
-            hints.hear(listings, self.beliefs.addresses, self.beliefs.visited, now)
-            hints.assess(self.beliefs, self._histories)
+            hints.apply_hints(listings, self._beliefs, self._histories, now)
 
-    def expected(self, pages: Indices | slice, *, events: bool = True) -> Floats:
-        """The changes expected since these pages' last visits."""
-        factor, extra = self._hinted(pages)
-        return self.beliefs.changes[pages] * factor + extra + self.beliefs.by_events[pages] * events
+    def rates(self) -> NDArray[np.float32]:
+        """Each page's changes a second."""
+        return self._aligned(self._beliefs.rate)
 
-    def hinted(self, pages: Indices | slice) -> Mask:
-        factor, extra = self._hinted(pages)
-        return np.asarray(extra > self.beliefs.changes[pages] * factor)
+    def changes(self) -> NDArray[np.float32]:
+        """The changes expected since each page's last visit."""
+        return self._aligned(self._whole(self._expected))
 
-    def unannounced(self, pages: slice) -> Floats:
-        """The share of each page's rate at which its copy ages, given that hints stay silent."""
-        result = np.ones_like(self.beliefs.rate[pages])
-        for hints in filter(None, self._hints):
-            result *= hints.ageing(pages)
-        return result
+    def stale(self) -> NDArray[np.float32]:
+        """The chance that each copy is out of date now."""
+        return np.asarray(chance(self.changes()), np.float32)
 
-    def reveals(self, weights: Floats) -> Floats:
-        """For each page, the new pages and weighted changes of others that it shows in a second."""
-        result = self.beliefs.new_links.copy()
-        for hints in filter(None, self._hints):
-            pages, changes = hints.reveals(self.beliefs, weights)
-            result[pages] += changes
-        return result
+    def hinted(self) -> Mask:
+        """The pages whose chance of a change is mostly owed to a hint."""
+        return self._aligned(self._whole(self._is_hinted))
 
-    def sources(self) -> list[Source]:
+    def clusters(self) -> NDArray[np.uint32]:
+        """The id of each page's cluster."""
+        return self._aligned(self._beliefs.cluster)
+
+    def sources(self) -> list[SourceReliability]:
+        """How reliable each site's hints of each kind have been."""
         return [source for hints in self._hints for source in hints.sources()]
 
-    def explain(self, page: int) -> Explanation:
-        """Infers its block again, so the histories must still be those of the last update."""
-        beliefs, histories = self.beliefs, self._histories
-        said = [about for hints in self._hints if hints and (about := hints.about(page))]
+    def calibration(self) -> list[tuple[float, float, int]]:
+        """Bins of (predicted chance of a change, share found changed, revisits)."""
+        return [
+            (predicted / visits, observed / visits, int(visits))
+            for predicted, observed, visits in self._calibration.tolist()
+            if visits
+        ]
+
+    def why(self, index: int) -> Explanation:
+        """Explain one page's estimates. The histories must still be those of the last update."""
+        beliefs, histories = self._beliefs, self._histories
+        page = int(np.argmax(beliefs.order == index))
+        said = [about for hints in filter(None, self._hints) if (about := hints.about(page))]
         hint, source = max(
             said, key=lambda one: (one[0] is not None, one[1].reliability), default=(None, None)
         )
         places = next(each for each in groups.blocks(histories, beliefs.order) if page in each)
-        block = self._block(places, histories[beliefs.order[places]])
+        _, estimates = self._estimate_rates(places, histories[beliefs.order[places]])
         at = int(np.argmax(places == page))
-        own_rate = float(block.rates.changes[at] / max(block.rates.exposure[at], 1e-3))
+        own_rate = float(estimates.changes[at] / max(estimates.exposure[at], 1e-3))
         return Explanation(
             rate=float(beliefs.rate[page]),
             own_rate=own_rate if beliefs.visits[page] > 1 else None,
             cluster=int(beliefs.cluster[page]),
-            cluster_rate=float(block.rates.cluster[at]),
-            multipliers=multipliers(block, self._hazard, at),
-            stale=float(chance(self.expected(np.array([page])))[0]),
+            cluster_rate=float(estimates.cluster[at]),
+            stale=float(chance(self._expected(np.array([page])))[0]),
             hint=hint,
             source=source,
         )
 
-    def _hinted(self, pages: Indices | slice) -> tuple[Floats, Floats]:
-        extra = np.zeros_like(self.beliefs.changes[pages])
+    def _clear(self) -> None:
+        self._beliefs = Beliefs(np.zeros(0, np.uint64), np.zeros(0), np.zeros(0, int), 0)
+        self._histories: Records = np.zeros(0, HISTORY)
+        for hints in self._hints:
+            hints.clear()
+
+    def _expected(self, pages: Indices | slice, *, events: bool = True) -> Floats:
+        """The changes expected since these pages' last visits."""
+        beliefs, (factor, extra) = self._beliefs, self._hint_terms(pages)
+        return beliefs.changes[pages] * factor + extra + beliefs.by_events[pages] * events
+
+    def _is_hinted(self, pages: slice) -> Mask:
+        factor, extra = self._hint_terms(pages)
+        return np.asarray(extra > self._beliefs.changes[pages] * factor)
+
+    def _hint_terms(self, pages: Indices | slice) -> tuple[Floats, Floats]:
+        """The factor by which silent sources scale the expected changes, and what hints add."""
+        extra = np.zeros_like(self._beliefs.changes[pages])
         factor = np.ones_like(extra)
         for hints in filter(None, self._hints):
             factor *= hints.factor(pages)
             extra += hints.extra(pages)
         return factor, extra
 
-    def _block(self, places: Indices, histories: Histories) -> effects.Block:
-        """The rates of these pages. Their histories lose what says nothing about a rate."""
+    def _estimate_rates(
+        self, places: Indices, histories: Histories
+    ) -> tuple[dict[str, groups.Level], Rates]:
+        """The groups and rates of a block. Outcomes that show no rate are cut from `histories`."""
         undated = self._undated(histories)
         leave_out(histories, self._mass_edits(histories) | undated)
         histories["gaps"][np.unpackbits(undated[:, None], 1, bitorder="little").view(bool)] = 0
-        revisits, levels = rates.Revisits.of(histories), groups.divide(histories)
-        waited = self.beliefs.waited(places)
-        cycle = max(
-            float(np.maximum(waited, revisits.gaps[0]).mean()), self._policy.min_interval, 1
-        )
-        silence = waited * (1 - self._hinted(places)[0])
+        levels, waited = groups.divide(histories), self._beliefs.waited(places)
+        silence = waited * (1 - self._hint_terms(places)[0])
         prompted = np.zeros_like(silence)
         for hints in filter(None, self._hints):
             np.maximum(prompted, hints.announced(places), out=prompted)
-        estimates = rates.estimate(histories, revisits, levels, cycle, silence, prompted)
-        return effects.Block(
-            histories, self.beliefs.now, waited, cycle, levels, revisits, estimates
-        )
+        least = self.policy.min_interval
+        return levels, estimate(histories, levels, waited, least, silence, prompted)
 
     def _mass_edits(self, histories: Histories) -> NDArray[np.uint8]:
-        """For each page, the bits of `outcomes` that are no sign of its rate."""
-        if self._policy.budgeted:
+        """For each page, the bits of `outcomes` that a mass edit explains. None under a budget."""
+        if self.policy.budgeted:
             return np.zeros(len(histories), np.uint8)
         return self.events.mass_edits(histories, self._pace.gap)
 
     def _undated(self, histories: Histories) -> NDArray[np.uint8]:
-        """And those whose gaps may be a jump of the clock, in which every page seems quiet."""
+        """For each page, the bits of `outcomes` whose gaps may be a jump of the clock."""
         bits = np.zeros(len(histories), np.uint8)
         for middle in self._pace.pauses.mean(1).tolist():
             bits |= spanning(histories, middle)
         return bits
 
     def _learn(self, addresses: Addresses, histories: Records, order: Indices) -> None:
-        """Compare the last beliefs with the pages that have had one more visit since."""
-        old = self.beliefs
+        """Score the last beliefs and the hints on the pages that have had one more visit since."""
+        old, visits = self._beliefs, histories["visits"][:]
         if not len(old.order):
             return
-        visits = histories["visits"][:]
 
         def is_revisited(part: slice) -> Mask:
             pages, found = find(old.addresses, addresses[part])
@@ -195,16 +229,23 @@ class Estimator:
         counts = np.isclose(gaps, latest["gaps"][:, 0], atol=CLOCK_SLACK)
         counts &= (self._mass_edits(latest) | self._undated(latest)) & 1 == 0
         pages, latest = pages[counts], latest[counts]
-        if not len(pages):
-            return
         changed = (latest["outcomes"] & 1).astype(bool)
-        factor, extra = self._hinted(pages)
+        factor, extra = self._hint_terms(pages)
         usual = old.changes[pages] * factor
         extra += old.rate[pages] * np.maximum(latest["visited"] - old.now, 0)
-        self.calibration.add(chance(usual + extra), changed)
+        predicted = chance(usual + extra)
+        rows = np.column_stack([predicted, changed, np.ones(len(changed))])
+        np.add.at(self._calibration, np.searchsorted(_CALIBRATION_EDGES, predicted), rows)
         for hints in filter(None, self._hints):
             without = usual / hints.factor(pages), np.maximum(extra - hints.extra(pages), 0)
             hints.learn(pages, old.addresses[pages], *without, changed)
-        kept = pages % old.stride == 0
-        inputs = old.sample.take(pages[kept] // old.stride)
-        self._hazard.learn(inputs, factor[kept], extra[kept], changed[kept], old.evidence)
+
+    def _whole(self, column: Callable[[slice], NDArray[Any]]) -> NDArray[Any]:
+        """A column for all pages, from a function that computes a part of it."""
+        return by_parts(column, len(self._beliefs.order))
+
+    def _aligned(self, column: NDArray[Any]) -> NDArray[Any]:
+        """A column of the beliefs, in the order of the last update's pages."""
+        result = np.empty_like(column)
+        result[self._beliefs.order] = column
+        return result

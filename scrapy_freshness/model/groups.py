@@ -1,6 +1,5 @@
 """The groups of a block of pages, numbered so that sums over them are quick."""
 
-from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
@@ -8,28 +7,17 @@ from numpy.typing import NDArray
 
 from scrapy_freshness.model.arrays import Floats, Indices, Mask, Records, by_parts
 from scrapy_freshness.model.history import Histories
-from scrapy_freshness.model.traits import FOLDER, GROUPS, KIND, SECTION, TWIN
+from scrapy_freshness.model.traits import FOLDER, GROUPS, KIND, SECTION, TREE, TWIN
 
 BLOCK = 20_000  # pages that are modelled together, which bounds the memory
-_WITHIN = {
-    "kind": ["crawl"],
-    "section": ["kind"],
-    "branch": ["section"],
-    "folder": ["branch"],
-    "stem": ["folder"],
-    "variant": ["kind"],
-    "crossing": ["folder", "variant"],
-    "twin": [],
-}
-LEVELS = ("crawl", *_WITHIN)
 
 
 class Level(NamedTuple):
-    """One way to divide the pages."""
+    """One way to divide the pages into groups."""
 
     group: Indices  # of each page
     sizes: Indices  # of each group
-    telling: Mask  # for each page: its group has other members, and is not a wider one over again
+    informative: Mask  # for each page: its group has other members, and is not its parent again
 
     def total(self, values: Floats) -> Floats:
         """For each page, the sum of the values of its group."""
@@ -37,40 +25,31 @@ class Level(NamedTuple):
 
     def others(self, values: Floats) -> Floats:
         """For each page, the sum of the values of the rest of its group."""
-        return np.maximum(self.total(values) - values, 0) * self.telling
+        return np.maximum(self.total(values) - values, 0) * self.informative
 
 
 def divide(histories: Histories) -> dict[str, Level]:
-    """The divisions named in LEVELS, in that order."""
-    count = len(histories)
-    keys = dict(zip(GROUPS, histories["groups"].T, strict=True))
-    keys["crossing"] = keys["folder"] + 3 * keys["variant"]
+    """The whole crawl as one group, then each level of the URL tree, then the twins."""
+    count = parent_size = len(histories)
     levels = {"crawl": Level(np.zeros(count, np.intp), np.array([count]), np.ones(count, bool))}
-    for name, wider in _WITHIN.items():
-        _, group, sizes = np.unique(keys[name], return_inverse=True, return_counts=True)
+    for name in (*TREE, "twin"):
+        keys = histories["groups"][:, GROUPS.index(name)]
+        _, group, sizes = np.unique(keys, return_inverse=True, return_counts=True)
         size = sizes[group]
-        telling = size > 1
-        for level in map(levels.__getitem__, wider):
-            telling &= size != level.sizes[level.group]
-        levels[name] = Level(group, sizes, telling)
+        levels[name] = Level(group, sizes, (size > 1) & ((size != parent_size) | (name == "twin")))
+        parent_size = size
     return levels
 
 
-def blocks(histories: Records, order: Indices) -> Iterator[Indices]:
+def blocks(histories: Records, order: Indices) -> list[Indices]:
     """Positions in `order`, cut into blocks that keep sites, sections and folders together."""
     if len(order) <= BLOCK:
-        places = np.arange(len(order))
-    else:
-        keys = by_parts(lambda part: _sort_keys(histories["groups"][part]), len(order))[order]
-        places = np.argsort(keys).astype(np.int32)
-        del keys
-    if len(places):
-        yield from np.array_split(places, -(-len(places) // BLOCK))
+        return [np.arange(len(order))] if len(order) else []
+    keys = by_parts(lambda part: _sort_keys(histories["groups"][part]), len(order))[order]
+    return np.array_split(np.argsort(keys).astype(np.int32), -(-len(order) // BLOCK))
 
 
 def _sort_keys(groups: NDArray[np.uint32]) -> NDArray[np.uint64]:
-    keys = np.zeros(len(groups), np.uint64)
-    for level in (KIND, SECTION, FOLDER, TWIN):
-        keys <<= 16
-        keys |= groups[:, level] >> 16
-    return keys
+    """The top 16 bits of four of each page's group ids, the widest group first."""
+    tops = (groups[:, [KIND, SECTION, FOLDER, TWIN]] >> 16).astype(">u2", order="C")
+    return tops.view(">u8").ravel().astype(np.uint64)

@@ -78,7 +78,7 @@ class HintTable:
             f"{self.kind} rows": Column.of(ROW, map(renumbered, parts(len(self.rows)))),
         }
 
-    def hear(self, listings: Sequence[Listing], known: Addresses, visited: Floats) -> None:
+    def apply_hints(self, listings: Sequence[Listing], known: Addresses, visited: Floats) -> None:
         """Take in listings. `known` and `visited` are those of the pages, in order of address."""
         self._replace([one for one in listings if not one.holds], known, visited)
         if held := [one for one in listings if one.holds]:

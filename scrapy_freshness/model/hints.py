@@ -6,10 +6,9 @@ import numpy as np
 
 from scrapy_freshness.model.arrays import Addresses, Floats, Indices, Mask, Records, find, parts
 from scrapy_freshness.model.beliefs import Beliefs
-from scrapy_freshness.model.explanation import Source
 from scrapy_freshness.model.hint_table import HintTable, listed
 from scrapy_freshness.model.listing import Kind, Listing, by_site
-from scrapy_freshness.model.reliability import Reliability, strength
+from scrapy_freshness.model.reliability import Reliability, SourceReliability, strength
 from scrapy_freshness.model.state import Saved, Saving
 
 _STRIKE = 0.7  # what a page's hints keep of their strength after each false alarm
@@ -39,19 +38,18 @@ class Hints:
     def save(self, known: Addresses, oldest: float) -> Saving:
         return {**self._table.save(known, oldest), **self._reliability.save()}
 
-    def hear(
-        self, listings: Sequence[Listing], known: Addresses, visited: Floats, now: float
+    def apply_hints(
+        self, listings: Sequence[Listing], beliefs: Beliefs, histories: Records, now: float
     ) -> None:
-        self._table.forget_future(now)
-        if mine := [listing for listing in listings if listing.kind == self.kind]:
-            self._table.hear(by_site(mine) if self.kind == "unlinked" else mine, known, visited)
-
-    def assess(self, beliefs: Beliefs, histories: Records) -> None:
-        """Work out what has been said of each page since its last visit."""
+        """Take in listings, and work out what has been said of each page since its last visit."""
         table = self._table
+        table.forget_future(now)
+        mine = [listing for listing in listings if listing.kind == self.kind]
+        mine = by_site(mine) if self.kind == "unlinked" else mine
+        table.apply_hints(mine, beliefs.addresses, beliefs.visited)
         if not len(table.rows):
             return
-        self._hear_unchanged_sources(beliefs, histories)
+        self._extend_unchanged_listings(beliefs, histories)
         self._sites = self._reliability.index(table.sources["site"])
         self._calm = table.calm()
         self.clear(len(beliefs.addresses))
@@ -131,7 +129,7 @@ class Hints:
         caught = np.minimum(caught, _BELOW_FOLLOWING * following / unread**2)
         return pages[known], (caught * self._trust()[self._sites] * self._calm)[known]
 
-    def sources(self) -> list[Source]:
+    def sources(self) -> list[SourceReliability]:
         reliability, sources = self._reliability, self._table.sources
         sites, sizes = reliability.index(sources["site"]), sources["size"] + 1e-3
         count = len(reliability.records)
@@ -144,9 +142,12 @@ class Hints:
             (1 - reliability.miss()) * (self.kind != "unlinked"),
             reliability.records["checks"].astype(int),
         )
-        return [Source(self.kind, *row) for row in zip(*(c.tolist() for c in columns), strict=True)]
+        return [
+            SourceReliability(self.kind, *row)
+            for row in zip(*(c.tolist() for c in columns), strict=True)
+        ]
 
-    def about(self, page: int) -> tuple[str | None, Source] | None:
+    def about(self, page: int) -> tuple[str | None, SourceReliability] | None:
         """What a source has said of a page since its last visit, if one lists it."""
         if self._home[page] < 0:
             return None
@@ -157,7 +158,7 @@ class Hints:
         precision = self._reliability.precision()
         return precision if self.kind == "unlinked" else precision * (1 - self._reliability.miss())
 
-    def _hear_unchanged_sources(self, beliefs: Beliefs, histories: Records) -> None:
+    def _extend_unchanged_listings(self, beliefs: Beliefs, histories: Records) -> None:
         """A source that was revisited and found as it was sends no listing: the last one holds."""
         sources = self._table.sources
         pages, known = find(beliefs.addresses, sources["address"])

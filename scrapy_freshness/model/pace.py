@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from scrapy_freshness.model.state import Saved, restore
+from scrapy_freshness.model.state import Saved, Saving, restore
 
 _RUNS = 10  # whose times are kept
 _LONG_PAUSE = 10  # times the longest before it
@@ -22,7 +22,7 @@ class Pace:
         # `spent` is the latest run's revisits. The next two fade over a pass of round robin.
         self.spent, self._revisits, self._seconds, self._turn = sums
 
-    def save(self) -> Saved:
+    def save(self) -> Saving:
         sums = np.array([self.spent, self._revisits, self._seconds, self._turn], float)
         return {
             "run starts": self._starts.data,

@@ -13,6 +13,7 @@ import numpy as np
 from scrapy_freshness.model.arrays import Floats, product
 from scrapy_freshness.model.groups import Level
 from scrapy_freshness.model.history import FADE, LINK_FADE, RECENT, Histories
+from scrapy_freshness.model.traits import TREE
 
 # The strength of each prior, counted in changes.
 GROUP_PRIOR = 3.0
@@ -21,13 +22,11 @@ PAGE_PRIOR = 0.7
 # would not believe. Letting a page pull its own prior along this far gives that a power-law tail.
 TAIL = 0.2
 PASSES = 3
-_LATELY_FADE = 0.6
 
 _FIRST_GUESS = 20  # visits that the whole crawl's evidence is padded with, and then the changes:
 _NO_CHANGES, _FEW_CHANGES = 0.6, 2.0  # before any has been seen, and after
 _SAME_MOMENT = 0.5  # seconds: a shorter gap says nothing of the scale
 _PROOFS = 3  # changes that a site must date truly to be believed in full
-_TREE = ("kind", "section", "branch", "folder", "stem")
 
 
 class Revisits(NamedTuple):
@@ -48,93 +47,87 @@ class Revisits(NamedTuple):
         unchanged_time[-1] = histories["old_unchanged_time"]
         return cls(gaps, changed, unchanged_time)
 
-    def evidence(
-        self, fade: float, rates: Floats | None, prompted: Floats
-    ) -> tuple[Floats, Floats]:
+    def evidence(self, rates: Floats | None, prompted: Floats) -> tuple[Floats, Floats]:
         """Each page's changes, and the time that it was at risk of them, given about its rate.
 
         A visit that a hint has `prompted` comes right after the change, which took the whole gap.
         """
-        weights = fade ** np.arange(RECENT + 1, dtype=np.float32)
+        weights = FADE ** np.arange(RECENT + 1, dtype=np.float32)
         if rates is None:
             waits = self.gaps / 2
         else:
             # Within 4% of 1/x - 1/(e^x - 1), which loses its digits near 0.
             x = self.gaps * rates.astype(np.float32)
             waits = self.gaps * (3 + x) / (6 + x * (3 + x))
-        if prompted.any():
-            waits += prompted * (self.gaps - waits)
+        waits += prompted * (self.gaps - waits)
         times = self.unchanged_time + self.changed * waits
         return product(weights, self.changed), product(weights, times)
 
 
 class Rates(NamedTuple):
-    """Estimates for each page, in changes a second."""
+    """Estimates for each page of a block, and the evidence behind them. Rates are a second's."""
 
-    overall: float
     cluster: Floats  # from the other pages of its groups
     page: Floats  # from its own revisits too
-    lately: Floats  # with more weight on the last few
-    changes: Floats  # the evidence of its own revisits
-    exposure: Floats
+    new_links: Floats
+    changes: Floats  # that its own revisits found, faded
+    exposure: Floats  # the time in which they could have found them, faded
+    revisits: Revisits
 
 
 def estimate(
     histories: Histories,
-    revisits: Revisits,
     levels: Mapping[str, Level],
-    cycle: float,
+    waited: Floats,
+    min_interval: float,
     silence: Floats,
     prompted: Floats,
 ) -> Rates:
-    """`cycle` is the usual time between visits: the only clue to the scale before any revisit.
+    """The rates of a block of pages, each of which was last visited `waited` seconds ago.
 
     `silence` is the time since each page's last visit in which hints vouch that it has not changed,
     and `prompted` the share of its changes that they announce. Without the two, a crawl that
     follows good hints would find every page changed, and think it fast.
     """
+    revisits = Revisits.of(histories)
     dated_changes, dated_exposure = _before_first_visit(histories, levels["kind"])
 
     def evidence(rates: Floats | None) -> tuple[Floats, Floats]:
-        changes, exposure = revisits.evidence(FADE, rates, prompted)
+        changes, exposure = revisits.evidence(rates, prompted)
         return changes + dated_changes, exposure + dated_exposure + silence
 
     changes, exposure = evidence(None)
+    # Before any revisit, the usual time between visits is the only clue to the scale.
+    cycle = max(float(np.maximum(waited, revisits.gaps[0]).mean()), min_interval, 1)
     # The guess must not grow with the wait, or pages that go unvisited would never seem to age.
     gaps = revisits.gaps[0][revisits.gaps[0] > _SAME_MOMENT]
     guess = _FIRST_GUESS * (min(float(gaps.mean()), cycle) if len(gaps) else cycle)
     # A few changes may put the rate too low, which leaves pages stale, so they are padded more.
     padding = _NO_CHANGES + (_FEW_CHANGES - _NO_CHANGES) * min(float(changes.sum()), 1)
-    overall = float((changes.sum() + padding) / (exposure.sum() + guess))
-    cluster: Floats = np.full(len(changes), overall)
-    for level in map(levels.__getitem__, _TREE):
-        if level.telling.any():
-            cluster = shrink(level.others(changes), level.others(exposure), cluster, GROUP_PRIOR)
-    page = shrink(changes, exposure, cluster, PAGE_PRIOR)
+    cluster = (changes.sum() + padding) / (exposure.sum() + guess)
+    for level in map(levels.__getitem__, TREE):
+        cluster = _shrink(level.others(changes), level.others(exposure), cluster, GROUP_PRIOR)
+    page = _shrink(changes, exposure, cluster, PAGE_PRIOR)
     for _ in range(PASSES):
         changes, exposure = evidence(page)
-        page = shrink(changes, exposure, (1 - TAIL) * cluster + TAIL * page, PAGE_PRIOR)
-    recent_changes, recent_exposure = revisits.evidence(_LATELY_FADE, page, prompted)
-    lately = shrink(recent_changes, recent_exposure + silence, page, 1)
-    return Rates(overall, cluster, page, lately, changes, exposure)
+        page = _shrink(changes, exposure, (1 - TAIL) * cluster + TAIL * page, PAGE_PRIOR)
+    links = _new_links(histories, revisits, levels["folder"])
+    return Rates(cluster, page, links, changes, exposure, revisits)
 
 
-def new_links(histories: Histories, revisits: Revisits, folders: Level) -> Floats:
+def _new_links(histories: Histories, revisits: Revisits, folders: Level) -> Floats:
     """The links to unknown pages that each page gains in a second."""
-    links = histories["links"].astype(np.float32)
-    if not links.any():
-        return links
     gaps = revisits.gaps[:-1]
     weights = LINK_FADE ** np.arange(RECENT, dtype=np.float32)
     visits, time = product(weights, gaps > 0), product(weights, gaps)
-    links *= visits
-    # One visit's worth of the folder's record speaks for a list that has brought nothing yet.
+    links = histories["links"] * visits
+    # The folder's average counts as one more visit, for lists that have brought nothing yet.
     count = np.maximum(folders.total(visits), 1)
     span = np.maximum(time + folders.total(time) / count, 1)
     return np.asarray((links + folders.total(links) / count) / span)
 
 
-def shrink(changes: Floats, exposure: Floats, prior: Floats, strength: float) -> Floats:
+def _shrink(changes: Floats, exposure: Floats, prior: Floats, strength: float) -> Floats:
     """The mean of a rate's Gamma posterior."""
     return np.asarray((changes + strength) / (exposure + strength / prior))
 

@@ -6,10 +6,12 @@ nothing useful has a miss of 1 and a precision of 0, and leaves the forecast as 
 has an exact posterior on a small grid.
 """
 
+from typing import NamedTuple
+
 import numpy as np
 
 from scrapy_freshness.model.arrays import Floats, Indices, Mask, chance, product
-from scrapy_freshness.model.state import Saved, restore
+from scrapy_freshness.model.state import Saved, Saving, restore
 
 MISSES = np.array([0.002, 0.01, 0.03, 0.07, 0.15, 0.25, 0.4, 0.55, 0.75, 1])
 PRECISIONS = np.array([0, 0.01, 0.04, 0.12, 0.3, 0.5, 0.7, 0.85, 0.96, 0.999])
@@ -28,12 +30,23 @@ _RECORD = np.dtype(
 )
 
 
+class SourceReliability(NamedTuple):
+    """How the hints of one kind from one site have fared."""
+
+    kind: str
+    site: int
+    reliability: float  # 0 when hints say nothing about changes, 1 when they say all
+    precision: float  # the share of announced changes that revisits confirmed
+    recall: float  # the share of the changes found that had been announced
+    checks: int  # revisits behind these figures
+
+
 class Reliability:
     def __init__(self, kind: str, saved: Saved) -> None:
         self._name = f"{kind} reliability"
         self.records = restore(saved, self._name, np.zeros(0, _RECORD))
 
-    def save(self) -> Saved:
+    def save(self) -> Saving:
         return {self._name: self.records.view(np.uint8).data}
 
     def index(self, sites: Indices) -> Indices:

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from scrapy_freshness.model.arrays import Floats, Indices, Mask, find
 from scrapy_freshness.model.history import Histories, spanning
-from scrapy_freshness.model.state import Saved, restore
+from scrapy_freshness.model.state import Saved, Saving, restore
 
 LEAST_SAMPLE = 14
 """Catches a change to a fifth of the pages 19 times in 20."""
@@ -93,7 +93,7 @@ class Events:
     def __init__(self, saved: Saved) -> None:
         self._rows = restore(saved, "events", np.zeros(0, _EVENT))
 
-    def save(self) -> Saved:
+    def save(self) -> Saving:
         return {"events": self._rows.view(np.uint8).data}
 
     def withdraw(self, time: float) -> None:

@@ -12,7 +12,7 @@ from scrapy_freshness.model.arrays import parts
 from scrapy_freshness.spill import Column
 
 Saved = Mapping[str, memoryview]
-Saving = Mapping[str, memoryview | Column]
+Saving = dict[str, memoryview | Column]
 
 # Seeds the checksum. Raise it when a saved array changes its layout or meaning: older states are
 # then dropped like corrupt ones, which costs little, as the pages' histories hold most of all.
@@ -53,7 +53,7 @@ def _pieces(array: memoryview | Column) -> Iterator[memoryview]:
     return iter([array])
 
 
-def _checksum(saved: Saving) -> int:
+def _checksum(saved: Saved | Saving) -> int:
     digest = xxh3_64(seed=_FORMAT)
     for name, array in saved.items():
         digest.update(name.encode())

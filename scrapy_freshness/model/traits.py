@@ -7,9 +7,10 @@ from xxhash import xxh32_intdigest
 
 from scrapy_freshness import urls
 
-# From KIND to STEM each group lies inside the one before. The last two cut across that tree.
-GROUPS = ("kind", "section", "branch", "folder", "stem", "variant", "twin")
-KIND, SECTION, BRANCH, FOLDER, STEM, VARIANT, TWIN = range(len(GROUPS))
+# Each group of the tree lies inside the one before. Twins cut across the tree.
+TREE = ("kind", "section", "branch", "folder", "stem")
+GROUPS = (*TREE, "unused", "twin")  # the columns of a stored history's `groups`
+KIND, SECTION, FOLDER, TWIN = map(GROUPS.index, ("kind", "section", "folder", "twin"))
 
 _DIGITS = re.compile(r"\d+")
 _FIRST_WORD = re.compile(r"[^-_.]*")
@@ -38,7 +39,7 @@ def locate(traits: Traits) -> tuple[int, list[int]]:
         name = folders.pop()
     twin = _digest(f"{host} {name if folders else f'{name}?{query}'}")
     if traits.cluster is not None:
-        return host_id(host), [_digest(f"cluster {traits.cluster}")] * TWIN + [twin]
+        return host_id(host), [_digest(f"cluster {traits.cluster}")] * len(TREE) + [0, twin]
     shape = _DIGITS.sub("0", "/".join(folders)).split("/")
     word = _FIRST_WORD.findall(name)[0]
     kind = f"{host} {traits.kind}"
@@ -48,9 +49,8 @@ def locate(traits: Traits) -> tuple[int, list[int]]:
         f"{kind} {shape[: max(1, len(shape) - 1)]}",
         f"{kind} {shape}",
         f"{kind} {shape} {_DIGITS.sub('0', word)}",
-        f"{kind} {traits.template} {traits.depth} {query} {_DIGITS.findall('/'.join(folders))}",
     )
-    return host_id(host), [*map(_digest, names), twin]
+    return host_id(host), [*map(_digest, names), 0, twin]
 
 
 def _digest(text: str) -> int:

@@ -3,7 +3,7 @@ import pytest
 
 from scrapy_freshness.model import HISTORY, Listing, Past, Traits, begin, describe, host_id, observe
 from scrapy_freshness.model.history import rewind
-from scrapy_freshness.model.traits import GROUPS
+from scrapy_freshness.model.traits import GROUPS, TREE
 
 PAGE = Traits("https://Shop.example/tea/1", "parse", 1, 0, None)
 
@@ -36,15 +36,15 @@ def test_a_clock_that_steps_back_leaves_the_last_visit():
 
 def shared_groups(first, second):
     one, other = (np.frombuffer(begin(t, 0, None), HISTORY)["groups"][0] for t in (first, second))
-    return {name for name, same in zip(GROUPS, one == other, strict=True) if same}
+    return {name for name, same in zip(GROUPS, one == other, strict=True) if same} - {"unused"}
 
 
 @pytest.mark.parametrize(
     ("first", "second", "shared"),
     [
-        ("/en/git/git-add", "/en/git/git-log", "kind section branch folder stem variant"),
-        ("/en/git/add", "/de/git/add", "kind variant twin"),
-        ("/en/git/add/index.html", "/de/git/add/", "kind variant twin"),
+        ("/en/git/git-add", "/en/git/git-log", "kind section branch folder stem"),
+        ("/en/git/add", "/de/git/add", "kind twin"),
+        ("/en/git/add/index.html", "/de/git/add/", "kind twin"),
         ("/news/2024/a", "/news/2025/b", "kind section branch folder"),
         ("/doc/add?view=1", "/doc/add?view=2", "kind section branch folder stem twin"),
         ("/item?id=1", "/item?id=2", "kind section branch folder stem"),
@@ -58,7 +58,7 @@ def test_pages_are_grouped_by_the_shape_of_their_urls(first, second, shared):
 def test_the_users_cluster_overrules_the_rest():
     mine = PAGE._replace(cluster="sale")
     elsewhere = Traits("https://other.example/x", "other", 3, 9, "sale")
-    assert shared_groups(mine, elsewhere) == set(GROUPS) - {"twin"}
+    assert shared_groups(mine, elsewhere) == set(TREE)
     assert shared_groups(mine, PAGE._replace(cluster="stock")) == {"twin"}
 
 
