@@ -12,9 +12,8 @@ from scrapy_freshness.errors import InputError
 from scrapy_freshness.hints.matching import KnownPages
 from scrapy_freshness.hints.sitemaps import Index, read_index
 from scrapy_freshness.hints.sources import LONG_PAUSE, PROVEN, Part, Source, latest_meaning
-from scrapy_freshness.model import Listing
+from scrapy_freshness.model import Listing, SourceReliability
 from scrapy_freshness.model.arrays import Floats
-from scrapy_freshness.model.explanation import Source as Reliability
 from scrapy_freshness.units import DAY
 
 _FEWEST_PAGES = 8  # fewer would be downloaded less often than a source that is read in every run
@@ -55,7 +54,7 @@ class Replies:
     def __init__(
         self,
         pages: KnownPages,
-        reliabilities: Sequence[Reliability],
+        reliabilities: Sequence[SourceReliability],
         redact: Callable[[str], str],
         report: Callable[[Source, str], None],
     ) -> None:

@@ -61,7 +61,7 @@ class PageEstimates:
     def hear(self, now: float) -> bool:
         """Up to the hints alone, if any have come in. The table must be as it was for `learn`."""
         if listings := self._inbox.take():
-            self.forecast.hear(listings, now)
+            self.forecast.apply_hints(listings, now)
         return bool(listings)
 
     def save(self) -> None:

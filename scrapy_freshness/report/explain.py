@@ -70,7 +70,6 @@ class Estimate(msgspec.Struct):
     changes_per_day: float
     own_changes_per_day: float | None  # from its own revisits alone
     guessed: bool  # no page has been seen to change yet
-    multipliers: dict[str, float]
     stale: float  # the chance that it has changed since the last visit
     cluster: Cluster
     hints: LastHint | None
@@ -262,7 +261,6 @@ def _estimate(snapshot: Snapshot, index: int) -> Estimate:
         changes_per_day=why.rate * DAY,
         own_changes_per_day=None if why.own_rate is None else why.own_rate * DAY,
         guessed=not snapshot.table.histories["changes"][:].any(),
-        multipliers=why.multipliers,
         stale=why.stale,
         cluster=Cluster(name, len(pages), why.cluster_rate * DAY),
         hints=LastHint(why.source.kind, why.hint, why.source.reliability) if why.source else None,

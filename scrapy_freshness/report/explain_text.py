@@ -17,8 +17,6 @@ _UNSTORABLE = {
     "meta": "its meta holds an object that cannot be stored",
     "cb_kwargs": "its cb_kwargs hold an object that cannot be stored",
 }
-_NOTABLE = 1.25  # the least multiplier that is worth a mention
-_OF_ALL_PAGES = "whole crawl"  # an effect that says nothing about this one
 
 
 def describe(page: PageFacts, snapshot: Snapshot) -> str:
@@ -36,7 +34,7 @@ def describe(page: PageFacts, snapshot: Snapshot) -> str:
             ("Rate", _rate(estimate)),
             ("Cluster", _cluster(estimate)),
             ("Hints", _hints(estimate)),
-            ("Up to date", _chance(estimate)),
+            ("Up to date", f"The chance is {words.share(1 - estimate.stale)}."),
             ("Importance", _importance(estimate)),
         ]
     rows += [("Request", _request(page)), ("Links", _links(page, snapshot))]
@@ -116,20 +114,6 @@ def _rate(estimate: Estimate) -> str:
     else:
         text += ", judging by other pages and by its unchanged visits."
     return text
-
-
-def _chance(estimate: Estimate) -> str:
-    text = f"The chance is {words.share(1 - estimate.stale)}."
-    notable = [
-        f"{name} x{factor:.2g}"
-        for name, factor in estimate.multipliers.items()
-        if name != _OF_ALL_PAGES and factor > 0 and abs(math.log(factor)) >= math.log(_NOTABLE)
-    ]
-    return (
-        f"{text} Learned effects on the changes expected: {', '.join(notable)}."
-        if notable
-        else text
-    )
 
 
 def _hints(estimate: Estimate) -> str:
