@@ -11,7 +11,6 @@ from scrapy_freshness.model.traits import FOLDER, TWIN
 _OWN_WEIGHT = 0.92  # of the changes that a page's own rate predicts, since bursts add to them
 _CLUSTER_WEIGHT = 0.2  # of its cluster's rate in its future rate, since bursts hit members alike
 _TWIN_EVIDENCE = 1.7  # how fast its own changes fall with the share of time that twins cover
-_STREAK = 3
 
 
 class Beliefs:
@@ -24,7 +23,6 @@ class Beliefs:
         self.now, self.order, self.addresses, self.visited = now, order, addresses, visited
         count = len(order)
         self.visits, self.host, self.cluster, self.twin = np.zeros((4, count), np.uint32)
-        self.unbounded = np.zeros(count, bool)  # nothing bounds its rate from above
         self.changes = np.zeros(count, np.float32)  # expected since the last visit
         self.by_events = np.zeros(count, np.float32)  # expected from events, on top of `changes`
         self.rate = np.zeros(count, np.float32)  # changes a second
@@ -39,11 +37,9 @@ class Beliefs:
         """Copy the fields that planning needs from the histories of the pages at `places`."""
         if by_events.any():  # zeros that are never written take no memory
             self.by_events[places] = by_events
-        visits = self.visits[places] = histories["visits"]
+        self.visits[places] = histories["visits"]
         self.host[places] = histories["host"]
         self.cluster[places], self.twin[places] = histories["groups"].T[[FOLDER, TWIN]]
-        latest = (1 << np.minimum(visits - 1, _STREAK).astype(np.uint8)) - 1
-        self.unbounded[places] = (latest > 0) & (histories["outcomes"] & latest == latest)
 
     def infer(self, places: Indices, levels: dict[str, Level], estimates: rates.Rates) -> None:
         """Fill in the rates and the expected changes of the block of pages at `places`."""

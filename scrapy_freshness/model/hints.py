@@ -71,15 +71,6 @@ class Hints:
         miss = self._reliability.miss()[self._sites][self._home[pages]]
         return np.asarray(1 - self._silent[pages] * (1 - miss))
 
-    def ageing(self, pages: slice) -> Floats:
-        """How fast each copy's unannounced staleness grows, as a share of its page's rate.
-
-        Missed changes pile up over the whole wait, but others only since the source was last heard.
-        """
-        miss = self._reliability.miss()[self._sites][self._home[pages]]
-        unheard = 1 - self._silent[pages].astype(np.float32)
-        return np.asarray((miss + (1 - miss) * unheard) ** 2 / (miss + (1 - miss) * unheard**2))
-
     def announced(self, pages: Indices) -> Floats:
         """The share of these pages' changes that come with a hint worth following."""
         shares = self._trust()[self._sites] * self._calm * (self.kind != "unlinked")

@@ -1,37 +1,30 @@
-"""From worths to a list of pages: floors first, within the hosts' caps, up to a count or target."""
+"""Orders pages by worth, and cuts the order to the hosts' caps or to a target."""
 
 from collections.abc import Mapping
-from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from scrapy_freshness.model.arrays import Floats, Indices, Mask, among, find, parts, ranks
 
-# The fastest pages are promised 0.4 of round robin's visits. This leaves room for a queue.
-FAST_SHARE = 0.45
 _SAMPLE_BONUS = 1.0  # the extra worth of the first visit to a large cluster
 _LARGE_CLUSTER = 20  # pages at which that is halved
 
 
-class Caps(NamedTuple):
-    """The revisits that each host may still take."""
+def within_caps(
+    hosts: NDArray[np.uint32], caps: Mapping[int, int] | None, pages: Indices, share: float = 1
+) -> Indices:
+    """Those of the pages that fit into a share of their host's cap, the first ones first.
 
-    hosts: NDArray[np.uint32]  # of each page
-    by_host: Mapping[int, int]
-    default: int | None
-
-    def allow(self, pages: Indices, share: float = 1) -> Indices:
-        """Those of the pages that fit into a share of their host's cap, the first ones first."""
-        if not self.by_host and self.default is None:
-            return pages
-        hosts, named = self.hosts[pages], sorted(self.by_host)
-        caps = [*map(self.by_host.get, named), np.inf if self.default is None else self.default]
-        places, found = find(np.array(named, np.uint64), hosts.astype(np.uint64))
-        places[~found] = -1
-        limits = (share * np.array(caps, np.float32))[places]
-        del places
-        return pages[ranks(hosts) < limits]
+    `hosts` has the host of every page. A host that `caps` does not name may take no revisit.
+    """
+    if caps is None:
+        return pages
+    hosts, named = hosts[pages], sorted(caps)
+    places, found = find(np.array(named, np.uint64), hosts.astype(np.uint64))
+    limits = (share * np.array([*map(caps.get, named), 0], np.float32))[places] * found
+    del places
+    return pages[ranks(hosts) < limits]
 
 
 def rank(pages: Indices, worths: Floats, twins: NDArray[np.uint32], shared: Floats) -> Indices:

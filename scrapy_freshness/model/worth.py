@@ -16,39 +16,37 @@ from scrapy_freshness.model.arrays import Floats, chance
 Goal = Objective | Literal["target"]
 
 
-class Outlook(NamedTuple):
-    """One value for each page."""
+class Stakes(NamedTuple):
+    """What the worth of a visit depends on, with one value for each page."""
 
     changes: Floats  # expected since its last visit
     rate: Floats
-    unannounced: Floats  # the share of that rate which hints would not tell of
-    waited: Floats
     weights: Floats
     reveals: Floats  # new pages and weighted changes of others that it shows, each second
 
 
-def visit_worth(outlook: Outlook, goal: Goal, gap: float) -> Floats:
-    """`gap` is the time until the next chance to visit."""
-    pages = Outlook(*(column.astype(float) for column in outlook))
-    values = _for_age(pages, gap) if goal == "age" else _for_freshness(pages, goal, gap)
+def visit_worth(stakes: Stakes, part: slice, waited: Floats, goal: Goal, gap: float) -> Floats:
+    """The worth of a visit to a part of the pages, which were last seen `waited` seconds ago.
+
+    `gap` is the time until the next chance to visit.
+    """
+    pages, waited = Stakes(*(column[part].astype(float) for column in stakes)), waited.astype(float)
+    if goal == "age":
+        values = _for_age(pages, waited + gap / 2, gap)
+    else:
+        values = _for_freshness(pages, goal, gap) + pages.reveals * waited * (waited + gap) / 2
     return np.asarray(np.minimum(values, 1e37), np.float32)
 
 
-def _for_freshness(pages: Outlook, goal: Goal, gap: float) -> Floats:
-    x, rate = pages.changes, pages.rate
-    ahead = np.maximum(rate * gap, 1e-9)
+def _for_freshness(pages: Stakes, goal: Goal, gap: float) -> Floats:
+    x, ahead = pages.changes, np.maximum(pages.rate * gap, 1e-9)
     gain = worth(x, "freshness") + x * np.exp(-x) * (1 - chance(ahead) / ahead)
-    # Silence slows the ageing of a copy, but a fresh copy still lasts only until the next change.
-    gain = np.minimum(gain / pages.unannounced, chance(x))
-    lasts = gap / chance(ahead) if goal == "target" else 1 / rate
-    shown = pages.reveals * pages.waited * (pages.waited + gap) / 2
-    return np.asarray(pages.weights * gain * lasts + shown)
+    lasts = gap / chance(ahead) if goal == "target" else 1 / pages.rate
+    return np.asarray(pages.weights * gain * lasts)
 
 
-def _for_age(pages: Outlook, gap: float) -> Floats:
-    rate = pages.rate * pages.unannounced
-    changes = pages.changes + rate * gap / 2
+def _for_age(pages: Stakes, waited: Floats, gap: float) -> Floats:
+    changes = pages.changes + pages.rate * gap / 2
     # Whatever bursts and hints add to the changes, no copy is out of date since before its visit.
-    oldest = chance(changes) * (pages.waited + gap / 2) ** 2 / 2
-    own = np.minimum(worth(changes, "age") / rate**2, oldest)
-    return pages.weights * own + pages.reveals * (pages.waited + gap / 2) ** 3 / 3
+    own = np.minimum(worth(changes, "age") / pages.rate**2, chance(changes) * waited**2 / 2)
+    return pages.weights * own + pages.reveals * waited**3 / 3

@@ -82,17 +82,21 @@ def test_weights_buy_freshness_where_it_counts():
     assert weighted.staleness(weighted.weights) < 0.7 * plain.staleness(weighted.weights)
 
 
-def share_of_the_fastest(weight=1, **settings):
+def share_of_the_fastest(**settings):
     """The visits to pages that change all the time, over those that round robin would make."""
     world = World(site(60, folders=6), np.where(np.arange(60) % 6, 0.15, 50) / DAY, **settings)
     crawl(world, 8, 15).visits[:] = 0
-    world.weights[::6] = weight
     return crawl(world, 30, 15).visits[::6] / (30 * 15 / 60)
 
 
-def test_the_fastest_pages_keep_a_floor():
-    shares = share_of_the_fastest(weight=0.01)
-    assert 0.4 <= shares.min() <= shares.max() < 0.6
+def test_the_fastest_pages_are_not_given_up():
+    assert share_of_the_fastest().min() > 0.4
+
+
+def test_a_page_of_little_weight_waits_no_longer_than_the_longest_interval():
+    world = World(site(30), np.where(np.arange(30), 0.15, 50) / DAY, max_interval=10 * DAY)
+    world.weights[0] = 1e-6
+    assert crawl(world, 21, 10).visits[0] == 2
 
 
 def test_age_cares_more_for_the_fastest_pages_than_freshness_does():

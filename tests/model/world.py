@@ -84,7 +84,6 @@ class World:
                 break
             waited = self.now - self.histories["visited"][pages]
             overdue -= np.count_nonzero(waited >= self.policy.max_interval)
-            forecast.spend(len(pages))
             heard = [listing for page in pages.tolist() for listing in self.fetch(page)]
             forecast.update(self.addresses, self.histories, heard, self.now)
             fetched += pages.tolist()
