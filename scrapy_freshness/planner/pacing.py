@@ -47,7 +47,6 @@ class Pacing:
                 picks[at] = FetchReason(plan.reasons[at]), account.slot()
                 self._retries -= picks[at][0] in CAPPED
                 self._revisits += 1
-                planner.estimates.forecast.spend(1)
         if planner.sample:
             planned = [at for at, (why, _) in picks.items() if why is FetchReason.PLANNED]
             planner.sample.note_picks(np.array(planned, np.intp))

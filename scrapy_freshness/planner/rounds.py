@@ -330,7 +330,6 @@ class Rounds:
         self._has_sampled |= FetchReason.SAMPLE in reasons
         self._retries -= np.count_nonzero(reasons == FetchReason.RETRY)
         self._overdue -= int(np.count_nonzero(reasons == FetchReason.OVERDUE))
-        self._planner.estimates.forecast.spend(len(pages))
         self._news += len(pages) * bool(self._context.fleet.others)  # others may download them
         return dict(
             zip(table.keys[pages].tolist(), map(FetchReason, reasons.tolist()), strict=True)
