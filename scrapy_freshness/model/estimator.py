@@ -238,7 +238,7 @@ class Estimator:
         np.add.at(self._calibration, np.searchsorted(_CALIBRATION_EDGES, predicted), rows)
         for hints in filter(None, self._hints):
             without = usual / hints.factor(pages), np.maximum(extra - hints.extra(pages), 0)
-            hints.learn(pages, old.addresses[pages], *without, changed)
+            hints.learn(pages, *without, changed)
 
     def _whole(self, column: Callable[[slice], NDArray[Any]]) -> NDArray[Any]:
         """A column for all pages, from a function that computes a part of it."""

@@ -1,6 +1,6 @@
 """What the sources of one kind of hint last said of each page, and what was news in it.
 
-A hint is a date or a card that has moved since it was last heard, so wrong time zones and dates
+A hint is a date or a card that has moved since it was last read, so wrong time zones and dates
 without a time do no harm. Two lists may render one page differently, so each page is followed in
 one source at a time: its home.
 """
@@ -21,7 +21,7 @@ SOURCE = np.dtype(
         ("site", "<u4"),
         ("size", "<u4"),
         ("listed", "<f8"),  # the time of its last listing
-        ("heard", "<f8"),  # the last time that this listing was known to hold
+        ("confirmed", "<f8"),  # the last time that this listing was known to hold
     ]
 )
 ROW = np.dtype(
@@ -32,20 +32,22 @@ ROW = np.dtype(
         ("until", "<f8"),  # and up to when: infinite while its home still lists it
         ("announced", "<f8"),  # the time of the last hint
         ("news", "<f2"),  # the strength of the hints since the page was visited
-        ("chatter", "<f2"),  # the share of the readings at which its value moves; NaN at first
-        ("strikes", "u1"),  # false alarms in a row
+        ("churn", "<f2"),  # the share of the readings at which its value moves; NaN at first
+        ("unused", "u1"),  # keeps the layout of stored rows
     ]
 )
 Table = NDArray[np.void]
 
 _DATE_SLACK = 2 * 86_400  # a date without a time, in the farthest time zone, is late by less
 _CLOCK_SLACK = 600  # by which the clocks of a fleet may differ
-_CHATTER_GAIN = 0.3
+_CHURN_GAIN = 0.3
 _MOST_NEWS = 3
 _CHUNK = 100_000  # entries that are handled at once, which bounds the memory
 
 
 class HintTable:
+    """A row for each page that a source lists, in order of address."""
+
     def __init__(self, kind: Kind, saved: Saved) -> None:
         self.kind = kind
         self.sources: Table = restore(saved, f"{kind} sources", np.zeros(0, SOURCE))
@@ -54,13 +56,13 @@ class HintTable:
         self.rows = Column.of(ROW, [rows])
 
     def save(self, known: Addresses, oldest: float) -> Saving:
-        """Forgets the pages that are not known, and those of sources unheard since `oldest`."""
+        """The arrays to store, without unknown pages and sources last confirmed before `oldest`."""
 
         def is_kept(part: slice) -> Mask:
             rows, keep = self.rows[part], find(known, self.addresses[part])[1]
             if self.kind == "cards":
                 keep |= listed(rows)  # the page may be fetched later, and needs this baseline
-            return np.asarray(keep & (self.sources["heard"] >= oldest)[rows["home"]])
+            return np.asarray(keep & (self.sources["confirmed"] >= oldest)[rows["home"]])
 
         self._keep(by_parts(is_kept, len(self.rows)))
         used = np.zeros(len(self.sources), bool)
@@ -86,29 +88,23 @@ class HintTable:
             addresses = np.array([one.source for one in held], np.uint64)
             places, found = find(self.sources["address"][order], addresses)
             times = np.array([one.seen for one in held])
-            np.maximum.at(self.sources["heard"], order[places[found]], times[found])
+            np.maximum.at(self.sources["confirmed"], order[places[found]], times[found])
 
     def forget_future(self, now: float) -> None:
-        """What was heard under a clock that ran ahead would outrank all that is heard later."""
-        ahead = self.sources["heard"] > now + _CLOCK_SLACK
+        """Forget listings that a wrong clock dated ahead, since they would outrank later ones."""
+        ahead = self.sources["confirmed"] > now + _CLOCK_SLACK
         if ahead.any():
-            self.sources["listed"][ahead] = self.sources["heard"][ahead] = -np.inf
+            self.sources["listed"][ahead] = self.sources["confirmed"][ahead] = -np.inf
             self._keep(~ahead[self.rows["home"][:]])
 
-    def confirm(self, addresses: Addresses, changed: Mask) -> None:
-        """Note how the hints about these pages turned out."""
-        rows, found = find(self.addresses, addresses)
-        rows, strikes = rows[found], self.rows["strikes"]
-        strikes[rows] = np.where(changed[found], 0, np.minimum(strikes[rows], 30) + 1)
-
-    def calm(self) -> Floats:
+    def stability(self) -> Floats:
         """For each source, about 1, falling to 0 if its values move at every reading."""
-        chatter, compared = np.zeros((2, count := len(self.sources)))
+        churn, compared = np.zeros((2, count := len(self.sources)))
         for part in parts(len(self.rows)):
             rows = self.rows[part]
-            chatter += np.bincount(rows["home"], np.nan_to_num(rows["chatter"]), count)
-            compared += np.bincount(rows["home"], ~np.isnan(rows["chatter"]), count)
-        return 1 - (chatter / np.maximum(compared, 1)) ** 4
+            churn += np.bincount(rows["home"], np.nan_to_num(rows["churn"]), count)
+            compared += np.bincount(rows["home"], ~np.isnan(rows["churn"]), count)
+        return 1 - (churn / np.maximum(compared, 1)) ** 4
 
     def _keep(self, pages: Mask) -> None:
         if not pages.all():
@@ -116,11 +112,12 @@ class HintTable:
             self.addresses, self.rows = self.addresses[pages], Column.of(ROW, kept)
 
     def _replace(self, listings: Sequence[Listing], known: Addresses, visited: Floats) -> None:
+        """Put each listing in the place of its source's last one, and note what has moved."""
         homes, listings = self._register(listings)
         if not listings:
             return
-        before = self.sources["heard"].copy()
-        for field in ("listed", "heard"):
+        before = self.sources["confirmed"].copy()
+        for field in ("listed", "confirmed"):
             self.sources[field][homes] = [listing.seen for listing in listings]
         reread = np.zeros(len(self.sources), bool)
         reread[homes] = True
@@ -140,12 +137,12 @@ class HintTable:
             self._compare(addresses[part], values[part], sources[part], visits, before)
 
     def _register(self, listings: Sequence[Listing]) -> tuple[Indices, list[Listing]]:
-        """Each source's index and latest listing, unless a later one was heard before."""
+        """Each source's index and latest listing, unless a later one came before."""
         latest = {listing.source: listing for listing in sorted(listings, key=lambda one: one.seen)}
         listings = list(latest.values())
         addresses = np.array(list(latest), np.uint64)
         new = np.zeros(len(listings), SOURCE)
-        new["address"], new["listed"], new["heard"] = addresses, -np.inf, -np.inf
+        new["address"], new["listed"], new["confirmed"] = addresses, -np.inf, -np.inf
         new["site"] = [listing.site for listing in listings]
         sources = np.concatenate([self.sources, new[~np.isin(addresses, self.sources["address"])]])
         order = np.argsort(sources["address"])
@@ -169,6 +166,7 @@ class HintTable:
         return addresses, values, np.repeat(homes.astype(np.int32), sizes)[order]
 
     def _add_rows(self, addresses: Addresses) -> None:
+        """Insert a blank row for each address that has none."""
         new = np.unique(addresses[~find(self.addresses, addresses)[1]])
         if len(new):
             blank = np.array((0, 0, np.inf, -np.inf, -np.inf, 0, np.nan, 0), ROW)
@@ -184,7 +182,7 @@ class HintTable:
     def _compare(
         self, addresses: Addresses, values: Floats, sources: Indices, visits: Floats, before: Floats
     ) -> None:
-        """Update rows from entries. `before` is when each source was heard until now."""
+        """Update rows from entries. `before` is when each source was last confirmed."""
         places = np.searchsorted(self.addresses, addresses)
         rows, sizes = self.rows[places], self.sources["size"].astype(np.int64)
         digests = (values % 2**32).astype(np.uint32)
@@ -227,18 +225,20 @@ class HintTable:
         visits: Floats,
         sources: Indices,
     ) -> None:
+        """Record the hints of the rows that have `moved`, and how often each value moves."""
         # A value that moves at every reading, as "now" does, is no news.
-        chatter = rows["chatter"].astype(np.float32)
+        churn = rows["churn"].astype(np.float32)
         if self.kind == "unlinked":
-            chatter[:] = 0
+            churn[:] = 0
         usual = np.bincount(sources, moved) / np.maximum(np.bincount(sources, visits < seen), 1)
-        chatter = np.where(np.isnan(chatter), usual[sources].clip(0, 1), chatter)
+        churn = np.where(np.isnan(churn), usual[sources].clip(0, 1), churn)
         hinted = moved & (visits < seen)
-        news = (np.where(rows["announced"] > visits, rows["news"], 0) + after) * (1 - chatter)
+        news = (np.where(rows["announced"] > visits, rows["news"], 0) + after) * (1 - churn)
         rows["news"][hinted] = np.minimum(news, _MOST_NEWS)[hinted]
         rows["announced"][hinted] = seen[hinted]
-        rows["chatter"][compared] = (chatter + _CHATTER_GAIN * (moved - chatter))[compared]
+        rows["churn"][compared] = (churn + _CHURN_GAIN * (moved - churn))[compared]
 
 
 def listed(rows: Table) -> Mask:
+    """The rows whose home still lists them."""
     return np.asarray(rows["until"] == np.inf)

@@ -11,9 +11,8 @@ from scrapy_freshness.model.listing import Kind, Listing, by_site
 from scrapy_freshness.model.reliability import Reliability, SourceReliability, strength
 from scrapy_freshness.model.state import Saved, Saving
 
-_STRIKE = 0.7  # what a page's hints keep of their strength after each false alarm
 _SAME_FETCH = 30  # seconds by which a page's visit and its listing may differ
-_BELOW_FOLLOWING = 0.25
+_BELOW_FOLLOWING = 0.25  # the most that reading a list is worth, as a share of following a hint
 
 
 class Hints:
@@ -23,16 +22,18 @@ class Hints:
         self.kind = kind
         self._table, self._reliability = HintTable(kind, saved), Reliability(kind, saved)
         self._sites: Indices = np.zeros(0, np.int32)  # of each source, in the reliability records
-        self._calm: Floats = np.zeros(0)  # of each source
+        self._stability: Floats = np.zeros(0)  # of each source
         self.clear()
 
     def clear(self, pages: int = 0) -> None:
+        """Reset the columns, to so many pages that no source lists."""
         self._home = np.full(pages, -1, np.int32)
         # Of the time since each page's last visit, the share in which its source was silent.
         self._silent = np.zeros(pages, np.float16)
         self._news = np.zeros(pages, np.float16)
 
     def __bool__(self) -> bool:
+        """Whether any source of this kind has been read."""
         return len(self._home) > 0
 
     def save(self, known: Addresses, oldest: float) -> Saving:
@@ -51,40 +52,41 @@ class Hints:
             return
         self._extend_unchanged_listings(beliefs, histories)
         self._sites = self._reliability.index(table.sources["site"])
-        self._calm = table.calm()
+        self._stability = table.stability()
         self.clear(len(beliefs.addresses))
         for part in parts(len(beliefs.addresses)):
             places, found = find(table.addresses, beliefs.addresses[part])
             pages, rows = np.flatnonzero(found) + part.start, table.rows[places[found]]
             visited = beliefs.visited[pages]
             hinted = rows["announced"] > visited
-            until = np.minimum(table.sources["heard"][rows["home"]], rows["until"])
+            until = np.minimum(table.sources["confirmed"][rows["home"]], rows["until"])
             silence = np.maximum(until - np.maximum(rows["since"], visited), 0)
             silence *= ~hinted & (self.kind != "unlinked")
             said = listed(rows) | hinted | (silence > 0)
             self._home[pages] = np.where(said, rows["home"].astype(int), -1)
             self._silent[pages] = np.clip(silence / np.maximum(beliefs.now - visited, 1e-3), 0, 1)
-            self._news[pages] = hinted * rows["news"] * _STRIKE ** rows["strikes"].astype(float)
+            self._news[pages] = hinted * rows["news"]
 
     def factor(self, pages: Indices | slice) -> Floats:
-        """What silence leaves of these pages' expected changes."""
+        """The factor by which their sources' silence scales these pages' expected changes."""
         miss = self._reliability.miss()[self._sites][self._home[pages]]
         return np.asarray(1 - self._silent[pages] * (1 - miss))
 
     def announced(self, pages: Indices) -> Floats:
         """The share of these pages' changes that come with a hint worth following."""
-        shares = self._trust()[self._sites] * self._calm * (self.kind != "unlinked")
+        shares = self._trust()[self._sites] * self._stability * (self.kind != "unlinked")
         return np.asarray(np.append(shares, 0).astype(np.float32)[self._home[pages]])
 
     def extra(self, pages: Indices | slice) -> Floats:
-        """What hints add to them."""
+        """The changes that hints add to those expected of these pages."""
         strengths = strength(self._reliability.precision())[self._sites]
         return np.asarray(self._news[pages] * strengths[self._home[pages]])
 
-    def learn(
-        self, pages: Indices, addresses: Addresses, usual: Floats, rest: Floats, changed: Mask
-    ) -> None:
-        """Without these hints, `usual` changes were expected, which silence scales, and `rest`."""
+    def learn(self, pages: Indices, usual: Floats, rest: Floats, changed: Mask) -> None:
+        """Update the sources' reliability from which of these pages had changed.
+
+        Without these hints, `usual` plus `rest` changes were expected. Silence scales only `usual`.
+        """
         sites = self._sites[self._home[pages]]
         silent, news = self._silent[pages].astype(float), self._news[pages].astype(float)
         quiet, hinted = silent > 0, news > 0
@@ -97,7 +99,6 @@ class Hints:
         self._reliability.learn_hints(
             sites[hinted], news[hinted], (usual + rest)[hinted], changed[hinted]
         )
-        self._table.confirm(addresses[hinted], changed[hinted])
 
     def reveals(self, beliefs: Beliefs, weights: Floats) -> tuple[Indices, Floats]:
         """The pages that give hints, and the weighted changes a second that each would tell of."""
@@ -106,7 +107,7 @@ class Hints:
         if self.kind == "unlinked" or not known.any():
             return pages[:0], np.zeros(0)
 
-        unread = (beliefs.now - sources["heard"]).clip(1e-3).astype(np.float32)
+        unread = (beliefs.now - sources["confirmed"]).clip(1e-3).astype(np.float32)
         sums = np.zeros((3, len(sources) + 1))
         for part in parts(len(weights)):
             home, rate, weight = self._home[part], beliefs.rate[part], weights[part]
@@ -118,18 +119,19 @@ class Hints:
         # Hints are worth nothing unless they are followed, so reading ranks below following.
         following = all_weights / np.maximum(all_rates, 1e-30)
         caught = np.minimum(caught, _BELOW_FOLLOWING * following / unread**2)
-        return pages[known], (caught * self._trust()[self._sites] * self._calm)[known]
+        return pages[known], (caught * self._trust()[self._sites] * self._stability)[known]
 
     def sources(self) -> list[SourceReliability]:
+        """How reliable this kind of hint has been on each site."""
         reliability, sources = self._reliability, self._table.sources
         sites, sizes = reliability.index(sources["site"]), sources["size"] + 1e-3
         count = len(reliability.records)
-        noise = np.bincount(sites, sizes * (1 - self._table.calm()), count)
-        calm = 1 - noise / np.maximum(np.bincount(sites, sizes, count), 1e-3)
+        noise = np.bincount(sites, sizes * (1 - self._table.stability()), count)
+        stability = 1 - noise / np.maximum(np.bincount(sites, sizes, count), 1e-3)
         columns = (
             reliability.records["site"],
-            self._trust() * calm,
-            reliability.precision() * calm,
+            self._trust() * stability,
+            reliability.precision() * stability,
             (1 - reliability.miss()) * (self.kind != "unlinked"),
             reliability.records["checks"].astype(int),
         )
@@ -146,16 +148,17 @@ class Hints:
         return hint, self.sources()[self._sites[self._home[page]]]
 
     def _trust(self) -> Floats:
+        """Each site's precision times its recall. Lost links have only a precision."""
         precision = self._reliability.precision()
         return precision if self.kind == "unlinked" else precision * (1 - self._reliability.miss())
 
     def _extend_unchanged_listings(self, beliefs: Beliefs, histories: Records) -> None:
-        """A source that was revisited and found as it was sends no listing: the last one holds."""
+        """Confirm the last listing of each list page that was since found unchanged."""
         sources = self._table.sources
         pages, known = find(beliefs.addresses, sources["address"])
         pages = pages[known]
         visited = beliefs.visited[pages]
         changed_at = visited - histories["quiet"][beliefs.order[pages]] * (1 + 1e-5)
         holds = changed_at <= sources["listed"][known] + _SAME_FETCH
-        heard = sources["heard"]
-        heard[known] = np.maximum(heard[known], np.where(holds, visited, -np.inf))
+        confirmed = sources["confirmed"]
+        confirmed[known] = np.maximum(confirmed[known], np.where(holds, visited, -np.inf))

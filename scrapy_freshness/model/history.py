@@ -149,7 +149,7 @@ def spanning(histories: Histories, time: float) -> NDArray[np.uint8]:
 
 
 def leave_out(histories: Histories, outcomes: NDArray[np.uint8]) -> None:
-    """Alter histories to what they would be without these changes."""
+    """Alter histories to what they would be without the changes at these bits of `outcomes`."""
     pages = np.flatnonzero(histories["outcomes"] & outcomes)
     altered = histories[pages]
     altered["changes"] -= np.bitwise_count(altered["outcomes"] & outcomes[pages])

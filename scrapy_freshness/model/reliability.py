@@ -42,6 +42,8 @@ class SourceReliability(NamedTuple):
 
 
 class Reliability:
+    """The posteriors for one kind of hint, with a record for each site."""
+
     def __init__(self, kind: str, saved: Saved) -> None:
         self._name = f"{kind} reliability"
         self.records = restore(saved, self._name, np.zeros(0, _RECORD))
@@ -66,11 +68,11 @@ class Reliability:
         return _mean(self.records["precision"], PRECISIONS)
 
     def learn_silence(self, sites: Indices, covered: Floats, rest: Floats, changed: Mask) -> None:
-        """`covered` changes were expected during the source's silence, and `rest` besides."""
+        """Learn from revisits that expected `covered` changes in a silence, and `rest` besides."""
         self._learn("miss", sites, covered[:, None] * MISSES + rest[:, None], changed)
 
     def learn_hints(self, sites: Indices, news: Floats, rest: Floats, changed: Mask) -> None:
-        """Hints of strength `news` came on top of `rest` expected changes."""
+        """Learn from revisits after hints of strength `news`, on top of `rest` expected changes."""
         self._learn(
             "precision", sites, news[:, None] * strength(PRECISIONS) + rest[:, None], changed
         )

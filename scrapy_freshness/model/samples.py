@@ -33,6 +33,8 @@ _EVENT = np.dtype(
 
 
 class Finding(NamedTuple):
+    """What a sample says about the forecast."""
+
     doubt: float  # the chance that the forecast has missed a cause
     share: float  # of the pages that this cause has changed, if it has
 
@@ -41,7 +43,7 @@ class Finding(NamedTuple):
         return self.doubt >= _LIKELY
 
     def next_size(self, size: int, first: int) -> int:
-        """A surprise widens the sample, until it is plain what it means."""
+        """The size to which a sample grows while its finding is unclear, from `first` pages."""
         is_plain = self.doubt < _SUSPICIOUS or (self.doubt > _CERTAIN and size >= 3 * first)
         return size if is_plain else min(2 * size + first, _MOST_WIDENED * first)
 
@@ -51,7 +53,7 @@ def sample_size(pages: int) -> int:
 
 
 def weigh(predicted: Floats, changed: Mask) -> Finding:
-    """`predicted` is each sampled page's chance of a change, as it stood before its download."""
+    """Test the forecast on a sample, given each page's chance of a change before its download."""
     likelihoods = _log_likelihoods(predicted, changed, np.append(0, _SHARES)[:, None]).sum(1)
     posterior = np.exp(likelihoods - likelihoods.max())
     posterior *= np.append(1 - _PRIOR, np.full(len(_SHARES), _PRIOR / len(_SHARES)))
@@ -97,10 +99,11 @@ class Events:
         return {"events": self._rows.view(np.uint8).data}
 
     def withdraw(self, time: float) -> None:
+        """Forget the event of the run that began at `time`."""
         self._rows = self._rows[self._rows["time"] != time]
 
     def note(self, time: float, histories: Histories, predicted: Floats, changed: Mask) -> None:
-        """What the run that began at `time` has found so far, in pages with these histories."""
+        """Record as an event what the run that began at `time` has found in these pages."""
         self.withdraw(time)
         share = weigh(predicted, changed).share
         fits = [_fit(groups, predicted, changed, share) for groups in histories["groups"].T]
@@ -113,7 +116,7 @@ class Events:
         self._rows = np.concatenate([self._rows, rows])
 
     def note_changes(self, time: float, share: float) -> None:
-        """The run has found that share of all pages changed, perhaps just as hints had said."""
+        """Record a mass edit if a run found a large `share` changed, even as hints foretold."""
         if share >= _MASS_SHARE and not (self._rows["time"] == time).any():
             self._rows = np.append(self._rows, np.array((time, 0, _ALL, 0, True), _EVENT))
 
@@ -131,7 +134,7 @@ class Events:
         return changes
 
     def mass_edits(self, histories: Histories, run_gap: float | None) -> NDArray[np.uint8]:
-        """For each page, the bits of `outcomes` whose gaps hold one."""
+        """For each page, the bits of `outcomes` whose gaps hold a mass edit."""
         bits = np.zeros(len(histories), np.uint8)
         times = np.unique(self._rows["time"][self._rows["mass"]])
         apart = np.diff(times, prepend=-np.inf, append=np.inf) > _RARE * (run_gap or np.inf)
@@ -144,6 +147,7 @@ class Events:
     def _rows_for(
         self, time: float, histories: Histories, pages: Indices | slice
     ) -> NDArray[np.void]:
+        """For each page, its group's row in the event at `time`, or else the overall row."""
         rows = self._rows[self._rows["time"] == time]
         groups = histories["groups"][:, rows["column"][0]][pages]
         places, found = find(rows["group"].astype(np.uint64), groups.astype(np.uint64))
