@@ -35,7 +35,6 @@ class Verdict:
     size: float = 0.0  # the share of the content that differs
     regions: tuple[str, ...] = ()
     content: int = 0  # equal for pages that show the same thing; rougher on a first visit
-    template: int = 0  # equal for pages that are built alike
     login_form: bool = False
     identical: bool = False  # the same bytes as the last version
     # For `Detector.confirm`: the key of each region that differs, and whether that counted. If

@@ -30,8 +30,8 @@ class Header(NamedTuple):
     version: int
     body: int
     content: int
-    template: int
-    login_form: bool
+    unused: int = 0  # keeps the layout of stored headers
+    login_form: bool = False
     rested: bool = False  # the same content has been seen again since
 
     @classmethod
@@ -39,8 +39,8 @@ class Header(NamedTuple):
         return cls._make(_HEADER.unpack_from(data)) if len(data) >= _HEADER.size else None
 
     @property
-    def summary(self) -> tuple[int, int, bool]:
-        return self.content, self.template, self.login_form
+    def summary(self) -> tuple[int, bool]:
+        return self.content, self.login_form
 
     def onto(self, data: bytes = b"") -> bytes:
         """A stored fingerprint with this header in place of its own."""

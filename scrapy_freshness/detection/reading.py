@@ -8,7 +8,7 @@ from functools import cached_property
 from xxhash import xxh3_64_intdigest
 
 from scrapy_freshness.detection import formats, notices
-from scrapy_freshness.detection.content import Block, Content, Region, Zone, combine, digest
+from scrapy_freshness.detection.content import Block, Content, Region, Zone, combine
 from scrapy_freshness.detection.document import MAX_BYTES, Document, UnreadableError
 from scrapy_freshness.detection.fingerprint import VERSION, Fingerprint, Header
 from scrapy_freshness.detection.html.page import Page
@@ -17,7 +17,6 @@ from scrapy_freshness.detection.selectors import Selection
 _BINARY = re.compile(rb"[\x00-\x08\x0e-\x1a]")
 _HTML = re.compile(rb"<(?:!doctype html|html|head|body)[\s>]", re.IGNORECASE)
 _XML = re.compile(rb"<(?:\?xml|rss|feed|urlset|sitemapindex)\s")
-_FIRST_NAME = re.compile(rb'[<"][A-Za-z_]+')
 _LONGEST_ERROR = 4096  # bytes of an error in any format but HTML
 
 
@@ -32,25 +31,17 @@ class Reading:
         self.body, self._read = xxh3_64_intdigest(document.body), _reader(document, head)
         is_page = not self._read and len(document.body) <= MAX_BYTES
         self._page = Page(document, selection) if is_page else None
-        self._head = head
-
-    @property
-    def template(self) -> int:
-        name = self._page.template() if self._page else _FIRST_NAME.findall(self._head)[:1]
-        return digest(str(name)) & 0xFFFFFFFF
 
     def glance(self) -> Header | None:
         """A header that took no reading, if the document surely is no notice or login form."""
         is_long = len(self.document.body.lstrip()) > _LONGEST_ERROR
         content = self._page.glance() if self._page else self.body >> 1 if is_long else None
-        return (
-            None if content is None else Header(VERSION, self.body, content, self.template, False)
-        )
+        return None if content is None else Header(VERSION, self.body, content)
 
     @cached_property
     def header(self) -> Header:
         digests = [region.digest for region in self.content.regions if region.zone == Zone.MAIN]
-        return Header(VERSION, self.body, combine(digests), self.template, self.content.login_form)
+        return Header(VERSION, self.body, combine(digests), login_form=self.content.login_form)
 
     @cached_property
     def notice(self) -> notices.Notice:

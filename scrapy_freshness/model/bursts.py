@@ -27,6 +27,7 @@ _PRIORS = {
     "stem": (0.07, 4, 1.3),
     "twin": (0.2, 0.8, 3),
 }
+_TWIN_LEVEL = list(_PRIORS).index("twin")
 OWN = 0.3  # the share of a page's changes that it makes alone
 _MOST_CHANGES = 3000  # that are shared out, which bounds time and memory
 
@@ -70,11 +71,11 @@ def infer(waited: Floats, rates: Rates, levels: dict[str, Level]) -> tuple[Float
     own += np.maximum(start - edges[-1], 0) * rates.cluster[pages] * (1 - OWN)
     hits = _attribute(own, change, cell, cover * scale.ravel()[cell], prior.ravel())
 
-    since, count = last_visit[page_of], len(waited)
+    since = last_visit[page_of]
     changes = _sum_to(hits.reshape(prior.shape) * scale * weights, row_of, since)
-    watched = _sum_to(observers * scale * widths, row_of, since) * (level_of == len(levels) - 1)
+    watched = _sum_to(observers * scale * widths, row_of, since) * (level_of == _TWIN_LEVEL)
     watched /= np.maximum(waited[page_of], 1e-3)
-    return np.bincount(page_of, changes, count), np.bincount(page_of, watched, count)
+    return np.bincount(page_of, changes).astype(float), np.bincount(page_of, watched).astype(float)
 
 
 def _attribute(

@@ -65,6 +65,8 @@ class Estimator:
     of the last update's pages. Private ones use the order of the beliefs, which is by address.
     """
 
+    _histories: Records
+
     def __init__(self, policy: Policy, state: bytes | None) -> None:
         saved = unpack(state)
         self.policy, self.events, self._pace = policy, Events(saved), Pace(saved)
@@ -162,7 +164,7 @@ class Estimator:
 
     def _clear(self) -> None:
         self._beliefs = Beliefs(np.zeros(0, np.uint64), np.zeros(0), np.zeros(0, int), 0)
-        self._histories: Records = np.zeros(0, HISTORY)
+        self._histories = np.zeros(0, HISTORY)
         for hints in self._hints:
             hints.clear()
 

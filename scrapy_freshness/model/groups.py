@@ -30,14 +30,14 @@ class Level(NamedTuple):
 
 def divide(histories: Histories) -> dict[str, Level]:
     """The whole crawl as one group, then each level of the URL tree, then the twins."""
-    count = parent_size = len(histories)
-    levels = {"crawl": Level(np.zeros(count, np.intp), np.array([count]), np.ones(count, bool))}
+    count = len(histories)
+    parent = Level(np.zeros(count, np.intp), np.array([count]), np.ones(count, bool))
+    levels = {"crawl": parent}
     for name in (*TREE, "twin"):
         keys = histories["groups"][:, GROUPS.index(name)]
         _, group, sizes = np.unique(keys, return_inverse=True, return_counts=True)
-        size = sizes[group]
-        levels[name] = Level(group, sizes, (size > 1) & ((size != parent_size) | (name == "twin")))
-        parent_size = size
+        is_distinct = name == "twin" or sizes[group] != parent.sizes[parent.group]
+        parent = levels[name] = Level(group, sizes, (sizes[group] > 1) & is_distinct)
     return levels
 
 
@@ -51,5 +51,8 @@ def blocks(histories: Records, order: Indices) -> list[Indices]:
 
 def _sort_keys(groups: NDArray[np.uint32]) -> NDArray[np.uint64]:
     """The top 16 bits of four of each page's group ids, the widest group first."""
-    tops = (groups[:, [KIND, SECTION, FOLDER, TWIN]] >> 16).astype(">u2", order="C")
-    return tops.view(">u8").ravel().astype(np.uint64)
+    keys = np.zeros(len(groups), np.uint64)
+    for level in (KIND, SECTION, FOLDER, TWIN):
+        keys <<= 16
+        keys |= groups[:, level] >> 16
+    return keys

@@ -21,8 +21,6 @@ class Traits(NamedTuple):
 
     url: str
     kind: str  # names the callback
-    depth: int
-    template: int  # a digest of the DOM skeleton
     cluster: str | None  # the user's own grouping, which overrules the others
 
 

@@ -38,7 +38,7 @@ def test_identical_bytes_are_not_parsed():
     unparsable = replace(document(page()), tree=pytest.fail, text=pytest.fail)
     again = Detector(Selectors()).judge(unparsable, first.fingerprint, site)
     assert (again.status, again.identical) == ("unchanged", True)
-    assert (again.content, again.template) == (first.content, first.template)
+    assert again.content == first.content
 
 
 def test_the_spiders_tree_is_left_as_it_was():
@@ -50,13 +50,11 @@ def test_the_spiders_tree_is_left_as_it_was():
     assert etree.tostring(root) == before
 
 
-def test_pages_share_a_content_digest_by_what_they_show_and_a_template_by_their_build():
+def test_pages_share_a_content_digest_by_what_they_show():
     visitor = Visitor()
     first, copy = (visitor.visit(page(), path=path) for path in "ab")
     sibling = visitor.visit(page("<ul><li>Other</ul>", "Ferry"), path="c")
-    stranger = visitor.visit(f"<div class=shop><h1>Lamp</h1>{STORY}</div>", path="d")
     assert first.content == copy.content != sibling.content
-    assert first.template == sibling.template != stranger.template
 
 
 def test_a_first_visit_is_read_only_when_the_response_is_not_stored():

@@ -5,6 +5,7 @@ import pytest
 
 from scrapy_freshness import model, spill
 from scrapy_freshness.model import arrays
+from scrapy_freshness.model.state import pack, unpack
 from tests.model.world import DAY, HOUR, START, Shop, World, policy, site
 
 
@@ -177,6 +178,51 @@ def test_a_damaged_state_is_dropped():
         state[:99] + bytes([state[99] ^ 1]) + state[100:],
     ):
         np.testing.assert_array_equal(world.forecast().stale(), afresh)
+
+
+def test_a_state_with_arrays_that_are_no_longer_used_keeps_the_rest():
+    world = World(site(30), 0)
+    world.run(0, [world.listing(world.edited)])
+    world.wait(DAY)
+    world.edit(4)
+    world.run(0, [world.listing(world.edited)])
+    saved = {name: data for name, data in unpack(world.state).items() if name != "turn"}
+    unused = {"weights": np.ones(38).data, "pace": np.ones(4).data}
+    world.state = b"".join(pack(saved | unused))
+    assert (world.forecast().run_gap, world.forecast().why(4).hint) == (DAY, "changed")
+
+
+def test_a_host_without_a_cap_takes_no_revisit_where_others_have_caps():
+    world = World(site(5) + site(5, host="other.example"), 0)
+    world.wait(DAY)
+    caps = {model.host_id("other.example"): 3}
+    assert [page >= 5 for page in world.choose(world.forecast(), 8, host_caps=caps)] == [True] * 3
+    assert not len(world.choose(world.forecast(), 8, host_caps={}))
+    assert len(world.choose(world.forecast(), 8)) == 8
+
+
+def test_the_first_round_is_spread_over_the_clusters():
+    world = World(site(200, folders=4), 0)
+    world.weights[::4] = 1.2
+    world.wait(DAY)
+    folders = [set(world.choose(world.forecast(), 8, sampling=on) % 4) for on in (False, True)]
+    assert folders == [{0}, {0, 1, 2, 3}]
+
+
+def test_one_twin_goes_ahead_of_the_others():
+    world = World([f"https://site.example/{tongue}/n{n}" for n in range(9) for tongue in "ab"], 0)
+    world.weights[:2] = 1.2
+    world.wait(DAY)
+    assert len(set(world.choose(world.forecast(), 9) // 2)) == 9
+
+
+def test_a_silent_sitemap_puts_off_the_next_visit():
+    world = World(site(20), 0)
+    world.run(0, [world.listing(world.edited)])
+    world.wait(HOUR)
+    forecast = world.forecast([world.listing(world.edited, pages=slice(10))])
+    due = forecast.next_visits(world.weights, np.full(20, 1e9), 20 / DAY)
+    assert due[:10].min() > due[10:].max()
 
 
 def test_without_a_budget_a_page_of_many_items_is_revisited_sooner():

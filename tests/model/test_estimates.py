@@ -3,6 +3,7 @@ import pytest
 
 from scrapy_freshness import model
 from scrapy_freshness.model import groups
+from scrapy_freshness.model.traits import GROUPS
 from tests.model.world import DAY, START, World, site
 
 
@@ -81,6 +82,25 @@ def test_a_twin_that_changed_makes_the_others_suspect():
         world.fetch(page)
     stale = world.forecast().stale()
     assert stale[1:15:3].min() > 3 * stale[16::3].max()
+
+
+@pytest.mark.parametrize(("host", "are_twins"), [("site.example", True), ("other.example", False)])
+def test_an_unchanged_twin_vouches_for_a_page_only_on_its_own_host(host, are_twins):
+    urls = [f"https://{at}/n{n}" for n in range(20) for at in ("site.example/a", f"{host}/b")]
+    world = World(urls, 0)
+    world.wait(DAY)
+    world.fetch(0)
+    stale = world.forecast().stale()
+    assert (stale[1] < 0.6 * stale[3]) == are_twins
+
+
+def test_the_unused_group_of_a_stored_history_changes_nothing():
+    world = World(site(40, folders=2), 0.2 / DAY)
+    watch(world, [DAY] * 3)
+    world.wait(DAY)
+    stale = world.forecast().stale()
+    world.histories["groups"][:, GROUPS.index("unused")] = np.arange(40) % 3
+    np.testing.assert_array_equal(world.forecast().stale(), stale)
 
 
 def test_predictions_match_what_revisits_find():

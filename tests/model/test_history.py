@@ -5,7 +5,7 @@ from scrapy_freshness.model import HISTORY, Listing, Past, Traits, begin, descri
 from scrapy_freshness.model.history import rewind
 from scrapy_freshness.model.traits import GROUPS, TREE
 
-PAGE = Traits("https://Shop.example/tea/1", "parse", 1, 0, None)
+PAGE = Traits("https://Shop.example/tea/1", "parse", None)
 
 
 def revisit(history, now, changed):
@@ -57,7 +57,7 @@ def test_pages_are_grouped_by_the_shape_of_their_urls(first, second, shared):
 
 def test_the_users_cluster_overrules_the_rest():
     mine = PAGE._replace(cluster="sale")
-    elsewhere = Traits("https://other.example/x", "other", 3, 9, "sale")
+    elsewhere = Traits("https://other.example/x", "other", "sale")
     assert shared_groups(mine, elsewhere) == set(TREE)
     assert shared_groups(mine, PAGE._replace(cluster="stock")) == {"twin"}
 

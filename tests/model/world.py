@@ -25,7 +25,7 @@ class World:
         self.policy, self.state, self.now = policy(**settings), None, START
         self.size = len(page_urls)
         self.rates = np.broadcast_to(rates, self.size).astype(float)
-        self.traits = [model.Traits(url, "parse", 1, 0, None) for url in page_urls]
+        self.traits = [model.Traits(url, "parse", None) for url in page_urls]
         self.addresses = np.array([urls.address(url) for url in page_urls], np.uint64)
         first = b"".join(model.begin(traits, START, None) for traits in self.traits)
         self.histories = np.frombuffer(first, model.HISTORY).copy()

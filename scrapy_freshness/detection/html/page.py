@@ -22,7 +22,6 @@ from scrapy_freshness.detection.volatile import words
 
 _TAGS = "script", "meta", "base", "main", "footer", "h1"
 _LIST = re.compile("\ufdd0(?:ul|ol|table)".encode())  # even an empty one is content
-_NAME = re.compile(r"[a-z]+")  # class names go on with numbers and hashes
 _THIN = 200  # characters of main content, below which a page may be a shell for its scripts
 _SHORTEST = 150  # on a shorter page, a figure or a target is what the page is for
 
@@ -36,14 +35,6 @@ class Page:
             self._root = deepcopy(self._root)
             self._selected, self._ignored = selection.apply(self._root)
         self._title = words(self._root.findtext("*/title"))
-
-    def template(self) -> list[str]:
-        """The way down to the heading, which does not vary with the content."""
-        root = self._original
-        # The first of two headings is often the site's name.
-        found = [*islice(root.iter("h1"), 2)] or [*islice(root.iter("main"), 1)]
-        path = [*found[-1].iterancestors()][:-2] if found else root.findall("body/div")[:3]
-        return [each.tag + "".join(_NAME.findall(each.get("class", ""))[:1]) for each in path]
 
     def glance(self) -> int | None:
         """A rough digest of a page that surely is no notice or login form, or else None."""
