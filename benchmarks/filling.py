@@ -95,7 +95,7 @@ class _Copier:
         key, model = _key(url), self._models[_key(like)]
         page, record = Summary.load(model.summary), Record.load(model.record)
         # The last visit files the history under this page's own groups.
-        traits = Traits(url, record.kind, page.depth, record.template, None)
+        traits = Traits(url, record.kind, None)
         history = self._visit(*self._random.choice(self._pasts), START, traits)
         page = replace(
             page, address=urls.address(url), parent=parent or page.parent, history=history
@@ -128,7 +128,7 @@ class _Copier:
 
     def _past(self) -> tuple[bytes, float]:
         """A history of all visits but the last, and when it ends."""
-        traits = Traits(self._site.url, "", 0, 0, None)
+        traits = Traits(self._site.url, "", None)
         times = sorted(START - self._random.uniform(1, 30) * DAY for _ in range(_VISITS - 1))
         history = begin(traits, times[0], None)
         for before, time in pairwise(times):

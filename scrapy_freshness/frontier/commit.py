@@ -136,7 +136,7 @@ class Committer:
         looks_changed = (verdict or download).status == "changed"
         changed = page.has(Flag.GONE) or self._has_changed(visit, fields, looks_changed)
         if verdict:
-            record.fingerprint, record.template = verdict.fingerprint, verdict.template
+            record.fingerprint = verdict.fingerprint
         elif download.landing != page.landing or not download.landing:
             record.fingerprint = b""
         if changed or looks_changed:
@@ -192,7 +192,7 @@ class Committer:
 
     def _observe(self, visit: Visit, download: Download, *, changed: bool) -> None:
         page, record = visit.page, visit.record
-        traits = Traits(record.url, record.kind, page.depth, record.template, record.cluster)
+        traits = Traits(record.url, record.kind, record.cluster)
         modified = _http_date(download.last_modified)
         if not visit.known:
             page.history = begin(traits, download.time, modified)
