@@ -8,9 +8,8 @@ from scrapy_freshness.model.groups import Level
 from scrapy_freshness.model.history import Histories
 from scrapy_freshness.model.traits import FOLDER, TWIN
 
-_OWN_WEIGHT = 0.92  # of the changes that a page's own rate predicts, since bursts add to them
-_CLUSTER_WEIGHT = 0.2  # of its cluster's rate in its future rate, since bursts hit members alike
-_TWIN_EVIDENCE = 1.7  # how fast its own changes fall with the share of time that twins cover
+_CLUSTER_WEIGHT = 0.2  # of the cluster in a page's future rate, since bursts hit all its pages
+_TWIN_EVIDENCE = 1.7  # how fast its own expected changes fall with the time that twins cover
 
 
 class Beliefs:
@@ -45,9 +44,9 @@ class Beliefs:
         """Fill in the rates and the expected changes of the block of pages at `places`."""
         waited = self.waited(places)
         from_bursts, twins_watched = bursts.infer(waited, estimates, levels)
-        own = _OWN_WEIGHT * estimates.page * waited * np.exp(-_TWIN_EVIDENCE * twins_watched)
+        own = estimates.page * waited * np.exp(-_TWIN_EVIDENCE * twins_watched)
         changes = self.changes[places] = own + from_bursts
-        self.rate[places] = _OWN_WEIGHT * estimates.page + _CLUSTER_WEIGHT * estimates.cluster
+        self.rate[places] = estimates.page + _CLUSTER_WEIGHT * (estimates.cluster - estimates.page)
         self.new_links[places] = estimates.new_links
         shown = -np.expm1(-_TWIN_EVIDENCE / 2) * levels["twin"].informative
         self.shared[places] = shown * own / np.maximum(changes, 1e-12)
