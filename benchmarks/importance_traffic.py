@@ -34,7 +34,7 @@ def replay(timeline, config, traffic=None):
             weights = ImportedWeights.merge(names, traffic, traffic=True)
             ImportedWeights.shared(driver.store).publish(weights)
         for run in range(timeline.runs):
-            site.run = run
+            site.go_to(run)
             visits = driver.run(site.now, [site.front])
             spent += len(revisits(visits))
             fetched = np.array([site.index[v.record.url] for v in visits if not v.entry], np.intp)

@@ -93,7 +93,7 @@ def spider_for(site: Site) -> type[Spider]:
 async def replay(timeline: Timeline, site: Site, crawler: daily.Crawler) -> Point:
     copies, spider = Copies(timeline), spider_for(site)
     for run in range(timeline.runs):
-        site.simulated.run = run
+        site.simulated.go_to(run)
         requests = (await crawler.run(spider, site, site.simulated.now)).requests
         pages = np.array([site.pages[url] for url in requests if url in site.pages], np.intp)
         if not np.isin(np.flatnonzero(timeline.born == run), pages).all():

@@ -26,7 +26,7 @@ class NoisyRegion:
     count: int
 
 
-class _State(Struct, array_like=True):
+class _SiteState(Struct, array_like=True):
     version: int = _VERSION
     items: dict[int, int] = field(default_factory=dict)  # by region: do the items follow it?
     ignored: dict[tuple[str, str], int] = field(default_factory=dict)
@@ -39,23 +39,22 @@ _FirstVersion = tuple[int, Raw, dict[tuple[str, str], int], list[int]]
 
 
 class Site:
-    def __init__(self) -> None:
-        self._state = _State()
+    def __init__(self, state: _SiteState | None = None) -> None:
+        self._state = state or _SiteState()
         self.dirty = False
 
     @classmethod
     def load(cls, data: bytes | None) -> "Site":
         """Damaged data, or that of an unknown version, gives a site of which nothing is known."""
-        site = cls()
         with suppress(msgspec.DecodeError, UnicodeDecodeError):
             fields = msgspec.msgpack.decode(data or b"", type=list[Raw])
             version = msgspec.msgpack.decode(fields[0]) if fields else 0
             if data and version == _VERSION:
-                site._state = msgspec.msgpack.decode(data, type=_State)
-            elif data and version == 1:
+                return cls(msgspec.msgpack.decode(data, type=_SiteState))
+            if data and version == 1:
                 *_, ignored, not_found = msgspec.msgpack.decode(data, type=_FirstVersion)
-                site._state = _State(ignored=ignored, not_found=not_found)
-        return site
+                return cls(_SiteState(ignored=ignored, not_found=not_found))
+        return cls()
 
     def dump(self) -> bytes:
         self.dirty = False

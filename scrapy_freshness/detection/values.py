@@ -52,7 +52,7 @@ _LONGEST_URL = 4000
 _PLAIN = re.compile(r"[^?;#(=&\s:\d]+")
 
 
-class Target(NamedTuple):
+class LinkTarget(NamedTuple):
     lasting: str  # what says which document it is
     values: tuple[tuple[str, Zone, str], ...] = ()  # the rest, each with a name and a zone
 
@@ -74,19 +74,19 @@ def is_time(text: str) -> bool:
     return bool(_TIME.fullmatch(text))
 
 
-def target(url: str, origin: str = "") -> Target:
+def target(url: str, origin: str = "") -> LinkTarget:
     """`origin` is left out, so that relative and absolute links are equal."""
     if origin and url.startswith(origin):
         url = url[len(origin) :] or "/"
-    return Target(url) if len(url) > _LONGEST_URL or _PLAIN.fullmatch(url) else _target(url)
+    return LinkTarget(url) if len(url) > _LONGEST_URL or _PLAIN.fullmatch(url) else _target(url)
 
 
-def image(url: str, origin: str) -> Target:
+def image(url: str, origin: str) -> LinkTarget:
     """Like `target`, whichever of a site's numbered mirrors serves it."""
     if url.startswith(("data:", "blob:")) or _CAPTCHA.search(url):
-        return Target(url if len(url) > 2000 else "")  # small ones are placeholders
+        return LinkTarget(url if len(url) > 2000 else "")  # small ones are placeholders
     lasting, values = target(url, origin)
-    return Target(_MIRROR.sub("//", lasting), values)
+    return LinkTarget(_MIRROR.sub("//", lasting), values)
 
 
 def reveal_emails(data: bytes) -> bytes:
@@ -100,14 +100,14 @@ def reveal_emails(data: bytes) -> bytes:
 
 
 @lru_cache(4096)
-def _target(url: str) -> Target:
+def _target(url: str) -> LinkTarget:
     url = url.strip()
     if url.startswith(("mailto:", "tel:")):
-        return Target(unquote(unescape(url)))
+        return LinkTarget(unquote(unescape(url)))
     if url.startswith("javascript:") and "/" not in url:
-        return Target("", (("scripts in links", Zone.TOKEN, url),))
+        return LinkTarget("", (("scripts in links", Zone.TOKEN, url),))
     if _EDITOR.search(url):
-        return Target("", (("links for editors", Zone.NOISE, url),))
+        return LinkTarget("", (("links for editors", Zone.NOISE, url),))
     url, _, fragment = url.partition("#")
     path, _, query = url.partition("?")
     path = _PATH_NOISE.sub("", path)
@@ -124,7 +124,7 @@ def _target(url: str) -> Target:
         values.append(("codes in fragments", Zone.TOKEN, fragment))
     elif fragment.startswith(("/", "!", "page=")) or (fragment and path and "=" not in fragment):
         lasting += f"#{fragment}"
-    return Target(lasting, tuple(values))
+    return LinkTarget(lasting, tuple(values))
 
 
 def _parameters(path: str, pairs: list[str], values: list[tuple[str, Zone, str]]) -> list[str]:

@@ -72,7 +72,7 @@ def _take_version(visit: Visit, download: Download, *, changed: bool) -> None:
     page, record, verdict, url = visit.page, visit.record, download.verdict, download.redirect_url
     looks_changed = (verdict or download).status == "changed"
     if verdict:
-        record.fingerprint, record.template = verdict.fingerprint, verdict.template
+        record.fingerprint = verdict.fingerprint
     elif not download.redirect_key or download.redirect_key != page.redirect_key:
         record.fingerprint = b""
     if changed or looks_changed or page.has(Flag.GONE):
@@ -92,7 +92,7 @@ def _take_version(visit: Visit, download: Download, *, changed: bool) -> None:
 def _observe(visit: Visit, download: Download, *, changed: bool) -> None:
     """Add the download to the page's history, from which the model learns its rate."""
     page, record, modified = visit.page, visit.record, http_date(download.last_modified)
-    traits = Traits(record.url, record.callback_name, page.depth, record.template, record.cluster)
+    traits = Traits(record.url, record.callback_name, record.cluster)
     if not visit.known:
         page.history = begin(traits, download.time, modified)
     elif changed or not download.cached:

@@ -12,9 +12,8 @@ from scrapy_freshness.errors import InputError
 from scrapy_freshness.hints.matching import KnownPages
 from scrapy_freshness.hints.sitemaps import DatedUrl, Index, read_index
 from scrapy_freshness.hints.sources import RECHECK, HintSource, Part, Validators, latest_meaning
-from scrapy_freshness.model import Listing
+from scrapy_freshness.model import Listing, SourceReliability
 from scrapy_freshness.model.arrays import Floats
-from scrapy_freshness.model.explanation import Source as Reliability
 from scrapy_freshness.model.listing import Kind
 from scrapy_freshness.units import DAY
 
@@ -58,7 +57,7 @@ class SourceUpdater:
     def __init__(
         self,
         pages: KnownPages,
-        reliabilities: Sequence[Reliability],
+        reliabilities: Sequence[SourceReliability],
         redact: Callable[[str], str],
         report: Callable[[HintSource, str], None],
     ) -> None:

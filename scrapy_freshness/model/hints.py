@@ -6,15 +6,13 @@ import numpy as np
 
 from scrapy_freshness.model.arrays import Addresses, Floats, Indices, Mask, Records, find, parts
 from scrapy_freshness.model.beliefs import Beliefs
-from scrapy_freshness.model.explanation import Source
 from scrapy_freshness.model.hint_table import HintTable, listed
 from scrapy_freshness.model.listing import Kind, Listing, by_site
-from scrapy_freshness.model.reliability import Reliability, strength
+from scrapy_freshness.model.reliability import Reliability, SourceReliability, strength
 from scrapy_freshness.model.state import Saved, Saving
 
-_STRIKE = 0.7  # what a page's hints keep of their strength after each false alarm
 _SAME_FETCH = 30  # seconds by which a page's visit and its listing may differ
-_BELOW_FOLLOWING = 0.25
+_BELOW_FOLLOWING = 0.25  # the most that reading a list is worth, as a share of following a hint
 
 
 class Hints:
@@ -24,78 +22,71 @@ class Hints:
         self.kind = kind
         self._table, self._reliability = HintTable(kind, saved), Reliability(kind, saved)
         self._sites: Indices = np.zeros(0, np.int32)  # of each source, in the reliability records
-        self._calm: Floats = np.zeros(0)  # of each source
+        self._stability: Floats = np.zeros(0)  # of each source
         self.clear()
 
     def clear(self, pages: int = 0) -> None:
+        """Reset the columns, to so many pages that no source lists."""
         self._home = np.full(pages, -1, np.int32)
         # Of the time since each page's last visit, the share in which its source was silent.
         self._silent = np.zeros(pages, np.float16)
         self._news = np.zeros(pages, np.float16)
 
     def __bool__(self) -> bool:
+        """Whether any source of this kind has been read."""
         return len(self._home) > 0
 
     def save(self, known: Addresses, oldest: float) -> Saving:
         return {**self._table.save(known, oldest), **self._reliability.save()}
 
-    def hear(
-        self, listings: Sequence[Listing], known: Addresses, visited: Floats, now: float
+    def apply_hints(
+        self, listings: Sequence[Listing], beliefs: Beliefs, histories: Records, now: float
     ) -> None:
-        self._table.forget_future(now)
-        if mine := [listing for listing in listings if listing.kind == self.kind]:
-            self._table.hear(by_site(mine) if self.kind == "unlinked" else mine, known, visited)
-
-    def assess(self, beliefs: Beliefs, histories: Records) -> None:
-        """Work out what has been said of each page since its last visit."""
+        """Take in listings, and work out what has been said of each page since its last visit."""
         table = self._table
+        table.forget_future(now)
+        mine = [listing for listing in listings if listing.kind == self.kind]
+        mine = by_site(mine) if self.kind == "unlinked" else mine
+        table.apply_hints(mine, beliefs.addresses, beliefs.visited)
         if not len(table.rows):
             return
-        self._hear_unchanged_sources(beliefs, histories)
+        self._extend_unchanged_listings(beliefs, histories)
         self._sites = self._reliability.index(table.sources["site"])
-        self._calm = table.calm()
+        self._stability = table.stability()
         self.clear(len(beliefs.addresses))
         for part in parts(len(beliefs.addresses)):
             places, found = find(table.addresses, beliefs.addresses[part])
             pages, rows = np.flatnonzero(found) + part.start, table.rows[places[found]]
             visited = beliefs.visited[pages]
             hinted = rows["announced"] > visited
-            until = np.minimum(table.sources["heard"][rows["home"]], rows["until"])
+            until = np.minimum(table.sources["confirmed"][rows["home"]], rows["until"])
             silence = np.maximum(until - np.maximum(rows["since"], visited), 0)
             silence *= ~hinted & (self.kind != "unlinked")
             said = listed(rows) | hinted | (silence > 0)
             self._home[pages] = np.where(said, rows["home"].astype(int), -1)
             self._silent[pages] = np.clip(silence / np.maximum(beliefs.now - visited, 1e-3), 0, 1)
-            self._news[pages] = hinted * rows["news"] * _STRIKE ** rows["strikes"].astype(float)
+            self._news[pages] = hinted * rows["news"]
 
     def factor(self, pages: Indices | slice) -> Floats:
-        """What silence leaves of these pages' expected changes."""
+        """The factor by which their sources' silence scales these pages' expected changes."""
         miss = self._reliability.miss()[self._sites][self._home[pages]]
         return np.asarray(1 - self._silent[pages] * (1 - miss))
 
-    def ageing(self, pages: slice) -> Floats:
-        """How fast each copy's unannounced staleness grows, as a share of its page's rate.
-
-        Missed changes pile up over the whole wait, but others only since the source was last heard.
-        """
-        miss = self._reliability.miss()[self._sites][self._home[pages]]
-        unheard = 1 - self._silent[pages].astype(np.float32)
-        return np.asarray((miss + (1 - miss) * unheard) ** 2 / (miss + (1 - miss) * unheard**2))
-
     def announced(self, pages: Indices) -> Floats:
         """The share of these pages' changes that come with a hint worth following."""
-        shares = self._trust()[self._sites] * self._calm * (self.kind != "unlinked")
+        shares = self._trust()[self._sites] * self._stability * (self.kind != "unlinked")
         return np.asarray(np.append(shares, 0).astype(np.float32)[self._home[pages]])
 
     def extra(self, pages: Indices | slice) -> Floats:
-        """What hints add to them."""
+        """The changes that hints add to those expected of these pages."""
         strengths = strength(self._reliability.precision())[self._sites]
         return np.asarray(self._news[pages] * strengths[self._home[pages]])
 
-    def learn(
-        self, pages: Indices, addresses: Addresses, usual: Floats, rest: Floats, changed: Mask
-    ) -> None:
-        """Without these hints, `usual` changes were expected, which silence scales, and `rest`."""
+    def learn(self, pages: Indices, usual: Floats, rest: Floats, changed: Mask) -> None:
+        """Update the sources' reliability from which of these pages had changed.
+
+        Without these hints, `usual` plus `rest` changes were expected. Silence scales only `usual`.
+        """
         sites = self._sites[self._home[pages]]
         silent, news = self._silent[pages].astype(float), self._news[pages].astype(float)
         quiet, hinted = silent > 0, news > 0
@@ -108,7 +99,6 @@ class Hints:
         self._reliability.learn_hints(
             sites[hinted], news[hinted], (usual + rest)[hinted], changed[hinted]
         )
-        self._table.confirm(addresses[hinted], changed[hinted])
 
     def reveals(self, beliefs: Beliefs, weights: Floats) -> tuple[Indices, Floats]:
         """The pages that give hints, and the weighted changes a second that each would tell of."""
@@ -117,7 +107,7 @@ class Hints:
         if self.kind == "unlinked" or not known.any():
             return pages[:0], np.zeros(0)
 
-        unread = (beliefs.now - sources["heard"]).clip(1e-3).astype(np.float32)
+        unread = (beliefs.now - sources["confirmed"]).clip(1e-3).astype(np.float32)
         sums = np.zeros((3, len(sources) + 1))
         for part in parts(len(weights)):
             home, rate, weight = self._home[part], beliefs.rate[part], weights[part]
@@ -129,24 +119,28 @@ class Hints:
         # Hints are worth nothing unless they are followed, so reading ranks below following.
         following = all_weights / np.maximum(all_rates, 1e-30)
         caught = np.minimum(caught, _BELOW_FOLLOWING * following / unread**2)
-        return pages[known], (caught * self._trust()[self._sites] * self._calm)[known]
+        return pages[known], (caught * self._trust()[self._sites] * self._stability)[known]
 
-    def sources(self) -> list[Source]:
+    def sources(self) -> list[SourceReliability]:
+        """How reliable this kind of hint has been on each site."""
         reliability, sources = self._reliability, self._table.sources
         sites, sizes = reliability.index(sources["site"]), sources["size"] + 1e-3
         count = len(reliability.records)
-        noise = np.bincount(sites, sizes * (1 - self._table.calm()), count)
-        calm = 1 - noise / np.maximum(np.bincount(sites, sizes, count), 1e-3)
+        noise = np.bincount(sites, sizes * (1 - self._table.stability()), count)
+        stability = 1 - noise / np.maximum(np.bincount(sites, sizes, count), 1e-3)
         columns = (
             reliability.records["site"],
-            self._trust() * calm,
-            reliability.precision() * calm,
+            self._trust() * stability,
+            reliability.precision() * stability,
             (1 - reliability.miss()) * (self.kind != "unlinked"),
             reliability.records["checks"].astype(int),
         )
-        return [Source(self.kind, *row) for row in zip(*(c.tolist() for c in columns), strict=True)]
+        return [
+            SourceReliability(self.kind, *row)
+            for row in zip(*(c.tolist() for c in columns), strict=True)
+        ]
 
-    def about(self, page: int) -> tuple[str | None, Source] | None:
+    def about(self, page: int) -> tuple[str | None, SourceReliability] | None:
         """What a source has said of a page since its last visit, if one lists it."""
         if self._home[page] < 0:
             return None
@@ -154,16 +148,17 @@ class Hints:
         return hint, self.sources()[self._sites[self._home[page]]]
 
     def _trust(self) -> Floats:
+        """Each site's precision times its recall. Lost links have only a precision."""
         precision = self._reliability.precision()
         return precision if self.kind == "unlinked" else precision * (1 - self._reliability.miss())
 
-    def _hear_unchanged_sources(self, beliefs: Beliefs, histories: Records) -> None:
-        """A source that was revisited and found as it was sends no listing: the last one holds."""
+    def _extend_unchanged_listings(self, beliefs: Beliefs, histories: Records) -> None:
+        """Confirm the last listing of each list page that was since found unchanged."""
         sources = self._table.sources
         pages, known = find(beliefs.addresses, sources["address"])
         pages = pages[known]
         visited = beliefs.visited[pages]
         changed_at = visited - histories["quiet"][beliefs.order[pages]] * (1 + 1e-5)
         holds = changed_at <= sources["listed"][known] + _SAME_FETCH
-        heard = sources["heard"]
-        heard[known] = np.maximum(heard[known], np.where(holds, visited, -np.inf))
+        confirmed = sources["confirmed"]
+        confirmed[known] = np.maximum(confirmed[known], np.where(holds, visited, -np.inf))

@@ -161,7 +161,7 @@ class Record(msgspec.Struct, array_like=True, omit_defaults=True):
     cluster: str | None = None
     # The last usable version
     fingerprint: bytes = b""
-    template: int = 0
+    unused: int = 0  # keeps the positions of the stored fields
     etag: bytes = b""
     last_modified: bytes = b""
     downloaded: float = 0.0  # when its body was last seen

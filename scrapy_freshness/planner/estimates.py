@@ -55,7 +55,7 @@ class PageEstimates:
     def apply_hints(self, now: float) -> bool:
         """Take in new hints alone, if there are any. The table must be as it was for `learn`."""
         if listings := self._inbox.take():
-            self.forecast.hear(listings, now)
+            self.forecast.apply_hints(listings, now)
         return bool(listings)
 
     def save(self) -> None:

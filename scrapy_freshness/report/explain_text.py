@@ -18,8 +18,6 @@ _UNSTORABLE = {
     "meta": "its meta holds an object that cannot be stored",
     "cb_kwargs": "its cb_kwargs hold an object that cannot be stored",
 }
-_NOTABLE = 1.25  # the least multiplier that is worth a mention
-_OF_ALL_PAGES = "whole crawl"  # an effect that says nothing about this one
 
 
 def describe(page: PageFacts) -> str:
@@ -38,7 +36,7 @@ def describe(page: PageFacts) -> str:
             ("Rate", _rate(estimate)),
             ("Cluster", _cluster(estimate)),
             ("Hints", _hints(estimate)),
-            ("Up to date", _chance(estimate)),
+            ("Up to date", f"The chance is {words.share(1 - estimate.stale)}."),
             ("Importance", _importance(estimate)),
         ]
     rows += [
@@ -122,20 +120,6 @@ def _rate(estimate: Estimate) -> str:
         return f"Expected to change {often}; by its own revisits alone, {alone}."
     evidence = "other pages" if own is None else "other pages and by its unchanged visits"
     return f"Expected to change {often}, judging by {evidence}."
-
-
-def _chance(estimate: Estimate) -> str:
-    text = f"The chance is {words.share(1 - estimate.stale)}."
-    notable = [
-        f"{name} x{factor:.2g}"
-        for name, factor in estimate.multipliers.items()
-        if name != _OF_ALL_PAGES and factor > 0 and abs(math.log(factor)) >= math.log(_NOTABLE)
-    ]
-    return (
-        f"{text} Learned effects on the changes expected: {', '.join(notable)}."
-        if notable
-        else text
-    )
 
 
 def _hints(estimate: Estimate) -> str:

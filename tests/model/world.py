@@ -25,7 +25,7 @@ class World:
         self.policy, self.state, self.now = policy(**settings), None, START
         self.size = len(page_urls)
         self.rates = np.broadcast_to(rates, self.size).astype(float)
-        self.traits = [model.Traits(url, "parse", 1, 0, None) for url in page_urls]
+        self.traits = [model.Traits(url, "parse", None) for url in page_urls]
         self.addresses = np.array([urls.address(url) for url in page_urls], np.uint64)
         first = b"".join(model.begin(traits, START, None) for traits in self.traits)
         self.histories = np.frombuffer(first, model.HISTORY).copy()
@@ -84,7 +84,6 @@ class World:
                 break
             waited = self.now - self.histories["visited"][pages]
             overdue -= np.count_nonzero(waited >= self.policy.max_interval)
-            forecast.spend(len(pages))
             heard = [listing for page in pages.tolist() for listing in self.fetch(page)]
             forecast.update(self.addresses, self.histories, heard, self.now)
             fetched += pages.tolist()
