@@ -1,8 +1,11 @@
 import os
+import re
 
 import pytest
 
 from tests.servers import RedisServer
+
+_SERVERS = {"site", "redis", "redis_server", "valkey", "tls", "sentinel", "cluster"}
 
 for name in "FRESHNESS_STORE", "FRESHNESS_STORE_PASSWORD", "FRESHNESS_SENTINEL_PASSWORD":
     os.environ.pop(name, None)
@@ -33,6 +36,7 @@ def store_location(request, tmp_path):
 
 
 def pytest_collection_modifyitems(items):
+    """Mark as slow the tests that need a server, which a parameter may name."""
     for item in items:
-        if {"site", "redis_server"} & set(item.fixturenames) or "redis" in item.name:
+        if _SERVERS.intersection([*item.fixturenames, *re.split(r"[][-]", item.name)]):
             item.add_marker(pytest.mark.slow)

@@ -85,3 +85,23 @@ def test_a_sample_pulls_a_mass_edit_of_a_named_cluster_forward(site, crawls):
     run = crawls.run(spider, FRESHNESS_BUDGET="32/run")
     assert revisits(run) == 32
     assert run.stat("pages/changed") >= 16  # of 20, where a blind pick finds 8
+
+
+def test_a_numbered_list_that_is_larger_than_the_budget_is_not_all_downloaded(site, crawls):
+    class Rows(Loopback):
+        def parse(self, response):
+            yield from ({"row": text} for text in response.css("p.row::text").getall())
+            yield from response.follow_all(css="a")
+
+    def publish(price):
+        site.pages["/"] = html('<a href="/rows?page=1">Rows</a>')
+        links = "".join(f'<a href="/rows?page={page}">{page}</a>' for page in range(2, 61))
+        for page in range(1, 61):
+            cost = price * (page > 1)
+            rows = "".join(f'<p class="row">Row {page}.{n} costs {cost}</p>' for n in range(4))
+            site.pages[f"/rows?page={page}"] = html(rows + links * (page == 1), f"Page {page}")
+
+    publish(0)
+    crawls.run(Rows)
+    publish(1)
+    assert revisits(crawls.run(Rows, FRESHNESS_BUDGET="5/run")) < 30

@@ -7,8 +7,9 @@ from contextlib import closing
 
 import msgspec
 import pytest
-from scrapy import Request
+from scrapy import Request, signals
 from scrapy.downloadermiddlewares.retry import get_retry_request
+from scrapy.exceptions import IgnoreRequest
 from scrapy.utils.request import fingerprint
 
 from scrapy_freshness.frontier.fleet import current_run
@@ -274,3 +275,30 @@ def test_two_jobs_at_once_on_sqlite_each_give_the_whole_catalogue(site, shop, cr
     results = first.wait(), second.wait()
     assert [(result.exit_code, result.data) for result in results] == [(0, expected)] * 2
     assert len(results[0].fetched("/p/")) == 20
+
+
+def test_a_middleware_ahead_of_the_addons_may_refuse_a_request(shop, crawls):
+    class Refuses:
+        def process_request(self, request):
+            if request.url.endswith("/p/3"):
+                raise IgnoreRequest
+
+    class LaterAddon:
+        def update_settings(self, settings):
+            settings["DOWNLOADER_MIDDLEWARES"][Refuses] = -1000
+
+    addons = {"scrapy_freshness.Addon": 500, LaterAddon: 600}
+    assert len(crawls.run(ShopSpider, ADDONS=addons).items) == len(shop.prices) - 1
+
+
+def test_keeping_unlinked_pages_does_not_repeat_spider_idle(shop, crawls):
+    class Counts(ShopSpider):
+        async def start(self):
+            self.crawler.signals.connect(self.idle, signals.spider_idle)
+            async for request in super().start():
+                yield request
+
+        def idle(self):
+            self.crawler.stats.inc_value("idles")
+
+    assert crawls.run(Counts, FRESHNESS_KEEP_UNLINKED="30d").stats["idles"] == 1

@@ -113,3 +113,26 @@ def test_rows_behind_a_cursor_are_downloaded_together(site, crawls):
     run = crawls.run(Rows)
     assert [item["name"] for item in run.items] == rows
     assert run.stat("items/removed") == 1
+
+
+def test_several_links_to_one_page_do_not_make_a_list(site, shop, crawls):
+    class WithReviews(ShopSpider):
+        def parse_product(self, response):
+            yield from super().parse_product(response)
+            url = response.url.replace("/p/", "/reviews/")
+            yield from response.follow_all([f"{url}#{part}" for part in "abcd"], self.reviews)
+
+        def reviews(self, response):
+            yield {"name": response.url}
+
+    site.pages |= {f"/reviews/{number}": "<p>Nobody has any yet.</p>" for number in shop.prices}
+    assert run_days(crawls, WithReviews, 3).stat("requests/revisited/list") == len(shop.lists)
+
+
+def test_the_log_warns_when_most_pages_stop_yielding(shop, crawls):
+    class Broken(ShopSpider):
+        def parse_product(self, response):
+            pass
+
+    assert "yield none" not in crawls.run(ShopSpider).log
+    assert crawls.run(Broken).log.count("Many pages that had items yield none") == 1
