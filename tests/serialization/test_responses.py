@@ -1,6 +1,7 @@
 import random
 from contextlib import closing
 from ipaddress import ip_address
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -100,14 +101,18 @@ def test_pages_are_compressed_against_a_sibling_and_open_in_another_process(stor
     assert later.pack(originals[0], "blog")[1] == 0
 
 
+def table_using(*dictionaries):
+    return SimpleNamespace(refresh=lambda: None, details={"dictionary": np.array(dictionaries)})
+
+
 def test_a_new_template_gets_a_new_dictionary_and_the_unused_one_goes(store):
     archive = ResponseArchive(store)
     old, old_number = [archive.pack(page, "shop") for page in pages(5)][-1]
     new, new_number = [archive.pack(page, "shop") for page in pages(60, template=1)][-1]
     assert len(new) < 200
-    archive.drop_unused(np.array([old_number, new_number], np.uint32))
+    archive.drop_unused(table_using(old_number, new_number))
     assert ResponseArchive(store).unpack(old) == pages(5)[-1]
-    archive.drop_unused(np.array([0, new_number], np.uint32))
+    archive.drop_unused(table_using(0, new_number))
     assert ResponseArchive(store).unpack(old) is None
     assert ResponseArchive(store).unpack(new) == pages(60, template=1)[-1]
 
