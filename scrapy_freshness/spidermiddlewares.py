@@ -39,7 +39,8 @@ class FreshnessSpiderMiddleware:
     ) -> AsyncIterator[Any]:
         spider_output = self._worker.run.output
         fetch = spider_output.at_work.get(id(response))
-        async for output in spider_output.process_output(fetch, result) if fetch else result:
+        outputs = spider_output.process_output(fetch, result, response.body) if fetch else result
+        async for output in outputs:
             yield output
 
     def process_spider_exception(

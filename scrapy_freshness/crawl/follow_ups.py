@@ -7,7 +7,7 @@ from types import NoneType
 from scrapy import Request
 
 from scrapy_freshness.crawl.links import LinkReader, untracked_reason
-from scrapy_freshness.crawl.records import Fetch
+from scrapy_freshness.crawl.records import CrawlVisit, Fetch
 from scrapy_freshness.frontier.callbacks import Callbacks
 from scrapy_freshness.pages.page import Flag
 
@@ -61,9 +61,13 @@ class FollowUps:
             siblings[name] -= 1
             if fetch.callee.items:
                 # Its siblings must have added to the data that it was given.
-                data = self._links.codec.passed_data(visit.request.replace(meta=visit.meta))
-                is_filled = fetch.is_follow_up or data != visit.received
+                is_filled = fetch.is_follow_up or self.has_altered_data(visit)
                 self._vote(name, joins=siblings[name] <= 0 and is_filled)
+
+    def has_altered_data(self, visit: CrawlVisit) -> bool:
+        """Whether the data that was passed to a page's callback has been added to since."""
+        data = self._links.codec.passed_data(visit.request.replace(meta=visit.meta))
+        return data != visit.received
 
     def _vote(self, name: str, *, joins: bool) -> None:
         self._votes[name] += 2 * joins - 1

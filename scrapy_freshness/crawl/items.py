@@ -16,16 +16,20 @@ from scrapy_freshness.changes.ledger import Ledger
 from scrapy_freshness.crawl import compat
 from scrapy_freshness.crawl.links import LinkReader
 from scrapy_freshness.crawl.records import FETCHED, CrawlVisit, Fetch
+from scrapy_freshness.crawl.replay_check import ReplayCheck
 from scrapy_freshness.crawl.store_client import StoreClient
 from scrapy_freshness.errors import StoreError
+from scrapy_freshness.frontier.callbacks import SCRAPE_TIME
 from scrapy_freshness.frontier.context import Context
+from scrapy_freshness.frontier.sketches import sketch
 from scrapy_freshness.frontier.visit import ItemDigests, State
 from scrapy_freshness.pages.page import ELSEWHERE, Flag, unpack_keys
 from scrapy_freshness.pages.roles import Role
 from scrapy_freshness.serialization import Captured, ItemReader, fields
-from scrapy_freshness.serialization.run_values import RunValues
 
 logger = logging.getLogger(__name__)
+
+_Passing = tuple[object, CrawlVisit | None, Captured, bytes]  # an item, and where it is from
 
 
 class Items:
@@ -37,30 +41,35 @@ class Items:
         ledger: Ledger | None,
         client: StoreClient,
         links: LinkReader,
+        check: ReplayCheck,
     ) -> None:
         self.emitted, self._config, self._count = 0, context.config, context.count
         self._reader, self._ledger, self._client, self._links = reader, ledger, client, links
-        self._has_pipelines, self._run_values = compat.has_pipelines(engine.crawler), RunValues()
+        self._has_pipelines, self._check = compat.has_pipelines(engine.crawler), check
         self._may_have_moved = self._config.continuous or context.store.count() > 0
         # By the id of each item on its way to the pipelines, which the item keeps from being reused
-        self._passing = defaultdict[int, list[tuple[object, CrawlVisit | None, Captured]]](list)
+        self._passing = defaultdict[int, list[_Passing]](list)
         self._unstamped: set[type] = set()
         if ledger:
             compat.wrap_pipelines(engine, self._process)
 
-    async def comes_out(self, fetch: Fetch, item: Any) -> bool:
-        """Note an item that a callback has yielded. Returns whether it goes to the pipelines."""
-        visit, captured = fetch.visit, self._reader.capture(item)
+    async def comes_out(self, fetch: Fetch, item: Any, body: bytes, *, is_checked: bool) -> bool:
+        """Note an item that a callback has made of `body`. Returns whether it goes on.
+
+        `is_checked` says that it is from a replay, for which a download could still stand in.
+        """
+        visit, captured = fetch.visit, self._reader.capture(item, body)
+        digests, digest = _digests(captured), captured.digest
+        if is_checked and await self._check.withholds(visit, item, digests):
+            return False
         self._stamp(item, fetch.request.meta.get(FETCHED))
-        visit.items.append(ItemDigests(digest := captured.digest, captured.fields, captured.data))
-        visit.varied.update(self._run_values.others(captured))
+        visit.items.append(digests)
         if visit.state is State.LINKS_ONLY:
             return False
-        if visit.withheld[digest] > 0:  # an earlier attempt has put it out
-            visit.withheld[digest] -= 1
-            visit.sightings += [
-                s for s in visit.earlier_sightings if s.origin == _digest(captured)
-            ][:1]
+        if visit.withheld and visit.withheld[first := self._check.original(visit, digests)] > 0:
+            visit.withheld[first] -= 1  # an earlier attempt has put it out
+            origin = _digest(captured) if first == digest else first
+            visit.sightings += [s for s in visit.earlier_sightings if s.origin == origin][:1]
             return False
         if self._config.emit == "changed":
             is_old = digest in _delivered(visit)
@@ -75,7 +84,7 @@ class Items:
                     visit.sightings.append(sighting)
                 return False
         if self._ledger:
-            self._passing[id(item)].append((item, visit, captured))
+            self._passing[id(item)].append((item, visit, captured, body))
         visit.emitted[digest] += 1
         self.emitted += 1
         self._count("items/stored", fetch.is_stored)
@@ -135,12 +144,14 @@ class Items:
 
     async def _process(self, process: Callable[[Any], Awaitable[Any]], item: Any) -> Any:
         """Run the pipelines, and note what they make of an item."""
-        waiting = self._passing.pop(id(item), None) or [(item, None, self._reader.capture(item))]
-        _, visit, before = waiting.pop(0)
+        waiting = self._passing.pop(id(item), None) or [
+            (item, None, self._reader.capture(item), b"")
+        ]
+        _, visit, before, body = waiting.pop(0)
         if waiting:
             self._passing[id(item)] = waiting
         result = await process(item)
-        after = self._reader.capture(result) if self._has_pipelines else before
+        after = self._reader.capture(result, body) if self._has_pipelines else before
         sighting = Sighting(_digest(before), fields.exported(result), _digest(after), after.fields)
         if visit:
             visit.sightings.append(sighting)
@@ -158,6 +169,11 @@ def _delivered(visit: CrawlVisit) -> frozenset[int]:
         is_doubtful |= bool(differs and visit.delivery == "pending")
         visit.delivered = frozenset(() if is_doubtful else unpack_keys(visit.record.items))
     return visit.delivered
+
+
+def _digests(item: Captured) -> ItemDigests:
+    digests = dict.fromkeys(item.times, SCRAPE_TIME) | item.fields
+    return ItemDigests(item.digest, digests, item.data, sketch(digests), item.empty, item.expiry)
 
 
 def _digest(captured: Captured) -> int:

@@ -24,7 +24,7 @@ _MOST_REMEMBERED = 50_000
 _FIRST_GIVERS = 2  # of one cookie. One that more pages set is renewed by whichever comes
 _FEW = 3  # requests from a page that exists to set a cookie
 _SMALL = 1 << 16
-_KEPT_FOR_A_FALLBACK = (FetchReason.REPLAY, FetchReason.COOKIE)
+_KEPT_FOR_A_FALLBACK = (FetchReason.REPLAY, FetchReason.COOKIE, FetchReason.UNTRUE)
 
 
 class Obstacles:
@@ -48,6 +48,9 @@ class Obstacles:
     def begin(self, visit: CrawlVisit) -> None:
         if visit.key and visit.state is State.ANSWERING:
             self._open[visit.key] = visit
+
+    def was_handed(self, token: str) -> bool:
+        return any(token.encode() in body for _, body in self._recent)
 
     def note_repeat(self, key: int) -> None:
         """A page is asked for a second time in this run."""

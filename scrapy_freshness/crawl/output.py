@@ -18,6 +18,7 @@ from scrapy_freshness.crawl.follow_ups import FollowUps
 from scrapy_freshness.crawl.items import Items
 from scrapy_freshness.crawl.loop import Condition, next_turn
 from scrapy_freshness.crawl.records import CURRENT, Answer, Fetch, Stage
+from scrapy_freshness.crawl.replay_check import ReplayCheck
 from scrapy_freshness.crawl.requests import Requests
 from scrapy_freshness.crawl.statuses import Statuses
 from scrapy_freshness.crawl.visits import Visits
@@ -37,10 +38,12 @@ class SpiderOutput:
         visits: Visits,
         statuses: Statuses,
         items: Items,
+        check: ReplayCheck,
         changed: Condition,
     ) -> None:
         self._engine, self._follow_ups, self._requests = engine, follow_ups, requests
         self._visits, self._statuses, self._items, self._changed = visits, statuses, items, changed
+        self._check = check
         self.at_work: dict[int, Fetch] = {}
         """The fetches whose output is not through yet, by the id of their response or failure."""
         compat.wrap_downloads(engine, self._on_result)
@@ -120,11 +123,13 @@ class SpiderOutput:
 
     # From the spider
 
-    async def process_output(self, fetch: Fetch, outputs: AsyncIterator[Any]) -> AsyncIterator[Any]:
+    async def process_output(
+        self, fetch: Fetch, outputs: AsyncIterator[Any], body: bytes = b""
+    ) -> AsyncIterator[Any]:
         """Schedule a callback's requests, and pass on the items that are to come out."""
         # The pipelines' tasks have inherited the last stage, and must not be taken for the spider.
         fetch.stage, caller, outputs = Stage.YIELDING, fetch.callee, aiter(outputs)
-        requests = list[Request]()
+        requests, visit = list[Request](), fetch.visit
         try:
             while (output := await _next_output(fetch, outputs)) is not _END:
                 if isinstance(output, Request):
@@ -139,8 +144,13 @@ class SpiderOutput:
                 elif output is not None:
                     caller.items += 1
                     self._schedule(fetch, requests)
-                    if await self._items.comes_out(fetch, output):
+                    is_checked = self._visits.is_checked(visit)
+                    if await self._items.comes_out(fetch, output, body, is_checked=is_checked):
                         yield output
+            self._schedule(fetch, requests, last=True)
+            for item in await self._after_output(fetch) if visit.open == 1 else ():
+                if await self._items.comes_out(fetch, item, body, is_checked=False):
+                    yield item
         finally:
             self._schedule(fetch, requests, last=True)
             fetch.stage = Stage.OVER
@@ -158,6 +168,22 @@ class SpiderOutput:
         """Note that an item from this response has not reached its consumers."""
         if fetch := self.at_work.get(id(response)):
             fetch.visit.refused = reason
+
+    async def _after_output(self, fetch: Fetch) -> list[Any]:
+        """A visit's last callback has ended. Returns the withheld items that go out after all."""
+        visit, page = fetch.visit, fetch.visit.page
+        if visit.attempts > 1 and self._check.doubts(visit) and not visit.items:
+            is_replaced = visit.download and visit.download.status == "gone"
+            is_retried = visit.failed and not visit.is_replay
+            return [] if is_replaced or is_retried else self._check.let_stand(visit)
+        if (
+            len(visit.items) < len(visit.record.sketches)
+            and self._visits.is_checked(visit)
+            # Requests that fill one item together yield it from whichever is answered last.
+            and not (page.has(Flag.HAS_FOLLOW_UPS) or self._follow_ups.has_altered_data(visit))
+        ):
+            await self._check.doubt_count(visit)
+        return []
 
     def _schedule(self, fetch: Fetch, requests: list[Request], *, last: bool = False) -> None:
         if not requests:

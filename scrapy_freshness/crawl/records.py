@@ -5,7 +5,7 @@ one visit, of which the frontier knows the part that is free of Scrapy.
 """
 
 from collections import Counter
-from collections.abc import Container
+from collections.abc import Container, Set
 from contextvars import ContextVar
 from dataclasses import dataclass, field
 from enum import Enum, IntEnum
@@ -18,7 +18,7 @@ from scrapy_freshness.changes.identities import Sighting
 from scrapy_freshness.frontier.visit import Visit
 from scrapy_freshness.pages.page import ROOT
 from scrapy_freshness.pages.reasons import FetchReason
-from scrapy_freshness.pages.responses import Exchange
+from scrapy_freshness.pages.responses import Asker, Exchange
 
 STATUS, FETCHED, KEY = "freshness_status", "freshness_fetched", "freshness_key"
 
@@ -80,6 +80,7 @@ class CrawlVisit(Visit):
     awaited: list[Request] = field(init=False)  # those that have bypassed the scheduler
     withheld: Counter[int] = field(init=False)  # the items that an earlier attempt has put out
     earlier_sightings: list[Sighting] = field(init=False)  # and what the pipelines made of them
+    earlier_links: Set[int] = frozenset()
     tokens: frozenset[str] = frozenset()  # the credentials that its follow-ups sent
     obstacle: FetchReason = FetchReason.REPLAY  # to a replay, if it has met one
     is_downloaded: bool = False  # one of its responses is
@@ -91,6 +92,7 @@ class CrawlVisit(Visit):
     unannounced: tuple[Response | None, ...] = ()  # for a signal that awaits the final status
 
     def begin_attempt(self, reason: FetchReason, *, replay: bool = False) -> None:
+        self.earlier_links = self.links if self.attempts else frozenset()
         Visit.begin_attempt(self, reason)
         if not self.attempts:
             self.reached, self.sightings, self.awaited = {}, [], []
@@ -124,6 +126,7 @@ class Fetch:
     redirect_key: int = 0
     digest: int = 0  # of its present request
     exchange: Exchange | None = None  # that answers it, or that it has brought
+    asker: Asker | None = None  # of its present request
     meta_before: frozenset[str] = frozenset()  # the keys that its download has not added
     is_counted: bool = False  # among the downloaded follow-ups
     callee: Caller = field(init=False)  # its own callback

@@ -1,6 +1,5 @@
 """Takes each request at the scheduler's door: which page it is for, and whether that can wait."""
 
-import re
 from collections import Counter
 from collections.abc import Callable, Mapping
 from typing import Any
@@ -31,9 +30,9 @@ from scrapy_freshness.frontier.decision import Conditions, Demand, decide
 from scrapy_freshness.pages.page import ELSEWHERE, Flag, Summary
 from scrapy_freshness.pages.reasons import FetchReason
 from scrapy_freshness.planner.index import PARENT_BITS, PageIndex
+from scrapy_freshness.serialization.credentials import PASSWORD
 
 _UNFILTERED = "skip_dupefilter_once"
-_PASSWORD = re.compile(rb"passw|pwd|\bpass\b|secret", re.IGNORECASE)
 
 
 class Requests:
@@ -113,6 +112,9 @@ class Requests:
         key = self._links.key(request)
         if caller.origin == Flag.START and (request.dont_filter or _UNFILTERED in request.meta):
             key = repeat_key(key, 0)
+        if parent and key in parent.visit.earlier_links and request.dont_filter:
+            parent.visit.links.add(key)
+            return False  # the visit's first attempt has sent it
         if untracked:
             if parent:
                 parent.visit.links.add(key)
@@ -210,7 +212,7 @@ class Requests:
             visit.follow_ups += 1
             visit.posts += request.method != "GET"
             visit.cb_data_digest += self._links.codec.passed_data(request)
-            visit.logs_in |= bool(_PASSWORD.search(request.body))
+            visit.logs_in |= bool(PASSWORD.search(request.body.decode("latin-1")))
             self._obstacles.note_follow_up(request, visit)
         return self._start(fetch)
 

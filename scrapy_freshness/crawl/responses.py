@@ -1,6 +1,7 @@
 """In the downloader: answers a request from the store, or keeps what the site has answered."""
 
 import re
+from collections.abc import Sequence
 from typing import Any
 
 from scrapy import Request
@@ -12,6 +13,7 @@ from scrapy.utils.defer import ensure_awaitable
 from xxhash import xxh3_64_intdigest
 
 from scrapy_freshness.crawl import compat
+from scrapy_freshness.crawl.askers import VARIANT, Askers
 from scrapy_freshness.crawl.links import LinkReader, is_robots_txt
 from scrapy_freshness.crawl.obstacles import Obstacles
 from scrapy_freshness.crawl.records import (
@@ -31,7 +33,9 @@ from scrapy_freshness.crawl.visits import Visits
 from scrapy_freshness.frontier.context import Context
 from scrapy_freshness.frontier.visit import State
 from scrapy_freshness.pages.reasons import MOST_RESPONSE_BYTES, FetchReason
+from scrapy_freshness.pages.responses import Exchange
 from scrapy_freshness.serialization import UnstorableError, responses
+from scrapy_freshness.serialization.meta import control_meta
 from scrapy_freshness.serialization.secrets import has_stand_in
 
 _VALIDATORS = (b"If-None-Match", b"If-Modified-Since")
@@ -49,7 +53,9 @@ class Responses:
         visits: Visits,
         links: LinkReader,
         obstacles: Obstacles,
+        askers: Askers,
     ) -> None:
+        self._askers = askers
         settings, self._count, self._requests = engine.settings, context.count, requests
         self._traffic = Traffic(engine.crawler)
         self._retry_after = RetryAfter(engine, context.pauses)
@@ -84,6 +90,8 @@ class Responses:
             visit.incomplete = "A request needs a token from a download of its page."
             return _skip(fetch)
         is_early = fetch.exchange and fetch.exchange.early and not fetch.exchange.is_placeholder
+        if fetch.exchange and fetch.exchange.early:
+            self._check_asker(fetch, is_early=True)
         return self._replay(fetch, Answer.REPLAY) if is_early else None
 
     async def answer(self, request: Request) -> Request | Response | None:
@@ -92,6 +100,7 @@ class Responses:
             return None
         fetch.stage, fetch.meta_before = Stage.DOWNLOADER, frozenset(request.meta)
         self._obstacles.note_request(request, visit := fetch.visit)
+        self._check_asker(fetch, is_early=False)
         if response := self._replay(fetch, Answer.REPLAY):
             compat.hide_proxy(request)
             return response
@@ -136,8 +145,10 @@ class Responses:
         if response.status == 304 and was_conditional:
             return self._replace_304(fetch, response)
         visit.is_downloaded = True
-        if visit.key and response.status not in TRY_AGAIN:
-            await self._keep(fetch, response, is_early=is_early)
+        # HttpCache has asked for any other 304, and is about to put its own copy in its place.
+        kept = request.meta.get("cached_response", response) if response.status == 304 else response
+        if visit.key and kept.status not in TRY_AGAIN:
+            await self._keep(fetch, kept, is_early=is_early)
         return response
 
     def withdraw_validators(self, request: Request) -> bool:
@@ -153,7 +164,9 @@ class Responses:
     def _replace_304(self, fetch: Fetch, response: Response) -> Request | Response:
         """Hide a 304, which other middlewares would take for a ban or an empty page."""
         self._traffic.count(fetch.request, response)
-        fetch.exchange = next((e for e in fetch.visit.stored if e.request == fetch.digest), None)
+        old = next((each for each in fetch.visit.stored if each.request == fetch.digest), None)
+        fetch.exchange = old and responses.revalidated(old, response)
+        fetch.visit.is_downloaded |= fetch.exchange is not old  # so that it is stored
         stored, fetch.answer = self._replay(fetch, Answer.NOT_MODIFIED), Answer.NOT_MODIFIED
         if stored is None:
             self._traffic.note_no_response(fetch.request)
@@ -200,6 +213,15 @@ class Responses:
             name = xxh3_64_intdigest(ascii((request.method, url, body)).encode())
         return name ^ fetch.variant ^ self._seed
 
+    def _check_asker(self, fetch: Fetch, *, is_early: bool) -> None:
+        """Leave a page's request to a download if its stored response was for another asker."""
+        visit, asker = fetch.visit, self._askers.describe(fetch, is_early=is_early)
+        fetch.asker = None if fetch.is_follow_up else asker
+        stored = fetch.exchange or _stored_for(fetch, visit.stored)
+        is_comparable = stored and stored.early == is_early and not fetch.is_follow_up
+        if stored and is_comparable and self._askers.is_other(visit, stored.asker, asker):
+            fetch.exchange, visit.conditional = None, False
+
     def _replay(self, fetch: Fetch, answer: Answer) -> Response | None:
         """The response that the fetch's exchange holds. Without one, it is left to a download."""
         exchange, fetch.exchange, fetch.answer = fetch.exchange, None, Answer.DOWNLOAD
@@ -231,6 +253,8 @@ class Responses:
     async def _keep(self, fetch: Fetch, response: Response, *, is_early: bool) -> None:
         """Add a downloaded response to those of its visit, unless something bars its replay."""
         request, visit = fetch.request, fetch.visit
+        if response.status == 304:
+            visit.obstacle = FetchReason.NOT_STORED
         if "download_stopped" in response.flags or "dataloss" in response.flags:
             visit.obstacle = FetchReason.CUT_SHORT
         if visit.obstacle not in (FetchReason.REPLAY, FetchReason.COOKIE, FetchReason.SECRET):
@@ -249,7 +273,9 @@ class Responses:
         exchange.added_meta = sorted(
             key for key in added if isinstance(key, str) and key[:1] != "_"
         )
-        exchange.early = is_early
+        if is_early and not fetch.is_follow_up:
+            fetch.asker = self._askers.describe(fetch, is_early=True)
+        exchange.early, exchange.asker = is_early, fetch.asker
         visit.used.append(exchange)
         if sum(len(each.body) for each in visit.used) > MOST_RESPONSE_BYTES:
             visit.obstacle, visit.used = FetchReason.TOO_LARGE, []
@@ -267,11 +293,25 @@ def _find_stored(fetch: Fetch) -> None:
     """Give a fetch the stored exchange that answers its present request, if its visit has one."""
     visit, last = fetch.visit, fetch.exchange
     # A middleware may find fault with a response, as with a ban, and send its request again.
-    if last and last.request == fetch.digest and not 300 <= last.status < 400:
+    if last and _stored_for(fetch, [last]) and not 300 <= last.status < 400:
         visit.used = [each for each in visit.used if each is not last]
         if visit.is_replay and last.status >= 400 and fetch.request.meta.get("retry_times"):
             visit.unused.append(last)  # it was retried when it was downloaded too, and to no avail
-    at = next((at for at, each in enumerate(visit.unused) if each.request == fetch.digest), None)
-    fetch.exchange, fetch.answer = (
-        (None, Answer.DOWNLOAD) if at is None else (visit.unused.pop(at), Answer.REPLAY)
+    fetch.exchange = _stored_for(fetch, visit.unused)
+    fetch.answer = Answer.REPLAY if fetch.exchange else Answer.DOWNLOAD
+    if fetch.exchange:
+        visit.unused.remove(fetch.exchange)
+
+
+def _stored_for(fetch: Fetch, exchanges: Sequence[Exchange]) -> Exchange | None:
+    """The exchange that answers a fetch's present request.
+
+    That of a page's own may be for other headers or cookies of the spider's, which may rotate.
+    """
+    exact = next((each for each in exchanges if each.request == fetch.digest), None)
+    if exact or not exchanges or fetch.is_follow_up or control_meta(fetch.visit.meta):
+        return exact
+    bare = fetch.digest ^ (fetch.variant or 0)
+    return next(
+        (e for e in exchanges if e.asker and e.asker.get(VARIANT) == e.request ^ bare), None
     )

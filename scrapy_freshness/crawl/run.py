@@ -12,6 +12,7 @@ from scrapy.utils.defer import deferred_from_coro
 from scrapy_freshness.changes.identities import PageItems
 from scrapy_freshness.changes.ledger import Ledger
 from scrapy_freshness.crawl import compat
+from scrapy_freshness.crawl.askers import Askers
 from scrapy_freshness.crawl.changes import Changes
 from scrapy_freshness.crawl.coordinator import Coordinator
 from scrapy_freshness.crawl.feeds import Feeds
@@ -24,6 +25,7 @@ from scrapy_freshness.crawl.obstacles import Obstacles
 from scrapy_freshness.crawl.output import SpiderOutput
 from scrapy_freshness.crawl.queues import Queues, ScrapyQueue
 from scrapy_freshness.crawl.records import CrawlVisit
+from scrapy_freshness.crawl.replay_check import ReplayCheck
 from scrapy_freshness.crawl.requests import Requests
 from scrapy_freshness.crawl.responses import Responses
 from scrapy_freshness.crawl.sitemaps import Sitemaps
@@ -76,11 +78,16 @@ class Run(ABC):
         obstacles = Obstacles(crawler.settings, config, secrets, self.frontier, client)
         self._ledger = ledger = Ledger(context, secrets) if config.keeps_items else None
         self.changes = ledger and Changes(crawler, context, ledger, client, feeds)
+        self.check = check = ReplayCheck(
+            context, self.frontier.callbacks, lambda: compat.is_busy(engine)
+        )
+        has_jar = crawler.settings.getbool("COOKIES_ENABLED")
+        self.askers = Askers(context.store, secrets, obstacles.was_handed, has_jar=has_jar)
         self.items = items = Items(
-            engine, context, ItemReader(ignored, times), ledger, client, links
+            engine, context, ItemReader(ignored, times), ledger, client, links, check
         )
         self.requests = requests = Requests(engine, context, queues, links, obstacles, changed)
-        statuses = Statuses(crawler, context, judge, client, requests)
+        statuses = Statuses(crawler, context, judge, client, requests, check.differs)
         self.visits = visits = Visits(
             engine,
             context,
@@ -92,11 +99,14 @@ class Run(ABC):
             statuses,
             feeds,
             items,
+            check,
             self._guard_admission,
         )
-        self.responses = Responses(engine, context, requests, visits, links, obstacles)
+        self.responses = Responses(engine, context, requests, visits, links, obstacles, self.askers)
         follow_ups = FollowUps(self.frontier.callbacks, links, lambda key: requests.index.get(key))
-        self.output = SpiderOutput(engine, follow_ups, requests, visits, statuses, items, changed)
+        self.output = SpiderOutput(
+            engine, follow_ups, requests, visits, statuses, items, check, changed
+        )
         self.coordinator = Coordinator(
             engine, context, client, queues, requests, links, changed, self._hand_over
         )
@@ -173,6 +183,7 @@ class Run(ABC):
             self.visits.conclude(visit)
         self.visits.settle_suspects()
         self.client.later(self.frontier.save)
+        self.client.later(self.askers.save)
         await self.flush()
 
     async def redeliver(self) -> None:
@@ -223,3 +234,4 @@ class Run(ABC):
         if self._ledger:
             self._ledger.note(items)
         self.frontier.commit(visits)
+        self.askers.note_committed(visits)

@@ -37,6 +37,7 @@ logger = logging.getLogger(__name__)
 
 _SIGNALS = {"new": signals.page_new, "changed": signals.page_changed, "gone": signals.page_gone}
 _FEWEST_CARDS = 2
+_PLAIN_ATTRIBUTES = frozenset(TextResponse.attributes)
 
 
 class Statuses:
@@ -47,7 +48,10 @@ class Statuses:
         judge: Judge,
         client: StoreClient,
         requests: Requests,
+        differs: Callable[[CrawlVisit], bool],
     ) -> None:
+        """`differs` says whether a download's items are other than the page last gave."""
+        self._differs = differs
         self._crawler, self._context, self._now = crawler, context, context.now
         self._judge, self._client, self._requests = judge, client, requests
 
@@ -106,6 +110,20 @@ class Statuses:
                 self._judge.dropped_redirect(visit, key, fetch.request.url)
                 visit.unannounced = (None,)
 
+    def revise(self, visit: CrawlVisit) -> None:
+        """Let the output of an ended visit decide its status, where it had no body to judge."""
+        if not (download := visit.download) or visit.is_replay or visit.problem:
+            return
+        is_blank = visit.is_answered and visit.used and not any(each.body for each in visit.used)
+        has_data = any(2 * len(item.empty) < len(item.fields) for item in visit.items)
+        if visit.failed and is_blank and has_data and _may_lack_a_body(visit):
+            download.is_bodiless = True
+            self._judge.response(visit, download, 200, _stand_in(visit))
+            visit.unannounced = (None,)
+        elif download.is_bodiless and download.status == "unchanged" and self._differs(visit):
+            download.status, download.detail = "changed", "The spider's output differs."
+            visit.unannounced = (None,)
+
     def is_gone(self, visit: Visit, response: Response) -> bool:
         """Judge a response that no callback gets, and announce only that its page is gone."""
         download = Download(self._now())
@@ -159,13 +177,8 @@ class Statuses:
             download.detail = "The response was cut short."
             self._judge.settle(visit, download)
         else:
-            # If a middleware fetches the data, only the spider's output can tell of a change.
-            stand_in = Document(visit.url, b"Not downloaded: %d" % visit.key, "text/plain")
-            document = (
-                stand_in
-                if fetch.exchange and fetch.exchange.is_placeholder
-                else _document(response)
-            )
+            is_bodiless = self._is_bodiless(fetch, response)
+            document = _stand_in(visit) if is_bodiless else _document(response)
             download = Download(
                 download.time,
                 redirect_key=fetch.redirect_key,
@@ -173,6 +186,7 @@ class Statuses:
                 etag=sitemaps.validator(response, b"ETag"),
                 last_modified=sitemaps.validator(response, b"Last-Modified"),
                 cached="cached" in response.flags,
+                is_bodiless=is_bodiless,
                 previous=self._previous(fetch, response),
             )
             self._judge.response(visit, download, response.status, document)
@@ -181,6 +195,16 @@ class Statuses:
         if page.pagination_id and (visit.reason is FetchReason.PAGINATION or not is_needless):
             self._requests.note_due_list(page.pagination_id)
         return download.status
+
+    def _is_bodiless(self, fetch: Fetch, response: Response) -> bool:
+        """Whether the page's data comes outside its body: from a middleware, or an API."""
+        visit = fetch.visit
+        if response.body or response.status != 200:
+            return False
+        is_placeholder = fetch.exchange and fetch.exchange.is_placeholder
+        holds_more = not _PLAIN_ATTRIBUTES.issuperset(response.attributes)
+        was_so = self._judge.detector.describes(visit.record.fingerprint, _stand_in(visit).body)
+        return bool(is_placeholder or was_so or (holds_more and _may_lack_a_body(visit)))
 
     def _previous(self, fetch: Fetch, response: Response) -> Document | None:
         """The stored response that the page's fingerprint describes, unless it is the same."""
@@ -241,6 +265,16 @@ class _WatchedMeta(dict[str, Any]):
 
     def __reduce__(self) -> tuple[Callable[..., Any], tuple[Any, ...]]:
         return dict, (dict(self.items()),)
+
+
+def _stand_in(visit: Visit) -> Document:
+    """What the detector gets in place of a body, so that only the output can tell of a change."""
+    return Document(visit.url, b"Not downloaded: %d" % visit.key, "text/plain")
+
+
+def _may_lack_a_body(visit: Visit) -> bool:
+    """False for a page that the same request has found with a body: a blank one is a failure."""
+    return visit.reason is FetchReason.OTHER_REQUEST or not visit.known
 
 
 def _document(response: Response) -> Document:

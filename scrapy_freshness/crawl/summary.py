@@ -2,7 +2,7 @@
 
 import logging
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 
 from scrapy_freshness.crawl import compat
 from scrapy_freshness.crawl.run import Run
@@ -23,7 +23,7 @@ GROUPS = {
 }
 """What a page's download counts as: the stats `freshness/requests/<group>`."""
 
-_MOST_HOSTS = 5
+_MOST_HOSTS, _MOST_NAMES = 5, 10
 _STATUSES = "changed", "gone", "unavailable"
 _LABELS = {reason.slug: reason.label for reason in FetchReason if reason.is_download}
 _BREAKDOWNS = (
@@ -112,6 +112,14 @@ def _requests(run: Run) -> Iterator[str]:
     for title, prefix, labels in _BREAKDOWNS:
         if found := parts(prefix, labels):
             yield f"{title}: {found}."
+    if run.askers.changed_parts:
+        names = _names(run.askers.changed_parts)
+        yield f"What differed from the requests that pages were stored for: {names}."
+    if run.check.untrue_fields:
+        yield (
+            f"Replays did not give what downloads give for: {_names(run.check.untrue_fields)}. "
+            'Work out a date from response.meta["freshness_fetched"], and not from the clock.'
+        )
     if sitemaps := counts["requests/sitemaps"]:
         yield f"Requests for sitemaps and feeds: {sitemaps:,}."
     if reasons := parts("requests/untracked", _UNTRACKED, "{1}: {0:,}"):
@@ -143,6 +151,12 @@ def _results(log: RunLog, min_interval: float) -> Iterator[str]:
             f"A blind sample found {log.sample_changed:,} of {log.sampled:,} pages changed, "
             f"where {log.sample_expected:.1f} were expected."
         )
+
+
+def _names(names: Iterable[str]) -> str:
+    return ", ".join(
+        printable(name) or "the number of items" for name in sorted(names)[:_MOST_NAMES]
+    )
 
 
 def _fetched(counts: Mapping[str, int]) -> int:

@@ -15,6 +15,7 @@ from scrapy_freshness.crawl.links import LinkReader
 from scrapy_freshness.crawl.loop import next_turn
 from scrapy_freshness.crawl.obstacles import Obstacles
 from scrapy_freshness.crawl.records import CrawlVisit, Fetch
+from scrapy_freshness.crawl.replay_check import ReplayCheck
 from scrapy_freshness.crawl.requests import Requests
 from scrapy_freshness.crawl.statuses import Statuses
 from scrapy_freshness.crawl.store_client import StoreClient
@@ -26,6 +27,7 @@ from scrapy_freshness.pages.reasons import FetchReason
 from scrapy_freshness.stores.protocol import Leased
 
 _MOST_SUSPECT_BYTES = 32 << 20  # of bodies: after a redesign, every page is a suspect
+_AHEAD_OF_ALL = 1 << 30
 
 
 class Visits:
@@ -41,13 +43,14 @@ class Visits:
         statuses: Statuses,
         feeds: Feeds,
         items: Items,
+        check: ReplayCheck,
         admit: Callable[[Sequence[CrawlVisit]], Awaitable[None]],
     ) -> None:
         """`admit` has the frontier admit a batch of visits. It never raises."""
         self._engine, self._config, self._count = engine, context.config, context.count
         self._judge, self._client, self._requests, self._admit = judge, client, requests, admit
         self._links, self._obstacles, self._statuses = links, obstacles, statuses
-        self._feeds, self._items = feeds, items
+        self._feeds, self._items, self._check = feeds, items, check
         self._waiting: dict[CrawlVisit, Deferred[None]] = {}
         self.suspects: dict[CrawlVisit, float] = {}
         """The ended visits that wait to see whether they are part of an outage, and since when."""
@@ -93,6 +96,11 @@ class Visits:
         is_stopped = compat.is_closing(self._engine) or self._requests.entry.failure
         return bool(is_stored and visit.attempts == 1 and not (is_hopeless or is_stopped))
 
+    def is_checked(self, visit: CrawlVisit) -> bool:
+        """Whether it is a replay whose items are compared with the last, and may be withheld."""
+        is_replay = visit.is_replay and visit.state is State.ANSWERING
+        return bool(is_replay and visit.record.sketches and self.may_download_instead(visit))
+
     def release(self, fetch: Fetch) -> None:
         """One of a visit's fetches is over. With the last, the visit ends."""
         visit = fetch.visit
@@ -103,6 +111,7 @@ class Visits:
         if visit.reason is FetchReason.SKIP and not visit.is_claimed:
             self._requests.skip(visit.request)
         if visit.state is State.DROPPED:
+            self._check.stop_awaiting(visit)
             return
         for request in visit.awaited:
             self._requests.untrack(request)
@@ -111,6 +120,7 @@ class Visits:
         if visit.entry:
             return  # the entry chain keeps it
         if visit.download and visit in self._judge.outages.suspects:
+            self._check.stop_awaiting(visit)
             self.suspects[visit], document = time.monotonic(), visit.download.document
             visit.download.document = document and document.bare()
         else:
@@ -133,11 +143,13 @@ class Visits:
     def conclude(self, visit: CrawlVisit) -> None:
         """Give an ended visit a second attempt if it needs one, and else have it committed."""
         self._judge.outages.settle(visit)
+        self._statuses.revise(visit)
         if self._try_again(visit) or visit.state is State.LINKS_ONLY:
             return
         if visit.key:
             self._count("requests/skipped", visit.download is None)
             self._statuses.announce_final(visit, *visit.unannounced)
+            self._check.conclude(visit)
             self._obstacles.seal(visit)
             self._judge.complete(visit, self._obstacles.secrets.hide_all)
             visit.is_login_step = is_login_step(visit)
@@ -149,26 +161,33 @@ class Visits:
         self._items.conclude(visit)
 
     def _try_again(self, visit: CrawlVisit) -> bool:
-        """Download a page whose replay has failed, or replay one whose download has."""
-        if (visit.error or visit.incomplete) and self.may_download_instead(visit):
+        """Follow a failed or doubted replay with a download, and a failed download with a replay."""
+        is_doubted = visit.attempts == 1 and self._check.doubts(visit)
+        if is_doubted or ((visit.error or visit.incomplete) and self.may_download_instead(visit)):
             visit.download, visit.conditional = None, False
-            visit.begin_attempt(FetchReason.REPLAY_FAILED)
+            visit.begin_attempt(FetchReason.UNTRUE if is_doubted else FetchReason.REPLAY_FAILED)
             self._count_download(visit)
         elif (download := visit.download) and self._needs_last_response(visit):
             download.status, download.detail = "unavailable", visit.incomplete or download.detail
             visit.begin_attempt(visit.reason, replay=True)
         else:
             return False
-        visit.request = visit.request.replace(meta=visit.meta)
-        fetch = Fetch(
-            visit.request, visit, visit.caller, visit.callback_name, variant=visit.variant
+        priority = visit.request.priority  # other replays may be waiting for this download
+        request = visit.request.replace(
+            meta=visit.meta, priority=priority + _AHEAD_OF_ALL * is_doubted
         )
-        return self._requests.send(fetch)
+        visit.request = request
+        is_sent = self._requests.send(
+            Fetch(request, visit, visit.caller, visit.callback_name, variant=visit.variant)
+        )
+        request.priority = priority
+        return is_sent
 
     def _needs_last_response(self, visit: CrawlVisit) -> bool:
         # A callback that has run, and never yields, may have made something else of the response.
         has_run = visit.is_answered and not visit.page.has(Flag.EVER_ITEMS | Flag.EVER_REQUESTS)
-        is_over = visit.attempts > 1 or visit.is_replay or compat.is_closing(self._engine)
+        has_replayed = visit.attempts > 1 and not self._check.doubts(visit)
+        is_over = has_replayed or visit.is_replay or compat.is_closing(self._engine)
         is_needless = (
             visit.is_used or visit.obstacle is FetchReason.REFUSED or visit.caller.is_revisit
         )

@@ -5,5 +5,15 @@ from scrapy_freshness.detection.document import Document
 from scrapy_freshness.detection.explanation import explain
 from scrapy_freshness.detection.selectors import Selectors
 from scrapy_freshness.detection.site import NoisyRegion, Site
+from scrapy_freshness.detection.volatile import ages_in
 
-__all__ = ["Detector", "Document", "NoisyRegion", "Selectors", "Site", "Verdict", "explain"]
+__all__ = [
+    "Detector",
+    "Document",
+    "NoisyRegion",
+    "Selectors",
+    "Site",
+    "Verdict",
+    "ages_in",
+    "explain",
+]

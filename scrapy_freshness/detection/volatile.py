@@ -89,6 +89,11 @@ def steady(text: str, is_time: bool = False) -> str:
     return text if line == lowered else line
 
 
+def ages_in(body: bytes) -> list[str]:
+    """The ages that a page names anywhere, such as "3 days ago"."""
+    return [age[0] for age in moving_parts.AGES.finditer(body.decode(errors="replace").lower())]
+
+
 def without_doubts(text: str) -> str:
     """A line without the figures that may be counters or clocks."""
     if len(text) > _LONGEST_LINE or not DIGIT.search(text):

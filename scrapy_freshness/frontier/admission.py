@@ -54,10 +54,16 @@ def is_due_again(visit: Visit, page: Summary) -> bool:
     return is_new_data and not page.has(Flag.QUEUED)
 
 
+def obstacle(visit: Visit, now: float, *, only_changes: bool) -> int:
+    """The page's obstacle to a replay at this moment. A new signature alone is no change."""
+    is_lapsing = 0 < visit.record.renew_at <= now and not only_changes
+    return visit.page.obstacle or FetchReason.LAPSING * is_lapsing
+
+
 def may_validate(visit: Visit, now: float, max_interval: float) -> bool:
     """Whether the page's download may carry its ETag and Last-Modified."""
     page, record, reason = visit.page, visit.record, visit.reason
-    if not (reason.is_download and (record.etag or record.last_modified)):
+    if not (reason.is_download and (record.etag or record.last_modified)) or record.renew_at:
         return False
     if visit.entry or visit.state is State.LINKS_ONLY or reason in _UNCONDITIONAL:
         return False

@@ -2,19 +2,24 @@
 
 import zlib
 from collections import Counter
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
 
 import msgspec
 
+from scrapy_freshness.detection import ages_in
+from scrapy_freshness.frontier.sketches import Difference, Fields
 from scrapy_freshness.frontier.visit import Visit
-from scrapy_freshness.pages.page import Flag
+from scrapy_freshness.pages.page import Flag, Record
+from scrapy_freshness.pages.responses import Exchange
 from scrapy_freshness.pages.roles import Role
 from scrapy_freshness.terminal import printable
 
-Fields = dict[str, int]
-"""A digest of each field, over all of a page's items."""
+SCRAPE_TIME = 0
+"""The digest of a field whose value is the time of the scrape."""
 
 _CB_DATA = "\0handed"  # stands among the fields for the data that a page's requests pass on
+_OF_THE_CONNECTION = "ip_address", "protocol", "flags", "url"
 _MEMORY = 1000  # comparisons, after which a field's counts are halved
 _MOST_FIELDS = 500
 _MOST_ITEM_FIELDS = 64
@@ -24,6 +29,13 @@ _SURE = 10  # comparisons before a field is named in the log
 _Counts = dict[str, tuple[int, int]]  # field -> (equal, compared)
 
 
+class Edition(NamedTuple):
+    """Digests of the spider that makes an output."""
+
+    code: int
+    version: int  # of its code, settings and arguments
+
+
 class Callbacks(msgspec.Struct):
     """Each is known by its name. The sets are replaced, not edited: another thread saves them."""
 
@@ -31,6 +43,22 @@ class Callbacks(msgspec.Struct):
     replays: dict[str, _Counts] = {}  # between two readings of the same bytes
     lists: frozenset[tuple[str, str]] = frozenset()  # one response of the first calls for several
     joins: frozenset[str] = frozenset()  # those whose sibling requests make one item together
+    # The last output's fields, and those in which two pages of one run have differed
+    last: dict[str, tuple[int, Fields]] = {}
+    by_page: frozenset[tuple[str, str]] = frozenset()
+    # The differences of replays that downloads have borne out, each with the spider's code
+    cleared: frozenset[tuple[str, Difference, int]] = frozenset()
+
+    def note_cleared(self, name: str, difference: Difference, code: int) -> None:
+        current = [each for each in self.cleared if each[2] == code][:_MOST_FIELDS]
+        self.cleared = frozenset([*current, (name, difference, code)])
+
+    def is_cleared(self, name: str, difference: Difference, code: int) -> bool:
+        return (name, difference, code) in self.cleared
+
+    def varies(self, name: str, field: str) -> bool:
+        """Whether a field differs nearly every time that the callback reads the same bytes."""
+        return _is_unsteady(self.replays.get(name, {}), field)
 
     def note_several(self, parent: str, child: str) -> None:
         """One response of `parent` has yielded several requests for `child`, and no item."""
@@ -40,61 +68,64 @@ class Callbacks(msgspec.Struct):
         self.joins = self.joins | {name} if joins else self.joins - {name}
 
     def has_changed(
-        self, visit: Visit, fields: Fields, version: int, confirm: Callable[[Visit, bool], None]
+        self, visit: Visit, fields: Fields, edition: Edition, confirm: Callable[[Visit, bool], None]
     ) -> bool:
         """Whether the visit has found a change that the spider would notice.
 
         `confirm` is told whether the items differ, where they are a fair test of the detector.
         """
-        record, download, old = visit.record, visit.download, visit.record.fields
-        is_same_code, verdict = record.version == version, download and download.verdict
+        record, download, page = visit.record, visit.download, visit.page
+        is_same_spider = record.version == edition.version
+        self._note_variety(record.callback_name, page.run, visit)
         if download is None or download.not_modified:
-            return self._note_same_bytes(visit, fields, version)
-        if (
-            visit.failed
-            or not visit.known
-            or visit.page.has(Flag.GONE)
-            or download.status == "gone"
-        ):
+            self._note_same_bytes(visit, fields, is_same_spider=is_same_spider)
+            return bool(download and visit.new_links)  # which its new headers have brought
+        if visit.failed or not visit.known or page.has(Flag.GONE) or download.status == "gone":
             return False
         # The status may only repeat news that was not delivered. The rate learns what was seen.
-        looks_changed = (verdict or download).status == "changed"
+        looks_changed = ((verdict := download.verdict) or download).status == "changed"
         if visit.error or not verdict:
             return looks_changed
-        # The detector sees only the page's own response, so follow-ups are compared by their bytes.
+        # The detector sees only the page's own body, so all else is compared by its bytes.
         bodies = Counter(each.body for each in visit.kept)
         differing = (bodies - Counter(each.body for each in visit.stored)).total()
         suspected = looks_changed or bool(
             visit.follow_ups and (not bodies or differing > (not verdict.identical))
         )
-        if not suspected and (verdict.identical or not is_same_code):
-            return self._note_same_bytes(visit, fields, version)
-        if not is_same_code and visit.items and old.keys() - {_CB_DATA}:
-            # A field that new code has added or removed says nothing about the page.
-            shared = old.keys() & fields.keys()
-            old, fields = ({name: each[name] for name in shared} for each in (old, fields))
-        differs = self.differ(record.callback_name, old, fields, visit.varied, suspected=suspected)
-        if differs is not None and is_same_code and visit.items and not visit.follow_ups:
+        has_moved = (
+            suspected or download.is_bodiless or _extras(visit.kept) != _extras(visit.stored)
+        )
+        # No earlier value vouches for a field that new code has added, or reads in a new way.
+        if not (is_same_spider or record.code == edition.code or verdict.identical or has_moved):
+            has_moved = bool(verdict.differing) or _ages(visit.kept) != _ages(visit.stored)
+        if not has_moved and (verdict.identical or not is_same_spider):
+            self._note_same_bytes(visit, fields, is_same_spider=is_same_spider)
+            return False
+        old = record.fields
+        if not is_same_spider and visit.items:
+            old = {name: old[name] for name in old.keys() & fields.keys()}
+        differs = self._differ(record.callback_name, old, fields, has_moved=has_moved)
+        is_fair = is_same_spider and visit.items and has_moved == looks_changed
+        if differs is not None and is_fair and not visit.follow_ups:
             confirm(visit, differs)
         # A product's links to others come and go. Those of a list are its content.
-        has_lost = visit.page.role != Role.LEAF and not visit.links.issuperset(visit.links_before)
+        has_lost = page.role != Role.LEAF and not visit.links.issuperset(visit.links_before)
         is_unread = suspected and differs is None and bool(visit.items or not visit.links)
         return bool(differs or visit.new_links or has_lost or is_unread)
 
-    def differ(
-        self, name: str, old: Fields, new: Fields, varied: Iterable[str], *, suspected: bool
-    ) -> bool | None:
+    def _differ(self, name: str, old: Fields, new: Fields, *, has_moved: bool) -> bool | None:
         """Whether a download's output differs because of the page. None if the fields cannot tell.
 
-        `suspected` says that the detector has seen a change too. One of the `varied` fields that
-        differs on replays may still hide it, as a price at the day's exchange rate would.
+        `has_moved` says that the response differs in more than noise. A field that differs on
+        replays may still hide that, as a price at the day's exchange rate would, unless it is the
+        same on all pages.
         """
-        replays = self.replays.get(name, {})
-        telling = [field for field in old.keys() | new.keys() if not _is_unsteady(replays, field)]
+        names = [f for f in old.keys() | new.keys() if SCRAPE_TIME not in (old.get(f), new.get(f))]
+        telling = [field for field in names if not self.varies(name, field)]
         differing = [field for field in telling if old.get(field) != new.get(field)]
-        if suspected:
-            may_hide = not telling or any(_is_unsteady(replays, field) for field in varied)
-            return None if may_hide and not differing else bool(differing)
+        if has_moved:
+            may_hide = any((name, field) in self.by_page for field in {*names}.difference(telling))
+            return None if (may_hide or not telling) and not differing else bool(differing)
         # Either the detector has missed a change, or the field carries the page's noise.
         quiet = self.fields.setdefault(name, {})
         missed = any(
@@ -113,14 +144,29 @@ class Callbacks(msgspec.Struct):
             if compared >= _SURE and _is_unsteady(counts, field) and field not in ("", _CB_DATA)
         }
 
-    def _note_same_bytes(self, visit: Visit, fields: Fields, version: int) -> bool:
-        """If the code is the same too, learn that what differs is not from the page. False."""
+    def _note_same_bytes(self, visit: Visit, fields: Fields, *, is_same_spider: bool) -> None:
+        """If the spider is the same too, learn that what differs is not from the page."""
         record = visit.record
-        if record.version == version and not (visit.error or visit.incomplete):
+        if is_same_spider and not (visit.error or visit.incomplete):
             _count(self.replays.setdefault(record.callback_name, {}), record.fields, fields)
             if visit.download:  # a field that only carried noise would rarely see the same bytes
                 _count(self.fields.setdefault(record.callback_name, {}), record.fields, fields)
-        return False
+
+    def _note_variety(self, name: str, run: int, visit: Visit) -> None:
+        """Note the fields in which two items of one run differ."""
+        for item in visit.items[:2]:
+            last_run, last = self.last.get(name, (0, {}))
+            if last_run == run and len(self.by_page) < _MOST_FIELDS:
+                found = {
+                    (name, f) for f, digest in last.items() if item.fields.get(f, digest) != digest
+                }
+                self.by_page = self.by_page if found <= self.by_page else self.by_page | found
+            self.last[name] = run, item.fields
+
+
+def item_fields(record: Record) -> set[str]:
+    """The names of the fields in a page's last items."""
+    return record.fields.keys() - {_CB_DATA}
 
 
 def digest_fields(visit: Visit) -> Fields:
@@ -135,8 +181,22 @@ def digest_fields(visit: Visit) -> Fields:
     return digests
 
 
+def _extras(exchanges: Sequence[Exchange]) -> list[bytes]:
+    """What responses hold beside their headers and bodies, as those of an extraction API do."""
+    extras = (
+        {k: v for k, v in e.attributes.items() if k not in _OF_THE_CONNECTION} for e in exchanges
+    )
+    return sorted(map(msgspec.msgpack.encode, extras))
+
+
+def _ages(exchanges: Sequence[Exchange]) -> list[list[str]]:
+    return sorted(ages_in(each.body) for each in exchanges)
+
+
 def _count(counts: _Counts, old: Fields, new: Fields) -> None:
     for name in old.keys() & new.keys():
+        if old[name] == new[name] == SCRAPE_TIME:
+            continue
         equal, compared = counts.get(name, (0, 0))
         if compared >= _MEMORY:
             equal, compared = equal // 2, compared // 2

@@ -1,9 +1,11 @@
 """What a finished visit makes of its page. Nothing here touches a store."""
 
 from email.utils import mktime_tz, parsedate_tz
+from math import inf
 
 from scrapy_freshness import urls
-from scrapy_freshness.frontier.callbacks import Fields
+from scrapy_freshness.frontier.callbacks import Edition
+from scrapy_freshness.frontier.sketches import Fields
 from scrapy_freshness.frontier.visit import Download, Visit
 from scrapy_freshness.model import Traits, begin, host_id, observe
 from scrapy_freshness.pages.page import Flag, Status, pack_keys
@@ -14,10 +16,10 @@ _OF_A_FAILURE = FetchReason.REFUSED, FetchReason.CUT_SHORT, FetchReason.ERROR_HA
 _SIZE_MEMORY = 0.3  # the weight of the latest change in a page's mean size
 
 
-def conclude(visit: Visit, fields: Fields, version: int, *, changed: bool) -> Status | None:
+def conclude(visit: Visit, fields: Fields, edition: Edition, *, changed: bool) -> Status | None:
     """Bring the visit's page, record and links up to date. Returns the status that is news.
 
-    `fields` are the digests of its output, which `version` of the spider has made. `changed` says
+    `fields` are the digests of its output, which `edition` of the spider has made. `changed` says
     that a downloaded version differs in a way that the schedule is to count.
     """
     page, download, news = visit.page, visit.download, visit.pending_status
@@ -28,7 +30,7 @@ def conclude(visit: Visit, fields: Fields, version: int, *, changed: bool) -> St
         news = news if is_old or visit.failed else download.status
         _note_download(visit, download, changed=changed)
     if visit.reached_spider:
-        _note_output(visit, fields, version)
+        _note_output(visit, fields, edition)
     if visit.failed or visit.error or not visit.reached_spider:
         visit.links.update(visit.links_before)
     page.set(Flag.HAS_LINKS, visit.links)
@@ -56,7 +58,7 @@ def _note_download(visit: Visit, download: Download, *, changed: bool) -> None:
         return
     if download.not_modified:
         record.not_modified += 1
-        _observe(visit, download, changed=False)
+        _observe(visit, download, changed=changed)
     elif download.status != "gone":
         _take_version(visit, download, changed=changed)
         _observe(visit, download, changed=changed or was_gone)
@@ -86,6 +88,8 @@ def _take_version(visit: Visit, download: Download, *, changed: bool) -> None:
     record.etag, record.last_modified = download.etag, download.last_modified
     record.downloaded, record.not_modified = download.time, 0
     record.landed = (urls.loose_address(url), host_id(urls.host(url))) if url else None
+    expiry = min((each.expiry for each in visit.items if each.expiry > download.time), default=inf)
+    record.renew_at = (download.time + expiry) / 2 if expiry < inf else 0.0
     page.set(Flag.FIRST, download.status == "new")
 
 
@@ -108,7 +112,7 @@ def _observe(visit: Visit, download: Download, *, changed: bool) -> None:
     page.set(Flag.CHANGED, changed)
 
 
-def _note_output(visit: Visit, fields: Fields, version: int) -> None:
+def _note_output(visit: Visit, fields: Fields, edition: Edition) -> None:
     """Note what the spider's consumers now hold of the page, and the page's role."""
     page, record, items = visit.page, visit.record, len(visit.items)
     page.set(Flag.EVER_ITEMS, items or page.has(Flag.EVER_ITEMS))
@@ -123,11 +127,15 @@ def _note_output(visit: Visit, fields: Fields, version: int) -> None:
     if is_spoiled or not is_whole:
         if visit.emitted or visit.delivery == "lost":
             record.items = b""
+        if visit.download and not visit.failed:
+            record.sketches = []  # they are not those of the response that is now stored
         return
     # Else Scrapy has dropped its redirect, and another request has its items.
     if visit.has_output or not page.redirect_key or page.has(Flag.GONE):
         record.items = pack_keys({item.digest for item in visit.items})
-        record.fields, record.version = fields, version
+        record.fields, (record.code, record.version) = fields, edition
+        if not visit.failed:  # a replay that stands in for a download has not been checked
+            record.sketches = [item.sketch for item in visit.items]
     page.items, links = min(items, 0xFFFF), len(visit.links - {page.redirect_key})
     page.role = role_of(page.role, items, links, visit.listed, login=visit.is_login_step)
     page.set(Flag.HAS_FOLLOW_UPS, visit.follow_ups)

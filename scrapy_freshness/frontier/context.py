@@ -22,7 +22,7 @@ class Context:
 
         `run` is the id under which a verb acts, since it joins no run.
         """
-        self.store, self.config, self.version = store, config, version
+        self.store, self.config, self.code, self.version = store, config, code, version
         self.fleet = Fleet(store, config, code, run)
         self.worker, self.now = self.fleet.worker, self.fleet.now
         self.deliveries = Deliveries(store, self.worker, has_ledger=config.keeps_items)

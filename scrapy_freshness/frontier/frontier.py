@@ -13,7 +13,7 @@ from msgspec.structs import replace
 
 from scrapy_freshness import urls
 from scrapy_freshness.frontier import admission
-from scrapy_freshness.frontier.callbacks import Callbacks, digest_fields
+from scrapy_freshness.frontier.callbacks import Callbacks, Edition, digest_fields
 from scrapy_freshness.frontier.conclusion import conclude
 from scrapy_freshness.frontier.context import Context
 from scrapy_freshness.frontier.decision import Conditions, decide
@@ -67,7 +67,9 @@ class Frontier:
             if not (visit.stored or visit.page.obstacle):
                 self._report_damage(visit, "response")
             flags = visit.page.flags | passing_flags | Flag.HAS_RESPONSE * bool(visit.stored)
-            visit.begin_attempt(decide(replace(visit.page, flags=flags), visit.demand, run))
+            obstacle = admission.obstacle(visit, context.now(), only_changes=run.only_changes)
+            page = replace(visit.page, flags=flags, obstacle=obstacle)
+            visit.begin_attempt(decide(page, visit.demand, run))
             may_validate = admission.may_validate(visit, context.now(), config.max_interval)
             visit.conditional = may_validate and not self._impacts.lacks_terms(visit.record)
         # Their links may be new, and are kept.
@@ -198,7 +200,7 @@ class Frontier:
 
     def _conclude(self, visit: Visit) -> Write:
         context, page, record, download = self._context, visit.page, visit.record, visit.download
-        fields, version = digest_fields(visit), context.version
+        fields, version = digest_fields(visit), Edition(context.code, context.version)
         changed = self.callbacks.has_changed(visit, fields, version, self.judge.confirm)
         if download and download.verdict and context.config.watch == "page":
             changed |= download.verdict.status == "changed"

@@ -1,5 +1,6 @@
 """A visit: one answer to a page and its follow-ups, from the spider's request to the commit."""
 
+import math
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -43,6 +44,9 @@ class ItemDigests(NamedTuple):
     digest: int
     fields: dict[str, int]  # a digest of each
     data: bytes = b""  # its values, to be searched for secrets
+    sketch: bytes = b""
+    empty: frozenset[str] = frozenset()  # the fields that hold nothing
+    expiry: float = math.inf  # of the first of its signed URLs
 
 
 class State(Enum):
@@ -65,6 +69,7 @@ class Download:
     last_modified: bytes = b""
     not_modified: bool = False
     cached: bool = False
+    is_bodiless: bool = False  # its data came another way, so the detector saw a stand-in
     document: Document | None = None  # until the visit ends
     previous: Document | None = None  # the stored response that the page's fingerprint describes
     verdict: Verdict | None = None
@@ -92,6 +97,7 @@ class Visit:
     host: Host = field(init=False)
     stored: Sequence[Exchange] = ()
     was_queued: bool = False  # the plan had left its page to any worker
+    other_parts: frozenset[str] = frozenset()  # of its asker, unlike its stored response's
     conditional: bool = False  # validators may be sent
     delivery: Literal["confirmed", "pending", "lost"] = "confirmed"  # of its last version
     pending_status: Status | None = None  # that version's, if it may have reached nobody
@@ -101,7 +107,6 @@ class Visit:
     exchanges: list[Exchange] | None = None  # to store in place of `stored`
     items: list[ItemDigests] = field(init=False)
     emitted: Counter[int] = field(init=False)  # the digests of those that went to the pipelines
-    varied: set[str] = field(init=False)  # the fields that the run alone cannot have filled
     links: set[int] = field(init=False)
     new_links: int = 0
     listed: int = 0  # see `role_of`
@@ -121,7 +126,7 @@ class Visit:
 
     def begin_attempt(self, reason: FetchReason) -> None:
         """Begin with no output. What an earlier attempt has emitted still counts as emitted."""
-        self.reason, self.items, self.varied, self.links = reason, [], set(), set()
+        self.reason, self.items, self.links = reason, [], set()
         self.new_links = self.listed = self.follow_ups = self.cb_data_digest = 0
         self.error = self.refused = self.incomplete = ""
 

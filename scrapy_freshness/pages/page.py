@@ -151,6 +151,14 @@ class Excerpt(msgspec.Struct, array_like=True):
     added: tuple[str, ...]
 
 
+class Untrue(msgspec.Struct, array_like=True):
+    """The finding that a page's replay does not give what its download does."""
+
+    code: int  # digest of the spider's code
+    since: float
+    fields: list[str]
+
+
 class Record(msgspec.Struct, array_like=True, omit_defaults=True):
     """Stored as an array, so new fields go at the end, with defaults."""
 
@@ -183,6 +191,11 @@ class Record(msgspec.Struct, array_like=True, omit_defaults=True):
     landed: tuple[int, int] | None = None
     # For people, if it has no items to show its last change
     excerpt: Excerpt | None = None
+    # For the check of its replays
+    sketches: list[bytes] = []  # of its last items
+    code: int = 0  # digest of the spider's code that made them
+    untrue: Untrue | None = None
+    renew_at: float = 0.0  # when the first signed URL in its items is half spent
 
     @classmethod
     def load(cls, data: bytes | None) -> "Record | None":

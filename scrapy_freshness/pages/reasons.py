@@ -29,6 +29,8 @@ class FetchReason(IntEnum):
     REPLAY_FAILED = 29
     ERROR_HANDLED = 30
     REFUSED = 31
+    UNTRUE = 32
+    LAPSING = 33
 
     # Revisits, which count against the budget
     FULL = 60
@@ -111,7 +113,7 @@ _WORDS = {
     ),
     _R.OTHER_REQUEST: (
         "asked for in another way than before",
-        "its request's headers, cookies or redirects differ from those of its stored response",
+        "its account, headers, cookies, proxy or redirects differ from its stored response's",
     ),
     _R.REPLAY_FAILED: (
         "whose callback failed on a replay",
@@ -122,6 +124,8 @@ _WORDS = {
         "its last download failed, and the spider made output of that",
     ),
     _R.REFUSED: ("refused by Scrapy", "robots.txt or a middleware refused its last request"),
+    _R.UNTRUE: ("whose replay may be untrue", "its replay gave other items than a download does"),
+    _R.LAPSING: ("with a link that expires", "its items hold a signed URL that is soon to expire"),
     _R.FULL: ("in full mode", "FRESHNESS_MODE is full"),
     _R.UNDELIVERED: (
         "with output that was not delivered",

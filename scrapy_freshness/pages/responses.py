@@ -31,6 +31,10 @@ _POOR = 0.8  # of the size without a dictionary
 _POOR_IN_A_ROW = 50  # after which the site is taken to have a new template
 
 
+Asker = dict[str, int]
+"""A digest of each part of who has asked: the account, each header and so on."""
+
+
 class Exchange(msgspec.Struct, array_like=True, omit_defaults=True):
     """One response as the downloader gave it: a page's, a redirect's or a follow-up's."""
 
@@ -42,6 +46,7 @@ class Exchange(msgspec.Struct, array_like=True, omit_defaults=True):
     attributes: dict[str, Any]  # the other arguments of its class
     added_meta: list[str]  # the keys that its download added to the request's meta
     early: bool = False  # a middleware gave it, before the request reached the downloader
+    asker: Asker | None = None
 
     @property
     def is_placeholder(self) -> bool:

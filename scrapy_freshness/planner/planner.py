@@ -15,8 +15,11 @@ from scrapy_freshness.planner.eligibility import Eligibility, Reasons, entry_cha
 from scrapy_freshness.planner.estimates import PageEstimates
 from scrapy_freshness.planner.index import PageIndex
 from scrapy_freshness.planner.plan import Plan, retry_allowance
-from scrapy_freshness.planner.sampling import Sample
+from scrapy_freshness.planner.sampling import LastSample, Sample
 from scrapy_freshness.planner.unlinking import Unlinking
+from scrapy_freshness.stores import values
+
+_LAST_SAMPLE = "last sample"
 
 
 class Planner:
@@ -26,6 +29,7 @@ class Planner:
         self.table, self.unlinked = self.estimates.table, Unlinked(store, config.keep_unlinked)
         self.unlinking = Unlinking(context, self.table, self.unlinked)
         self.sample = Sample(self.estimates)
+        self.last_sample = values.load(store, _LAST_SAMPLE, LastSample) or LastSample()
         self.fresh_before: float | None = None
         """The expected share of pages that were up to date when planning began."""
         self.gauges: dict[str, float] = {}
@@ -87,12 +91,15 @@ class Planner:
         """The expected share of up-to-date pages among those that the spider should have.
 
         What could not be checked is not claimed: a page that fails, is missing from a doubted run
-        or is cut off, and of the other replayed ones the share in which the sample has failed.
+        or is cut off, and of the other replayed ones the share in which the sample has failed. Without
+        a sample, the changes that the last one had not expected are taken to go on.
         """
         sample, fresh = self.sample, np.zeros(len(self.table), np.float32)
         fresh[: self.table.seen] = 1 - self.estimates.forecast.stale()
         failed = max(entry_failed, sample.failed / max(sample.pages + sample.failed, 1))
-        fresh[~eligibility.downloaded] *= 1 - failed
+        since, rate = self.last_sample
+        missed = 0 if sample.pages else rate * abs(self._context.now() - since)
+        fresh[~eligibility.downloaded] *= (1 - failed) * math.exp(-missed)
         fresh[unchecked := self.unlinking.unchecked(eligibility.in_plan) | eligibility.failing] = 0
         wanted = eligibility.counted | unchecked
         return float(fresh[wanted].mean()) if wanted.any() else 1.0
@@ -140,5 +147,7 @@ class Planner:
         self.sample.review(~eligibility.answered | eligibility.queued)
         self.learn(eligibility)
         self.estimates.save()
+        if (last := self.sample.after(self.last_sample)) != self.last_sample:
+            values.save(self._context.store, _LAST_SAMPLE, last)
         owed = np.unique(self.table.details["delivery"][np.flatnonzero(eligibility.lost)])
         self._context.deliveries.forget_lost(owed.tolist())

@@ -24,6 +24,13 @@ class _Watched(NamedTuple):
     is_blind: bool
 
 
+class LastSample(NamedTuple):
+    """What the runs that come too soon for a sample of their own go by."""
+
+    time: float = 0.0
+    rate: float = 0.0  # of the changes that the forecast had missed, for one page in a second
+
+
 class Sample:
     def __init__(
         self, estimates: PageEstimates, time: float = 0, pages: int = 0, budget: float = math.inf
@@ -42,6 +49,13 @@ class Sample:
     def lacking(self) -> int:
         """How many more pages are to be drawn."""
         return max(self.size - len(self.waiting()) - self.pages - self.failed, 0)
+
+    def after(self, last: LastSample) -> LastSample:
+        """The last sample, once this one is over. A sample of no pages is none."""
+        if not self.pages:
+            return last
+        share = max(self.changed - self.expected, 0) / (self.pages + 1) * self._is_surprised
+        return LastSample(self._time, -math.log1p(-share) / max(abs(self._time - last.time), 1))
 
     def waiting(self) -> Indices:
         """The pages that are drawn, and not yet downloaded."""

@@ -12,6 +12,9 @@ from urllib.parse import unquote
 
 MASK = "***"
 
+PASSWORD = re.compile(r"passw|pwd|\bpass\b|secret", re.IGNORECASE)
+"""Finds the name of a login's password."""
+
 Witness = Callable[[str, str], object]
 """A function that is called with the name and the value of each credential found."""
 

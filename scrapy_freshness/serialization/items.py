@@ -1,15 +1,18 @@
 """Items as digests, to compare them."""
 
+import math
 import random
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from xxhash import xxh3_64_intdigest, xxh32_intdigest
 
+from scrapy_freshness.serialization import signed_urls
 from scrapy_freshness.serialization.tree import Flattener, Tag, Tree, declared_fields, pack_sorted
 
 # Not the shared generator, which a spider may seed.
 _random_bits = random.SystemRandom().getrandbits
+_EMPTY: tuple[Tree, ...] = None, "", {}, [Tag.LIST], [Tag.TUPLE]
 
 
 class Captured(NamedTuple):
@@ -21,31 +24,45 @@ class Captured(NamedTuple):
     """A 32-bit digest of each top-level field."""
     data: bytes
     """Its values, packed."""
-    values: dict[str, Tree]
-    """The tree of each top-level field."""
+    empty: frozenset[str] = frozenset()
+    """The top-level fields that hold nothing."""
+    times: frozenset[str] = frozenset()
+    """The keys whose values were left out as scrape times."""
+    expiry: float = math.inf
+    """When the first of its signed URLs stops working."""
 
 
 class ItemReader:
-    """Takes the digests of items, leaving out ignored fields and scrape times."""
+    """Takes the digests of items, leaving out ignored fields, scrape times and signatures."""
 
     def __init__(
         self,
         ignore_fields: frozenset[str],
-        is_scrape_time: Callable[[Any, Any], bool] | None = None,
+        is_scrape_time: Callable[..., bool] | None = None,
     ) -> None:
         self._ignored, self._is_scrape_time = ignore_fields, is_scrape_time
 
-    def capture(self, item: Any) -> Captured:
-        """Read an item, before the pipelines alter it. Never raises."""
+    def capture(self, item: Any, body: bytes = b"") -> Captured:
+        """Read an item that came from a response with this `body`. Never raises."""
+        times: set[str] = set()
+
+        def is_scrape_time(key: object, value: object) -> bool:
+            if found := bool(self._is_scrape_time and self._is_scrape_time(key, value, body)):
+                times.add(str(key))
+            return found
+
         try:
-            flattener = Flattener(self._ignored, self._is_scrape_time)
+            flattener, expiries = Flattener(self._ignored, is_scrape_time), [math.inf]
             data = pack_sorted(tree := flattener.flatten(item))
+            if b"?" in data and signed_urls.MAY_HOLD_ONE.search(data):
+                data = pack_sorted(tree := signed_urls.unsigned(tree, expiries))
             values = _fields(item, tree)
             fields = {name: xxh32_intdigest(pack_sorted(each)) for name, each in values.items()}
             digest = xxh3_64_intdigest(data) if flattener.complete else _random_bits(64)
-            return Captured(digest, fields, data, values)
+            empty = frozenset(name for name, each in values.items() if each in _EMPTY)
+            return Captured(digest, fields, data, empty, frozenset(times), min(expiries))
         except Exception:  # a cycle, or whatever the item's own classes raise
-            return Captured(_random_bits(64), {}, b"", {})
+            return Captured(_random_bits(64), {}, b"")
 
 
 def _fields(item: Any, tree: Tree) -> dict[str, Tree]:

@@ -16,6 +16,9 @@ STORED = "stored"
 
 # A certificate is an object of the connection, and describes no page.
 _SET_APART = frozenset({"status", "headers", "body", "request", "certificate"})
+# Servers often send a default Content-Type with a 304.
+_OF_THE_BODY = b"Content-Length", b"Content-Encoding", b"Content-Type", b"Transfer-Encoding"
+_DATES = b"Date", b"Age", b"Expires"
 
 
 def is_blank(response: Response) -> bool:
@@ -43,6 +46,15 @@ def freeze(response: Response, request: Request, digest: int) -> Exchange:
     headers = response.headers
     kept = {name: headers.getlist(name) for name in headers if name != b"Set-Cookie"}
     return Exchange(digest, response.status, kept, response.body, cls, attributes, [])
+
+
+def revalidated(exchange: Exchange, not_modified: Response) -> Exchange:
+    """The exchange with a 304's headers in place of its own. Itself, if only dates differ."""
+    fresh = freeze(not_modified, Request(not_modified.url), 0).headers
+    news = {name: values for name, values in fresh.items() if name not in _OF_THE_BODY}
+    if all(exchange.headers.get(name) == news[name] for name in news.keys() - _DATES):
+        return exchange
+    return msgspec.structs.replace(exchange, headers=exchange.headers | news)
 
 
 def thaw(exchange: Exchange, request: Request) -> Response:

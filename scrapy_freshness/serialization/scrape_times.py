@@ -21,13 +21,19 @@ _CALLBACK_SECONDS = 2 * MINUTE  # for which an item may be under way to its last
 
 
 class ScrapeTimes:
-    """A precise time is the scrape's when it is now. A rough one needs a name that says so."""
+    """A precise time is the scrape's when it is now. A rough one needs a name that says so.
+
+    A value that the response's body contains is the page's, whatever its name.
+    """
 
     def __init__(self, clock: Callable[[], float]) -> None:
         self._clocks = {clock, time.time}
         self._started = {clock: clock() for clock in self._clocks}
 
-    def __call__(self, name: object, value: object) -> bool:
+    def __call__(self, name: object, value: object, body: bytes = b"") -> bool:
+        return self._is_now(name, value) and not (body and _text(value).encode() in body)
+
+    def _is_now(self, name: object, value: object) -> bool:
         if isinstance(value, str):
             if len(value) > _LONGEST_TEXT or not _LIKE_A_TIME.match(value):
                 return False
@@ -44,6 +50,11 @@ class ScrapeTimes:
                 if -_CALLBACK_SECONDS <= moment - now <= 1 or -MINUTE <= moment - started <= 1:
                     return True
         return False
+
+
+def _text(value: object) -> str:
+    """A time as a page would spell it, to the second."""
+    return value.isoformat()[:19] if isinstance(value, date) else str(value)
 
 
 @lru_cache(maxsize=1024)

@@ -1,0 +1,240 @@
+"""Holds back the items of a replay that a download would not have given.
+
+A field that differs from its page's last output comes from the run if downloads show it differing
+too. If they do not, the replay is doubted, and a download of its page decides.
+"""
+
+import copy
+from collections import Counter
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import dataclass, field
+from typing import Any
+from weakref import WeakKeyDictionary
+
+from scrapy_freshness.crawl.loop import Condition
+from scrapy_freshness.crawl.records import CrawlVisit
+from scrapy_freshness.frontier.callbacks import Callbacks, item_fields
+from scrapy_freshness.frontier.context import Context
+from scrapy_freshness.frontier.sketches import FEWER_ITEMS, Baseline, Difference
+from scrapy_freshness.frontier.visit import ItemDigests, State
+from scrapy_freshness.pages.page import Summary, Untrue
+from scrapy_freshness.pages.reasons import FetchReason
+
+_MEMORY = 8  # downloads in a row that outweigh all earlier ones
+_AGREEMENTS = 3  # that clear a field, since a coarse age may happen to give the same date
+_MOST_SCORES = 10_000
+_STALL_SECONDS = 0.5
+
+
+@dataclass(slots=True)
+class _Comparison:
+    """A visit's items against those that its page last gave."""
+
+    known: frozenset[bytes]  # their sketches
+    baseline: Baseline | None = None
+    of_the_run: set[str] = field(default_factory=set)  # the fields that were let differ
+    doubts: set[Difference] = field(default_factory=set)
+    # Of the replay, once it is doubted
+    passed: list[ItemDigests] = field(default_factory=list)  # before the doubt
+    doubted: ItemDigests | None = None
+    withheld: list[Any] = field(default_factory=list)
+    stands: bool = False  # since its callback, run again, has yielded nothing
+
+
+class ReplayCheck:
+    def __init__(
+        self, context: Context, callbacks: Callbacks, is_downloading: Callable[[], bool]
+    ) -> None:
+        self._context, self._callbacks, self._is_downloading = context, callbacks, is_downloading
+        self._comparisons = WeakKeyDictionary[CrawlVisit, _Comparison]()
+        # By callback, by whether the spider has a cause to differ, and by difference: positive if
+        # most of the latest downloads show it.
+        self._scores: dict[tuple[str, bool, Difference], int] = {}
+        self._agreements = Counter[tuple[str, Difference]]()
+        self._faults: set[tuple[str, Difference]] = set()
+        self._deciding: dict[str, CrawlVisit] = {}  # by callback: the download that others wait for
+        self._decided = Condition()
+        self.untrue_fields: set[str] = set()
+        """The fields for whose sake pages were downloaded."""
+
+    # While a callback runs
+
+    async def withholds(self, visit: CrawlVisit, item: Any, digests: ItemDigests) -> bool:
+        """Whether a replay's item must not go out. Its page is then to be downloaded."""
+        comparison = self._comparison(visit)
+        if not (comparison.doubts or digests.sketch in comparison.known):
+            differences = self._compare(visit, digests) or set()
+            await self._doubt(visit, differences)
+            comparison.of_the_run.update(name for name, _ in differences - comparison.doubts)
+            comparison.doubted = digests if comparison.doubts else None
+        if comparison.doubts:
+            with suppress(Exception):  # whatever the item's own classes raise
+                item = copy.deepcopy(item)
+            comparison.withheld.append(item)
+        return bool(comparison.doubts)
+
+    async def doubt_count(self, visit: CrawlVisit) -> None:
+        """Doubt a replay whose callback has ended with fewer items than it last gave."""
+        if not self.doubts(visit):
+            await self._doubt(visit, {FEWER_ITEMS})
+
+    def doubts(self, visit: CrawlVisit) -> bool:
+        return visit in self._comparisons and bool(self._comparisons[visit].doubts)
+
+    def original(self, visit: CrawlVisit, digests: ItemDigests) -> int:
+        """The digest under which a second attempt's item went out before, if it did."""
+        if not (comparison := self._comparisons.get(visit)) or not comparison.of_the_run:
+            return digests.digest
+        own = {pair for pair in digests.fields.items() if pair[0] not in comparison.of_the_run}
+        same = (
+            e for e in comparison.passed if visit.withheld[e.digest] and own <= e.fields.items()
+        )
+        return next(same, digests).digest
+
+    def let_stand(self, visit: CrawlVisit) -> list[Any]:
+        """Go back to a doubted replay's output, and return the items of it that were withheld.
+
+        A spider that filters its own duplicates yields nothing when its callback runs again.
+        """
+        comparison = self._comparisons[visit]
+        comparison.stands, visit.items = True, list(comparison.passed)
+        visit.sightings, visit.links = visit.earlier_sightings, visit.links | visit.earlier_links
+        return comparison.withheld
+
+    # When a visit ends
+
+    def differs(self, visit: CrawlVisit) -> bool:
+        """Whether the page has made a download's items differ from those that it last gave."""
+        if not visit.record.sketches or self._has_cause(visit):
+            return False
+        found = (self._compare(visit, item) for item in visit.items)
+        return len(visit.items) != len(visit.record.sketches) or any(
+            each is None or not all(self._callbacks.varies(visit.callback_name, f) for f, _ in each)
+            for each in found
+        )
+
+    def conclude(self, visit: CrawlVisit) -> None:
+        """Learn from an ended visit, and bar the replay of its page if that would be untrue."""
+        record, download, context = visit.record, visit.download, self._context
+        if download and not (visit.failed or download.not_modified or download.status == "gone"):
+            if record.sketches and not visit.error:
+                self._weigh(visit)
+            age = download.time - record.untrue.since if record.untrue else 0
+            if record.untrue and (
+                record.untrue.code != context.code or not 0 <= age < context.config.max_interval
+            ):
+                record.untrue = None  # so that a replay is tried again
+            if record.untrue:
+                visit.obstacle = visit.obstacle or FetchReason.UNTRUE
+                self.untrue_fields.update(record.untrue.fields)
+        self._comparisons.pop(visit, None)
+        self.stop_awaiting(visit)
+
+    def stop_awaiting(self, visit: CrawlVisit) -> None:
+        """Let go on the replays that wait for this visit."""
+        if self._deciding.get(visit.callback_name) is visit:
+            del self._deciding[visit.callback_name]
+            self._decided.notify()
+
+    def _comparison(self, visit: CrawlVisit) -> _Comparison:
+        if visit not in self._comparisons:
+            self._comparisons[visit] = _Comparison(frozenset(visit.record.sketches))
+        return self._comparisons[visit]
+
+    def _compare(self, visit: CrawlVisit, item: ItemDigests) -> set[Difference] | None:
+        comparison, record = self._comparison(visit), visit.record
+        if item.sketch in comparison.known:
+            return set()
+        comparison.baseline = comparison.baseline or Baseline(record.sketches, item_fields(record))
+        return comparison.baseline.compare(item.fields, item.empty)
+
+    def _has_cause(self, visit: CrawlVisit) -> bool:
+        """Whether the spider's code, its settings or the data passed to the page have changed."""
+        before = Summary.load(visit.leased.summary) or visit.page
+        is_other_data = before.cb_data_digest != visit.page.cb_data_digest
+        return is_other_data or visit.record.version != self._context.version
+
+    def _is_of_the_run(self, name: str, difference: Difference, *, has_cause: bool) -> bool:
+        if (name, difference) in self._faults:
+            return False
+        if self._callbacks.is_cleared(name, difference, self._context.code):
+            return True
+        if score := self._scores.get((name, has_cause, difference)):
+            return score > 0
+        return has_cause or (
+            not difference.is_lost and self._callbacks.varies(name, difference.field)
+        )
+
+    async def _doubt(self, visit: CrawlVisit, differences: set[Difference]) -> None:
+        """Note the differences that the run does not explain.
+
+        While another page's download is about to decide, the callback waits, and so need not run
+        twice. It goes on if nothing is being downloaded: Scrapy may be waiting for it in turn.
+        """
+        name, has_cause = visit.callback_name, self._has_cause(visit)
+
+        def doubts() -> set[Difference]:
+            return {d for d in differences if not self._is_of_the_run(name, d, has_cause=has_cause)}
+
+        def is_settled() -> bool:
+            left = doubts()
+            is_fault = any((name, difference) in self._faults for difference in left)
+            return not left or is_fault or self._deciding.get(name, visit) is visit
+
+        while not is_settled():
+            awaited = self._deciding[name]
+            await self._decided.until(is_settled, _STALL_SECONDS)
+            if self._deciding.get(name) is awaited and not self._is_downloading():
+                break
+        if found := doubts():
+            comparison = self._comparison(visit)
+            comparison.doubts, comparison.passed = found, visit.items
+            self._deciding.setdefault(name, visit)
+
+    def _weigh(self, visit: CrawlVisit) -> None:
+        """Take a download as evidence of which differences come from the run."""
+        name, comparison, has_cause = (
+            visit.callback_name,
+            self._comparison(visit),
+            self._has_cause(visit),
+        )
+        faults = {each for each in comparison.doubts if self._is_fault(visit, each)}
+        self._faults.update((name, each) for each in faults)
+        for difference in comparison.doubts - faults:
+            self._agreements[name, difference] += 1
+            if has_cause or self._agreements[name, difference] >= _AGREEMENTS:
+                self._callbacks.note_cleared(name, difference, self._context.code)
+        if faults and visit.download and visit.state is State.ANSWERING:
+            names = sorted({each.field for each in faults})
+            visit.record.untrue = Untrue(self._context.code, visit.download.time, names)
+        if comparison.doubts:
+            return  # it was picked for its differences, and its callback has run twice
+        found = [each for item in visit.items if (each := self._compare(visit, item)) is not None]
+        counts = Counter(difference for each in found for difference in each)
+        shown = {difference for difference, count in counts.items() if 2 * count >= len(found)}
+        shown |= {FEWER_ITEMS} if len(visit.items) < len(visit.record.sketches) else set()
+        fields = item_fields(visit.record) if found else ()
+        others = (Difference(each, is_lost) for each in fields for is_lost in (False, True))
+        for difference in shown.union(others, [FEWER_ITEMS]):
+            key, step = (name, has_cause, difference), 1 if difference in shown else -1
+            if key in self._scores or len(self._scores) < _MOST_SCORES:
+                score = self._scores.get(key, 0) + step or -1  # a tie vouches for nothing
+                self._scores[key] = min(max(score, -_MEMORY), _MEMORY)
+
+    def _is_fault(self, visit: CrawlVisit, doubt: Difference) -> bool:
+        """Whether the download of a doubted page has shown its replay to be untrue."""
+        comparison = self._comparison(visit)
+        if (replayed := comparison.doubted) is None:
+            return len(visit.items) > len(comparison.passed)
+        if comparison.stands or (visit.callback_name, doubt) in self._faults:
+            return True
+        twin = max(
+            visit.items,
+            key=lambda e: len(e.fields.items() & replayed.fields.items()),
+            default=replayed,
+        )
+        if twin.fields.get(doubt.field) == replayed.fields.get(doubt.field):
+            return False
+        # A value that is new in both, as a random id is, says nothing against the replay.
+        return doubt.is_lost or doubt not in (self._compare(visit, twin) or ())

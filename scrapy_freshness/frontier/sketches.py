@@ -1,0 +1,63 @@
+"""Compares items with those that their page last gave, field by field, without their values."""
+
+import struct
+import zlib
+from collections import defaultdict
+from collections.abc import Iterable, Mapping, Sequence
+from typing import NamedTuple
+
+Fields = dict[str, int]
+"""A 32-bit digest of each field."""
+
+_MOST_CANDIDATES = 64
+
+
+class Difference(NamedTuple):
+    """One way in which an item differs from its earlier self."""
+
+    field: str
+    is_lost: bool = False  # the field had a value, and is empty or missing
+
+
+FEWER_ITEMS = Difference("", True)
+
+
+def sketch(fields: Fields) -> bytes:
+    """What is stored of one item for a later comparison: four bytes for each field."""
+    return struct.pack(f"<{len(fields)}I", *sorted(_marks(fields).values()))
+
+
+class Baseline:
+    """The items that a page last gave. Their order does not count."""
+
+    def __init__(self, sketches: Sequence[bytes], names: Iterable[str]) -> None:
+        """`names` are the fields that any of them had."""
+        self._items = [frozenset(struct.unpack_from(f"<{len(s) // 4}I", s)) for s in sketches]
+        self._names = frozenset(names)
+        self._holders = defaultdict[int, list[frozenset[int]]](list)
+        for item in self._items:
+            for mark in item:
+                self._holders[mark].append(item)
+
+    def compare(self, fields: Fields, empty: frozenset[str]) -> set[Difference] | None:
+        """How an item differs from its earlier self. None for one that the page did not give.
+
+        `empty` names those of its fields that hold nothing.
+        """
+        marks = _marks(fields)
+        shared = (self._holders[mark] for mark in marks.values() if mark in self._holders)
+        candidates = min(shared, key=len, default=self._items)[:_MOST_CANDIDATES]
+        old = max(candidates, key=lambda item: len(item.intersection(marks.values())))
+        differing = {name for name, mark in marks.items() if mark not in old}
+        if len(self._items) > 1 and len(differing - empty) > max(len(fields) / 2, 1):
+            return None
+        missing = self._names.difference(fields) if len(old) > len(fields) else ()
+        lost = (empty & self._names).union(missing)
+        return {Difference(name, name in lost) for name in differing.union(missing)}
+
+
+def _marks(fields: Mapping[str, int]) -> dict[str, int]:
+    """Each field's digest, mixed with its name."""
+    return {
+        name: zlib.crc32(name.encode(errors="replace"), digest) for name, digest in fields.items()
+    }
