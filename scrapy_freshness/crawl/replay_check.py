@@ -16,7 +16,7 @@ from scrapy_freshness.crawl.loop import Condition
 from scrapy_freshness.crawl.records import CrawlVisit
 from scrapy_freshness.frontier.callbacks import Callbacks, item_fields
 from scrapy_freshness.frontier.context import Context
-from scrapy_freshness.frontier.sketches import FEWER_ITEMS, Baseline, Difference
+from scrapy_freshness.frontier.sketches import FEWER_ITEMS, Baseline, FieldChange
 from scrapy_freshness.frontier.visit import ItemDigests, State
 from scrapy_freshness.pages.page import Summary, Untrue
 from scrapy_freshness.pages.reasons import FetchReason
@@ -34,7 +34,7 @@ class _Comparison:
     known: frozenset[bytes]  # their sketches
     baseline: Baseline | None = None
     of_the_run: set[str] = field(default_factory=set)  # the fields that were let differ
-    doubts: set[Difference] = field(default_factory=set)
+    doubts: set[FieldChange] = field(default_factory=set)
     # Of the replay, once it is doubted
     passed: list[ItemDigests] = field(default_factory=list)  # before the doubt
     doubted: ItemDigests | None = None
@@ -50,9 +50,9 @@ class ReplayCheck:
         self._comparisons = WeakKeyDictionary[CrawlVisit, _Comparison]()
         # By callback, by whether the spider has a cause to differ, and by difference: positive if
         # most of the latest downloads show it.
-        self._scores: dict[tuple[str, bool, Difference], int] = {}
-        self._agreements = Counter[tuple[str, Difference]]()
-        self._faults: set[tuple[str, Difference]] = set()
+        self._scores: dict[tuple[str, bool, FieldChange], int] = {}
+        self._agreements = Counter[tuple[str, FieldChange]]()
+        self._faults: set[tuple[str, FieldChange]] = set()
         self._deciding: dict[str, CrawlVisit] = {}  # by callback: the download that others wait for
         self._decided = Condition()
         self.untrue_fields: set[str] = set()
@@ -142,7 +142,7 @@ class ReplayCheck:
             self._comparisons[visit] = _Comparison(frozenset(visit.record.sketches))
         return self._comparisons[visit]
 
-    def _compare(self, visit: CrawlVisit, item: ItemDigests) -> set[Difference] | None:
+    def _compare(self, visit: CrawlVisit, item: ItemDigests) -> set[FieldChange] | None:
         comparison, record = self._comparison(visit), visit.record
         if item.sketch in comparison.known:
             return set()
@@ -155,7 +155,7 @@ class ReplayCheck:
         is_other_data = before.cb_data_digest != visit.page.cb_data_digest
         return is_other_data or visit.record.version != self._context.version
 
-    def _is_of_the_run(self, name: str, difference: Difference, *, has_cause: bool) -> bool:
+    def _is_of_the_run(self, name: str, difference: FieldChange, *, has_cause: bool) -> bool:
         if (name, difference) in self._faults:
             return False
         if self._callbacks.is_cleared(name, difference, self._context.code):
@@ -166,7 +166,7 @@ class ReplayCheck:
             not difference.is_lost and self._callbacks.varies(name, difference.field)
         )
 
-    async def _doubt(self, visit: CrawlVisit, differences: set[Difference]) -> None:
+    async def _doubt(self, visit: CrawlVisit, differences: set[FieldChange]) -> None:
         """Note the differences that the run does not explain.
 
         While another page's download is about to decide, the callback waits, and so need not run
@@ -174,7 +174,7 @@ class ReplayCheck:
         """
         name, has_cause = visit.callback_name, self._has_cause(visit)
 
-        def doubts() -> set[Difference]:
+        def doubts() -> set[FieldChange]:
             return {d for d in differences if not self._is_of_the_run(name, d, has_cause=has_cause)}
 
         def is_settled() -> bool:
@@ -215,14 +215,14 @@ class ReplayCheck:
         shown = {difference for difference, count in counts.items() if 2 * count >= len(found)}
         shown |= {FEWER_ITEMS} if len(visit.items) < len(visit.record.sketches) else set()
         fields = item_fields(visit.record) if found else ()
-        others = (Difference(each, is_lost) for each in fields for is_lost in (False, True))
+        others = (FieldChange(each, is_lost) for each in fields for is_lost in (False, True))
         for difference in shown.union(others, [FEWER_ITEMS]):
             key, step = (name, has_cause, difference), 1 if difference in shown else -1
             if key in self._scores or len(self._scores) < _MOST_SCORES:
                 score = self._scores.get(key, 0) + step or -1  # a tie vouches for nothing
                 self._scores[key] = min(max(score, -_MEMORY), _MEMORY)
 
-    def _is_fault(self, visit: CrawlVisit, doubt: Difference) -> bool:
+    def _is_fault(self, visit: CrawlVisit, doubt: FieldChange) -> bool:
         """Whether the download of a doubted page has shown its replay to be untrue."""
         comparison = self._comparison(visit)
         if (replayed := comparison.doubted) is None:

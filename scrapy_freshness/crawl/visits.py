@@ -161,7 +161,7 @@ class Visits:
         self._items.conclude(visit)
 
     def _try_again(self, visit: CrawlVisit) -> bool:
-        """Follow a failed or doubted replay with a download, and a failed download with a replay."""
+        """Download after a failed or doubted replay, and replay after a failed download."""
         is_doubted = visit.attempts == 1 and self._check.doubts(visit)
         if is_doubted or ((visit.error or visit.incomplete) and self.may_download_instead(visit)):
             visit.download, visit.conditional = None, False

@@ -8,7 +8,7 @@ from typing import NamedTuple
 import msgspec
 
 from scrapy_freshness.detection import ages_in
-from scrapy_freshness.frontier.sketches import Difference, Fields
+from scrapy_freshness.frontier.sketches import FieldChange, Fields
 from scrapy_freshness.frontier.visit import Visit
 from scrapy_freshness.pages.page import Flag, Record
 from scrapy_freshness.pages.responses import Exchange
@@ -47,13 +47,13 @@ class Callbacks(msgspec.Struct):
     last: dict[str, tuple[int, Fields]] = {}
     by_page: frozenset[tuple[str, str]] = frozenset()
     # The differences of replays that downloads have borne out, each with the spider's code
-    cleared: frozenset[tuple[str, Difference, int]] = frozenset()
+    cleared: frozenset[tuple[str, FieldChange, int]] = frozenset()
 
-    def note_cleared(self, name: str, difference: Difference, code: int) -> None:
+    def note_cleared(self, name: str, difference: FieldChange, code: int) -> None:
         current = [each for each in self.cleared if each[2] == code][:_MOST_FIELDS]
         self.cleared = frozenset([*current, (name, difference, code)])
 
-    def is_cleared(self, name: str, difference: Difference, code: int) -> bool:
+    def is_cleared(self, name: str, difference: FieldChange, code: int) -> bool:
         return (name, difference, code) in self.cleared
 
     def varies(self, name: str, field: str) -> bool:

@@ -12,14 +12,14 @@ Fields = dict[str, int]
 _MOST_CANDIDATES = 64
 
 
-class Difference(NamedTuple):
+class FieldChange(NamedTuple):
     """One way in which an item differs from its earlier self."""
 
     field: str
     is_lost: bool = False  # the field had a value, and is empty or missing
 
 
-FEWER_ITEMS = Difference("", True)
+FEWER_ITEMS = FieldChange("", True)
 
 
 def sketch(fields: Fields) -> bytes:
@@ -39,7 +39,7 @@ class Baseline:
             for mark in item:
                 self._holders[mark].append(item)
 
-    def compare(self, fields: Fields, empty: frozenset[str]) -> set[Difference] | None:
+    def compare(self, fields: Fields, empty: frozenset[str]) -> set[FieldChange] | None:
         """How an item differs from its earlier self. None for one that the page did not give.
 
         `empty` names those of its fields that hold nothing.
@@ -53,7 +53,7 @@ class Baseline:
             return None
         missing = self._names.difference(fields) if len(old) > len(fields) else ()
         lost = (empty & self._names).union(missing)
-        return {Difference(name, name in lost) for name in differing.union(missing)}
+        return {FieldChange(name, name in lost) for name in differing.union(missing)}
 
 
 def _marks(fields: Mapping[str, int]) -> dict[str, int]:

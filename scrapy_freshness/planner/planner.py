@@ -29,7 +29,7 @@ class Planner:
         self.table, self.unlinked = self.estimates.table, Unlinked(store, config.keep_unlinked)
         self.unlinking = Unlinking(context, self.table, self.unlinked)
         self.sample = Sample(self.estimates)
-        self.last_sample = values.load(store, _LAST_SAMPLE, LastSample) or LastSample()
+        self._last_sample = values.load(store, _LAST_SAMPLE, LastSample) or LastSample()
         self.fresh_before: float | None = None
         """The expected share of pages that were up to date when planning began."""
         self.gauges: dict[str, float] = {}
@@ -43,6 +43,12 @@ class Planner:
             if self.gauges and not self._context.fleet.run.is_endless
             else None
         )
+
+    @property
+    def is_sample_due(self) -> bool:
+        """False for a batch run that has begun within FRESHNESS_MIN_INTERVAL of the last sample."""
+        run, waited = self._context.fleet.run, self._context.config.min_interval
+        return run.is_endless or abs(run.started - self._last_sample.time) >= waited
 
     def reload(self) -> None:
         """Read again what another worker may have saved."""
@@ -91,14 +97,14 @@ class Planner:
         """The expected share of up-to-date pages among those that the spider should have.
 
         What could not be checked is not claimed: a page that fails, is missing from a doubted run
-        or is cut off, and of the other replayed ones the share in which the sample has failed. Without
-        a sample, the changes that the last one had not expected are taken to go on.
+        or is cut off, and of the other replayed ones the share in which the sample has failed.
+        Until a sample is due, the changes that the last one had not expected are taken to go on.
         """
         sample, fresh = self.sample, np.zeros(len(self.table), np.float32)
         fresh[: self.table.seen] = 1 - self.estimates.forecast.stale()
         failed = max(entry_failed, sample.failed / max(sample.pages + sample.failed, 1))
-        since, rate = self.last_sample
-        missed = 0 if sample.pages else rate * abs(self._context.now() - since)
+        since, rate = self._last_sample
+        missed = 0 if self.is_sample_due else rate * abs(self._context.now() - since)
         fresh[~eligibility.downloaded] *= (1 - failed) * math.exp(-missed)
         fresh[unchecked := self.unlinking.unchecked(eligibility.in_plan) | eligibility.failing] = 0
         wanted = eligibility.counted | unchecked
@@ -147,7 +153,7 @@ class Planner:
         self.sample.review(~eligibility.answered | eligibility.queued)
         self.learn(eligibility)
         self.estimates.save()
-        if (last := self.sample.after(self.last_sample)) != self.last_sample:
+        if (last := self.sample.after(self._last_sample)) != self._last_sample:
             values.save(self._context.store, _LAST_SAMPLE, last)
         owed = np.unique(self.table.details["delivery"][np.flatnonzero(eligibility.lost)])
         self._context.deliveries.forget_lost(owed.tolist())

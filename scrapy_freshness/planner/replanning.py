@@ -117,10 +117,7 @@ class Replanner:
         planner.open_account(eligibility)
         if not self.has_begun:
             forecast, available = planner.estimates.forecast, planner.account.available
-            if (
-                abs(context.fleet.run.started - planner.last_sample.time)
-                >= context.config.min_interval
-            ):
+            if planner.is_sample_due:
                 planner.begin_sample(eligibility, context.fleet.run.started, available)
             self._retries = retry_allowance(available)
             self._overdue = forecast.begin_run(int(eligibility.counted.sum()), available)

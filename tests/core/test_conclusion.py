@@ -4,16 +4,17 @@ from types import SimpleNamespace
 
 import pytest
 
-from scrapy_freshness.frontier.callbacks import Callbacks, digest_fields
+from scrapy_freshness.frontier.callbacks import SCRAPE_TIME, Callbacks, Edition, digest_fields
 from scrapy_freshness.frontier.conclusion import http_date
 from scrapy_freshness.model import describe
 from scrapy_freshness.pages.page import Flag, unpack_keys
 from scrapy_freshness.pages.reasons import FetchReason
 from scrapy_freshness.pages.responses import Exchange
 from scrapy_freshness.pages.roles import Role
-from tests.core.visits import NOW, VERSION, after, concluded, item, visit
+from tests.core.visits import EDITION, NOW, after, concluded, item, visit
 
 PRICE = item(price=10)
+NEW_CODE, NEW_SETTING = Edition(4, 8), Edition(EDITION.code, 8)
 
 
 @pytest.fixture
@@ -33,7 +34,10 @@ def test_a_first_version(product):
         Flag.SEEN | Flag.FIRST | Flag.HAS_LINKS | Flag.EVER_ITEMS | Flag.EVER_REQUESTS
     )
     assert (product.page.role, product.page.reason) == (Role.LEAF, FetchReason.NEW)
-    assert (unpack_keys(product.record.items), product.record.version) == ((PRICE.digest,), VERSION)
+    assert (unpack_keys(product.record.items), product.record.version) == (
+        (PRICE.digest,),
+        EDITION.version,
+    )
 
 
 def test_a_replay_teaches_no_rate_and_is_no_news(product):
@@ -131,14 +135,14 @@ class Watch:
         self.last = visit(status="new", **output)
         concluded(self.last)
 
-    def __call__(self, verdict=None, version=VERSION, **output):
+    def __call__(self, verdict=None, edition=EDITION, **output):
         later = after(self.last, verdict and verdict.replace("identical", "unchanged"), **output)
         if verdict:
             later.download.verdict = SimpleNamespace(
-                status=later.download.status, identical=verdict == "identical"
+                status=later.download.status, identical=verdict == "identical", differing={}
             )
         changed = self.callbacks.has_changed(
-            later, digest_fields(later), version, lambda _, differ: self.confirmed.append(differ)
+            later, digest_fields(later), edition, lambda _, differ: self.confirmed.append(differ)
         )
         if later.download:
             later.download.verdict = None
@@ -165,18 +169,56 @@ def test_but_not_for_one_that_carries_the_pages_noise():
     assert not any(watch("unchanged", items=[item(views=count)]) for count in range(1, 5))
 
 
-@pytest.mark.parametrize(("varied", "expected"), [(set(), False), ({"rate"}, True)])
-def test_a_field_that_differs_on_replays_counts_only_if_it_may_hide_a_change(varied, expected):
+@pytest.mark.parametrize("differs_by_page", [False, True])
+def test_a_field_that_differs_on_replays_counts_only_if_it_may_hide_a_change(differs_by_page):
     watch = Watch(items=[item(name="a", rate=0)])
     for number in range(1, 12):
+        watch.last.page.run = number
         assert not watch(items=[item(name="a", rate=number)])
     assert watch.callbacks.restless() == {"rate"}
-    assert watch("changed", items=[item(name="a", rate=99)], varied=varied) == expected
+    other_page = after(
+        watch.last, items=[item(name="b", rate=11 + differs_by_page)], error="Left out."
+    )
+    watch.callbacks.has_changed(other_page, {}, EDITION, print)
+    watch.last.page.run = 99
+    assert watch("changed", items=[item(name="a", rate=99)]) == differs_by_page
 
 
-def test_a_field_that_new_code_adds_is_no_change():
-    assert not Watch(items=[PRICE])("changed", VERSION + 1, items=[item(price=10, stock=3)])
-    assert Watch(items=[PRICE])("changed", VERSION + 1, items=[item(price=11, stock=3)])
+def body(text, **attributes):
+    return [Exchange(0, 200, {}, text, "", attributes, [])]
+
+
+@pytest.mark.parametrize(
+    ("edition", "verdict", "text", "expected"),
+    [
+        (NEW_CODE, "identical", b"3 days ago", False),
+        (NEW_CODE, "unchanged", b"3 days ago, and another menu", False),
+        (NEW_CODE, "unchanged", b"4 days ago", True),
+        (NEW_CODE, "changed", b"3 days ago, and sold out", True),
+        (NEW_SETTING, "unchanged", b"4 days ago", False),
+    ],
+)
+def test_a_new_field_has_changed_if_the_content_has_moved(edition, verdict, text, expected):
+    output = {"stored": body(b"3 days ago"), "exchanges": body(text)}
+    assert (
+        Watch(items=[PRICE])(verdict, edition, items=[item(price=10, stock=3)], **output)
+        == expected
+    )
+
+
+def test_a_field_that_new_code_drops_is_no_change():
+    assert not Watch(items=[item(price=10, stock=3)])("changed", NEW_CODE, items=[PRICE])
+
+
+@pytest.mark.parametrize(("name", "expected"), [("api_response", True), ("ip_address", False)])
+def test_data_outside_the_body_counts_although_the_bytes_are_the_same(name, expected):
+    output = {"stored": body(b"", **{name: "1"}), "exchanges": body(b"", **{name: "2"})}
+    assert Watch(items=[PRICE])("identical", items=[item(price=11)], **output) == expected
+
+
+def test_a_scrape_time_that_a_page_happens_to_show_is_no_change():
+    dropped = PRICE._replace(fields=PRICE.fields | {"scraped_on": SCRAPE_TIME})
+    assert not Watch(items=[dropped])("changed", items=[item(price=10, scraped_on="today")])
 
 
 def test_a_lost_link_changes_a_list_and_not_a_product():
@@ -186,7 +228,7 @@ def test_a_lost_link_changes_a_list_and_not_a_product():
 
 def test_a_follow_up_that_differs_counts_although_its_page_is_the_same():
     def bodies(*each):
-        return [Exchange(0, 200, {}, body, "", {}, []) for body in each]
+        return [exchange for text in each for exchange in body(text)]
 
     output = {"follow_ups": 1, "stored": bodies(b"page", b"10"), "items": [item(price=11)]}
     assert Watch(items=[PRICE])("identical", exchanges=bodies(b"page", b"11"), **output)

@@ -4,10 +4,11 @@ from scrapy import Request
 
 from scrapy_freshness.crawl.records import Caller, CrawlVisit, Fetch
 from scrapy_freshness.detection import Site
-from scrapy_freshness.frontier.callbacks import digest_fields
+from scrapy_freshness.frontier.callbacks import Edition, digest_fields
 from scrapy_freshness.frontier.conclusion import conclude
 from scrapy_freshness.frontier.decision import Demand
 from scrapy_freshness.frontier.hosts import Host, Trust
+from scrapy_freshness.frontier.sketches import sketch
 from scrapy_freshness.frontier.visit import Download, ItemDigests, Link, State
 from scrapy_freshness.pages.page import Flag, Record, Summary, pack_keys
 from scrapy_freshness.pages.reasons import FetchReason
@@ -15,7 +16,7 @@ from scrapy_freshness.stores.protocol import Leased
 
 URL = "https://shop.example/p/1"
 NOW = 1_900_000_000.0
-VERSION = 7
+EDITION = Edition(3, 7)
 
 
 def page(flags=0, **fields):
@@ -25,7 +26,8 @@ def page(flags=0, **fields):
 
 def item(**fields):
     digests = {name: hash((name, value)) & 0xFFFFFFFF for name, value in fields.items()}
-    return ItemDigests(sum(digests.values()), digests)
+    empty = frozenset(name for name, value in fields.items() if value is None)
+    return ItemDigests(sum(digests.values()), digests, b"", sketch(digests), empty)
 
 
 def visit(
@@ -68,7 +70,7 @@ def fetch(url=URL, *, items=0, requests=0, **options):
 
 def concluded(ended, *, changed=False):
     """Conclude a visit, and return the status that is news."""
-    return conclude(ended, digest_fields(ended), VERSION, changed=changed)
+    return conclude(ended, digest_fields(ended), EDITION, changed=changed)
 
 
 def after(earlier, status=None, *, days=1, **fields):

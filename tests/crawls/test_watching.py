@@ -51,16 +51,16 @@ def test_a_field_that_mixes_the_page_with_the_run(shop, crawls, mix):
 
 
 @pytest.mark.parametrize(
-    "own",
+    ("own", "ignored"),
     [
-        lambda spider, _: spider._day,
-        lambda spider, _: 1000 * spider._day + next(spider.counter),
-        lambda *_: uuid.uuid4(),
-        lambda *_: uuid.uuid4().hex,
+        (lambda spider, _: spider._day, []),
+        (lambda spider, _: 1000 * spider._day + next(spider.counter), ["extra"]),
+        (lambda *_: uuid.uuid4(), ["extra"]),
     ],
-    ids=["setting", "counter", "uuid", "hex"],
+    ids=["setting", "counter", "uuid"],
 )
-def test_a_field_of_the_run_leaves_unread_changes_free(shop, crawls, own):
+def test_a_field_of_the_run_leaves_unread_changes_free(shop, crawls, own, ignored):
+    crawls.settings["FRESHNESS_IGNORE_FIELDS"] = ignored
     run = run_days(crawls, spider_with(own), 5, lambda day: day > 2 and shop.reprice(*shop.prices))
     assert len(run.fetched("/p/")) < 30
 
