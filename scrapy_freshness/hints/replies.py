@@ -146,7 +146,7 @@ class SourceUpdater:
         dated = known.counted[pages] & np.isfinite(dates[entries])
         own = pages[dated & (request.is_named | ~self._covered[pages])]
         waste = _waste(request, dates, dates[entries][dated], len(own), previous)
-        source.note_outcome(waste)
+        source.note_outcome(waste, is_hopeless=len(dates) > 0 and not np.isfinite(dates).any())
         if source.given_up:
             return
         self._covered[own] |= not waste

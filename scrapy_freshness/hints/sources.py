@@ -84,15 +84,18 @@ class HintSource(msgspec.Struct, omit_defaults=True):
         """The most requests that it can have wasted within the longest pause before `now`."""
         return bisect(_PAUSES, self.pause) if now - self.asked < LONGEST_PAUSE else 0
 
-    def note_outcome(self, waste: str) -> None:
-        """Apply the back-off rule to a request. `waste` says why it did not pay, or is empty."""
+    def note_outcome(self, waste: str, *, is_hopeless: bool = False) -> None:
+        """Apply the back-off rule to a request. `waste` says why it did not pay, or is empty.
+
+        A source that `is_hopeless`, since it has no dates at all, takes the longest pause at once.
+        """
         if not waste:
             self.pause, self.given_up = 0.0, ""
         elif self.pages and not self.pause:
             # A source in use stays in use after one outage or mass edit.
             self.pause = HOUR
         else:
-            self.pause = longer_pause(self.pause)
+            self.pause = LONGEST_PAUSE if is_hopeless else longer_pause(self.pause)
             self.given_up, self.pages, self.digest = waste, 0, 0
 
     def note_failure(self, cause: str, now: float) -> None:
