@@ -3,17 +3,20 @@
 import json
 import os
 import random
+import uuid
+from collections import Counter
 from pathlib import Path
 
 import pytest
-from scrapy import Request
+from scrapy import FormRequest, Request
 from scrapy.exceptions import CloseSpider
 
-from tests.crawling import Loopback
+from tests.crawling import DAY, START, Loopback
 from tests.crawls.checks import MOST_RUNS
 from tests.website import Answer, html, redirect
 
 SEEDS = range(int(os.environ.get("TEST_SEEDS", 8)))
+FIRST_LOOKS = 2  # for robots.txt and a sitemap
 
 
 class RandomShop:
@@ -169,7 +172,7 @@ def test_against_plain_scrapy(site, crawls, seed):
         "FRESHNESS_BUDGET": budget and f"{budget}/run",
         "FRESHNESS_EMIT": emit,
     }
-    downloaded, held = {}, {}
+    downloaded, held, requests = {}, {}, Counter()
 
     def record(hit):
         downloaded[hit.path] = shop(hit)
@@ -177,7 +180,8 @@ def test_against_plain_scrapy(site, crawls, seed):
 
     def outcome(guard, crawl, **options):
         site.guard = guard
-        items = crawl(RandomSpider, **options).items
+        items = (result := crawl(RandomSpider, **options)).items
+        requests[crawl.__name__] += len(result.hits)
         assert len({item["id"] for item in items}) == len(items)
         own = json.loads((crawls.folder / "own.json").read_text())
         return {item["id"]: item for item in items}, own
@@ -195,5 +199,71 @@ def test_against_plain_scrapy(site, crawls, seed):
     for _ in range(5):
         run(rng.choice([0.1, 1, 5]))
         shop.edit()
+    assert requests["run"] <= 1.05 * requests["plain"] + FIRST_LOOKS
     current, _ = outcome(shop, crawls.plain)
     assert any(run(8) == current for _ in range(MOST_RUNS))
+
+
+class Board:
+    """Ads with ages, behind a login. Only an edit changes a price, and each day changes a stock."""
+
+    def __init__(self, rng, clock):
+        self.rng, self.clock, self.size = rng, clock, rng.randint(30, 45)
+        self.aged = rng.sample(range(self.size), rng.choice([0, 4, self.size]))
+        self.favoured = rng.randrange(self.size)
+
+    def __call__(self, hit):
+        day = int((self.clock() - START) // DAY)
+        if hit.path == "/login":
+            session = f"sid={b'bea' in hit.body:d}{uuid.uuid4().hex}"
+            return redirect("/", **{"Set-Cookie": session})
+        if hit.path == "/":
+            links = "".join(f'<li><a href="/ad/{n}">Ad {n}</a>' for n in range(self.size))
+            return html(f"<ul>{links}</ul>", "Ads", day)
+        if not hit.path.startswith("/ad/"):
+            return None
+        number = int(hit.path[4:])
+        price = 1 if number == self.favoured and "sid=1" in hit.headers["cookie"] else 100 + number
+        age = f"{2 + number % 7 + day} days ago" if number in self.aged else "in spring"
+        facts = f"<p>Posted <i>{age}</i></p><p>Price: <b>{price}</b></p><p>Left: <u>{day}</u></p>"
+        return html(f"<p>A fine thing, made to last.</p>{facts}", f"Ad {number}", day)
+
+
+def board_spider(edition):
+    """The first edition reads prices. The second adds dates, and the third the stock."""
+
+    class Ads(Loopback):
+        async def start(self):
+            form = {"user": self.settings["TEST_USER"], "password": "Made-up-Pass-2"}
+            yield FormRequest(f"{self.base}/login", formdata=form)
+
+        def parse(self, response):
+            yield from response.follow_all(css="main a", callback=self.parse_ad)
+
+        def parse_ad(self, response):
+            now, age = self.settings["FRESHNESS_CLOCK"](), response.css("i::text").re_first(r"\d+")
+            item = {"id": response.url, "price": response.css("b::text").get(), "scraped_at": now}
+            if edition > 0:
+                item["posted"] = age and (now - START) // DAY - int(age)
+            if edition > 1:
+                item["left"] = response.css("u::text").get()
+            yield item
+
+    Ads.__qualname__ += str(edition)
+    return Ads
+
+
+@pytest.mark.parametrize("seed", SEEDS[: len(SEEDS) // 2])
+def test_a_week_of_clocks_accounts_tokens_and_code_edits(site, crawls, seed):
+    rng = random.Random(seed)
+    site.guard = Board(rng, crawls.settings["FRESHNESS_CLOCK"])
+    header = rng.choice(["Authorization", "X-Trace", "User-Agent"])
+    edits, user, ours, plains = sorted(rng.sample(range(1, 9), 2)), "ann", 0, 0
+    for day in range(7):
+        user = rng.choice(["ann", "bea"]) if rng.random() < 0.3 else user
+        spider = board_spider(sum(day >= each for each in edits))
+        options = {"TEST_USER": user, "DEFAULT_REQUEST_HEADERS": {header: uuid.uuid4().hex}}
+        run, plain = crawls.run(spider, **options), crawls.plain(spider, **options)
+        assert run.data == plain.data, run.log
+        ours, plains = ours + len(run.hits), plains + len(plain.hits)
+    assert ours <= 1.05 * plains
