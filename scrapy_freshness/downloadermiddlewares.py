@@ -7,6 +7,7 @@ from scrapy.crawler import Crawler
 from scrapy.http import Response
 
 from scrapy_freshness.crawl import compat
+from scrapy_freshness.crawl.browser_cookies import BrowserCookies
 from scrapy_freshness.crawl.responses import Responses
 from scrapy_freshness.crawl.worker import addon_of
 
@@ -39,10 +40,17 @@ class EarlyReplayMiddleware(_Middleware):
 class FreshnessDownloaderMiddleware(_Middleware):
     """The last, so that the others treat a stored response as they did the downloaded one."""
 
+    def __init__(self, crawler: Crawler) -> None:
+        super().__init__(crawler)
+        self._browser_cookies = BrowserCookies(crawler)
+
     async def process_request(self, request: Request) -> Request | Response | None:
         return await self._responses.answer(request)
 
     async def process_response(self, request: Request, response: Response) -> Request | Response:
+        if request.meta.get("playwright"):
+            fetch = self._addon.worker.run.requests.active.get(request)
+            await self._browser_cookies.note_response(request, response, fetch)
         return await self._responses.record(request, response)
 
     def process_exception(self, request: Request, exception: Exception) -> None:

@@ -16,6 +16,7 @@ from scrapy.crawler import Crawler
 from scrapy.downloadermiddlewares.robotstxt import RobotsTxtMiddleware
 from scrapy.extensions.throttle import AutoThrottle
 from scrapy.http import Response
+from scrapy.utils.httpobj import urlparse_cached
 
 from scrapy_freshness.errors import FreshnessError
 
@@ -111,6 +112,35 @@ def hide_proxy(request: Request) -> None:
 def show_proxy(request: Request) -> None:
     if request.meta.get("_rotating_proxy") is False:
         request.meta["_rotating_proxy"] = True
+
+
+def hide_from_zyte_limit(crawler: Crawler, is_hidden: Callable[[Request], bool]) -> None:
+    """scrapy-zyte-api counts towards ZYTE_API_MAX_REQUESTS every request that passes its middleware
+    and has API parameters. The middleware finds none in a hidden request.
+    """
+    cls = getattr(sys.modules.get("scrapy_zyte_api"), "ScrapyZyteAPIDownloaderMiddleware", None)
+    if parser := getattr(cls and crawler.get_downloader_middleware(cls), "_param_parser", None):
+        parse = parser.parse
+        parser.parse = lambda request: None if is_hidden(request) else parse(request)
+
+
+def browser_context(engine: ExecutionEngine, request: Request) -> tuple[Any, Any]:
+    """The handler of scrapy-playwright that has downloaded a request, and the context that it used.
+
+    The context is None if it is closed, or if another handler took the request.
+    """
+    name = request.meta.get("download_handler") or urlparse_cached(request).scheme
+    handler: Any = engine.downloader.handlers._handlers.get(name)
+    if hasattr(handler, "_get_fallback_handler"):  # scrapy-zyte-api's stands in front of it
+        handler = handler._get_fallback_handler(request)
+    wrapper = getattr(handler, "context_wrappers", {}).get(request.meta.get("playwright_context"))
+    return handler, wrapper and wrapper.context
+
+
+async def browser_cookies(handler: Any, context: Any) -> list[dict[str, Any]]:
+    """The cookies of a context. On Windows, Playwright has an event loop on another thread."""
+    cookies: list[dict[str, Any]] = await handler._maybe_future_from_coro(context.cookies())
+    return cookies
 
 
 def wrap_pipelines(engine: ExecutionEngine, wrapper: Callable[[Any, Any], Awaitable[Any]]) -> None:

@@ -10,7 +10,7 @@ from scrapy.extensions.throttle import AutoThrottle
 from scrapy.http import Response
 
 from scrapy_freshness.crawl import compat
-from scrapy_freshness.crawl.records import CURRENT
+from scrapy_freshness.crawl.records import CURRENT, Answer
 
 _BY_STATUS = "downloader/response_status_count/"
 
@@ -29,6 +29,7 @@ class Traffic:
         self._robots = crawler.get_downloader_middleware(RobotsTxtMiddleware)
         if self._robots:
             crawler.signals.connect(self.note_no_response, signals.request_dropped)
+        compat.hide_from_zyte_limit(crawler, _will_be_replayed)
 
     def note_no_response(self, request: Request) -> None:
         """Note a request whose page needs no response.
@@ -47,6 +48,14 @@ class Traffic:
         """Show a 304 to AutoThrottle as a 200, the only status on which it speeds up."""
         if self._throttle and response.status == 304:
             compat.throttle(self._throttle, response.replace(status=200), request, spider)
+
+
+def _will_be_replayed(request: Request) -> bool:
+    """Whether the last middleware has a stored response for a request that is on its way there."""
+    fetch, _ = CURRENT.get()
+    if not (fetch and fetch.request is request and fetch.answer is Answer.REPLAY):
+        return False
+    return bool(fetch.exchange and not fetch.exchange.is_placeholder)
 
 
 class _Stats:
