@@ -1,13 +1,12 @@
 """With the real scrapy-playwright, and Chromium."""
 
-import time
-
 import pytest
 from scrapy import Request, signals
 from scrapy.exceptions import DontCloseSpider
 
 from tests.compat.modes import NO_PAGE
 from tests.compat.plugins import plugin
+from tests.compat.zyte import KEY
 from tests.crawling import Loopback
 from tests.servers import program
 from tests.website import Answer, html
@@ -105,12 +104,10 @@ class Regional(Rendering):
     """The page that picks the region leads to the products."""
 
     def parse(self, response):
-        yield self.render("/region", self.parse_region, playwright_page_methods=self.methods())
+        # The other pages end after the cookie is set, and before this one does.
+        methods = [PageMethod("wait_for_timeout", 500)]
+        yield self.render("/region", self.parse_region, playwright_page_methods=methods)
         yield from (self.render(f"/about/{n}", self.parse_product) for n in range(2))
-
-    def methods(self):
-        """The other pages end after the cookie is set, and before this one does."""
-        return [PageMethod("wait_for_function", "fetch('/wait').then(() => true)")]
 
     def parse_region(self, response):
         return self.products()
@@ -133,17 +130,32 @@ class RegionalWhenIdle(Regional):
         raise DontCloseSpider
 
 
+def behind_zyte_and_on_a_thread(site):
+    """The handler is scrapy-zyte-api's fallback, and has a loop of its own as on Windows."""
+    front = plugin("scrapy_zyte_api.handler").ScrapyZyteAPIHTTPDownloadHandler
+    return {
+        "DOWNLOAD_HANDLERS": {"http": front, "ftp": None, "s3": None},
+        "ZYTE_API_FALLBACK_HTTP_HANDLER": HANDLER,
+        "ZYTE_API_KEY": KEY,
+        "ZYTE_API_URL": site.url("/"),
+        "_PLAYWRIGHT_THREADED_LOOP": True,
+    }
+
+
 @pytest.mark.parametrize(
-    ("spider", "script"),
-    [(Regional, "document.cookie = 'region=de'"), (RegionalWhenIdle, "fetch('/choose')")],
+    ("spider", "script", "setup"),
+    [
+        (Regional, "document.cookie = 'region=de'", None),
+        (RegionalWhenIdle, "fetch('/choose')", behind_zyte_and_on_a_thread),
+    ],
     ids=["by a script", "by a script's request"],
 )
-def test_the_page_that_sets_a_cookie_comes_first_in_every_run(site, crawls, spider, script):
+def test_the_page_that_sets_a_cookie_comes_first_in_every_run(site, crawls, spider, script, setup):
+    crawls.settings |= setup(site) if setup else {}
     publish(site)
     site.pages |= {f"/about/{n}": html("<p>Since 1921.</p>", f"About {n}") for n in range(2)}
     site.pages["/region"] = html(f"<p>You shop in Germany.</p><script>{script}</script>")
     site.pages["/choose"] = Answer("Done", headers={"Set-Cookie": "region=de; HttpOnly"})
-    site.pages["/wait"] = lambda hit: time.sleep(0.5) or "Done"
     plain = crawls.plain(spider)
     assert sum("EUR" in (item["price"] or "") for item in plain.items) == len(PRODUCTS)
     assert crawls.run(spider).data == plain.data

@@ -17,7 +17,7 @@ from scrapy_freshness.stores import namespaces, open_store
 from tests.compat.plugins import plugin
 from tests.compat.zyte import ZyteApi
 from tests.crawling import DAY, ShopSpider
-from tests.hints.sites import DatedShop, urlset
+from tests.hints.sites import DatedShop, changed_products, products, urlset
 from tests.website import Answer
 
 ZYTE = {plugin("scrapy_zyte_api").Addon: 400}
@@ -89,7 +89,7 @@ def test_the_sample_finds_a_change_outside_the_body(shop, crawls, spider):
     shop.reprice(*shop.prices)
     run = crawls.run(spider)
     assert run.data == crawls.plain(spider).data
-    assert {run.statuses[f"/p/{number}"] for number in shop.prices} == {"changed"}
+    assert changed_products(run) == products(*shop.prices)
 
 
 class Raw(ShopSpider):
