@@ -6,17 +6,20 @@ No other module of `commands` uses the frontier or the planner.
 import argparse
 import time
 from collections.abc import Callable
+from functools import partial
 from itertools import islice
 
 from scrapy_freshness.changes.entries import name_of
 from scrapy_freshness.changes.ledger import FORGOTTEN
 from scrapy_freshness.commands import target
 from scrapy_freshness.config import Config
-from scrapy_freshness.errors import InputError
+from scrapy_freshness.errors import InputError, StoreError
 from scrapy_freshness.frontier.context import Context
 from scrapy_freshness.frontier.fleet import current_run
+from scrapy_freshness.pages.erasure import Erasure
 from scrapy_freshness.pages.page import Flag, Summary
 from scrapy_freshness.pages.reasons import FetchReason
+from scrapy_freshness.pages.responses import ResponseArchive
 from scrapy_freshness.planner.runlog import last_settings
 from scrapy_freshness.report import lookup, progress, words
 from scrapy_freshness.serialization import redact
@@ -61,8 +64,22 @@ def find(source: target.Target, pattern: str) -> list[int]:
 
 
 def forget(source: target.Target, keys: list[int]) -> None:
-    """Delete pages. Their items stay in the change feed if the spider finds them again."""
-    _edit(source, keys, _delete, "Forgetting", "forgotten")
+    """Erase pages. Their items stay in the change feed if the spider finds them again."""
+    erasure = Erasure(source.store, ResponseArchive(source.store))
+    try:
+        _edit(source, keys, partial(_delete, erasure), "Forgetting", "forgotten")
+    except InputError:  # a crawl holds some, and the others are deleted
+        erase(source.store)
+        raise
+    erase(source.store)
+
+
+def erase(store: Store) -> None:
+    """Erase the copies of forgotten pages, also those that an interrupted command has left."""
+    try:
+        Erasure(store, ResponseArchive(store)).finish()
+    except StoreError as error:
+        raise StoreError(f"{error}. Then forget the pages again, to erase them for good") from None
 
 
 def request_download(source: target.Target, keys: list[int]) -> None:
@@ -114,10 +131,12 @@ def _edit(
         )
 
 
-def _delete(context: Context, pages: _Leased) -> None:
+def _delete(erasure: Erasure, context: Context, pages: _Leased) -> None:
     store = context.store
     store.put(FORGOTTEN, dict.fromkeys(map(name_of, pages), values.encode(context.now())))
+    erasure.note(pages)
     store.delete(list(pages))
+    erasure.note(pages)
     # A continuous crawl makes no second pass, so it is told to replay the pages' parents.
     if context.fleet.run.id:
         keys = list({page.parent for page in pages.values() if page})

@@ -1,4 +1,4 @@
-"""`scrapy freshness forget`: drop pages, so that a later run finds them as new."""
+"""`scrapy freshness forget`: erase pages, so that a later run finds them as new."""
 
 import argparse
 import sys
@@ -18,6 +18,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(options: argparse.Namespace, settings: Settings) -> None:
     with target.opened(options, settings) as source:
         if not (keys := editing.find(source, options.pattern)):
+            editing.erase(source.store)
             return
         if not (options.yes or _confirmed()):
             raise InputError("nothing was forgotten")

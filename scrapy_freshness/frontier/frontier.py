@@ -21,9 +21,10 @@ from scrapy_freshness.frontier.judge import Judge
 from scrapy_freshness.frontier.leases import written
 from scrapy_freshness.frontier.visit import State, Visit
 from scrapy_freshness.importance.impacts import Impacts
+from scrapy_freshness.pages.erasure import Erasure
 from scrapy_freshness.pages.page import Flag, Record, Summary, pack_keys
 from scrapy_freshness.pages.reasons import FetchReason
-from scrapy_freshness.pages.responses import ResponseArchive
+from scrapy_freshness.pages.responses import ResponseArchive, template_of
 from scrapy_freshness.stores import values
 from scrapy_freshness.stores.protocol import Leased, Write
 
@@ -39,6 +40,7 @@ class Frontier:
         self._context, self._store, self._leases = context, context.store, context.leases
         self._impacts = Impacts(context.store, context.config, context.count)
         self.archive = ResponseArchive(context.store)
+        self._erasure = Erasure(context.store, self.archive)
         self.callbacks = values.load(context.store, _CALLBACKS, Callbacks) or Callbacks()
         self._saved_callbacks, self._yields = values.encode(self.callbacks), Counter[bool]()
         self.judge = Judge(context, self._impacts)
@@ -63,7 +65,7 @@ class Frontier:
         responses = self._store.read("response", [visit.key for visit, _ in going])
         for (visit, passing_flags), data in zip(going, responses, strict=True):
             visit.host = hosts[urls.host(visit.url)]
-            visit.stored = (data and self.archive.unpack(data)) or ()
+            visit.stored = (data and self.archive.load(visit.key, data)) or ()
             if not (visit.stored or visit.page.obstacle):
                 self._report_damage(visit, "response")
             flags = visit.page.flags | passing_flags | Flag.HAS_RESPONSE * bool(visit.stored)
@@ -84,6 +86,10 @@ class Frontier:
 
     def commit(self, visits: Sequence[Visit]) -> None:
         """Store what came of the visits, and release their pages."""
+        secret = {visit.key: visit.record for visit in visits if _drops_a_secret(visit)}
+        self._erasure.note(secret)
+        for record in secret.values():
+            record.excerpt = None
         deliveries, writes = self._context.deliveries, list(map(self._conclude, visits))
         if delivers := any(visit.page.delivery == deliveries.current for visit in visits):
             deliveries.open()
@@ -99,6 +105,8 @@ class Frontier:
                 for key, leased in self._leases.take(list(late)).items()
             ]
         )
+        self.archive.confirm(writes)
+        self._erasure.note(secret)
         if delivers:
             deliveries.open()  # an outage may have come in between
         self._context.pauses.save()
@@ -114,15 +122,19 @@ class Frontier:
         def change(key: int, page: Summary, record: Record) -> None:
             page.obstacle, record.excerpt = obstacle, None if is_secret else record.excerpt
 
-        self._leases.edit([key], change, b"" if is_secret else None)
+        self._erasure.note(secret := [key] if is_secret else [])
+        if not self._leases.edit([key], change, b"" if is_secret else None) and is_secret:
+            self._store.restore([Write(key, response=b"")])  # it is held, or damaged
+        self._erasure.note(secret)
 
     def save(self) -> None:
-        """Keep what was learned about sites and callbacks, and look for a new query log."""
+        """Keep what was learned of sites and callbacks, erase, and look for a new query log."""
         self._context.hosts.save()
         self._context.pauses.save()
         if (learned := values.encode(self.callbacks)) != self._saved_callbacks:
             self._store.put(values.STATE, {_CALLBACKS: learned})
             self._saved_callbacks = learned
+        self._erasure.attempt()
         self._impacts.index.refresh()
 
     def leave(self, sealed: Collection[int] = (), *, delivered: bool, finished: bool) -> None:
@@ -130,6 +142,7 @@ class Frontier:
         deliveries = self._context.deliveries
         deliveries.close([*sealed, *deliveries.seal()], delivered=delivered)
         self._context.fleet.leave(delivered=delivered, finished=finished)
+        self._erasure.attempt(is_last_chance=True)
 
     def _lease(self, visits: Sequence[Visit]) -> list[tuple[Visit, int]]:
         """Load the visits' pages. Returns those that go on, each with its unstored flags."""
@@ -215,8 +228,8 @@ class Frontier:
                 self._impacts.note(visit.key, page, record, download.verdict, download.content)
         response = None
         if visit.exchanges is not None:
-            template = f"{urls.host(record.url)} {record.callback_name}"
-            response, page.dictionary = self.archive.pack(visit.exchanges, template)
+            template = template_of(record)
+            response, page.dictionary = self.archive.pack(visit.exchanges, template, visit.key)
         return written(visit.leased, page, record, pack_keys(visit.links), response)
 
     def _report_damage(self, visit: Visit, part: str) -> None:
@@ -239,6 +252,15 @@ class Frontier:
             if self._context.counts()["pages/failing"] <= _NAMED_PAGES:
                 message = "%s has failed %d times in a row. %s"
                 logger.warning(message, visit.url, page.failures, visit.record.reason)
+
+
+def _drops_a_secret(visit: Visit) -> bool:
+    """Whether a visit has found a secret on a page that may have been stored with it."""
+    if visit.page.obstacle != FetchReason.SECRET or visit.exchanges is None:
+        return False
+    before = Summary.load(visit.leased.summary) or Summary()
+    is_news = before.has(Flag.SEEN) and before.obstacle != FetchReason.SECRET
+    return is_news or bool(visit.stored and not visit.exchanges)
 
 
 def _is_untouched(now: Leased, before: Leased) -> bool:

@@ -1,34 +1,25 @@
 """A page's stored responses, compressed against a sibling page, which shares their template."""
 
 import struct
-import sys
 import zlib
-from collections import Counter
-from dataclasses import dataclass
-from functools import lru_cache
+from collections.abc import Sequence
+from itertools import chain
 from typing import Any
 
 import msgspec
 import numpy as np
 
+from scrapy_freshness import urls
+from scrapy_freshness.pages.dictionaries import Dictionaries, Dictionary
+from scrapy_freshness.pages.dictionaries import zstd as zstd
+from scrapy_freshness.pages.page import Record, Summary
 from scrapy_freshness.pages.table import PageTable
-from scrapy_freshness.stores import values
-from scrapy_freshness.stores.protocol import Store
+from scrapy_freshness.stores.encoding import batched
+from scrapy_freshness.stores.protocol import Store, Write
 
-if sys.version_info >= (3, 14):
-    from compression import zstd as zstd
-else:
-    from backports import zstd as zstd
-
-_DICTIONARIES = "dictionaries"
-_DICTIONARY_IDS = "dictionary ids"  # for each host and callback, the latest last
 _HEADER = struct.Struct("<II")  # the checksum of the rest, and the dictionary's id
 _LEVEL = 2  # on real pages, a third less CPU than the default of 3 for 5% more bytes
-_DICTIONARY_BYTES = 512, 512 << 10
-_CACHED = 32
-_MOST_TEMPLATES = 10_000
-_POOR = 0.8  # of the size without a dictionary
-_POOR_IN_A_ROW = 50  # after which the site is taken to have a new template
+_BATCH = 100
 
 
 class Exchange(msgspec.Struct, array_like=True, omit_defaults=True):
@@ -52,89 +43,115 @@ class Exchange(msgspec.Struct, array_like=True, omit_defaults=True):
 _decode = msgspec.msgpack.Decoder(list[Exchange]).decode
 
 
-@dataclass
-class _Dictionary:
-    id: int
-    content: zstd.ZstdDict
-    ratio: float  # to which its own page compresses alone
-    poor: int = 0
+def template_of(record: Record) -> str:
+    """Names the pages that share a dictionary with this one."""
+    return f"{urls.host(record.url)} {record.callback_name}"
 
 
 class ResponseArchive:
-    def __init__(self, store: Store) -> None:
-        self._store = store
-        self._dictionary = lru_cache(_CACHED)(self._read)
-        self._ids: dict[str, list[int]] = {}
-        self._written: Counter[str] = Counter()
-        self._renewed: set[str] = set()
+    """Packs and unpacks responses, and keeps them readable when a dictionary is deleted.
 
-    def pack(self, exchanges: list[Exchange], template: str) -> tuple[bytes, int]:
-        """The bytes to store, and the id of the dictionary that they need."""
+    Whoever deletes a dictionary first withdraws it, and then repacks the pages that need it.
+    Whoever stores a response then calls `confirm`. So one of the two finds each such page.
+    """
+
+    def __init__(self, store: Store) -> None:
+        self._store, self._dictionaries = store, Dictionaries(store)
+        self._unconfirmed: dict[int, Dictionary] = {}
+
+    def pack(self, exchanges: list[Exchange], template: str, key: int = 0) -> tuple[bytes, int]:
+        """The bytes to store for the page `key`, and the id of the dictionary that they need."""
         if not exchanges:
             return b"", 0
         data = msgspec.msgpack.encode(exchanges)
-        dictionary = self._dictionary_for(template, data)
+        dictionary = self._dictionaries.for_page(template, key, data)
         content = dictionary.content.as_digested_dict if dictionary else None
         packed = zstd.compress(data, _LEVEL, zstd_dict=content)
         if dictionary:
-            is_poor = len(packed) > _POOR * dictionary.ratio * len(data)
-            dictionary.poor = dictionary.poor + 1 if is_poor else 0
+            dictionary.note_ratio(len(packed) / len(data))
+            self._unconfirmed[dictionary.id] = dictionary
         number = dictionary.id if dictionary else 0
         return _HEADER.pack(zlib.crc32(packed, number), number) + packed, number
+
+    def confirm(self, writes: Sequence[Write]) -> None:
+        """Call after storing packed responses. Repacks those whose dictionary was withdrawn."""
+        if self._unconfirmed and self._dictionaries.withdrawn(self._unconfirmed):
+            self._repack([write.key for write in writes if write.response])
+        self._unconfirmed.clear()
 
     def unpack(self, stored: bytes) -> list[Exchange] | None:
         """None if it, or its dictionary, is damaged."""
         try:
             checksum, number = _HEADER.unpack_from(stored)
             packed = memoryview(stored)[_HEADER.size :]
-            dictionary = self._dictionary(number) if number else None
+            known = self._unconfirmed.get(number)
+            dictionary = (known or self._dictionaries.get(number)) if number else None
             if zlib.crc32(packed, number) != checksum or (number and not dictionary):
                 return None
             return _decode(zstd.decompress(packed, dictionary.content if dictionary else None))
         except (struct.error, zstd.ZstdError, msgspec.DecodeError):
             return None
 
+    def load(self, key: int, stored: bytes) -> list[Exchange] | None:
+        """Unpack what was read of a page, or else read it again: it may have been repacked."""
+        return self.unpack(stored) or self.unpack(self._store.read("response", [key])[0] or b"")
+
     def drop_unused(self, table: PageTable) -> None:
-        """Delete the dictionaries that no page uses. No other worker may be storing responses."""
+        """Delete the dictionaries that no page uses."""
+        listed = self._dictionaries.listed()
         table.refresh()
-        wanted = set(np.unique(table.details["dictionary"][:]).tolist())
-        for template, ids in list(values.load_all(self._store, _DICTIONARY_IDS, list[int])):
-            if unused := set(ids) - wanted:
-                kept = [number for number in ids if number in wanted]
-                self._store.put(_DICTIONARY_IDS, {template: values.encode(kept) if kept else None})
-                self._store.put(_DICTIONARIES, dict.fromkeys(map(str, unused)))
-                self._ids.pop(template, None)
+        if unused := listed.difference(np.unique(table.details["dictionary"][:]).tolist()):
+            self._delete(unused, kept=listed - unused)
 
-    def _dictionary_for(self, template: str, data: bytes) -> _Dictionary | None:
-        if template not in self._ids:
-            if len(self._ids) >= _MOST_TEMPLATES:
-                self._ids, self._written = {}, Counter()
-            ids = values.load(self._store, template, list[int], _DICTIONARY_IDS)
-            self._ids[template] = ids or []
-        ids = self._ids[template]
-        current = self._dictionary(ids[-1]) if ids else None
-        if current and (current.poor < _POOR_IN_A_ROW or template in self._renewed):
-            return current
-        # A template's only page, as a start page is, would just be stored twice.
-        self._written[template] += 1
-        if self._written[template] < 3 or len(data) < _DICTIONARY_BYTES[0]:
-            return current
-        if current:
-            self._renewed.add(template)
-        content = data[: _DICTIONARY_BYTES[1]]
-        number = zlib.crc32(content, zlib.crc32(template.encode(errors="replace"))) or 1
-        packed = zstd.compress(content, options={zstd.CompressionParameter.checksum_flag: 1})
-        self._store.put(_DICTIONARIES, {str(number): packed})
-        ids.append(number)
-        values.save(self._store, template, ids, _DICTIONARY_IDS)
-        self._dictionary.cache_clear()  # it may have been found missing before
-        return self._dictionary(number)
+    def drop_copies(self, keys: set[int]) -> None:
+        """Delete each dictionary that may be a copy of these pages, or of one that is deleted."""
+        stored, sources = self._dictionaries.stored(), self._dictionaries.sources()
+        summaries = self._store.read("summary", list(sources.values()))
+        pages = zip(sources.items(), summaries, strict=True)
+        kept = {number for (number, key), summary in pages if summary and key not in keys}
+        if copies := stored.union(sources) - kept:
+            self._delete(copies, kept)
 
-    def _read(self, number: int) -> _Dictionary | None:
-        (packed,) = self._store.get(_DICTIONARIES, [str(number)])
-        try:
-            content = zstd.decompress(packed or b"?")
-            dictionary = zstd.ZstdDict(content, is_raw=True)
-        except (zstd.ZstdError, ValueError):
+    def _delete(self, numbers: set[int], kept: set[int]) -> None:
+        """Delete dictionaries, and leave alone the pages that use one of those that are `kept`.
+
+        A visit that spans a repacking commits a summary that names the former dictionary. So it is
+        not enough to look at the pages that name one of `numbers`.
+        """
+        self._dictionaries.withdraw(numbers)
+        summaries = chain.from_iterable(self._store.scan("summary"))
+        pages = ((key, Summary.load(data)) for key, data in summaries)
+        keys = (key for key, p in pages if p and p.dictionary and p.dictionary not in kept)
+        for batch in batched(keys, _BATCH):
+            self._repack(batch)
+        self._dictionaries.delete(numbers)
+
+    def _repack(self, keys: list[int]) -> None:
+        """Take pages off the dictionaries that are out of service.
+
+        They are not leased, because a crawl leaves out a page that another worker holds. So a write
+        may come too late, and the pages are read again until none is left to write.
+        """
+        while pages := self._store.snapshot(keys):
+            withdrawn = self._dictionaries.withdrawn({*map(_dictionary_of, pages)} - {0})
+            writes = [write for page in pages if (write := self._repacked(page, withdrawn))]
+            self._store.restore(writes, {page.key: page.summary or b"" for page in pages})
+            keys = [write.key for write in writes]
+        self._unconfirmed.clear()
+
+    def _repacked(self, stored: Write, withdrawn: set[int]) -> Write | None:
+        """The write that repacks a page, or has its summary name its dictionary, if any is due."""
+        if not (page := Summary.load(stored.summary)):
             return None
-        return _Dictionary(number, dictionary, len(packed or b"") / len(content))
+        response, number = None, _dictionary_of(stored)
+        if number in withdrawn and (exchanges := self.unpack(stored.response or b"")):
+            template = template_of(Record.load(stored.record) or Record())
+            response, number = self.pack(exchanges, template, stored.key)
+        if number == page.dictionary and not response:
+            return None
+        page.dictionary = number
+        return Write(stored.key, page.dump(), response=response)
+
+
+def _dictionary_of(page: Write) -> int:
+    return int.from_bytes((page.response or b"")[4 : _HEADER.size], "little")

@@ -204,6 +204,12 @@ class Store(Protocol):
     def namespaces(self) -> list[str]:
         """List every namespace at this store's location."""
 
+    def scrub(self) -> None:
+        """Overwrite whatever the store's own files still hold of deleted and replaced data.
+
+        This may take as long as copying the store. A server's files are beyond its reach.
+        """
+
     def warnings(self) -> list[str]:
         """Describe what in the server's configuration could lose data."""
 

@@ -125,6 +125,9 @@ class RedisStore(LeaseMethods, TableMethods):
     def namespaces(self) -> list[str]:
         return registry.namespaces(self._servers)
 
+    def scrub(self) -> None:
+        """Do nothing: only an administrator may have the server rewrite its files."""
+
     def warnings(self) -> list[str]:
         found = set()
         for report in self._servers.reports("INFO"):

@@ -64,6 +64,18 @@ class Database:
         with explained(self.path), self._writer_lock, others:
             yield self._connection
 
+    def rewrite(self) -> None:
+        """Write the database anew, and empty its log, so that neither holds anything deleted.
+
+        `secure_delete` would not do. It leaves what was freed before it was set, and the copies of
+        rows that remain when SQLite moves them from one page to another.
+        """
+        with self.exclusive() as connection, self._connection_lock:
+            # A reader holds up the second checkpoint too, and each attempt would lengthen the log.
+            _empty_log(connection)
+            connection.execute("VACUUM")
+            _empty_log(connection)
+
     def close(self) -> None:
         # Only the last connection checkpoints on closing, under SQLite's own exclusive lock.
         with self._writer_lock, self._connection_lock:
@@ -75,6 +87,12 @@ class Database:
 def is_migrating(db: sqlite3.Connection) -> bool:
     query = "SELECT 1 FROM entries WHERE tab = ? AND name = ?"
     return bool(db.execute(query, tuple(map(encode, MIGRATION))).fetchall())
+
+
+def _empty_log(db: sqlite3.Connection) -> None:
+    is_busy, *_ = db.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchone()
+    if is_busy:
+        raise TimeoutError
 
 
 def _connect(name: Path | str) -> sqlite3.Connection:

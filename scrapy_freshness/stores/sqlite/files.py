@@ -17,6 +17,7 @@ NAME = "namespace"
 
 _LOCK = "write.lock"
 _POLL_SECONDS = 0.002
+_REWRITTEN_BYTES_A_SECOND = 5e6  # on a slow disk
 _OTHERS = stat.S_IRWXG | stat.S_IRWXO
 
 
@@ -43,14 +44,23 @@ def make_private(folder: Path) -> None:
                 path.chmod(mode & ~_OTHERS)
 
 
+def _time_to_rewrite(folder: Path) -> float:
+    """The seconds for which `Database.rewrite` may hold the lock. Other writers wait that out."""
+    with suppress(FileNotFoundError):
+        return (folder / DATABASE).stat().st_size / _REWRITTEN_BYTES_A_SECOND
+    return 0.0
+
+
 if sys.platform == "win32":
 
     class WriteLock:
         def __init__(self, folder: Path, seconds: float) -> None:
-            self._lock = FileLock(folder / _LOCK, seconds, thread_local=False)
+            self._lock = FileLock(folder / _LOCK, thread_local=False)
+            self._folder, self._seconds = folder, seconds
 
         def __enter__(self) -> None:
-            self._lock.acquire(poll_interval=_POLL_SECONDS)
+            seconds = self._seconds + _time_to_rewrite(self._folder)
+            self._lock.acquire(seconds, poll_interval=_POLL_SECONDS)
 
         def __exit__(self, *error: object) -> None:
             self._lock.release()
@@ -66,7 +76,7 @@ else:
 
         def __init__(self, folder: Path, seconds: float) -> None:
             self._file = (folder / _LOCK).open("ab", buffering=0)
-            self._seconds = seconds
+            self._folder, self._seconds = folder, seconds
             _open_locks.add(self)
 
         def __enter__(self) -> None:
@@ -76,7 +86,7 @@ else:
             while True:
                 with suppress(BlockingIOError):
                     return fcntl.flock(self._file, fcntl.LOCK_EX | fcntl.LOCK_NB)
-                if time.monotonic() > deadline:
+                if time.monotonic() > deadline + _time_to_rewrite(self._folder):
                     raise TimeoutError
                 time.sleep(_POLL_SECONDS)
 

@@ -198,6 +198,9 @@ class SqliteStore:
                 db.execute(f"DELETE FROM {table}")
             db.execute("INSERT INTO changes VALUES (0, randomblob(8), x'')")
 
+    def scrub(self) -> None:
+        self._database.rewrite()
+
     def warnings(self) -> list[str]:
         return []
 
