@@ -52,7 +52,10 @@ def _find(snapshot: Snapshot, url: str) -> tuple[Indices, bool]:
         if len(redirects := np.flatnonzero(np.isin(table.details["redirect_key"][:], keys))):
             return redirects, True
         stored = lookup.stored_urls(snapshot.store)
-        own = table.mask([key for key, known in stored if lookup.is_redacted(url, known)])
+        # A page whose summary is damaged has no address.
+        own = table.mask(
+            [k for k, known in stored if known == url or lookup.is_redacted(url, known)]
+        )
     if not own.any():
         raise InputError(
             f"{redact(url)} is not a page of {snapshot.namespace}. The store has no untracked "

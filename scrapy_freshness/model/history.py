@@ -37,12 +37,26 @@ Histories = NDArray[np.void]
 _PACKED = struct.Struct(f"<ddIIfefffbeBI{len(GROUPS)}I{RECENT}f")
 _NEVER = 0.0  # the time of a visit that cannot be dated, which makes its page overdue
 _MOST_LINKS = 1000
+_MOST_VISITS = 1 << 31
 _MOST_DATED = 8
 _MOST_OUTWEIGHED = 4  # times the recent gaps together: a longer one may be a jump of the clock
 CLOCK_SLACK = 300.0
 """Seconds by which a stored time may be ahead of the clock, and still be believed."""
 _ROUNDING = 1e-4  # of a sum of gaps
 _SHORTEST_GAP = 1e-3  # a clock may stand still or step back
+
+TIMES = -1e10, 1e11
+"""The earliest and the latest time that is taken for one: the years 1653 and 5138."""
+_SPAN = TIMES[1] - TIMES[0]
+HISTORY_LIMITS = {
+    **dict.fromkeys(["visited", "first_seen"], TIMES),
+    **dict.fromkeys(["visits", "changes"], (0, _MOST_VISITS)),
+    **dict.fromkeys(["quiet", "quiet_before", "gaps"], (0, _SPAN)),
+    **dict.fromkeys(["old_changed_time", "old_unchanged_time"], (0, _SPAN / (1 - FADE))),
+    "old_changes": (0, 2 / (1 - FADE)),  # with room for rounding
+    "links": (0, _MOST_LINKS),
+}
+"""The least and the most of a history's numbers. Beyond them, it is damaged."""
 
 
 class Past(NamedTuple):
@@ -84,11 +98,12 @@ def observe(
     if fields[0] > now + CLOCK_SLACK:
         rewind(rewound := np.frombuffer(history, HISTORY).copy(), now)
         fields = _PACKED.unpack(rewound.tobytes())
+    counts = min(fields[2] + 1, _MOST_VISITS), min(fields[3] + changed, _MOST_VISITS)
     if fields[1] > min(fields[0], now) + CLOCK_SLACK:
         # First seen after its last visit: one of the clocks was wrong, and no gap is known.
         first_seen = fields[1] if fields[0] == _NEVER else min(fields[1], now)
-        return _PACKED.pack(now, first_seen, fields[2] + 1, fields[3] + changed, *fields[4:])
-    visited, first_seen, visits, changes, quiet = fields[:5]
+        return _PACKED.pack(now, first_seen, *counts, *fields[4:])
+    visited, first_seen, visits, _, quiet = fields[:5]
     old_changes, changed_time, unchanged_time, before, dated, links, outcomes = fields[5:12]
     *gaps, oldest = fields[-RECENT:]
     gap = max(now - visited, _SHORTEST_GAP)
@@ -101,15 +116,14 @@ def observe(
     return _PACKED.pack(
         max(now, visited),
         first_seen,
-        visits + 1,
-        changes + changed,
-        0 if changed else quiet + gap,
+        *counts,
+        0 if changed else min(quiet + gap, TIMES[1]),
         FADE * old_changes + oldest_changed,
         FADE * changed_time + oldest * oldest_changed,
         FADE * unchanged_time + oldest * (1 - oldest_changed),
         before,
         max(-_MOST_DATED, min(dated, _MOST_DATED)),
-        links + (min(new_links, _MOST_LINKS) - links) * max(1 - LINK_FADE, 1 / visits),
+        links + (min(new_links, _MOST_LINKS) - links) * max(1 - LINK_FADE, 1 / max(visits, 1)),
         (outcomes << 1 | changed) & 0xFF,
         host,
         *groups,
@@ -126,7 +140,8 @@ def rewind(histories: Histories, now: float) -> None:
             return
         undone = histories[pages]
         last = undone["gaps"][:, 0].astype(float)
-        is_known = (last > 0) & (undone["first_seen"] <= now + CLOCK_SLACK)
+        is_known = (last > 0) & (undone["visits"] > 1) & (undone["first_seen"] <= now + CLOCK_SLACK)
+        is_known &= undone["visited"] - last >= TIMES[0]
         undone["visited"] = np.where(is_known, undone["visited"] - last, _NEVER)
         undone["quiet"] = np.maximum(undone["quiet"] - last, 0)
         shifted = np.pad(undone["gaps"][:, 1:], ((0, 0), (0, 1)))
@@ -165,10 +180,10 @@ def describe(history: bytes) -> Past:
     record = np.frombuffer(history, HISTORY)[0]
     visited, visits, changes = float(record["visited"]), int(record["visits"]), record["changes"]
     recent, time = [], visited
-    for back, gap in enumerate(record["gaps"][: visits - 1].tolist()):
+    for back, gap in enumerate(record["gaps"][: max(visits - 1, 0)].tolist()):
         recent.append((time, bool(record["outcomes"] >> back & 1)))
-        time -= gap
-    changed_at = visited - float(record["quiet"]) if changes else None
+        time = max(time - gap, TIMES[0])
+    changed_at = max(visited - float(record["quiet"]), TIMES[0]) if changes else None
     return Past(
         float(record["first_seen"]), visited, changed_at, visits, int(changes), recent[::-1]
     )

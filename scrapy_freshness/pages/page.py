@@ -9,6 +9,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from scrapy_freshness.model import HISTORY
+from scrapy_freshness.model.history import HISTORY_LIMITS, TIMES
+from scrapy_freshness.pages.limits import Limits
 from scrapy_freshness.pages.reasons import FetchReason
 from scrapy_freshness.pages.roles import Role
 
@@ -85,6 +87,20 @@ _FIELDS: Final = {
 ROW: Final = np.dtype([(name, f"<{code}") for name, code in _FIELDS.items()])
 SUMMARY: Final = np.dtype([("row", ROW), ("history", HISTORY)])
 _LAYOUT: Final = struct.Struct(f"<{''.join(_FIELDS.values())}{HISTORY.itemsize}s")
+LIMITS: Final = Limits(
+    SUMMARY,
+    {
+        "attempted": TIMES,
+        "max_interval": (0, float(np.finfo(np.float32).max)),
+        "importance": (0, 1e12),
+        "impact": (-1, 1e12),
+        "size": (-1, 1),
+        "flags": (0, Flag.RESTING - 1),
+        "role": (0, max(Role)),
+        **HISTORY_LIMITS,
+    },
+)
+"""A summary that breaks these is damaged."""
 
 
 class Summary(msgspec.Struct, gc=False):
@@ -116,7 +132,8 @@ class Summary(msgspec.Struct, gc=False):
 
     @classmethod
     def load(cls, data: bytes | None) -> "Summary | None":
-        if data is None or len(data) != _LAYOUT.size:
+        """None if it is missing or damaged."""
+        if data is None or not LIMITS.allow(data):
             return None
         return cls(*_LAYOUT.unpack(data))
 

@@ -1,17 +1,14 @@
 """Every page's summary in arrays, kept up with the store."""
 
-import logging
 from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from scrapy_freshness.model.arrays import find
-from scrapy_freshness.pages.page import ROW, SUMMARY, Flag, Indices, Keys, Mask, Summary
+from scrapy_freshness.pages.page import LIMITS, ROW, SUMMARY, Flag, Indices, Keys, Mask, Summary
 from scrapy_freshness.spill import Column, SpilledArray
 from scrapy_freshness.stores.protocol import Store
-
-logger = logging.getLogger(__name__)
 
 _BATCH = 5000
 _DELETED = 1 << 31  # a flag that only this table uses
@@ -112,7 +109,7 @@ class PageTable:
         self._reserve(self._store.count())
         for batch in self._store.scan("summary"):
             keys = np.array([key for key, _ in batch], np.uint64)
-            self._append(keys, _decode(keys, [summary for _, summary in batch]))
+            self._append(keys, _decode([summary for _, summary in batch]))
         order = np.argsort(self.keys, kind="stable")
         repeated = order[:-1][np.diff(self.keys[order]) == 0]
         self.rows["flags"][repeated] = _DELETED
@@ -120,7 +117,7 @@ class PageTable:
 
     def _apply(self, batch: list[int], summaries: list[bytes | None]) -> None:
         keys = np.array(batch, np.uint64)
-        rows = _decode(keys, [summary or _BLANK for summary in summaries]).copy()
+        rows = _decode([summary or _BLANK for summary in summaries])
         rows["row"]["flags"][[summary is None for summary in summaries]] = _DELETED
         found = self.find(keys)
         known = found >= 0
@@ -172,10 +169,9 @@ def _grown(column: NDArray[Any], capacity: int) -> NDArray[Any]:
     return grown
 
 
-def _decode(keys: Keys, summaries: list[bytes]) -> NDArray[np.void]:
-    for index, summary in enumerate(summaries):
-        if len(summary) != SUMMARY.itemsize:
-            # As a page that was never downloaded, it is by this run, which reports it.
-            logger.debug("The summary of %016x is corrupt.", keys[index])
-            summaries[index] = _BLANK
-    return np.frombuffer(b"".join(summaries), SUMMARY)
+def _decode(summaries: list[bytes]) -> NDArray[np.void]:
+    """A damaged summary gives that of a new page. So the run downloads it, and reports it then."""
+    sized = (each if len(each) == SUMMARY.itemsize else _BLANK for each in summaries)
+    rows = np.frombuffer(bytearray().join(sized), SUMMARY)
+    rows[~LIMITS.allow_each(rows)] = np.frombuffer(_BLANK, SUMMARY)
+    return rows

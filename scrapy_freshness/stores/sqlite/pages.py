@@ -14,11 +14,14 @@ OFFSET = 1 << 63
 AMONG = "key IN (SELECT value FROM json_each(?))"
 """A condition that takes `among(keys)`, so that a statement is compiled once for any keys."""
 
+DATA = "CAST(data AS BLOB)"
+"""A part as bytes. SQLite lets a damaged or edited row hold a value of any type."""
+
 REMEMBERED_CHANGES = 500_000
 
 _LEASED = (
-    "SELECT (SELECT data FROM summary WHERE key = value), "
-    "(SELECT data FROM record WHERE key = value), (SELECT data FROM links WHERE key = value), "
+    f"SELECT (SELECT {DATA} FROM summary WHERE key = value), "
+    f"(SELECT {DATA} FROM record WHERE key = value), (SELECT {DATA} FROM links WHERE key = value), "
     "(SELECT due FROM queue WHERE key = value) FROM json_each(?)"
 )
 
@@ -28,7 +31,7 @@ def among(keys: Iterable[int]) -> tuple[str]:
 
 
 def read(db: Connection, part: Part, keys: Sequence[int]) -> list[bytes | None]:
-    query = f"SELECT (SELECT data FROM {part} WHERE key = value) FROM json_each(?)"
+    query = f"SELECT (SELECT {DATA} FROM {part} WHERE key = value) FROM json_each(?)"
     return [data for (data,) in db.execute(query, among(keys))]
 
 

@@ -91,7 +91,7 @@ class SqliteStore:
             return _count(db)
 
     def scan(self, part: Part) -> Iterator[list[tuple[int, bytes]]]:
-        query = f"SELECT key, data FROM {part} WHERE key > ? ORDER BY key LIMIT {_BATCH}"
+        query = f"SELECT key, {pages.DATA} FROM {part} WHERE key > ? ORDER BY key LIMIT {_BATCH}"
         after = -math.inf
         while rows := self._some(query, after):
             after = rows[-1][0]
