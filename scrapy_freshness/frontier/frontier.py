@@ -122,8 +122,8 @@ class Frontier:
         def change(key: int, page: Summary, record: Record) -> None:
             page.obstacle, record.excerpt = obstacle, None if is_secret else record.excerpt
 
-        self._erasure.note(secret := [key] if is_secret else [])
-        if not self._leases.edit([key], change, b"" if is_secret else None) and is_secret:
+        self._erasure.note(secret := [key] if is_secret and self._may_have_copies(key) else [])
+        if not self._leases.edit([key], change, b"" if is_secret else None) and secret:
             self._store.restore([Write(key, response=b"")])  # it is held, or damaged
         self._erasure.note(secret)
 
@@ -231,6 +231,12 @@ class Frontier:
             template = template_of(record)
             response, page.dictionary = self.archive.pack(visit.exchanges, template, visit.key)
         return written(visit.leased, page, record, pack_keys(visit.links), response)
+
+    def _may_have_copies(self, key: int) -> bool:
+        """False for a page that is kept out of the store already, which each run may bar anew."""
+        (stored,) = self._store.snapshot([key])
+        obstacle = (Summary.load(stored.summary) or Summary()).obstacle
+        return bool(stored.response) or obstacle not in (FetchReason.SECRET, FetchReason.NOT_STORED)
 
     def _report_damage(self, visit: Visit, part: str) -> None:
         logger.warning("The stored %s %016x is corrupt. Its page is downloaded.", part, visit.key)

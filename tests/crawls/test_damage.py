@@ -81,8 +81,8 @@ def test_a_summary_that_passes_for_sound_can_be_shown_and_stays_sound():
                 assert datetime.fromtimestamp(time, UTC).year > 1000
             visit = {"changed": draw.random() < 0.5, "modified": None, "new_links": 9}
             page.history = observe(page.history, traits, START + passed * DAY, **visit)
-            assert Summary.load(summary := page.dump()), data
-            passed += 1
+            summary, passed = page.dump(), passed + 1
+            assert Summary.load(summary), data
     assert passed > 500
 
 

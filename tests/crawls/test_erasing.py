@@ -2,7 +2,6 @@
 
 import random
 import threading
-from pathlib import Path
 
 import pytest
 
@@ -21,10 +20,11 @@ def token(number):
 
 @pytest.fixture(autouse=True)
 def _tokens(site, shop):
-    """Give each product a token of its own, and enough of a template for a dictionary."""
-    frame = random.Random("frame").randbytes(4000).hex()
+    """Give each product a token of its own, amid bytes that keep it from being compressed."""
+    frame = random.Random("frame").randbytes(20_000).replace(b">", b"")
     for number in shop.prices:
-        site.pages[f"/p/{number}"] += f"<!-- {frame} --><p>{token(number)}</p>"
+        page = f"{site.pages[f'/p/{number}']}<p>{token(number)}</p>"
+        site.pages[f"/p/{number}"] = b"%b<!-- %b -->" % (page.encode(), frame)
 
 
 def holders(crawls):
@@ -37,6 +37,10 @@ def holders(crawls):
     return [[number for number in range(20) if token(number) in text] for text in texts]
 
 
+def on_disk(crawls, text):
+    return any(text.encode() in path.read_bytes() for path in crawls.folder.glob("store/*/*"))
+
+
 class Source:
     """The product of which the dictionary is a copy."""
 
@@ -44,16 +48,13 @@ class Source:
         self._crawls = crawls
         ((self.number,), _) = holders(crawls)
         self.path, self.token = f"/p/{self.number}", token(self.number)
-        (dictionary,) = contents(crawls)[1]["dictionaries"].values()
-        self._pieces = [dictionary[at : at + 64] for at in range(0, len(dictionary) - 64, 64)]
+        assert on_disk(crawls, self.token[:16]) or "://" in crawls.settings["FRESHNESS_STORE"]
 
     def assert_erased(self):
         # Before anything opens the store, and so has SQLite tidy it up.
-        files = b"".join(map(Path.read_bytes, self._crawls.folder.glob("store/*/pages.*")))
+        assert not on_disk(self._crawls, self.token[:16])
         in_dictionaries, in_responses = holders(self._crawls)
         assert self.number not in in_dictionaries + in_responses
-        kept = b"".join(contents(self._crawls)[1].get("dictionaries", {}).values())
-        assert [piece for piece in self._pieces if piece in files and piece not in kept] == []
 
 
 def test_forget_erases_a_page_and_its_siblings_are_replayed(site, crawls_on_each_store):
@@ -91,7 +92,7 @@ def test_a_crawl_that_has_the_dictionary_cached_goes_on(site, shop, crawls_on_ea
     crawls.run(ShopSpider)
     source = Source(crawls)
     late = f"/p/{(source.number + 2) % 20}"
-    page = site.pages[late].replace('"price">', '"price">9')
+    page = site.pages[late].replace(b'"price">', b'"price">9')
     site.pages[late] = lambda hit: release.wait(30) and page
     site.hits.clear()
     running = crawls.start(ShopSpider, FRESHNESS_MODE="full")

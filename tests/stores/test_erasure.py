@@ -8,9 +8,13 @@ from itertools import count
 
 import pytest
 
+from scrapy_freshness.config import Config
 from scrapy_freshness.errors import StoreUnavailableError
+from scrapy_freshness.frontier.context import Context
+from scrapy_freshness.frontier.frontier import Frontier
 from scrapy_freshness.pages.erasure import Erasure
 from scrapy_freshness.pages.page import Record, Summary
+from scrapy_freshness.pages.reasons import FetchReason
 from scrapy_freshness.pages.responses import Exchange, ResponseArchive, template_of, zstd
 from scrapy_freshness.pages.table import PageTable
 from scrapy_freshness.stores import MEMORY
@@ -184,6 +188,21 @@ def test_visits_that_span_the_erasure_do_not_make_the_new_dictionary_seem_unused
     store.restore(list(map(Write, OTHERS, summaries)))
     ResponseArchive(store).drop_unused(PageTable(store))
     assert readable(store) == OTHERS
+
+
+@pytest.mark.parametrize("is_held", [False, True])
+def test_a_page_is_erased_when_it_is_first_barred_for_a_secret(connect, is_held):
+    fill(store := connect(MEMORY))
+    store.beat(1, b"", 60)
+    store.lease(1, [SOURCE] * is_held)
+    calls = []
+    frontier = Frontier(Context(Watched(store, calls.append), Config()))
+    frontier.bar_replay(4, FetchReason.COOKIE)
+    for _ in range(2):
+        frontier.bar_replay(SOURCE, FetchReason.SECRET)
+        frontier.leave(delivered=True, finished=True)
+    assert (SOURCE in copied(store), readable(store)) == (False, OTHERS)
+    assert calls.count("scrub") == 1
 
 
 def test_sqlite_keeps_nothing_in_free_pages_or_its_log(connect, tmp_path):
