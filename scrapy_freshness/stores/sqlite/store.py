@@ -91,7 +91,7 @@ class SqliteStore:
             return _count(db)
 
     def scan(self, part: Part) -> Iterator[list[tuple[int, bytes]]]:
-        query = f"SELECT key, data FROM {part} WHERE key > ? ORDER BY key LIMIT {_BATCH}"
+        query = f"SELECT key, {pages.DATA} FROM {part} WHERE key > ? ORDER BY key LIMIT {_BATCH}"
         after = -math.inf
         while rows := self._some(query, after):
             after = rows[-1][0]
@@ -197,6 +197,9 @@ class SqliteStore:
             for table in (*PARTS, "leases", "queue", "entries", "changes"):
                 db.execute(f"DELETE FROM {table}")
             db.execute("INSERT INTO changes VALUES (0, randomblob(8), x'')")
+
+    def scrub(self) -> None:
+        self._database.rewrite()
 
     def warnings(self) -> list[str]:
         return []
