@@ -9,7 +9,7 @@ from scrapy.dupefilters import RFPDupeFilter
 
 from scrapy_freshness import spill
 from scrapy_freshness.dupefilters import CompactDupeFilter
-from scrapy_freshness.model import HISTORY
+from scrapy_freshness.model import Traits, begin
 from scrapy_freshness.pages.page import Flag, Summary
 from scrapy_freshness.pages.table import PageTable
 from scrapy_freshness.stores.protocol import Write
@@ -21,7 +21,7 @@ def test_the_table_follows_the_store(store, monkeypatch, window):
     draw, table, stored = random.Random(1), PageTable(store), {}
     for step in range(30):
         for key in draw.sample(range(20 * step + 20), 15):
-            flags, history = draw.choice([0, Flag.SEEN]), draw.randbytes(HISTORY.itemsize)
+            flags, history = draw.choice([0, Flag.SEEN]), begin(Traits(f"http://a.test/{key}", "", None), draw.random(), None)
             stored[key] = Summary(address=key, flags=flags, history=history).dump()
             store.restore([Write(key, stored[key])])
         store.delete(deleted := draw.sample(sorted(stored), 5))
