@@ -1,9 +1,8 @@
-"""Finds out which responses can be replayed truly, and keeps secrets out of the rest."""
+"""Finds out which responses can be replayed truly, and what may be stored of each."""
 
-from collections import Counter, deque
-from collections.abc import Iterable
+from collections import Counter
+from functools import partial
 
-import msgspec
 from scrapy import Request
 from scrapy.http import Response
 from scrapy.settings import BaseSettings
@@ -12,6 +11,7 @@ from scrapy.utils.httpobj import urlparse_cached
 from scrapy_freshness.config import Config
 from scrapy_freshness.crawl.records import CrawlVisit
 from scrapy_freshness.crawl.store_client import StoreClient
+from scrapy_freshness.crawl.tokens import Tokens
 from scrapy_freshness.frontier.frontier import Frontier
 from scrapy_freshness.frontier.visit import State
 from scrapy_freshness.pages.reasons import FetchReason
@@ -19,11 +19,9 @@ from scrapy_freshness.pages.responses import Exchange
 from scrapy_freshness.pages.roles import Role
 from scrapy_freshness.serialization import Secrets
 
-_RECENT = 16  # responses that are searched for a token when a later request first sends it
 _MOST_REMEMBERED = 50_000
 _FIRST_GIVERS = 2  # of one cookie. One that more pages set is renewed by whichever comes
 _FEW = 3  # requests from a page that exists to set a cookie
-_SMALL = 1 << 16
 _KEPT_FOR_A_FALLBACK = (FetchReason.REPLAY, FetchReason.COOKIE)
 
 
@@ -40,8 +38,7 @@ class Obstacles:
         self.secrets, self._frontier, self._client = secrets, frontier, client
         self._open: dict[int, CrawlVisit] = {}
         self._repeated: set[int] = set()
-        self._recent: deque[tuple[int, bytes]] = deque(maxlen=_RECENT)
-        self._shared_tokens: set[str] = set()  # sent for other pages than the one that gave them
+        self.tokens = Tokens(secrets, partial(self._bar, obstacle=FetchReason.SECRET))
         self._cookie_givers: Counter[tuple[object, ...]] = Counter()
         self._unsent_cookies: dict[bytes, int] = {}  # -> the page that set it
 
@@ -55,16 +52,22 @@ class Obstacles:
             self._repeated.add(key)
             self._bar(key, FetchReason.REPEATED)
 
+    def was_handed(self, token: str) -> bool:
+        """Whether a download of this run held a credential before any request had sent it."""
+        return self.tokens.was_handed(token)
+
     def note_link(self, request: Request, parent: CrawlVisit | None) -> None:
         """Bar the page that gave a token to a request for another: it has to in every run."""
-        self._share(self.secrets.sent_by(request), parent)
+        self.tokens.note_link(request, parent)
 
     def note_follow_up(self, request: Request, visit: CrawlVisit) -> None:
-        visit.tokens |= self.secrets.sent_by(request)
+        visit.tokens |= self.tokens.sent_by(request, visit)
 
     def note_request(self, request: Request, visit: CrawlVisit) -> None:
         """Look at a request that has its cookies and auth headers, which a page may repeat."""
-        self.secrets.learn_from_transport(request)
+        self.tokens.note_request(request)
+        # A 304 is of no use without a response to give for it.
+        visit.conditional = visit.conditional and self.tokens.can_fill(visit.stored, request)
         for pair in _cookies(request) if self._unsent_cookies else ():
             if self._unsent_cookies.get(pair, visit.key) != visit.key:
                 self._bar(self._unsent_cookies.pop(pair), FetchReason.COOKIE)
@@ -85,8 +88,8 @@ class Obstacles:
 
     def seal(self, visit: CrawlVisit) -> None:
         """Decide what is stored of an ended visit's responses, and what bars their replay."""
+        self.tokens.end(visit)
         self._open.pop(visit.key, None)
-        self._recent.extend((visit.key, each.body) for each in visit.used)
         page, is_repeated = visit.page, visit.is_repeat or visit.key in self._repeated
         obstacle = visit.obstacle = FetchReason.REPEATED if is_repeated else visit.obstacle
         if obstacle in (FetchReason.REFUSED, FetchReason.CUT_SHORT):
@@ -103,14 +106,8 @@ class Obstacles:
             visit.exchanges = None if obstacle in _KEPT_FOR_A_FALLBACK else []
 
     def _storable(self, visit: CrawlVisit) -> tuple[list[Exchange], FetchReason]:
-        """What may be stored of downloaded responses, and the obstacle to their replay.
-
-        A token that a page only sends back in its own follow-ups gives way to a stand-in, since
-        those are replayed with it. An entry page is stored that way too, for when the site fails.
-        """
-        secrets, page, exchanges = self.secrets, visit.page, visit.used
-        found = secrets.found_in(_text(exchanges)) if secrets else set()
-        self._share(visit.tokens - found, None)
+        """What may be stored of downloaded responses, and the obstacle to their replay."""
+        page = visit.page
         # A page that leads nowhere is barred only once another's request has sent its cookie.
         is_step = visit.cookie_rank and not visit.items and 0 < len(visit.links) <= _FEW
         gives = 0 < visit.cookie_rank <= _FIRST_GIVERS and (
@@ -125,40 +122,12 @@ class Obstacles:
         is_kept = obstacle in _KEPT_FOR_A_FALLBACK or (
             visit.entry and obstacle is FetchReason.SECRET
         )
-        if not (exchanges and is_needed and is_kept):
+        if not (visit.used and is_needed and is_kept):
             return [], obstacle or FetchReason.NOT_STORED
-        if not found:
-            return exchanges, obstacle
-        matters = not found <= visit.tokens - self._shared_tokens
-        if (matters and not visit.entry) or secrets.found_in(
-            b"\n".join(i.data for i in visit.items)
-        ):
-            return [], FetchReason.SECRET
-        for exchange in exchanges:  # a refresh token may stand beside the one that is used
-            if len(exchange.body) < _SMALL and exchange.body.lstrip().startswith(b"{"):
-                secrets.learn_from_body(exchange.body.decode(errors="replace"))
-        rest = _text(exchanges := list(map(self._disguise, exchanges)))
-        if secrets.found_in(rest) or secrets.may_remain_in(rest):
-            return [], FetchReason.SECRET
-        return exchanges, FetchReason.SECRET if matters else obstacle
-
-    def _disguise(self, exchange: Exchange) -> Exchange:
-        disguise = self.secrets.disguise
-        headers = {name: list(map(disguise, values)) for name, values in exchange.headers.items()}
-        return msgspec.structs.replace(exchange, headers=headers, body=disguise(exchange.body))
-
-    def _share(self, tokens: Iterable[str], parent: CrawlVisit | None) -> None:
-        """Bar the recent pages that hold a token which a request for another page sends."""
-        if not (new := set(tokens) - self._shared_tokens):
-            return
-        if len(self._shared_tokens) >= _MOST_REMEMBERED:
-            self._shared_tokens = set()
-        self._shared_tokens |= new
-        spellings = self.secrets.spellings_of(new)
-        own = [(parent.key, each.body) for each in parent.used] if parent else []
-        for key, body in (*own, *self._recent):
-            if any(map(body.__contains__, spellings)):
-                self._bar(key, FetchReason.SECRET)
+        exchanges, for_secrets = self.tokens.disguise(visit)
+        if for_secrets is FetchReason.NOT_STORED:
+            return exchanges, obstacle or for_secrets
+        return exchanges, for_secrets or obstacle
 
     def _bar(self, key: int, obstacle: FetchReason) -> None:
         if visit := self._open.get(key):
@@ -169,7 +138,3 @@ class Obstacles:
 
 def _cookies(request: Request) -> list[bytes]:
     return b"; ".join(request.headers.getlist(b"Cookie")).split(b"; ")
-
-
-def _text(exchanges: list[Exchange]) -> bytes:
-    return b"\n".join(map(msgspec.msgpack.encode, exchanges))

@@ -5,12 +5,15 @@ one with an everyday meaning, like `key` or `session`, also needs a value that i
 """
 
 import re
-from collections.abc import Callable
+from collections import Counter
+from collections.abc import Callable, Iterable
 from enum import IntEnum
 from functools import lru_cache
 from urllib.parse import unquote
 
 MASK = "***"
+SHAPE = "shape"
+"""The name of a credential that has none, and shows by its shape."""
 
 Witness = Callable[[str, str], object]
 """A function that is called with the name and the value of each credential found."""
@@ -59,8 +62,9 @@ _EVERYDAY_VALUE = re.compile(
 _SWITCHES = {"", "0", "1", "true", "false", "yes", "no", "on", "off", "none", "null"}
 _TELLING_VALUE = re.compile(r"\S*(?:secret|s3cr[e3]t|token|passw)\S*", re.IGNORECASE)
 _OPAQUE = re.compile(r"(?=[^\d]*\d)(?=[^A-Za-z]*[A-Za-z])[\w+/=.%:~-]{20,}", re.ASCII)
-_SHAPE = re.compile(
-    r"eyJ[\w-]{8,}\.[\w-]{2,}\.[\w-]*"  # a JSON Web Token
+_JWT = r"eyJ[\w-]{8,2000}\.[\w-]{2,}\.[\w-]*"
+_SHAPES = re.compile(
+    rf"{_JWT}"
     r"|(?<=Bearer )(?!(?:[A-Z][a-z]+|[a-z]{1,7})\b(?![-_.]\w))[\w.~+/-]{6,}=*"
     r"|(?<=^Basic )(?=.*[a-z][A-Z])(?:[A-Za-z\d+/]{4}){2,}[A-Za-z\d+/=]{4}$"
     r"|\b(?:[sr]k_(?:live|test)_|gh[opsu]_|github_pat_|xox[abps]-|glpat-|AIza)[\w-]{16,}"
@@ -68,10 +72,27 @@ _SHAPE = re.compile(
     r"|(?<=/\(S\()\w{20,}",  # ASP.NET's session in the path
     re.ASCII,
 )
-# Many times quicker than _SHAPE, for the URLs that hold none.
+# Many times quicker than _SHAPES, for the URLs that hold none.
 _SHAPE_HINT = re.compile(r"eyJ|Bearer |Basic |k_[lt]|gh._|b_pat|xox|glpat|AIza|AKIA|\(S\(")
 _USER_INFO = re.compile(r"(?<=://)([^/?#:\s]*)(?::([^/?#\s]*))?@")
 _PARAMETER = re.compile(r"(?<=[?&;#])([^=?&;#/\s]{1,100})=([^?&;#\s]+)")
+
+# These read responses. A name is looked for only around a "token" or "srf", which is quick to find.
+_NAME_CHARACTERS = b"abcdefghijklmnopqrstuvwxyz_-"
+_ACCESS_NAME = re.compile(rb"(?:access|refresh|auth|bearer|session|api|(?<![a-z])id)[_-]?token$")
+_CSRF_NAME = re.compile(rb"(?:[cx]srf(?:[\w-]*token)?|(?:authenticity|verification|^)_?token)$")
+_QUOTE = rb"""(?:\\*["']|&quot;|&#34;|%22)"""
+_VALUE = rb"((?:[\w.~+/=:|$!*-]|%(?!22)|\\/|\\u00[23][b-f]){8,4096})"
+_AFTER_NAME = re.compile(
+    rb"(?:%b\]?)?\s*(?::|=>?|%%3A)\s*%b%b|[=>]%b|%b[^<>]{0,200}?\s(?:value|content)=%b%b"
+    % (_QUOTE, _QUOTE, _VALUE, _VALUE, _QUOTE, _QUOTE, _VALUE),
+    re.IGNORECASE,
+)
+_BEFORE_NAME = re.compile(rb"""\s(?:value|content)=["']%b["'][^<>]*\sname=["']$""" % _VALUE)
+# A word, a placeholder such as YOUR_TOKEN, a script's variable, or an address
+_NO_TOKEN = re.compile(
+    r"[A-Z]?[a-z]{1,14}|[A-Z_]+|[a-z]+_token|[A-Za-z_$]+\.[A-Za-z_$.]+|(?:https?:)?/[a-z/].*"
+)
 
 
 @lru_cache(maxsize=4096)
@@ -89,13 +110,60 @@ def is_credential(name: str, value: str) -> bool:
         case Suspicion.LIKELY:
             return value.lower() not in _SWITCHES and not (value.isdigit() and len(value) < 6)
         case Suspicion.POSSIBLE:
-            return not _EVERYDAY_VALUE.fullmatch(value) or bool(_TELLING_VALUE.fullmatch(value))
+            return not is_everyday(value) or bool(_TELLING_VALUE.fullmatch(value))
     return False
+
+
+def is_everyday(value: str) -> bool:
+    """Whether a value is short, a number or words, so that any page may hold it by chance."""
+    return bool(_EVERYDAY_VALUE.fullmatch(value))
 
 
 def is_opaque(value: str) -> bool:
     """Whether a value is long and random-looking, as keys are and as identifiers may be."""
     return bool(_OPAQUE.fullmatch(value))
+
+
+def is_credential_header(name: str, value: str) -> bool:
+    """Whether a response's header holds a credential. Caches send keys that are none."""
+    if suspicion(name) is Suspicion.POSSIBLE:
+        return is_opaque(value) and not name.lower().endswith("key")
+    return is_credential(name, value)
+
+
+def held_by_headers(headers: Iterable[tuple[str, str]]) -> dict[str, str]:
+    """The tokens in a response's credential headers, each with its header's name."""
+    values = ((v.rpartition(" ")[2], n) for n, v in headers if is_credential_header(n, v))
+    return {value: name for value, name in values if not is_everyday(value)}
+
+
+def held_by(text: bytes, *, csrf: bool = False) -> dict[str, str]:
+    """The JWTs in a response's text and the values named as access tokens, each with its name."""
+    held, lower = (
+        dict.fromkeys(map(bytes.decode, re.findall(_JWT.encode(), text)), SHAPE),
+        text.lower(),
+    )
+    for hint in (b"token", b"srf") if csrf else (b"token",):
+        for end in (found.end() for found in re.finditer(hint, lower)):
+            before = lower[max(end - 50, 0) : end]
+            name = before[len(before.rstrip(_NAME_CHARACTERS)) :]
+            if not (_ACCESS_NAME.search(name) or (csrf and _CSRF_NAME.search(name))):
+                continue
+            start = end - len(name)
+            found = _AFTER_NAME.match(text, end) or _BEFORE_NAME.search(
+                text, max(start - 500, 0), start
+            )
+            value = b"".join(found.groups(b"")).decode().replace(r"\/", "/") if found else ""
+            if value and not _NO_TOKEN.fullmatch(value):
+                held[value] = name.decode()
+    return held
+
+
+def unambiguous(values_and_names: Iterable[tuple[str, str]]) -> dict[str, str]:
+    """The value of each name that has only one."""
+    pairs = [pair for pair in values_and_names if pair[1] != SHAPE]
+    counts = Counter(name for _, name in pairs)
+    return {name: value for value, name in pairs if counts[name] == 1}
 
 
 def redact(url: str, witness: Witness = lambda name, value: None) -> str:
@@ -126,5 +194,5 @@ def redact(url: str, witness: Witness = lambda name, value: None) -> str:
     if "=" in url:
         url = _PARAMETER.sub(hide_parameter, url)
     if _SHAPE_HINT.search(url):
-        url = _SHAPE.sub(lambda found: hide("shape", found[0]), url)
+        url = _SHAPES.sub(lambda found: hide(SHAPE, found[0]), url)
     return url

@@ -1,14 +1,20 @@
 """Scrapy's responses as exchanges, which can be stored, and back."""
 
+from base64 import b64encode
+from collections.abc import Callable, Iterator
+from functools import partial
 from ipaddress import ip_address
 from typing import Any
 
 import msgspec
+from msgspec.msgpack import Ext
 from scrapy import Request
 from scrapy.http import Response
 
 from scrapy_freshness.pages.responses import Exchange
+from scrapy_freshness.serialization import stand_ins
 from scrapy_freshness.serialization.classes import find_class, storable_name
+from scrapy_freshness.serialization.credentials import is_credential_header
 from scrapy_freshness.serialization.errors import UnstorableError
 
 STORED = "stored"
@@ -16,6 +22,9 @@ STORED = "stored"
 
 # A certificate is an object of the connection, and describes no page.
 _SET_APART = frozenset({"status", "headers", "body", "request", "certificate"})
+# An API's response may repeat the body in an attribute. These are stored in its place.
+_BODY_AS_TEXT, _BODY_AS_BASE64 = Ext(1, b""), Ext(2, b"")
+_COOKIE_HEADERS = ("set-cookie", "cookie")
 
 
 def is_blank(response: Response) -> bool:
@@ -26,18 +35,16 @@ def is_blank(response: Response) -> bool:
 def freeze(response: Response, request: Request, digest: int) -> Exchange:
     """A response as an exchange without its cookies. `digest` names the request."""
     cls = storable_name(type(response))
-    attributes: dict[str, Any] = {
-        name: value
-        for name in response.attributes
-        if name not in _SET_APART and (value := getattr(response, name)) is not None
-    }
+    attributes = _attributes(response)
     if response.url == request.url:
         del attributes["url"]  # which may hold a secret, or vary
     if "ip_address" in attributes:
         attributes["ip_address"] = str(response.ip_address)
     attributes["flags"] = [flag for flag in response.flags if flag != "cached"]
     try:
-        attributes = msgspec.msgpack.decode(msgspec.msgpack.encode(attributes))
+        attributes = msgspec.msgpack.decode(
+            msgspec.msgpack.encode(_trim(attributes, response.body))
+        )
     except (TypeError, ValueError, OverflowError, RecursionError):
         raise UnstorableError("class", f"{cls} holds an object") from None
     headers = response.headers
@@ -48,8 +55,11 @@ def freeze(response: Response, request: Request, digest: int) -> Exchange:
 def thaw(exchange: Exchange, request: Request) -> Response:
     """The stored response as an answer to `request`, with the flag `STORED`."""
     cls: type[Response] = find_class(exchange.cls, Response)
-    attributes = {"url": request.url, **exchange.attributes}
     try:
+        attributes = {
+            "url": request.url,
+            **_map(exchange.attributes, partial(_restore, exchange.body)),
+        }
         attributes["flags"] = [*attributes.get("flags", ()), STORED]
         if "ip_address" in attributes:
             attributes["ip_address"] = ip_address(attributes["ip_address"])
@@ -58,3 +68,130 @@ def thaw(exchange: Exchange, request: Request) -> Response:
         )
     except (TypeError, ValueError):
         raise UnstorableError("class", f"{exchange.cls} takes other arguments") from None
+
+
+def headers_of(response: Response | Exchange) -> Iterator[tuple[str, str]]:
+    """The name and value of each header but the cookies."""
+    for name, values in response.headers.items():
+        if name != b"Set-Cookie":
+            yield from ((_as_text(name), _as_text(value)) for value in values)
+
+
+def text_of(response: Response | Exchange) -> bytes:
+    """All of a response that may be stored, to be searched for secrets."""
+    if isinstance(response, Exchange):
+        attributes = response.attributes
+    else:
+        attributes = _trim(_attributes(response), response.body)
+        del attributes["url"]  # which repeats the request's secrets
+    headers = "\n".join(map(": ".join, headers_of(response))).encode("latin-1")
+    return b"\n".join([headers, repr(attributes).encode(), response.body])
+
+
+def edit(exchange: Exchange, change: Callable[[bytes], bytes]) -> Exchange:
+    """An exchange whose body, headers and attributes have been through `change`."""
+
+    def changed(value: Any) -> Any:
+        if isinstance(value, str):
+            return change(value.encode()).decode()
+        return change(value) if isinstance(value, bytes) else value
+
+    headers, attributes = _map(exchange.headers, changed), _map(exchange.attributes, changed)
+    body = change(exchange.body)
+    return msgspec.structs.replace(exchange, headers=headers, attributes=attributes, body=body)
+
+
+def without_credentials(exchange: Exchange) -> Exchange:
+    """An exchange with a stand-in for each credential header that has none yet."""
+
+    def hidden(name: str, value: Any) -> Any:
+        if not isinstance(value, str | bytes) or stand_ins.MARK in (text := _as_text(value)):
+            return value
+        if not is_credential_header(name, text):
+            return value
+        stand_in = stand_ins.plain(len(value))
+        return stand_in if isinstance(value, bytes) else stand_in.decode()
+
+    def walk(value: Any, name: str, *, is_headers: bool) -> Any:
+        if isinstance(value, list):
+            return [walk(each, name, is_headers=is_headers) for each in value]
+        if not isinstance(value, dict):
+            return hidden(name, value) if is_headers else value
+        return {
+            key: walk(
+                each,
+                _as_text(value.get("name", key) if key == "value" else key),
+                is_headers=is_headers or _names_headers(key),
+            )
+            for key, each in value.items()
+        }
+
+    headers = walk(exchange.headers, "", is_headers=True)
+    attributes = walk(exchange.attributes, "", is_headers=False)
+    return msgspec.structs.replace(exchange, headers=headers, attributes=attributes)
+
+
+def _attributes(response: Response) -> dict[str, Any]:
+    return {
+        name: value
+        for name in response.attributes
+        if name not in _SET_APART and (value := getattr(response, name)) is not None
+    }
+
+
+def _trim(value: Any, body: bytes, *, is_headers: bool = False) -> Any:
+    """Attributes without their cookies, and without their copies of the body."""
+    if isinstance(value, dict):
+        return {
+            key: _trim(each, body, is_headers=_names_headers(key))
+            for key, each in value.items()
+            if not _is_cookies(key, each, is_headers=is_headers)
+        }
+    if isinstance(value, list):
+        return [
+            _trim(each, body)
+            for each in value
+            if not (
+                is_headers and _is_pair(each) and _is_cookies(each["name"], each, is_headers=True)
+            )
+        ]
+    if isinstance(value, str) and body and len(body) <= 4 * len(value):
+        if value.encode(errors="replace") == body:
+            return _BODY_AS_TEXT
+        if len(value) == (len(body) + 2) // 3 * 4 and value == b64encode(body).decode():
+            return _BODY_AS_BASE64
+    return value
+
+
+def _restore(body: bytes, value: Any) -> Any:
+    if value == _BODY_AS_TEXT:
+        return body.decode()
+    return b64encode(body).decode() if value == _BODY_AS_BASE64 else value
+
+
+def _is_cookies(key: object, value: Any, *, is_headers: bool) -> bool:
+    """Whether an entry is a header of cookies or a list of them, which a bakery's data is not."""
+    name = _as_text(key).lower()
+    if is_headers:
+        return name in _COOKIE_HEADERS
+    return name.endswith("cookies") and isinstance(value, list) and any(map(_is_pair, value))
+
+
+def _is_pair(value: Any) -> bool:
+    """Browsers and their APIs spell a header or a cookie as {"name": ..., "value": ...}."""
+    return isinstance(value, dict) and "name" in value and "value" in value
+
+
+def _names_headers(key: object) -> bool:
+    return _as_text(key).lower().endswith("headers")
+
+
+def _as_text(value: object) -> str:
+    return value.decode("latin-1") if isinstance(value, bytes) else str(value)
+
+
+def _map(value: Any, function: Callable[[Any], Any]) -> Any:
+    """Nested data with `function` applied to each of its leaves."""
+    if isinstance(value, dict):
+        return {key: _map(each, function) for key, each in value.items()}
+    return [_map(each, function) for each in value] if isinstance(value, list) else function(value)

@@ -1,6 +1,5 @@
 """The crawl's own credentials: found in its arguments and requests, then recognised anywhere."""
 
-import html
 import json
 import re
 import threading
@@ -8,17 +7,20 @@ from base64 import b64decode
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from typing import Any
-from urllib.parse import parse_qsl, quote, quote_plus, unquote
+from urllib.parse import parse_qsl
 
 from scrapy import Request
 
+from scrapy_freshness.serialization import stand_ins
 from scrapy_freshness.serialization.credentials import (
     MASK,
+    SHAPE,
     Suspicion,
     is_credential,
     is_opaque,
     redact,
     suspicion,
+    unambiguous,
 )
 from scrapy_freshness.serialization.tree import Tag, Tree, texts
 
@@ -28,11 +30,7 @@ _MAX_VALUES_PER_NAME = 16
 _MAX_VALUE_CHARS = 4096
 _MAX_BODY_BYTES = 1 << 16
 _MIN_VALUE_CHARS = 4
-# A shorter value turns up inside other words by chance, so it counts only as a whole word.
-_MIN_SUBSTRING_CHARS = 8
 
-_STAND_IN = "5ec2e7"  # repeated in place of a token, which it resembles to the spider's patterns
-_STAND_INS = re.compile(r"(?:5ec2e7)+(?:5(?:e(?:c(?:2e?)?)?)?)?")
 _WORD = re.compile(r"[A-Z]?[a-z]{1,14}|[A-Z]{1,14}")
 _PASSED_ON = (b"Cookie", b"Referer")
 _MULTIPART_FIELD = re.compile(r'; name="([^"]+)"\r\n\r\n([^\r]*)')
@@ -49,6 +47,8 @@ class Secrets:
         self._words: set[str] = set()
         self._known: dict[str, str] | None = None
         self._lock = threading.Lock()
+        self.configured: dict[str, str] = {}
+        """The credentials among arguments, attributes and settings, by name."""
         self.pin(spider_arguments)
 
     def pin(self, configuration: Mapping[str, Any]) -> None:
@@ -65,6 +65,8 @@ class Secrets:
                     self._words.add(value)
                 else:
                     self._pinned[spelling] = value
+            named = unambiguous(self._names()).items()
+            self.configured |= {f"{name} {n}": v for n, v in named if v not in self._words}
             self._spellings, self._known = {}, None
 
     def learn(self, request: Request) -> None:
@@ -76,7 +78,7 @@ class Secrets:
 
     def learn_from_transport(self, request: Request) -> None:
         """Remember the credentials in what a request sends."""
-        redact(request.url, self._remember)
+        redact(request.url, self.remember)
         for name in request.headers:
             if name != b"Referer":
                 for value in request.headers.getlist(name):
@@ -96,7 +98,7 @@ class Secrets:
 
     def redact(self, url: str) -> str:
         """A URL, or any text, with its secret parts replaced by `***`."""
-        text = self.hide_known(redact(url, self._remember))
+        text = self.hide_known(redact(url, self.remember))
         for word in self._words:
             if f"={word}" in text:
                 text = re.sub(rf"={word}(?![^&;#])", f"={MASK}", text)
@@ -105,11 +107,18 @@ class Secrets:
     def sent_by(self, request: Request) -> set[str]:
         """Learn the credentials that a request sends. Returns those outside its cookies."""
         self.learn_from_transport(request)
-        if not self._values():
-            return set()
-        headers = request.headers
-        sent = (b"".join(headers.getlist(name)) for name in headers if name not in _PASSED_ON)
-        return self.found_in(b"\n".join([request.url.encode(), request.body, *sent]))
+        return self.found_in(sent_text(request)) if self else set()
+
+    def named_in(self, request: Request) -> dict[str, str]:
+        """The remembered credentials that a request sends, cookies included, by their names."""
+        if not self._spellings:
+            return {}
+        sent = self.found_in(b"\n".join([sent_text(request), *request.headers.getlist(b"Cookie")]))
+        return unambiguous(pair for pair in self._names() if pair[0] in sent)
+
+    def is_one_of_many(self, value: str) -> bool:
+        """Whether a credential is of a kind that has had too many values to keep."""
+        return any(value in self._spellings.get(name, ()) for name in self._overflowed - {SHAPE})
 
     def plain_cookies(self, request: Request) -> list[tuple[str, str]]:
         """The cookies that the spider has set on a request, less those that are credentials."""
@@ -119,25 +128,14 @@ class Secrets:
     def __bool__(self) -> bool:
         return bool(self._values())
 
-    def spellings_of(self, values: set[str]) -> list[bytes]:
-        """Every spelling of these remembered credentials."""
-        return [spelling.encode() for spelling, value in self._values().items() if value in values]
-
     def found_in(self, data: bytes) -> set[str]:
         """The remembered credentials that `data` holds, in any spelling."""
-        return {
-            value
-            for spelling, value in self._values().items()
-            if spelling.encode() in data and re.search(_pattern(spelling).encode(), data)
-        }
+        return {value for form, value in self._values().items() if stand_ins.holds(data, form)}
 
     def disguise(self, data: bytes) -> bytes:
-        """`data` with a stand-in of the same length for each remembered credential."""
-        for spelling in self._values():
-            if (raw := spelling.encode()) in data:
-                stand_in = (_STAND_IN * len(raw))[: max(len(raw), len(_STAND_IN))].encode()
-                data = re.sub(_pattern(spelling).encode(), stand_in, data)
-        return data
+        """`data` with a plain stand-in for each remembered credential."""
+        table = {form: stand_ins.plain(len(form.encode())) for form in self._values()}
+        return stand_ins.disguise(data, table)
 
     def may_remain_in(self, data: bytes) -> bool:
         """Whether `data` has a URL with a kind of credential that had too many values to keep."""
@@ -145,18 +143,18 @@ class Secrets:
 
     def comparable(self, text: str) -> str:
         """A text with `***` both for its credentials and for their stand-ins."""
-        return _STAND_INS.sub(MASK, self.redact(text))
+        return stand_ins.ANY.sub(MASK, self.redact(text))
 
     def hide_known(self, text: str) -> str:
         """A text with each remembered credential replaced by `***`."""
         for spelling in self._values():
             if spelling in text:
-                text = re.sub(_pattern(spelling), MASK, text)
+                text = re.sub(stand_ins.pattern(spelling), MASK, text)
         return text
 
     def hide_all(self, text: str) -> str:
         """A page's text without credentials or stand-ins. Unlike `redact`, it learns none."""
-        return _STAND_INS.sub(MASK, redact(self.hide_known(text)))
+        return stand_ins.ANY.sub(MASK, redact(self.hide_known(text)))
 
     def mask(self, tree: Tree, name: str = "", *, sent: bool = True) -> Tree:
         """Nested data with its secrets replaced by `***`. They are remembered.
@@ -209,23 +207,24 @@ class Secrets:
             # Cookies also hold the currency and the language, which items repeat.
             for label, value in _cookies(tree):
                 if is_credential(label, value) or is_opaque(value):
-                    self._remember(label, value)
+                    self.remember(label, value)
             return
         if isinstance(tree, dict):
             tree = [value for key, value in tree.items() if not _is_user_name(key)]
         for text in texts(tree):
             scheme, _, token = text.partition(" ")
             if scheme.lower() not in ("basic", "bearer", "token", "apikey") or not token:
-                self._remember(name, text)
+                self.remember(name, text)
                 continue
-            self._remember(name, token)
+            self.remember(name, token)
             if scheme.lower() == "basic":
                 with suppress(ValueError):
                     user, _, password = b64decode(token).decode("latin-1").partition(":")
-                    self._remember("basic password", password or user)
+                    self.remember("basic password", password or user)
 
-    def _remember(self, name: str, value: str) -> None:
-        if _MIN_VALUE_CHARS <= len(value) <= _MAX_VALUE_CHARS and _STAND_IN not in value:
+    def remember(self, name: str, value: str) -> None:
+        """Take a value for a credential from now on."""
+        if _MIN_VALUE_CHARS <= len(value) <= _MAX_VALUE_CHARS and stand_ins.MARK not in value:
             with self._lock:
                 self._keep(name, value)
 
@@ -234,10 +233,7 @@ class Secrets:
         if value in values:
             values[value] = values.pop(value)
             return
-        plain = unquote(value).encode(errors="replace")
-        text = plain.decode()
-        values[value] = {text, quote(plain), quote(plain, ""), quote_plus(plain), html.escape(text)}
-        values[value] |= {value.encode(errors="replace").decode(), text.replace("/", r"\/")}
+        values[value] = set(stand_ins.spellings(value))
         self._known = None
         if len(values) > _MAX_VALUES_PER_NAME:
             del values[next(iter(values))]
@@ -246,6 +242,11 @@ class Secrets:
                 self._overflowed |= {name}
         if len(self._spellings) > _MAX_NAMES:
             del self._spellings[next(iter(self._spellings))]
+
+    def _names(self) -> list[tuple[str, str]]:
+        """Each remembered value with each of its names."""
+        with self._lock:
+            return [(value, name) for name, values in self._spellings.items() for value in values]
 
     def _values(self) -> dict[str, str]:
         """Every spelling of every remembered value, longest first, with that value."""
@@ -262,21 +263,17 @@ class Secrets:
         return known
 
 
+def sent_text(request: Request) -> bytes:
+    """What a request sends, less its cookies and its referrer."""
+    headers = request.headers
+    sent = (b"".join(headers.getlist(name)) for name in headers if name not in _PASSED_ON)
+    return b"\n".join([request.url.encode(), request.body, *sent])
+
+
 def has_stand_in(request: Request) -> bool:
     """Whether a request would send a stand-in, which a stored response gave it for a secret."""
-    sent = [
-        request.url.encode(),
-        request.body,
-        *map(b"".join, map(request.headers.getlist, request.headers)),
-    ]
-    return any(_STAND_IN.encode() in part for part in sent)
-
-
-def _pattern(spelling: str) -> str:
-    """A regular expression that finds a credential, a short one only as a whole word."""
-    if len(spelling.encode()) >= _MIN_SUBSTRING_CHARS:
-        return re.escape(spelling)
-    return rf"(?<![^\W_]){re.escape(spelling)}(?![^\W_])"
+    cookies = [*request.headers.getlist(b"Cookie"), ascii(request.cookies).encode()]
+    return stand_ins.MARK.encode() in b"\n".join([sent_text(request), *cookies])
 
 
 def _names_secret(name: str, tree: Tree) -> bool:

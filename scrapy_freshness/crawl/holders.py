@@ -1,0 +1,105 @@
+"""Which pages have held a token, asked at any time after they came.
+
+A token looks like any other random string until a request sends it. So a digest of every such
+string goes into a temporary SQLite database, which moves to disk when it outgrows its cache.
+"""
+
+import re
+import sqlite3
+import string
+import weakref
+from collections import deque
+from collections.abc import Collection, Iterable
+from enum import IntEnum
+
+import numpy as np
+from xxhash import xxh3_64_intdigest
+
+from scrapy_freshness.serialization import stand_ins
+
+_RECENT = 16  # texts that are kept whole, for tokens that do not look random
+_MOST_ROWS = 20_000_000  # about 400 MB of disk, after which a crawl that stays open starts afresh
+_SHORTEST, _SHORTEST_WITHOUT_DIGITS = 8, 16
+_TAIL = 12  # of a string, whose start may be glued to an escape such as %22
+_IS_ALPHANUMERIC = bytes(chr(byte) in string.ascii_letters + string.digits for byte in range(256))
+_INLINE_FILE = re.compile(rb";base64,[\w+/]+")
+_SIGN = 1 << 63  # SQLite's integers have one
+
+
+class Origin(IntEnum):
+    """Where a page has held a token."""
+
+    REPLAY = 0
+    DOWNLOAD = 1
+    COOKIE = 2  # in a download's Set-Cookie
+
+
+class Holders:
+    def __init__(self) -> None:
+        self._database = sqlite3.connect("", check_same_thread=False)
+        weakref.finalize(self, self._database.close)
+        self._database.executescript(
+            "PRAGMA journal_mode = OFF; CREATE TABLE held"
+            " (digest, page, origin, PRIMARY KEY (digest, page, origin)) WITHOUT ROWID"
+        )
+        self._rows = 0
+        self._recent: deque[tuple[int, Origin, bytes, Collection[str]]] = deque(maxlen=_RECENT)
+
+    def add(self, key: int, origin: Origin, text: bytes, known: Collection[str] = ()) -> None:
+        """Note what a page holds, less the values that were `known` before it came."""
+        forms = " ".join(form for value in known for form in stand_ins.spellings(value))
+        self._insert(_digests(text) - _digests(forms.encode()), key, origin)
+        self.add_briefly(key, origin, text, known)
+
+    def add_briefly(
+        self, key: int, origin: Origin, text: bytes, known: Collection[str] = ()
+    ) -> None:
+        """Like `add` at no cost, but only the next few pages can find it."""
+        self._recent.append((key, origin, text, known))
+
+    def of(self, token: str) -> set[tuple[int, Origin]]:
+        """The pages that have held a token, by their keys."""
+        own = xxh3_64_intdigest(token.encode(errors="replace"), 1)
+        for key, origin in self.recent(token):
+            self._insert([own], key, origin)  # so that the answer stays the same
+        found = self._select(own)
+        for form in set(stand_ins.spellings(token)):
+            if parts := list(map(self._select, _digests(form.encode()))):
+                found |= set.intersection(*parts)
+        return found
+
+    def recent(self, token: str) -> set[tuple[int, Origin]]:
+        """Those among the last few pages that have held a token."""
+        return {
+            (key, origin)
+            for key, origin, text, known in self._recent
+            if token not in known and stand_ins.holds_value(text, token)
+        }
+
+    def _insert(self, digests: Collection[int], key: int, origin: Origin) -> None:
+        if self._rows > _MOST_ROWS:
+            self._database.execute("DELETE FROM held")
+            self._rows = 0
+        rows = [(digest - _SIGN, key - _SIGN, int(origin)) for digest in digests]
+        added = self._database.executemany("INSERT OR IGNORE INTO held VALUES (?, ?, ?)", rows)
+        self._rows += added.rowcount
+
+    def _select(self, digest: int) -> set[tuple[int, Origin]]:
+        query = "SELECT page, origin FROM held WHERE digest = ?"
+        rows: Iterable[tuple[int, int]] = self._database.execute(query, [digest - _SIGN])
+        return {(page + _SIGN, Origin(origin)) for page, origin in rows}
+
+
+def _digests(text: bytes) -> set[int]:
+    """A digest of each run of letters and digits that may be a token, or a part of one."""
+    if len(text) < _SHORTEST:
+        return set()
+    text = b" %b " % _INLINE_FILE.sub(b"", text)
+    inside = np.frombuffer(text.translate(_IS_ALPHANUMERIC), np.bool_)
+    runs = (np.flatnonzero(inside[1:] != inside[:-1]) + 1).reshape(-1, 2)
+    words = {text[start:end] for start, end in runs[runs[:, 1] - runs[:, 0] >= _SHORTEST].tolist()}
+    return {
+        xxh3_64_intdigest(word[-_TAIL:])
+        for word in words
+        if len(word) >= _SHORTEST_WITHOUT_DIGITS or not word.isalpha()
+    }
