@@ -31,6 +31,7 @@ from scrapy_freshness.frontier.decision import Conditions, Demand, decide
 from scrapy_freshness.pages.page import ELSEWHERE, Flag, Summary
 from scrapy_freshness.pages.reasons import FetchReason
 from scrapy_freshness.planner.index import PARENT_BITS, PageIndex
+from scrapy_freshness.serialization.secrets import has_stand_in
 
 _UNFILTERED = "skip_dupefilter_once"
 _PASSWORD = re.compile(rb"passw|pwd|\bpass\b|secret", re.IGNORECASE)
@@ -109,6 +110,10 @@ class Requests:
         is_follow_up = untracked == "method" or request in caller.follow_ups
         if parent and (is_follow_up or retries(request, parent)):
             return self._follow(request, parent)
+        is_replay = parent and parent.is_stored and parent.visit.attempts == 1
+        if parent and is_replay and not self.entry.failure and has_stand_in(request):
+            parent.visit.incomplete = "A request needs a token from a download of its page."
+            return False
         self._obstacles.note_link(request, parent.visit if parent else None)
         key = self._links.key(request)
         if caller.origin == Flag.START and (request.dont_filter or _UNFILTERED in request.meta):

@@ -1,7 +1,7 @@
 """In the downloader: answers a request from the store, or keeps what the site has answered."""
 
 import re
-from typing import Any
+from typing import Any, cast
 
 from scrapy import Request
 from scrapy.core.engine import ExecutionEngine
@@ -109,8 +109,11 @@ class Responses:
     async def record(self, request: Request, response: Response) -> Request | Response:
         """Call before any other middleware sees the response."""
         fetch, is_stored = self._requests.active.get(request), responses.STORED in response.flags
+        decoded = await self._decode(request, response)
         if not is_stored:
             self._retry_after.note(request, response, fetch)
+            visit = fetch.visit if fetch else None
+            self._obstacles.tokens.note_download(request, decoded or response, visit)
         if fetch is None or fetch.visit.state is State.WAITING:
             return response
         visit, is_early, fetch.stage = fetch.visit, fetch.stage < Stage.DOWNLOADER, Stage.ANSWERED
@@ -137,7 +140,7 @@ class Responses:
             return self._replace_304(fetch, response)
         visit.is_downloaded = True
         if visit.key and response.status not in TRY_AGAIN:
-            await self._keep(fetch, response, is_early=is_early)
+            self._keep(fetch, decoded, is_early=is_early)
         return response
 
     def withdraw_validators(self, request: Request) -> bool:
@@ -206,7 +209,8 @@ class Responses:
         if not exchange or exchange.is_placeholder:
             return None
         try:
-            response = responses.thaw(exchange, fetch.request)
+            filled = self._obstacles.tokens.fill(exchange, fetch.request, fetch.visit)
+            response = responses.thaw(filled, fetch.request)
         except UnstorableError:
             return None
         fetch.exchange, fetch.answer = exchange, answer
@@ -228,22 +232,28 @@ class Responses:
             and all(request.meta.get(key) in (None, False) for key in _RENDERERS)
         )
 
-    async def _keep(self, fetch: Fetch, response: Response, *, is_early: bool) -> None:
+    async def _decode(self, request: Request, response: Response) -> Response | None:
+        """Encoded bytes would hide a secret, and share nothing with their site's template."""
+        if not (self._decoder and b"Content-Encoding" in response.headers):
+            return response
+        try:
+            decoded = self._decoder.process_response(request, response.copy())
+            return cast(Response, await ensure_awaitable(decoded))
+        except Exception:  # Scrapy's own decoder is about to report it
+            return None
+
+    def _keep(self, fetch: Fetch, response: Response | None, *, is_early: bool) -> None:
         """Add a downloaded response to those of its visit, unless something bars its replay."""
         request, visit = fetch.request, fetch.visit
-        if "download_stopped" in response.flags or "dataloss" in response.flags:
+        if not response or "download_stopped" in response.flags or "dataloss" in response.flags:
             visit.obstacle = FetchReason.CUT_SHORT
+            return
         if visit.obstacle not in (FetchReason.REPLAY, FetchReason.COOKIE, FetchReason.SECRET):
             return
         try:
-            if self._decoder and b"Content-Encoding" in response.headers:
-                # Encoded bytes would hide a secret, and share nothing with their site's template.
-                decoded = self._decoder.process_response(request, response.copy())
-                response = await ensure_awaitable(decoded)
             exchange = fetch.exchange = responses.freeze(response, request, fetch.digest)
-        except Exception as error:  # Scrapy's own decoder is about to report any other
-            is_live = isinstance(error, UnstorableError)
-            visit.obstacle = FetchReason.LIVE_OBJECT if is_live else FetchReason.CUT_SHORT
+        except UnstorableError:
+            visit.obstacle = FetchReason.LIVE_OBJECT
             return
         added = request.meta.keys() - fetch.meta_before
         exchange.added_meta = sorted(
