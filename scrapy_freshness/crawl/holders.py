@@ -17,10 +17,11 @@ from xxhash import xxh3_64_intdigest
 
 from scrapy_freshness.serialization import stand_ins
 
-_RECENT = 16  # texts that are kept whole, for tokens that do not look random
+_RECENT = 32  # texts that are kept whole, for tokens that do not look random
 _MOST_ROWS = 20_000_000  # about 400 MB of disk, after which a crawl that stays open starts afresh
 _SHORTEST, _SHORTEST_WITHOUT_DIGITS = 8, 16
 _TAIL = 12  # of a string, whose start may be glued to an escape such as %22
+_SHORT_START = re.compile(rb"^[^\W_]{1,%d}(?=[\W_])" % (_TAIL - 1))  # where that would show
 _IS_ALPHANUMERIC = bytes(chr(byte) in string.ascii_letters + string.digits for byte in range(256))
 _INLINE_FILE = re.compile(rb";base64,[\w+/]+")
 _SIGN = 1 << 63  # SQLite's integers have one
@@ -32,6 +33,7 @@ class Origin(IntEnum):
     REPLAY = 0
     DOWNLOAD = 1
     COOKIE = 2  # in a download's Set-Cookie
+    NAMED = 3  # in a download, where it showed by its name or shape and so was never stored
 
 
 class Holders:
@@ -64,7 +66,8 @@ class Holders:
             self._insert([own], key, origin)  # so that the answer stays the same
         found = self._select(own)
         for form in set(stand_ins.spellings(token)):
-            if parts := list(map(self._select, _digests(form.encode()))):
+            rest = _SHORT_START.sub(b"", whole := form.encode())
+            if parts := list(map(self._select, _digests(rest) or _digests(whole))):
                 found |= set.intersection(*parts)
         return found
 

@@ -38,7 +38,7 @@ class Obstacles:
         self.secrets, self._frontier, self._client = secrets, frontier, client
         self._open: dict[int, CrawlVisit] = {}
         self._repeated: set[int] = set()
-        self.tokens = Tokens(secrets, partial(self._bar, obstacle=FetchReason.SECRET))
+        self.tokens = Tokens(secrets, partial(self._bar, obstacle=FetchReason.SECRET), self._open)
         self._cookie_givers: Counter[tuple[object, ...]] = Counter()
         self._unsent_cookies: dict[bytes, int] = {}  # -> the page that set it
 
@@ -61,7 +61,7 @@ class Obstacles:
         self.tokens.note_link(request, parent)
 
     def note_follow_up(self, request: Request, visit: CrawlVisit) -> None:
-        visit.tokens |= self.tokens.sent_by(request, visit)
+        self.tokens.note_follow_up(request, visit)
 
     def note_request(self, request: Request, visit: CrawlVisit) -> None:
         """Look at a request that has its cookies and auth headers, which a page may repeat."""

@@ -5,7 +5,7 @@ stored with stand-ins. Where it repeats a secret that the run already had, the s
 and a replay gets the value that its own run has by that name.
 """
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Collection, Container, Iterable
 from dataclasses import dataclass, field
 from functools import partial
 from weakref import WeakKeyDictionary
@@ -27,11 +27,12 @@ from scrapy_freshness.serialization import (
 )
 from scrapy_freshness.serialization.secrets import has_stand_in, sent_text
 
-_MOST_SHARED = 50_000
+_MOST_SENT = 50_000
 _MOST_SESSIONS = 1000
 _MOST_NAMES = 32  # in one session
 _MOST_HELD = 256  # by one page, beyond which it is not worth disguising
 _SMALL = 1 << 16
+_KEPT_OUT = FetchReason.SECRET, FetchReason.NOT_STORED
 _UNFILLED = stand_ins.MARK * 2  # is held by each page that was replayed with a stand-in
 
 
@@ -44,15 +45,17 @@ class _Findings:
 
 
 class Tokens:
-    def __init__(self, secrets: Secrets, bar: Callable[[int], None]) -> None:
-        """`bar` is given the key of each page that has to be downloaded in every run."""
-        self._secrets, self._bar, self._holders = secrets, bar, Holders()
+    def __init__(
+        self, secrets: Secrets, bar: Callable[[int], None], unstored: Container[int]
+    ) -> None:
+        """`bar` erases a page and has it downloaded. The `unstored` pages are under way."""
+        self._secrets, self._bar, self._unstored, self._holders = secrets, bar, unstored, Holders()
         self._findings = WeakKeyDictionary[CrawlVisit, _Findings]()
         # The latest value of each name. No host or cookie jar may get another's.
         self._sessions: dict[tuple[object, ...], dict[str, str]] = {}
         self._latest: dict[str, str] = {}  # of the names that responses have held, on any host
         self._shared: set[str] = set()  # sent for other pages than the one that gave them
-        self._cookies: set[str] = set()  # sent as cookies
+        self._sent: set[tuple[str, str]] = set()  # each with the way in which it went
         # An anonymous crawl's CSRF tokens open nothing, so they stay in its pages.
         self._minds_csrf = False
 
@@ -61,19 +64,15 @@ class Tokens:
         return any(origin is not Origin.REPLAY for _, origin in self._holders.of(token))
 
     def note_link(self, request: Request, parent: CrawlVisit | None) -> None:
-        self._share(self.sent_by(request, parent), parent)
+        self._share(self._sent_by(request, parent), parent)
 
-    def sent_by(self, request: Request, parent: CrawlVisit | None) -> set[str]:
-        """The credentials that a request sends outside its cookies, under whatever name."""
-        findings = self._findings.get(parent) if parent else None
-        held = {v: n for n, v in self._latest.items()} | (findings.held if findings else {})
-        text = sent_text(request) if held else b""
-        for value, name in held.items():
-            if stand_ins.holds_value(text, value):
-                self._secrets.remember(name, value)
-        sent = self._secrets.sent_by(request)
-        self._minds_csrf |= bool(sent)
-        return sent
+    def note_follow_up(self, request: Request, visit: CrawlVisit) -> None:
+        """Note the tokens that a page sends back, and erase the earlier pages stored with them."""
+        visit.tokens |= (tokens := self._sent_by(request, visit))
+        for token in self._first_sent(tokens, "follow-up"):
+            for key, origin in self._holders.of(token):
+                if origin is Origin.DOWNLOAD and key not in self._unstored:
+                    self._bar(key)
 
     def note_request(self, request: Request) -> None:
         """Look at a request that has its cookies and auth headers."""
@@ -83,16 +82,13 @@ class Tokens:
         # What a URL holds may be for that URL alone, as a signature is.
         url = request.url.encode()
         self._learn(request, {n: v for n, v in values.items() if not stand_ins.holds_value(url, v)})
-        if len(self._cookies) >= _MOST_SHARED:
-            self._cookies = set()
         cookies = b"; ".join(request.headers.getlist(b"Cookie"))
-        for value in set(values.values()) - self._cookies:
-            if stand_ins.holds_value(cookies, value):
-                self._cookies.add(value)
-                holders = self._holders.of(value)
-                for key, _ in holders:
-                    if (key, Origin.COOKIE) not in holders:  # which is the cookie jar's business
-                        self._bar(key)
+        in_cookies = {value for value in values.values() if stand_ins.holds_value(cookies, value)}
+        for value in self._first_sent(in_cookies, "cookie"):
+            holders = self._holders.of(value)
+            for key, _ in holders:
+                if (key, Origin.COOKIE) not in holders:  # which is the cookie jar's business
+                    self._bar(key)
 
     def note_download(self, request: Request, response: Response, visit: CrawlVisit | None) -> None:
         """Look at a decoded response, before any middleware or the spider has learned from it."""
@@ -103,7 +99,7 @@ class Tokens:
             return
         if visit and visit.logs_in and request.body:  # a login renews the session's tokens
             self._sessions.pop(_session(request), None)
-        self._minds_csrf |= bool(visit and visit.page.obstacle == FetchReason.SECRET)
+        self._minds_csrf |= bool(visit and visit.page.obstacle in _KEPT_OUT)
         text, key = responses.text_of(response)[:MOST_RESPONSE_BYTES], visit.key if visit else 0
         held = credentials.held_by(text, csrf=self._minds_csrf)
         held |= credentials.held_by_headers(responses.headers_of(response))
@@ -111,7 +107,10 @@ class Tokens:
         repeated = {v: n for n, v in reversed(values.items()) if stand_ins.holds_value(text, v)}
         if cookies := b"\n".join(response.headers.getlist(b"Set-Cookie")):
             self._holders.add(key, Origin.COOKIE, cookies, self._secrets.found_in(cookies))
-        self._holders.add(key, Origin.DOWNLOAD, text, {*self._secrets.found_in(text), *repeated})
+        known = {*self._secrets.found_in(text), *repeated}
+        self._holders.add(key, Origin.DOWNLOAD, text, {*known, *held})
+        if new := held.keys() - known:
+            self._holders.add(key, Origin.NAMED, " ".join(new).encode())
         self._learn(request, named := credentials.unambiguous(held.items()))
         self._latest = _updated(self._latest, named)
         if visit and (held or repeated):
@@ -140,10 +139,14 @@ class Tokens:
         return True
 
     def end(self, visit: CrawlVisit) -> None:
-        """Look for the pages that gave an ended visit's follow-ups their tokens."""
-        if visit.tokens:
-            held, text = self._findings.get(visit, _Findings()).held, _text(visit.used)
-            others = visit.tokens - held.keys()
+        """Learn from an ended visit's output, before any of it is stored."""
+        held = self._findings.get(visit, _Findings()).held
+        # The ledger and the excerpt of a change hide the secrets that are remembered.
+        is_quoted = visit.download and visit.download.previous and not visit.items
+        for value in held if is_quoted else _in_items(held, visit):
+            self._secrets.remember(held[value], value)
+        if others := visit.tokens - held.keys():  # its follow-ups may have them from other pages
+            text = _text(visit.used)
             self._share((token for token in others if not stand_ins.holds_value(text, token)), None)
         if not visit.is_downloaded:
             # Only a new habit of the spider's can find a token here, so most pages are spared this.
@@ -162,15 +165,12 @@ class Tokens:
         exchanges, text = list(map(responses.without_credentials, visit.used)), _text(visit.used)
         known = secrets.found_in(text) if secrets else set()
         found = known | {value for value in findings.held if stand_ins.holds_value(text, value)}
+        # A token that is sent late shows only then, so its page stays out for one more run.
+        is_explained = found and found <= findings.repeated.keys() | visit.tokens
+        is_suspect = visit.page.obstacle == FetchReason.SECRET and not is_explained
         if not found:
-            # A token that is sent late shows only then, so its page stays out for one more run.
-            was_secret = visit.page.obstacle == FetchReason.SECRET
-            return ([], FetchReason.NOT_STORED) if was_secret else (exchanges, FetchReason.REPLAY)
-        if visit.download and visit.download.previous:  # an excerpt of the page may be stored
-            for value in found - known:
-                secrets.remember(findings.held[value], value)
-        items = b"\n".join(item.data for item in visit.items)
-        in_items = {value for value in found if stand_ins.holds_value(items, value)}
+            return ([], FetchReason.NOT_STORED) if is_suspect else (exchanges, FetchReason.REPLAY)
+        in_items = _in_items(found, visit)
         # A word may be on the page by chance, where another value would be out of place.
         words = set(filter(credentials.is_everyday, known))
         names = {value: findings.repeated[value] for value in findings.repeated.keys() - words}
@@ -178,6 +178,8 @@ class Tokens:
         hands_over = not needed <= names.keys()
         if not in_items <= names.keys() or (hands_over and not visit.entry):
             return [], FetchReason.SECRET
+        if is_suspect and not hands_over:
+            return [], FetchReason.NOT_STORED
         if known - names.keys():  # another credential may stand beside the one that is used
             for body in (each.body for each in exchanges):
                 if len(body) < _SMALL and body.lstrip().startswith(b"{"):
@@ -192,6 +194,18 @@ class Tokens:
             return [], FetchReason.SECRET
         return exchanges, FetchReason.SECRET if hands_over else FetchReason.REPLAY
 
+    def _sent_by(self, request: Request, parent: CrawlVisit | None) -> set[str]:
+        """The credentials that a request sends outside its cookies, under whatever name."""
+        findings = self._findings.get(parent) if parent else None
+        held = {v: n for n, v in self._latest.items()} | (findings.held if findings else {})
+        text = sent_text(request) if held else b""
+        for value, name in held.items():
+            if stand_ins.holds_value(text, value):
+                self._secrets.remember(name, value)
+        sent = self._secrets.sent_by(request)
+        self._minds_csrf |= bool(sent)
+        return sent
+
     def _values(self, request: Request) -> dict[str, str]:
         """The secrets that a response to this request could repeat, the request's own first."""
         own = self._secrets.named_in(request)
@@ -204,9 +218,17 @@ class Tokens:
             if len(self._sessions) > _MOST_SESSIONS:
                 del self._sessions[next(iter(self._sessions))]
 
+    def _first_sent(self, tokens: set[str], way: str) -> list[str]:
+        """Those of the tokens that have not been sent in this way before."""
+        if len(self._sent) >= _MOST_SENT:
+            self._sent = set()
+        new = [token for token in tokens if (token, way) not in self._sent]
+        self._sent.update((token, way) for token in new)
+        return new
+
     def _share(self, tokens: Iterable[str], parent: CrawlVisit | None) -> None:
         """Bar the pages that have handed over tokens which a request for another page sends."""
-        if len(self._shared) >= _MOST_SHARED:
+        if len(self._shared) >= _MOST_SENT:
             self._shared = set()
         for token in set(tokens) - self._shared:
             self._shared.add(token)
@@ -225,6 +247,11 @@ def _session(request: Request) -> tuple[object, ...]:
 
 def _updated(values: dict[str, str], newer: dict[str, str]) -> dict[str, str]:
     return dict(list((values | newer).items())[-_MOST_NAMES:])
+
+
+def _in_items(values: Collection[str], visit: CrawlVisit) -> set[str]:
+    data = b"\n".join(item.data for item in visit.items) if values else b""
+    return {value for value in values if stand_ins.holds_value(data, value)}
 
 
 def _text(exchanges: Iterable[Exchange]) -> bytes:

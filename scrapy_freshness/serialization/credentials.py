@@ -80,7 +80,7 @@ _PARAMETER = re.compile(r"(?<=[?&;#])([^=?&;#/\s]{1,100})=([^?&;#\s]+)")
 # These read responses. A name is looked for only around a "token" or "srf", which is quick to find.
 _NAME_CHARACTERS = b"abcdefghijklmnopqrstuvwxyz_-"
 _ACCESS_NAME = re.compile(rb"(?:access|refresh|auth|bearer|session|api|(?<![a-z])id)[_-]?token$")
-_CSRF_NAME = re.compile(rb"(?:[cx]srf(?:[\w-]*token)?|(?:authenticity|verification|^)_?token)$")
+_CSRF_NAME = re.compile(rb"(?:[cx]srf(?:[\w-]*token)?|(?:authenticity_?|verification_?|^_)token)$")
 _QUOTE = rb"""(?:\\*["']|&quot;|&#34;|%22)"""
 _VALUE = rb"((?:[\w.~+/=:|$!*-]|%(?!22)|\\/|\\u00[23][b-f]){8,4096})"
 _AFTER_NAME = re.compile(

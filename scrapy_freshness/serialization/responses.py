@@ -79,13 +79,15 @@ def headers_of(response: Response | Exchange) -> Iterator[tuple[str, str]]:
 
 def text_of(response: Response | Exchange) -> bytes:
     """All of a response that may be stored, to be searched for secrets."""
-    if isinstance(response, Exchange):
-        attributes = response.attributes
-    else:
-        attributes = _trim(_attributes(response), response.body)
-        del attributes["url"]  # which repeats the request's secrets
+    try:
+        if isinstance(response, Exchange):
+            attributes = repr(response.attributes)
+        else:
+            attributes = repr(_trim(_attributes(response), response.body))
+    except RecursionError:  # so it cannot be stored either
+        attributes = ""
     headers = "\n".join(map(": ".join, headers_of(response))).encode("latin-1")
-    return b"\n".join([headers, repr(attributes).encode(), response.body])
+    return b"\n".join([headers, attributes.encode(errors="replace"), response.body])
 
 
 def edit(exchange: Exchange, change: Callable[[bytes], bytes]) -> Exchange:

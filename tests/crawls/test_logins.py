@@ -8,6 +8,7 @@ from scrapy import Request
 
 from tests.crawling import Loopback, ShopSpider
 from tests.crawls.checks import assert_catches_up, assert_works_unchanged
+from tests.crawls.test_secrets import everything_stored
 from tests.website import Answer, html, redirect
 
 FORM = {"Content-Type": "application/x-www-form-urlencoded"}
@@ -93,6 +94,32 @@ def test_login_under_a_tight_budget(members, crawls):
         assert run.paths[:4] == ["/welcome", "/login", "/login", "/confirm"]
         assert (run.stat("requests/revisited"), run.stat("pages/unavailable")) == (1, 0)
         assert run.data == first.data
+
+
+def test_a_csrf_token_that_changes_at_the_login_and_is_on_every_page(site, members, crawls):
+    class WithToken(StorableMember):
+        def log_in(self, response):
+            token = response.css("[name=_csrf]::attr(value)").get()
+            for request in super().log_in(response):
+                yield request.replace(body=request.body + f"&_csrf={token}".encode())
+
+        def parse_product(self, response):
+            for item in super().parse_product(response):
+                yield item | {"token": response.css("[name=_csrf]::attr(value)").get()}
+
+    def guard(hit):
+        answer = members(hit) or site.pages.get(hit.path, "")
+        answer = answer if isinstance(answer, Answer) else Answer(answer)
+        token = f"Rk3nB7sD9f8e7d6c{members.sessions}{'in' if 'cookie' in hit.headers else 'out'}"
+        field = f'<input type="hidden" name="_csrf" value="{token}">' * (hit.method == "GET")
+        return Answer(answer.body + field, answer.status, answer.headers)
+
+    site.guard = guard
+    crawls.run(WithToken)
+    run = crawls.run(WithToken, FRESHNESS_BUDGET="0/run")
+    assert [item["token"] for item in run.items] == ["Rk3nB7sD9f8e7d6c2in"] * 20
+    assert run.fetched("/p/") == []
+    assert b"Rk3nB7sD" not in everything_stored(crawls.settings["FRESHNESS_STORE"])
 
 
 def test_no_revisits_go_out_while_the_login_fails(members, crawls):

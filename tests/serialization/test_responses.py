@@ -1,17 +1,19 @@
 import random
+from base64 import b64encode
 from contextlib import closing
 from ipaddress import ip_address
 from types import SimpleNamespace
 
 import numpy as np
 import pytest
+from msgspec import msgpack
 from msgspec.structs import replace
 from scrapy import Request
 from scrapy.http import HtmlResponse, JsonResponse, Response, TextResponse, XmlResponse
 
 from scrapy_freshness.pages.responses import ResponseArchive
 from scrapy_freshness.serialization import UnstorableError
-from scrapy_freshness.serialization.responses import freeze, thaw
+from scrapy_freshness.serialization.responses import edit, freeze, thaw, without_credentials
 from scrapy_freshness.stores import open_store
 
 URL = "https://shop.test/p/1"
@@ -60,6 +62,61 @@ def test_cookies_the_requests_url_and_the_cache_flag_are_left_out():
     assert "first" not in repr(exchange)
     thawed = thaw(exchange, Request(URL + "?token=second"))
     assert (thawed.url, thawed.headers, thawed.flags) == (URL + "?token=second", {}, ["stored"])
+
+
+@pytest.mark.parametrize(
+    ("name", "spell"),
+    [("browserHtml", bytes.decode), ("httpResponseBody", lambda body: b64encode(body).decode())],
+)
+def test_an_attributes_copy_of_the_body_is_not_stored_but_comes_back(name, spell, store):
+    body = "<p>Café, at the old price.</p>".encode() * 100
+    exchange = freeze(ApiResponse(URL, body=body, raw={name: spell(body), "a": "b"}), REQUEST, 7)
+    assert len(msgpack.encode(exchange)) < len(body) + 200
+    (exchange,) = ResponseArchive(store).unpack(ResponseArchive(store).pack([exchange], "")[0])
+    assert thaw(exchange, REQUEST).raw == {name: spell(body), "a": "b"}
+    edited = thaw(edit(exchange, lambda data: data.replace(b"old", b"new")), REQUEST)
+    assert edited.raw[name] == spell(body.replace(b"old", b"new"))
+
+
+def test_cookies_are_left_out_of_attributes_and_biscuits_are_not():
+    cookie, server = {"name": "__cf_bm", "value": "first"}, {"name": "server", "value": "cdn"}
+    product = {"properties": [{"name": "Cookie", "value": "Oat"}], "cookies": ["Oat", "Rye"]}
+    raw = {
+        "httpResponseHeaders": [server, {"name": "set-cookie", "value": "__cf_bm=first"}],
+        "responseCookies": [cookie],
+        "experimental": {"responseCookies": [cookie]},
+        "networkCapture": [{"headers": {"Set-Cookie": "__cf_bm=first", "Age": "1"}}],
+        "product": product,
+    }
+    response = ApiResponse(URL, raw=raw)
+    assert thaw(freeze(response, REQUEST, 7), REQUEST).raw == {
+        "httpResponseHeaders": [server],
+        "experimental": {},
+        "networkCapture": [{"headers": {"Age": "1"}}],
+        "product": product,
+    }
+    assert response.raw["responseCookies"] == [cookie]
+
+
+@pytest.mark.parametrize(
+    ("name", "value", "is_kept"),
+    [
+        ("Authorization", "Bearer first", False),
+        ("X-Auth-Token", "first", False),
+        ("X-Api-Key", "first", False),
+        ("X-Session", "first9f8e7d6c5b4a39281706", False),
+        ("Surrogate-Key", "product9f8e7d6c5b4a39281706", True),
+        ("X-Next-Page-Token", "9f8e7d6c5b4a39281706f5e4", True),
+        ("Access-Control-Allow-Credentials", "true", True),
+        ("WWW-Authenticate", "Bearer realm=shop", True),
+    ],
+)
+def test_credential_headers_give_way_to_stand_ins(name, value, is_kept):
+    raw = {"httpResponseHeaders": [{"name": name, "value": value}]}
+    exchange = freeze(ApiResponse(URL, headers={name: value}, raw=raw), REQUEST, 7)
+    kept = without_credentials(exchange)
+    assert (kept == exchange, repr(kept).count(value)) == (is_kept, 2 * is_kept)
+    assert name in thaw(kept, REQUEST).headers
 
 
 def test_a_response_with_a_live_object_is_refused():

@@ -10,6 +10,7 @@ from scrapy import Request
 from scrapy.http import JsonRequest
 
 from scrapy_freshness.serialization import Secrets, redact
+from scrapy_freshness.serialization.credentials import held_by
 from scrapy_freshness.serialization.secrets import has_stand_in
 
 JWT = "eyJhbGciOiJIUzI1NiJ9.eyJzdWIiOiIxIn0.c2lnbmF0dXJl"
@@ -178,3 +179,50 @@ def test_what_a_request_sends_outside_its_cookies(request_, is_sent):
 
 def test_a_known_token_is_sent_under_any_name():
     assert Secrets({"api_key": UUID}).sent_by(Request(f"{URL}v1/{UUID}/a")) == {UUID}
+
+
+TOKEN = "Zq8xT4/mW2vLp9Rk3"
+
+
+@pytest.mark.parametrize(
+    "template",
+    [
+        '{{"access_token": "{}", "expires_in": 3600}}',
+        '{{"data":{{"refreshToken":"{}"}}}}',
+        r'"{{\"id_token\":\"{}\"}}"',
+        "mapboxgl.accessToken = '{}';",
+        '<div data-props="{{&quot;authToken&quot;:&quot;{}&quot;}}">',
+        '<div data-access-token="{}">',
+        '<input name="refresh_token" type="hidden" value="{}">',
+        '<meta content="{}" name="api-token">',
+        "<AccessToken>{}</AccessToken>",
+        "oauth_token={}&scope=read",
+    ],
+)
+def test_a_value_named_as_an_access_token_is_found_in_a_response(template):
+    for spelling in TOKEN, TOKEN.replace("/", r"\/"):
+        assert list(held_by(template.format(spelling).encode())) == [TOKEN]
+    assert list(held_by(f"<img src='/i/{JWT}'>".encode())) == [JWT]
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        f'{{"nextPageToken": "{TOKEN}", "token": "{TOKEN}", "valid_token": "{TOKEN}"}}',
+        '{"access_token": null, "refresh_token": "required", "grant": "refresh_token"}',
+        '{"access_token_expires": "2024-03-05T10:00:00Z", "accessToken": "/oauth/token"}',
+        "curl /api?access_token=YOUR_ACCESS_TOKEN",
+        "this.accessToken=response.data.value;",
+        "<p>An access token: lasts-one-hour</p>",
+    ],
+)
+def test_other_values_are_no_tokens(text):
+    assert held_by(text.encode(), csrf=True) == {}
+
+
+@pytest.mark.parametrize(
+    "name", ["_csrf", "csrf-token", "csrfmiddlewaretoken", "authenticity_token", "_token"]
+)
+def test_a_csrf_token_is_found_on_request(name):
+    text = f'<input type="hidden" name="{name}" value="{TOKEN}">'.encode()
+    assert (held_by(text), held_by(text, csrf=True)) == ({}, {TOKEN: name})
