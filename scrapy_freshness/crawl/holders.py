@@ -13,17 +13,19 @@ from collections.abc import Collection, Iterable
 from enum import IntEnum
 
 import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
 from xxhash import xxh3_64_intdigest
 
 from scrapy_freshness.serialization import stand_ins
 
 _RECENT = 32  # texts that are kept whole, for tokens that do not look random
-_MOST_ROWS = 20_000_000  # about 400 MB of disk, after which a crawl that stays open starts afresh
+_MOST_ROWS = 20_000_000  # about 500 MB of disk, after which a crawl that stays open starts afresh
 _SHORTEST, _SHORTEST_WITHOUT_DIGITS = 8, 16
 _TAIL = 12  # of a string, whose start may be glued to an escape such as %22
 _SHORT_START = re.compile(rb"^[^\W_]{1,%d}(?=[\W_])" % (_TAIL - 1))  # where that would show
 _IS_ALPHANUMERIC = bytes(chr(byte) in string.ascii_letters + string.digits for byte in range(256))
 _INLINE_FILE = re.compile(rb";base64,[\w+/]+")
+_FACTORS = np.array([xxh3_64_intdigest(bytes(at)) | 1 for at in range(_TAIL)], np.uint64)
 _SIGN = 1 << 63  # SQLite's integers have one
 
 
@@ -61,7 +63,7 @@ class Holders:
 
     def of(self, token: str) -> set[tuple[int, Origin]]:
         """The pages that have held a token, by their keys."""
-        own = xxh3_64_intdigest(token.encode(errors="replace"), 1)
+        own = xxh3_64_intdigest(token.encode(errors="replace")) - _SIGN
         for key, origin in self.recent(token):
             self._insert([own], key, origin)  # so that the answer stays the same
         found = self._select(own)
@@ -83,13 +85,13 @@ class Holders:
         if self._rows > _MOST_ROWS:
             self._database.execute("DELETE FROM held")
             self._rows = 0
-        rows = [(digest - _SIGN, key - _SIGN, int(origin)) for digest in digests]
+        rows = [(digest, key - _SIGN, int(origin)) for digest in sorted(digests)]
         added = self._database.executemany("INSERT OR IGNORE INTO held VALUES (?, ?, ?)", rows)
         self._rows += added.rowcount
 
     def _select(self, digest: int) -> set[tuple[int, Origin]]:
         query = "SELECT page, origin FROM held WHERE digest = ?"
-        rows: Iterable[tuple[int, int]] = self._database.execute(query, [digest - _SIGN])
+        rows: Iterable[tuple[int, int]] = self._database.execute(query, [digest])
         return {(page + _SIGN, Origin(origin)) for page, origin in rows}
 
 
@@ -97,12 +99,13 @@ def _digests(text: bytes) -> set[int]:
     """A digest of each run of letters and digits that may be a token, or a part of one."""
     if len(text) < _SHORTEST:
         return set()
-    text = b" %b " % _INLINE_FILE.sub(b"", text)
+    text = b"%b%b " % (b" " * _TAIL, _INLINE_FILE.sub(b"", text))
     inside = np.frombuffer(text.translate(_IS_ALPHANUMERIC), np.bool_)
-    runs = (np.flatnonzero(inside[1:] != inside[:-1]) + 1).reshape(-1, 2)
-    words = {text[start:end] for start, end in runs[runs[:, 1] - runs[:, 0] >= _SHORTEST].tolist()}
-    return {
-        xxh3_64_intdigest(word[-_TAIL:])
-        for word in words
-        if len(word) >= _SHORTEST_WITHOUT_DIGITS or not word.isalpha()
-    }
+    edges = np.flatnonzero(inside[1:] != inside[:-1]) + 1
+    ends, lengths = edges[1::2], edges[1::2] - edges[::2]
+    ends, lengths = ends[is_long := lengths >= _SHORTEST], lengths[is_long]
+    tails = sliding_window_view(np.frombuffer(text, np.uint8), _TAIL)[ends - _TAIL]
+    tails *= np.arange(_TAIL, 0, -1) <= lengths[:, None]
+    has_digit = ((tails >= ord("0")) & (tails <= ord("9"))).any(axis=1)
+    tails = tails[has_digit | (lengths >= _SHORTEST_WITHOUT_DIGITS)]
+    return set((tails.astype(np.uint64) @ _FACTORS).view(np.int64).tolist())
