@@ -15,6 +15,9 @@ MASK = "***"
 SHAPE = "shape"
 """The name of a credential that has none, and shows by its shape."""
 
+PASSWORD = re.compile(r"passw|pwd|\bpass\b|secret", re.IGNORECASE)
+"""Finds the name of a login's password."""
+
 Witness = Callable[[str, str], object]
 """A function that is called with the name and the value of each credential found."""
 
