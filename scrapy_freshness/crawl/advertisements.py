@@ -1,8 +1,8 @@
-"""What the spider's own traffic shows of each host: its robots.txt, its feeds and its proxy."""
+"""What the spider's own traffic shows of each host: its robots.txt and its feeds."""
 
 import re
 from collections import Counter, defaultdict
-from typing import Any, NamedTuple
+from collections.abc import Callable
 
 from scrapy import Request, signals
 from scrapy.crawler import Crawler
@@ -14,37 +14,24 @@ from scrapy_freshness.hints.sites import pack_rules
 
 _PAGES_A_HOST = 5  # that are searched for feeds, which a site names in every page's head
 _HEAD_BYTES = 200_000
+_COPIES = frozenset({"cached", "stored"})  # the flags of a response whose age is unknown
 _TYPES = ("rss+xml", "atom+xml", "feed+json", "rdf+xml")
 _ANY_TYPE = re.compile("|".join(map(re.escape, _TYPES)).encode())  # spares most pages a parse
 # Only a page's first feed: those after it are the same in another format, or its comments.
 _FEED = "//link[contains(@rel, 'alternate')][{}]/@href".format(
     " or ".join(f"contains(@type, '{name}')" for name in _TYPES)
 )
-_PROXY = ("proxy", "_auth_proxy")
-
-
-class ProxyRoute(NamedTuple):
-    """The proxy through which the spider's requests go out. Both are empty if there is none."""
-
-    meta: dict[str, Any]
-    proxy_authorization: bytes
 
 
 class Advertisements:
     """Watches the first few responses from each host, and any robots.txt."""
 
-    def __init__(self, crawler: Crawler, *, finds_feeds: bool) -> None:
-        self.robots: dict[str, bytes | None] = {}
+    def __init__(self, crawler: Crawler, now: Callable[[], float], *, finds_feeds: bool) -> None:
+        self.robots: dict[str, tuple[bytes | None, float]] = {}
         self.feeds: dict[str, list[str]] = defaultdict(list)
-        self._routes: dict[str, ProxyRoute] = {}
-        self._last_proxy = ProxyRoute({}, b"")
         self._searched = Counter[str]()
-        self._finds_feeds = finds_feeds
+        self._now, self._finds_feeds = now, finds_feeds
         crawler.signals.connect(self._on_response, signals.response_received)
-
-    def route(self, host: str) -> ProxyRoute:
-        """The spider's route to a host. For one that it has not visited, its latest proxy."""
-        return self._routes.get(host, self._last_proxy)
 
     def _on_response(self, response: Response, request: Request) -> None:
         if OWN in request.meta:
@@ -52,15 +39,11 @@ class Advertisements:
         url = (request.meta.get("redirect_urls") or [request.url])[0]
         host = urls.host(url)
         if url.endswith("/robots.txt") and urls.split(url)[1] == "/robots.txt":
-            self.robots[host] = pack_rules(response.status, response.body)
-        elif self._searched[host] < _PAGES_A_HOST:
+            if _COPIES.isdisjoint(response.flags):
+                self.robots[host] = pack_rules(response.status, response.body), self._now()
+        elif self._finds_feeds and self._searched[host] < _PAGES_A_HOST:
             self._searched[host] += 1
-            meta = {key: request.meta[key] for key in _PROXY if key in request.meta}
-            route = ProxyRoute(meta, request.headers.get(b"Proxy-Authorization") or b"")
-            if meta.get("proxy"):
-                self._routes[host] = self._last_proxy = route
-            self._routes.setdefault(host, route)
-            if self._finds_feeds and (feed := _feed(response)):
+            if feed := _feed(response):
                 self.feeds[host].append(feed)
 
 

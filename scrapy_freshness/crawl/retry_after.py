@@ -1,4 +1,4 @@
-"""Reads a site's Retry-After, and holds a revisit back for it."""
+"""Reads a site's Retry-After, and holds revisits and the add-on's own requests back for it."""
 
 import re
 import time
@@ -10,7 +10,7 @@ from scrapy.http import Response
 from scrapy_freshness import urls
 from scrapy_freshness.crawl import compat
 from scrapy_freshness.crawl.loop import Condition
-from scrapy_freshness.crawl.records import Fetch
+from scrapy_freshness.crawl.records import OWN, Fetch
 from scrapy_freshness.frontier.conclusion import http_date
 from scrapy_freshness.frontier.pauses import Pauses
 
@@ -35,7 +35,8 @@ class RetryAfter:
                 self._pauses.note_answer(host)
             elif seconds := requested_pause(headers.get(b"Retry-After"), headers.get(b"Date")):
                 self._pauses.note_refusal(host, seconds)
-                if fetch and fetch.visit.reason.is_revisit and self._pauses.is_long(host):
+                is_revisit = fetch and fetch.visit.reason.is_revisit
+                if OWN in request.meta or (is_revisit and self._pauses.is_long(host)):
                     request.meta["dont_retry"] = True
 
     async def wait(self, request: Request) -> bool:

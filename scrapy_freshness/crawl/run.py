@@ -22,10 +22,12 @@ from scrapy_freshness.crawl.loop import TICK_SECONDS, Condition, next_turn
 from scrapy_freshness.crawl.lost_pages import LostPages
 from scrapy_freshness.crawl.obstacles import Obstacles
 from scrapy_freshness.crawl.output import SpiderOutput
+from scrapy_freshness.crawl.own_requests import OwnRequests
 from scrapy_freshness.crawl.queues import Queues, ScrapyQueue
 from scrapy_freshness.crawl.records import CrawlVisit
 from scrapy_freshness.crawl.requests import Requests
 from scrapy_freshness.crawl.responses import Responses
+from scrapy_freshness.crawl.routes import Routes
 from scrapy_freshness.crawl.sitemaps import Sitemaps
 from scrapy_freshness.crawl.statuses import Statuses
 from scrapy_freshness.crawl.store_client import StoreClient
@@ -100,10 +102,9 @@ class Run(ABC):
         self.coordinator = Coordinator(
             engine, context, client, queues, requests, links, changed, self._hand_over
         )
-        self.sitemaps = Sitemaps(crawler, context, self.planner, client, secrets)
-        self.lost_pages = LostPages(
-            engine, context, self.frontier, self.planner, client, statuses, self.sitemaps
-        )
+        own = OwnRequests(engine, context, client, Routes(crawler, codec.kind))
+        self.sitemaps = Sitemaps(crawler, context, self.planner, client, secrets, own)
+        self.lost_pages = LostPages(context, self.frontier, self.planner, client, statuses, own)
 
     @property
     @abstractmethod

@@ -1,28 +1,23 @@
 """Downloads sitemaps and feeds for their hints, and takes those that the spider reads itself."""
 
 import logging
-from collections.abc import Callable
 from typing import Any
-from urllib.parse import urljoin
 
-from scrapy import Request
 from scrapy.crawler import Crawler
 from scrapy.exceptions import IgnoreRequest
 from scrapy.http import Response
-from scrapy.utils.misc import load_object
-from w3lib.url import safe_url_string
 
 from scrapy_freshness import urls
 from scrapy_freshness.crawl import compat
-from scrapy_freshness.crawl.advertisements import Advertisements, ProxyRoute
+from scrapy_freshness.crawl.advertisements import Advertisements
 from scrapy_freshness.crawl.loop import StoppedError, gather
-from scrapy_freshness.crawl.records import OWN
+from scrapy_freshness.crawl.own_requests import Errand, NotSentError, OwnRequests, location
 from scrapy_freshness.crawl.store_client import StoreClient
 from scrapy_freshness.errors import InputError
 from scrapy_freshness.frontier.context import Context
 from scrapy_freshness.hints.listings import add_hints, listing
 from scrapy_freshness.hints.matching import KnownPages
-from scrapy_freshness.hints.reading import CrawlView, SourceReading, Walk
+from scrapy_freshness.hints.reading import CrawlView, Purpose, SourceReading, Walk
 from scrapy_freshness.hints.replies import SourceReply, SourceRequest, SourceUpdater
 from scrapy_freshness.hints.sitemaps import MAX_BYTES, looks_like_index, read_index
 from scrapy_freshness.hints.sources import HintSource
@@ -40,7 +35,6 @@ _HOSTS_AT_ONCE = 8
 _FOUND_TIMEOUT = 60.0  # the run waits for it
 _LONGEST_VALIDATOR = 256
 _MOST_WARNINGS = 20
-_REDIRECTS = frozenset({301, 302, 303, 307, 308})
 
 
 class Sitemaps:
@@ -53,12 +47,15 @@ class Sitemaps:
         planner: Planner,
         client: StoreClient,
         secrets: Secrets,
+        own: OwnRequests,
     ) -> None:
         assert crawler.engine
-        self._crawler, self._engine = crawler, crawler.engine
+        self._crawler, self._engine, self._own = crawler, crawler.engine, own
         self._context, self._planner, self._client = context, planner, client
         self._redact, self._budget = secrets.redact, HintBudget(context, planner)
-        self._advertisements = Advertisements(crawler, finds_feeds=context.config.find_hints)
+        self._advertisements = Advertisements(
+            crawler, context.now, finds_feeds=context.config.find_hints
+        )
         self._named_hosts = set(map(urls.host, context.config.sitemaps))
         self._warnings = 0
 
@@ -69,15 +66,11 @@ class Sitemaps:
         await gather(self._follow, await self._client.call(reading.found), _HOSTS_AT_ONCE)
         await self._client.call(reading.finish)
 
-    def route(self, host: str) -> ProxyRoute:
-        """The proxy through which the add-on's own requests to a host must go."""
-        return self._advertisements.route(host)
-
     # On the store's thread
 
     def pay(self, host: int) -> bool:
         """Charge the budgets for one request of the add-on's own, unless they have no room."""
-        return self._budget.pay(host)
+        return self._budget.pay(host, Purpose.READING)
 
     def _begin(self) -> SourceReading:
         context, planner, table = self._context, self._planner, self._planner.table
@@ -92,8 +85,9 @@ class Sitemaps:
         crawl = CrawlView(
             now=context.now,
             redact=self._redact,
-            permission=self._permission,
-            pay=self.pay,
+            permission=self._own.permission,
+            may_send=lambda url, named: self._own.may_send(url, Errand(is_configured=named)),
+            pay=self._budget.pay,
             robots=self._advertisements.robots,
             feeds=self._advertisements.feeds,
             pages=KnownPages(context.store, table, eligibility.counted),
@@ -104,13 +98,6 @@ class Sitemaps:
         reliabilities = planner.estimates.forecast.sources()
         updater = SourceUpdater(crawl.pages, reliabilities, self._redact, self._report)
         return SourceReading(context.store, config, crawl, updater)
-
-    def _permission(self, robots_txt: bytes) -> Callable[[str], bool]:
-        settings = self._crawler.settings
-        parser = load_object(settings["ROBOTSTXT_PARSER"]).from_crawler(self._crawler, robots_txt)
-        own_agent = getattr(self._crawler.spider, "user_agent", "")
-        agent = settings["ROBOTSTXT_USER_AGENT"] or own_agent or settings["USER_AGENT"] or "*"
-        return lambda url: bool(parser.allowed(url, agent))
 
     def _report(self, source: HintSource, fault: str) -> None:
         """Count a source's fault, and log it unless its last download had one too."""
@@ -134,43 +121,34 @@ class Sitemaps:
                 raise StoppedError  # a download that was dropped says nothing of its source
 
     async def _download(self, request: SourceRequest) -> None:
-        self._context.count("requests/sitemaps")
         try:
-            response = await self._engine.download_async(self._scrapy_request(request))
-            request.reply = _reply(response, request.source)
+            response = await self._own.send(request.url, self._errand(request))
+            request.reply = _reply(response)
         except Exception as error:
             request.reply = SourceReply(0, error=_cause(error))
 
-    def _scrapy_request(self, request: SourceRequest) -> Request:
-        host = urls.host(request.url)
+    def _errand(self, request: SourceRequest) -> Errand:
         headers = dict(
             zip((b"If-None-Match", b"If-Modified-Since"), request.validators, strict=True)
         )
         meta: dict[str, Any] = {
-            OWN: True,
             "download_maxsize": MAX_BYTES,
             "download_warnsize": 0,
             "download_fail_on_dataloss": False,
-            "dont_cache": True,
         }
-        if request.source.configured:
+        if is_configured := request.source.configured:
             # The user's own hosts are allowed. An index may lead only where the spider may go.
-            meta["allow_offsite"] = host in self._named_hosts
+            meta["allow_offsite"] = urls.host(request.url) in self._named_hosts
         else:
-            # Each request is paid for and checked first, and leaves the spider's session alone.
-            meta |= dict.fromkeys(("dont_redirect", "dont_retry", "dont_merge_cookies"), True)
-            timeout, route = self._crawler.settings.getfloat("DOWNLOAD_TIMEOUT"), self.route(host)
-            meta |= {"download_timeout": min(timeout, _FOUND_TIMEOUT), **route.meta}
-            headers[b"Proxy-Authorization"] = route.proxy_authorization
-        return Request(request.url, meta=meta, headers={k: v for k, v in headers.items() if v})
+            # The reading pays for each request, and checks it against robots.txt.
+            timeout = self._crawler.settings.getfloat("DOWNLOAD_TIMEOUT")
+            meta |= {"download_timeout": min(timeout, _FOUND_TIMEOUT), "dont_obey_robotstxt": True}
+        return Errand(None, is_configured, is_configured, headers, meta)
 
 
-def _reply(response: Response, source: HintSource) -> SourceReply:
+def _reply(response: Response) -> SourceReply:
     validators = validator(response, b"ETag"), validator(response, b"Last-Modified")
-    location, target = response.headers.get(b"Location"), ""
-    if location and response.status in _REDIRECTS and not source.configured:
-        target = urljoin(response.url, safe_url_string(location))
-    return SourceReply(response.status, response.url, response.body, validators, target)
+    return SourceReply(response.status, response.url, response.body, validators, location(response))
 
 
 def validator(response: Response, name: bytes) -> bytes:
@@ -183,6 +161,8 @@ def validator(response: Response, name: bytes) -> bytes:
 def _cause(error: Exception) -> str:
     """Describe a failed download without the error's own text, which may hold a secret URL."""
     name = type(error).__name__
+    if isinstance(error, NotSentError):
+        return f"it was not requested, since {error}"
     if isinstance(error, IgnoreRequest):
         return "Scrapy refused it, by allowed_domains, robots.txt or a limit"
     if name.endswith("CancelledError"):  # Twisted's up to Scrapy 2.14, then Scrapy's own

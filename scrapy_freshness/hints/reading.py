@@ -8,6 +8,7 @@ import re
 from collections import Counter
 from collections.abc import Callable, Generator, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from enum import Enum
 from typing import NamedTuple
 
 import numpy as np
@@ -42,6 +43,9 @@ _INDEX_PAGE_DAYS = 1000 * DAY  # that pay for one look at an index for new parts
 
 Walk = Iterator[list[SourceRequest]]
 
+Purpose = Enum("Purpose", "FIRST_LOOK READING PERMISSION")
+"""Why a request is made. PERMISSION renews robots.txt for another request, which is paid for."""
+
 
 class CrawlView(NamedTuple):
     """What a reading needs from the crawl that it is part of."""
@@ -50,10 +54,12 @@ class CrawlView(NamedTuple):
     redact: Callable[[str], str]
     permission: Callable[[bytes], Callable[[str], bool]]
     """Turns a robots.txt into a test of whether the spider may request a URL."""
-    pay: Callable[[int], bool]
+    may_send: Callable[[str, bool], bool]
+    """Whether a request could go out now, by its URL and whether the user has configured it."""
+    pay: Callable[[int, Purpose], bool]
     """Charges the budgets for one request to a host, unless they have no room for it."""
-    robots: dict[str, bytes | None]
-    """By host, the packed rules that the spider has just downloaded. A reading takes them out."""
+    robots: dict[str, tuple[bytes | None, float]]
+    """By host, the packed rules that the spider has downloaded, and when. A reading takes them."""
     feeds: Mapping[str, list[str]]
     """By host, the feeds that pages have advertised."""
     pages: KnownPages
@@ -71,7 +77,7 @@ class _SourceSearch:
 
     known: int  # pages
     trials: int  # requests that may yet go to sources that have never been of use
-    pay: Callable[[], bool] = lambda: True
+    pay: Callable[[Purpose], bool] = lambda _: True
     site: HintSite | None = None
     allows: Callable[[str], bool] = bool
     uncovered: float = np.inf  # the pages that found sources must date to end the search
@@ -130,24 +136,38 @@ class SourceReading:
         stored = values.load(self._store, str(host), HintSite, SITES) or HintSite("")
         site = stored.at_origin_of(page_url)
         site.note_feeds(url for url in crawl.feeds.get(name, ()) if crawl.redact(url) == url)
-        if (rules := crawl.robots.pop(name, None)) is not None:
-            site.note_robots(rules, crawl.now())
+        rules, downloaded = crawl.robots.pop(name, (None, 0.0))
+        if rules is not None:
+            site.note_robots(rules, downloaded)
         trials = min(max(6, known // 50), max(20, known // 5) - self._wasted[site_name(page_url)])
-        search = _SourceSearch(known, trials, lambda: is_busy and crawl.pay(host), site)
+        search = _SourceSearch(known, trials, lambda why: is_busy and crawl.pay(host, why), site)
         search.uncovered = _ENOUGH * known - covered
-        if site.robots_is_due(crawl.now()) and search.uncovered > 0:
-            yield from self._read_robots(site, search)
-        if site != stored:
-            values.save(self._store, str(host), site, SITES)
+        if site.robots_is_due(crawl.now()) and (search.uncovered > 0 or site.pause):
+            yield from self._read_robots(site, search, Purpose.FIRST_LOOK)
         if (robots_txt := site.robots_txt()) is not None:
             search.allows = crawl.permission(robots_txt)
             for roots in (site.sitemaps(), [f"{site.origin}/sitemap.xml"], site.feeds):
                 yield from self._walk(_links(roots), search)
+        if site != stored:
+            values.save(self._store, str(host), site, SITES)
 
-    def _read_robots(self, site: HintSite, search: _SourceSearch) -> Walk:
+    def _permitted(
+        self, requests: list[SourceRequest], search: _SourceSearch
+    ) -> Generator[list[SourceRequest], None, list[SourceRequest]]:
+        """The requests that a recent robots.txt allows. An old one is downloaded again first."""
+        if not (requests and (site := search.site)):
+            return requests
+        if not site.has_fresh_rules(self._crawl.now()):
+            yield from self._read_robots(site, search, Purpose.PERMISSION)
+            if not site.has_fresh_rules(self._crawl.now()):
+                return []
+            search.allows = self._crawl.permission(site.robots_txt() or b"")
+        return [request for request in requests if search.allows(request.url)]
+
+    def _read_robots(self, site: HintSite, search: _SourceSearch, purpose: Purpose) -> Walk:
         url = site.robots_url
         for _ in range(3):
-            if not search.pay():
+            if not (self._crawl.may_send(url, False) and search.pay(purpose)):
                 return
             yield [request := SourceRequest(url, HintSource(url))]
             url = request.reply.location
@@ -161,8 +181,8 @@ class SourceReading:
         """Read the sources at `links`, and their parts. Returns how many pages they date."""
         candidates = filter(None, (self._prepare(link, search, parent) for link in links))
         pages = 0
-        for batch, sent in self._batches(by_promise([*candidates], self._crawl.now()), search):
-            if sent:
+        for batch, paid in self._batches(by_promise([*candidates], self._crawl.now()), search):
+            if sent := (yield from self._permitted(paid, search)):
                 yield sent
             for request in sent:
                 self._updater.apply_reply(request, self._crawl.now(), search.known)
@@ -219,12 +239,13 @@ class SourceReading:
             source, now = request.source, self._crawl.now()
             if not request.depth:
                 search.roots.append(source)
+            purpose = Purpose.FIRST_LOOK if request.is_trial else Purpose.READING
             may_hold = source.may_hold(now, search.known)
             if may_hold and not source.false_validators:
                 request.validators = source.etag, source.last_modified
             if may_hold and source.is_vouched_for(request.date):
                 self._updater.confirm(request, now)
-            elif self._is_wanted(request, search, now) and search.pay():
+            elif self._is_wanted(request, search, now) and search.pay(purpose):
                 search.trials -= request.is_trial
                 sent.append(request)
             # An index's parts go before its siblings. And near the end of the trials, each reply
@@ -237,7 +258,9 @@ class SourceReading:
 
     def _is_wanted(self, request: SourceRequest, search: _SourceSearch, now: float) -> bool:
         source = request.source
-        if not request.url or now < (source.retry or 0):
+        if not request.url or now < (source.retry or 0) or (search.site and search.site.pause):
+            return False
+        if not self._crawl.may_send(request.url, source.configured):
             return False
         if request.is_trial:
             is_wanted = search.trials > 0 and (

@@ -11,9 +11,13 @@ from scrapy_freshness import urls
 from scrapy_freshness.errors import InputError
 from scrapy_freshness.hints.sitemaps import read_index
 from scrapy_freshness.hints.sources import CLOCK_SLACK, LONGEST_PAUSE, longer_pause
+from scrapy_freshness.units import DAY
 
 SITES = "hint sites"
+ROBOTS_LIFE = DAY
+"""How long a robots.txt may be relied on (RFC 9309, 2.4)."""
 
+_DEFAULT_PORTS = {"http": ":80", "https": ":443"}
 _MOST_FEEDS = 3
 _MOST_ROBOTS_BYTES = 500 << 10  # what RFC 9309 asks a crawler to read
 _MOST_SITEMAPS = 1000
@@ -34,11 +38,15 @@ class HintSite(msgspec.Struct, omit_defaults=True):
 
     def at_origin_of(self, url: str) -> Self:
         """A copy with the origin of a page's URL, or with none if that is no HTTP URL."""
-        scheme = url.partition(":")[0]
-        origin = f"{scheme}://{urls.split(url)[0]}" if scheme in ("http", "https") else ""
-        return msgspec.structs.replace(self, origin=origin)
+        return msgspec.structs.replace(self, origin=origin_of(url))
+
+    def has_fresh_rules(self, now: float) -> bool:
+        """Whether its robots.txt is recent enough to permit a request."""
+        is_recent = -CLOCK_SLACK <= now - self.asked < ROBOTS_LIFE
+        return is_recent and not self.pause and self.robots_txt() is not None
 
     def robots_is_due(self, now: float) -> bool:
+        """Whether it is time to look for new sitemaps, or to try a robots.txt that has failed."""
         pause = LONGEST_PAUSE if self.rules and not self.pause else self.pause
         return not -CLOCK_SLACK <= now - self.asked < pause
 
@@ -76,6 +84,14 @@ class HintSite(msgspec.Struct, omit_defaults=True):
         if not is_plain_http or site_name(url) != site_name(self.origin):
             return None
         return f"{self.origin}{parts.path or '/'}{'?' if parts.query else ''}{parts.query}"
+
+
+def origin_of(url: str) -> str:
+    """The scheme, host and port of a URL. Empty if it is no HTTP URL."""
+    scheme = url.partition(":")[0]
+    if scheme not in _DEFAULT_PORTS:
+        return ""
+    return f"{scheme}://{urls.split(url)[0].lower().removesuffix(_DEFAULT_PORTS[scheme])}"
 
 
 def site_name(url: str) -> str:

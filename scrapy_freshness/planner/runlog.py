@@ -13,13 +13,14 @@ from scrapy_freshness.frontier.context import Context
 from scrapy_freshness.pages.page import Flag, Keys, Mask
 from scrapy_freshness.pages.reasons import FetchReason
 from scrapy_freshness.pages.table import PageTable
+from scrapy_freshness.planner.allowance import SITEMAPS, UNLINKED, settle_own
 from scrapy_freshness.planner.eligibility import Eligibility
 from scrapy_freshness.planner.planner import Planner
 from scrapy_freshness.stores import values
 from scrapy_freshness.stores.protocol import Store
 
 _RUNS = "runs"
-_OTHER_REQUESTS = ("follow_ups", "sitemaps", "untracked")
+_OTHER_REQUESTS = ("follow_ups", "untracked")
 _KEPT_RUNS = 2000
 _SETTINGS = "settings"
 _PLANNING_FIELDS = (
@@ -58,12 +59,29 @@ class RunLog(msgspec.Struct):
     would_miss: int | None = None  # and the changes that it would have left for later
     totals: tuple[int, int] = (0, 0)  # the visits and the changes in all pages' histories
     reasons: dict[str, int] = {}  # the fetched pages, by the slug of their FetchReason
-    other: dict[str, int] = {}  # its last worker's requests for no page, by their stat
+    other: dict[str, int] = {}  # requests for no page, by their stat; the spider's are one worker's
     entry_failure: str | None = None
     sampled: int = 0  # the pages of its blind sample,
     sample_changed: int = 0  # how many of them had changed,
     sample_expected: float = 0.0  # and how many the forecast had expected to
     too_soon: int = 0  # the hinted pages that FRESHNESS_MIN_INTERVAL has kept back
+
+    @property
+    def full_crawl(self) -> int:
+        """The downloads of a full crawl. A continuous hour may have fetched a page often."""
+        if self.mode == "continuous":
+            return self.pages
+        return self.fetched + self.skipped - self.reasons.get(UNLINKED, 0)
+
+    @property
+    def spent(self) -> int:
+        """The downloads of pages, lost ones included, and the requests for sitemaps and feeds."""
+        return self.fetched + self.other.get(SITEMAPS, 0)
+
+    @property
+    def saved(self) -> int:
+        """How many fewer requests than a full crawl it has made. Negative if it has made more."""
+        return self.full_crawl - self.spent
 
 
 class _Settings(msgspec.Struct):
@@ -104,6 +122,7 @@ class RunLogger:
         config, counted, rows = context.config, eligibility.counted, table.rows
         counts = context.counts()
         fetched = eligibility.downloaded & (rows["attempted"] >= self.since)
+        fetched &= rows["reason"] != FetchReason.UNLINKED  # these are among the own requests
         changed = fetched & table.has(Flag.CHANGED)
         kept_back = counted & ~fetched & (context.now() - rows["attempted"] < config.min_interval)
         reasons = Counter(rows["reason"][fetched].tolist())
@@ -138,6 +157,10 @@ class RunLogger:
             visits, changes = last.totals if last else (0, 0)
             log.fetched, log.too_soon = max(log.fetched, log.totals[0] - visits), 0
             log.changed = max(log.changed, log.totals[1] - changes)
+        own = settle_own(context.store, pages=log.full_crawl, saved=max(log.saved, 0))
+        log.other[SITEMAPS] = own.get(SITEMAPS, 0)
+        if lost := own.get(UNLINKED):
+            log.fetched, log.reasons[UNLINKED] = log.fetched + lost, lost
         if dry_run is not None:
             skipped = fetched & (rows["reason"] == FetchReason.FULL) & ~table.mask(dry_run)
             log.would_skip, log.would_miss = int(skipped.sum()), int((skipped & changed).sum())

@@ -9,10 +9,13 @@ from scrapy_freshness.frontier.context import Context
 from scrapy_freshness.hints.listings import add_hints
 from scrapy_freshness.model import Listing
 from scrapy_freshness.model.arrays import among
-from scrapy_freshness.pages.page import Flag, Keys, Mask
+from scrapy_freshness.pages.page import Flag, Keys, Mask, Record
+from scrapy_freshness.pages.roles import Role
 from scrapy_freshness.pages.table import PageTable
 from scrapy_freshness.pages.unlinked import Unlinked
+from scrapy_freshness.planner.turnover import PageUrl, turned_over
 from scrapy_freshness.stores import values
+from scrapy_freshness.stores.encoding import batched
 
 logger = logging.getLogger(__name__)
 
@@ -21,6 +24,7 @@ _ASKED = "asked"  # the table in which a worker that leaves puts the keys that i
 _FEWEST_PAGES, _LEAST_SHARE, _LEAST_CUT_OFF = 5, 0.2, 0.05
 _DOUBTED_RUNS = 2
 _FADE = 0.8
+_BATCH = 2000
 
 
 class Losses(msgspec.Struct):
@@ -64,19 +68,19 @@ class Unlinking:
                 reported_in == run
             )
         absorbed, cut_off = self._left_behind(linked)
-        # The URLs of a list's pages may hold cursors, which move with its rows.
-        lists = table.rows["pagination_id"]
-        is_new = table.has(Flag.FIRST) & (table.rows["run"] == run)
-        has_moved = (lists != 0) & among(lists, np.unique(lists[linked & is_new]))
         # Pages that are kept lose nothing with their links.
-        lost = ~(linked | before | absorbed | has_moved | bool(self._context.config.keep_unlinked))
+        lost = ~(linked | before | absorbed | bool(self._context.config.keep_unlinked))
+        is_new = before | (table.has(Flag.FIRST) & (table.rows["run"] == run))
+        replaced = self._replaced(lost, linked & is_new)
+        lost &= ~replaced
         losses = values.load(self._store, _LOSSES, Losses) or Losses()
         self._pages = int((~before).sum())
         self._losses = losses.after(int(lost.sum()), int((lost & cut_off).sum()), self._pages)
         linked |= (missing := lost & bool(self._losses.doubted))
         self.missing = table.keys[missing]
-        self.suspect(table.keys[~linked & ~unlinked.mask(table)])
+        self.suspect(table.keys[~(linked | replaced | unlinked.mask(table))])
         unlinked.replace(table.keys[~linked], since)
+        unlinked.note_checked(table.keys[replaced])
 
     def suspect(self, keys: Keys) -> None:
         """Hint to the model that these pages, having lost links, may well be gone."""
@@ -102,6 +106,28 @@ class Unlinking:
         values.save(self._store, _LOSSES, self._losses)
         self._context.count("pages/unlinked", self._unlinked.expire(self._context.now()))
         self._store.put(_ASKED, dict.fromkeys(dict(self._store.entries(_ASKED))))
+
+    def _replaced(self, lost: Mask, new: Mask) -> Mask:
+        """The `lost` pages whose URLs have turned over, and whose places `new` pages have."""
+        lists = self._table.rows["pagination_id"]
+        # The URLs of a list's pages may hold cursors, which move with its rows.
+        replaced = lost & (lists != 0) & among(lists, np.unique(lists[new]))
+        if (rest := lost & ~replaced).any() and new.any():
+            now = self._context.now()
+            replaced[rest] = turned_over(self._addresses(rest), self._addresses(new), now)
+        return np.asarray(replaced)
+
+    def _addresses(self, pages: Mask) -> list[PageUrl]:
+        keys, rows = self._table.keys[pages].tolist(), self._table.rows
+        stored = (
+            data for some in batched(keys, _BATCH) for data in self._store.read("record", some)
+        )
+        records = (Record.load(data) or Record() for data in stored)
+        are_lists = (rows["role"][pages] != Role.LEAF) | (rows["pagination_id"][pages] != 0)
+        return [
+            PageUrl(record.url, record.callback_name, is_list)
+            for record, is_list in zip(records, are_lists.tolist(), strict=True)
+        ]
 
     def _left_behind(self, linked: Mask) -> tuple[Mask, Mask]:
         """Of the pages that are not `linked`, those that are absorbed and those that are cut off.

@@ -30,26 +30,25 @@ def grouped(logs: Sequence[RunLog]) -> Groups:
 
 def saved_share(logs: Sequence[RunLog]) -> float | None:
     """Return the share of full crawls' downloads that was saved, leaving out a first crawl."""
-    later = [log for log in logs if log.fetched + log.skipped > log.new]
-    total = sum(map(_full_crawl, later))
-    spent = sum(log.fetched + log.other.get("sitemaps", 0) for log in later)
-    return max(0, 1 - spent / total) if total else None
+    later = [log for log in logs if log.full_crawl > log.new]
+    total = sum(log.full_crawl for log in later)
+    return sum(log.saved for log in later) / total if total else None
 
 
 def requests(groups: Groups) -> Chart | None:
-    """Chart the pages that each run revisited, found new and saved."""
+    """Chart the requests that each run spent on revisits and hints, on new pages, and saved."""
     if not groups:
         return None
     revisited, new, saved = [], [], []
     for x, group in enumerate(groups):
-        fetched, first = fmean(log.fetched for log in group), fmean(log.new for log in group)
-        full = max(fetched, fmean(map(_full_crawl, group)))
+        fetched, first = fmean(log.spent for log in group), fmean(log.new for log in group)
+        full = fmean(log.full_crawl for log in group)
         tip = f"{words.moment(group[-1].time)}: {fetched:,.0f} of {full:,.0f} downloaded"
         revisited.append(Mark(x, fetched - first, tip))
         new.append(Mark(x, fetched, tip, bottom=fetched - first))
-        saved.append(Mark(x, full, tip, bottom=fetched))
+        saved.append(Mark(x, max(full, fetched), tip, bottom=fetched))
     layers = ("Revisited", "main", revisited), ("New", "second", new), ("Saved", "faint", saved)
-    y = linear(0, max(4, *(mark.y for mark in saved)), words.compact, "Pages")
+    y = linear(0, max(4, *(mark.y for mark in saved)), words.compact, "Requests")
     return Chart(_dates(groups), y, [Series(*layer, bars=True) for layer in layers])
 
 
@@ -122,11 +121,6 @@ def visits(sample: Budgets) -> Chart | None:
             Series("Optimal", "second", [Mark(rates[n], best[n]) for n in [*steps, -1]], line=True),
         ],
     )
-
-
-def _full_crawl(log: RunLog) -> int:
-    """Count the downloads of a full crawl. A continuous hour may have fetched a page often."""
-    return log.pages if log.mode == "continuous" else log.fetched + log.skipped
 
 
 def _dates(groups: Groups) -> Axis:

@@ -209,7 +209,7 @@ def _last_run(snapshot: Snapshot) -> str:
         return "cut short" if snapshot.interrupted else "none has ended yet"
     text = (
         f"ended {words.ago(log.time, snapshot.now)}: downloaded {log.fetched:,} "
-        f"({log.new:,} new, {log.changed:,} changed), saved {log.skipped:,}"
+        f"({log.new:,} new, {log.changed:,} changed), saved {log.saved:,}"
     )
     return f"was cut short; the one before {text}" if snapshot.interrupted else text
 

@@ -53,8 +53,8 @@ def test_the_sitemap_that_robots_txt_names_is_followed(site, shop, crawls, obeys
     assert own(crawls.run(ShopSpider)) == ["/robots.txt", "/maps/all.xml"]
     shop.reprice(7, 41)
     run = crawls.run(ShopSpider, FRESHNESS_BUDGET="6/run")
-    assert own(run) == ["/robots.txt"] * obeys + ["/maps/all.xml"]
-    assert run.stat("requests/sitemaps") == 1
+    assert own(run) == ["/robots.txt", "/maps/all.xml"]
+    assert run.stat("requests/sitemaps") == 2 - obeys
     assert changed_products(run) == products(7, 41)
     found = sources(crawls)["/maps/all.xml"]
     assert (found.kind, found.configured, found.pages, found.given_up) == ("sitemap", False, 60, "")
@@ -100,10 +100,10 @@ def test_only_the_parts_whose_dates_moved_are_read(site, shop, crawls):
     serve_parts(shop, 4)
     crawls.run(ShopSpider)
     assert len(own(crawls.run(ShopSpider))) == 6
-    assert own(crawls.run(ShopSpider, days=10)) == ["/sitemap.xml"]
+    assert own(crawls.run(ShopSpider, days=10)) == ["/robots.txt", "/sitemap.xml"]
     shop.reprice(6)
     run = crawls.run(ShopSpider, FRESHNESS_BUDGET="8/run")
-    assert own(run) == ["/sitemap.xml", "/part2.xml"]
+    assert own(run) == ["/robots.txt", "/sitemap.xml", "/part2.xml"]
     assert changed_products(run) == products(6)
 
 
@@ -168,10 +168,11 @@ def test_what_the_spider_reads_is_not_downloaded_twice(site, shop, crawls):
 def test_found_sources_take_at_most_a_quarter_of_a_budget(shop, crawls, setting, budget, each_run):
     serve_parts(shop, 5)
     crawls.run(ShopSpider)
-    for _ in range(3):
+    for day in range(3):
         shop.reprice(*range(20))
         run = crawls.run(ShopSpider, **{setting: budget})
-        assert len(own(run)) == each_run
+        renewals = bool(day and each_run)  # of robots.txt
+        assert len(own(run)) == each_run + renewals
         assert len(run.paths) - 1 <= int(budget[0])
 
 

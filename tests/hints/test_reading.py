@@ -67,7 +67,8 @@ class Shop:
             now=lambda: self.now,
             redact=redact,
             permission=lambda text: lambda url: Protego.parse(text.decode()).can_fetch(url, "*"),
-            pay=lambda host: len(self.requested) < self.budget,
+            may_send=lambda url, is_configured: True,
+            pay=lambda host, purpose: len(self.requested) < self.budget,
             robots={},
             feeds={"shop.test": self.feeds},
             pages=self.pages,
@@ -294,6 +295,28 @@ def test_a_redirect_is_followed_and_remembered(shop):
     shop.files[MAP] = moved("/wp-sitemap.xml")
     shop.serve("/wp-sitemap.xml")
     assert [shop.read(), shop.read()] == [[MAP, "/wp-sitemap.xml"], ["/wp-sitemap.xml"]]
+
+
+def test_a_source_is_requested_only_by_a_robots_txt_at_most_a_day_old(shop):
+    shop.serve()
+    shop.read()
+    shop.files["/robots.txt"] = ok("User-agent: *\nDisallow: /sitemap")
+    assert (shop.read(days=0.5), shop.requested) == ([MAP], [MAP])
+    assert (shop.read(days=0.5), shop.requested) == ([], ["/robots.txt"])
+    assert (shop.read(), shop.requested) == ([], [])
+
+
+def test_old_rules_allow_nothing_while_robots_txt_fails(shop):
+    shop.serve()
+    shop.read()
+    shop.files["/robots.txt"] = SourceReply(503)
+    assert shop.days_with_requests(2) == []
+    del shop.files["/robots.txt"]
+    assert shop.read() == [MAP]
+
+
+def test_robots_txt_is_not_renewed_while_no_source_is_wanted(shop):
+    assert shop.days_with_requests(12, "/robots.txt") == [0, 2, 10]
 
 
 def test_a_robots_txt_that_fails_allows_nothing(shop):
