@@ -46,9 +46,6 @@ class Obstacles:
         if visit.key and visit.state is State.ANSWERING:
             self._open[visit.key] = visit
 
-    def was_handed(self, token: str) -> bool:
-        return any(token.encode() in body for _, body in self._recent)
-
     def note_repeat(self, key: int) -> None:
         """A page is asked for a second time in this run."""
         if key not in self._repeated:
