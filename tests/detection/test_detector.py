@@ -273,6 +273,8 @@ def test_a_cards_digest_follows_its_content_and_not_its_position_or_age():
         "<tr><td>{rank}</td><td><a href=t/{n}>Topic {n}</a></td><td>{replies}</td></tr>",
         "<li>{rank}. <a href=t/{n}>Topic {n}</a> ({replies} replies)</li>",
         "<li><a href=t/{n}><b>Topic {n}</b> <span>${replies}</span></a></li>",
+        "<li><div class=a><a href=t/{n}>Topic {n}</a> ${replies}</div><p><a href=t/{n}>#{n}</a>"
+        " opened <relative-time>in May</relative-time> by <a href=/ann>Ann</a></p></li>",
         "<a href=t/{n}><div>Topic {n}</div><div>{replies} replies</div></a>",
     ],
 )

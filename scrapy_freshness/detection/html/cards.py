@@ -86,6 +86,8 @@ def card_digests(layout: Layout, base_url: str) -> dict[str, int]:
         cards = {card: links for card in _cards(parent) if (links := _links(card, layout))}
         if len({links[0] for links in cards.values()}) < 2:
             continue  # the parts of one card, which link to the same page
+        if len(cards) == 2 and not any(card.label.tag for card in cards):
+            continue  # the halves of one line, around an element such as <relative-time>
         firsts = [outline.lines[card.start].lstrip("#") for card in cards]
         ranks = [int(first) for first in firsts if first.isdecimal() and len(first) < 5]
         is_ranked = bool(ranks) and ranks == [*range(ranks[0], ranks[0] + len(cards))]
