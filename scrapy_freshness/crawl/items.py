@@ -25,7 +25,7 @@ from scrapy_freshness.frontier.sketches import sketch
 from scrapy_freshness.frontier.visit import ItemDigests, State
 from scrapy_freshness.pages.page import ELSEWHERE, Flag, unpack_keys
 from scrapy_freshness.pages.roles import Role
-from scrapy_freshness.serialization import Captured, ItemReader, fields
+from scrapy_freshness.serialization import Captured, ItemReader, fields, stand_ins
 
 logger = logging.getLogger(__name__)
 
@@ -60,6 +60,9 @@ class Items:
         """
         visit, captured = fetch.visit, self._reader.capture(item, body)
         digests, digest = _digests(captured), captured.digest
+        if is_checked and stand_ins.MARK.encode() in captured.data:
+            visit.incomplete = "An item needs a token from a download of its page."
+            return False
         if is_checked and await self._check.withholds(visit, item, digests):
             return False
         self._stamp(item, fetch.request.meta.get(FETCHED))

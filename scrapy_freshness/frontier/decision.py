@@ -48,7 +48,8 @@ def decide(page: Summary, request: Demand, run: Conditions) -> FetchReason:
     """
     pick, obstacle = request.pick, FetchReason(page.obstacle)
     # With `changed` output, a page that leads nowhere has nothing to give unless it is downloaded.
-    skippable = run.only_changes and not (page.leads or obstacle in _NEVER_SKIPPED)
+    gives_token = obstacle is FetchReason.SECRET and not page.items
+    skippable = run.only_changes and not (page.leads or gives_token or obstacle in _NEVER_SKIPPED)
     if pick in _SETTLED:
         return pick
     if not (page.has(Flag.SEEN | Flag.GONE) or (skippable and page.has(Flag.RESTING))):

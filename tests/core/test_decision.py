@@ -48,6 +48,8 @@ CASES = {
     "unless the plan picks it": (UNSTORED, PICKED, CHANGED, R.PLANNED),
     "one with links is not": (page(Flag.HAS_LINKS, obstacle=R.SECRET), PASSED, CHANGED, R.SECRET),
     "nor an emptied list": (page(role=Role.LIST, obstacle=R.SECRET), PASSED, CHANGED, R.SECRET),
+    "nor one that gives a token": (page(obstacle=R.SECRET), PASSED, CHANGED, R.SECRET),
+    "but one with items is": (page(items=1, obstacle=R.SECRET), PASSED, CHANGED, R.SKIP),
     "nor one that gives a cookie": (page(obstacle=R.COOKIE), PASSED, CHANGED, R.COOKIE),
     "lost output is replayed": (page(Flag.LOST), PASSED, CHANGED, R.REPLAY),
     "or else downloaded": (page(Flag.LOST, obstacle=R.NOT_STORED), PASSED, CHANGED, R.UNDELIVERED),

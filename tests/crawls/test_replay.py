@@ -147,8 +147,8 @@ def test_a_redis_that_loses_its_data_ends_the_crawl_with_an_error(site, crawls, 
 
 def test_the_summary_says_why_pages_cannot_be_replayed(site, shop, crawls):
     site.pages["/p/1"] += " " * (9 << 20)
-    site.pages["/p/2"] += "<p>Your key is k3y-9f8e7d6c5b4a.</p>"
-    crawls.settings["SHOP_API_KEY"] = "k3y-9f8e7d6c5b4a"
+    site.pages["/p/2"] += "<p>Your key is open-sesame.</p>"
+    crawls.settings["SHOP_API_KEY"] = "open-sesame"
     first, run = crawls.run(ShopSpider), crawls.run(ShopSpider, **NOTHING)
     assert (sorted(run.paths), run.data) == (["/", "/p/1", "/p/2"], first.data)
     assert run.stat("requests/unstored/secret") == run.stat("requests/unstored/too_large") == 1

@@ -204,6 +204,13 @@ def test_a_link_never_sends_a_stand_in(issuer, crawls):
     assert issuer.stored == []
 
 
+def test_no_item_of_new_code_has_a_stand_in(issuer, crawls):
+    issuer.shown, issuer.template = "/p/3", "<meta name='access_token' content='{}'>"
+    crawls.run(ShopSpider)
+    run = crawls.run(Reader, **NOTHING)
+    assert [item["token"] for item in run.items if item["token"]] == [issuer.tokens[1]]
+
+
 class AsksLast(ShopSpider):
     """Sends the token of the first page that has one, after forty other pages."""
 
