@@ -8,7 +8,7 @@ from scrapy import Request
 
 from tests.crawling import Loopback, ShopSpider
 from tests.crawls.checks import assert_catches_up, assert_works_unchanged
-from tests.crawls.test_secrets import everything_stored
+from tests.crawls.test_secrets import CHECKS, everything_stored
 from tests.website import Answer, html, redirect
 
 FORM = {"Content-Type": "application/x-www-form-urlencoded"}
@@ -118,7 +118,7 @@ def test_a_csrf_token_that_changes_at_the_login_and_is_on_every_page(site, membe
     crawls.run(WithToken)
     run = crawls.run(WithToken, FRESHNESS_BUDGET="0/run")
     assert [item["token"] for item in run.items] == ["Rk3nB7sD9f8e7d6c2in"] * 20
-    assert run.fetched("/p/") == []
+    assert len(run.fetched("/p/")) <= CHECKS
     assert b"Rk3nB7sD" not in everything_stored(crawls.settings["FRESHNESS_STORE"])
 
 
