@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, cast
 
 from scrapy import Request
 from scrapy.core.engine import ExecutionEngine
@@ -118,8 +118,11 @@ class Responses:
     async def record(self, request: Request, response: Response) -> Request | Response:
         """Call before any other middleware sees the response."""
         fetch, is_stored = self._requests.active.get(request), responses.STORED in response.flags
+        decoded = await self._decode(request, response)
         if not is_stored:
             self._retry_after.note(request, response, fetch)
+            visit = fetch.visit if fetch else None
+            self._obstacles.tokens.note_download(request, decoded or response, visit)
         if fetch is None or fetch.visit.state is State.WAITING:
             return response
         visit, is_early, fetch.stage = fetch.visit, fetch.stage < Stage.DOWNLOADER, Stage.ANSWERED
@@ -148,7 +151,8 @@ class Responses:
         # HttpCache has asked for any other 304, and is about to put its own copy in its place.
         kept = request.meta.get("cached_response", response) if response.status == 304 else response
         if visit.key and kept.status not in TRY_AGAIN:
-            await self._keep(fetch, kept, is_early=is_early)
+            decoded = decoded if kept is response else await self._decode(request, kept)
+            self._keep(fetch, decoded, is_early=is_early)
         return response
 
     def withdraw_validators(self, request: Request) -> bool:
@@ -228,7 +232,8 @@ class Responses:
         if not exchange or exchange.is_placeholder:
             return None
         try:
-            response = responses.thaw(exchange, fetch.request)
+            filled = self._obstacles.tokens.fill(exchange, fetch.request, fetch.visit)
+            response = responses.thaw(filled, fetch.request)
         except UnstorableError:
             return None
         fetch.exchange, fetch.answer = exchange, answer
@@ -250,24 +255,30 @@ class Responses:
             and all(request.meta.get(key) in (None, False) for key in _RENDERERS)
         )
 
-    async def _keep(self, fetch: Fetch, response: Response, *, is_early: bool) -> None:
+    async def _decode(self, request: Request, response: Response) -> Response | None:
+        """Encoded bytes would hide a secret, and share nothing with their site's template."""
+        if not (self._decoder and b"Content-Encoding" in response.headers):
+            return response
+        try:
+            decoded = self._decoder.process_response(request, response.copy())
+            return cast(Response, await ensure_awaitable(decoded))
+        except Exception:  # Scrapy's own decoder is about to report it
+            return None
+
+    def _keep(self, fetch: Fetch, response: Response | None, *, is_early: bool) -> None:
         """Add a downloaded response to those of its visit, unless something bars its replay."""
         request, visit = fetch.request, fetch.visit
-        if response.status == 304:
+        if response and response.status == 304:
             visit.obstacle = FetchReason.NOT_STORED
-        if "download_stopped" in response.flags or "dataloss" in response.flags:
+        if not response or "download_stopped" in response.flags or "dataloss" in response.flags:
             visit.obstacle = FetchReason.CUT_SHORT
+            return
         if visit.obstacle not in (FetchReason.REPLAY, FetchReason.COOKIE, FetchReason.SECRET):
             return
         try:
-            if self._decoder and b"Content-Encoding" in response.headers:
-                # Encoded bytes would hide a secret, and share nothing with their site's template.
-                decoded = self._decoder.process_response(request, response.copy())
-                response = await ensure_awaitable(decoded)
             exchange = fetch.exchange = responses.freeze(response, request, fetch.digest)
-        except Exception as error:  # Scrapy's own decoder is about to report any other
-            is_live = isinstance(error, UnstorableError)
-            visit.obstacle = FetchReason.LIVE_OBJECT if is_live else FetchReason.CUT_SHORT
+        except UnstorableError:
+            visit.obstacle = FetchReason.LIVE_OBJECT
             return
         added = request.meta.keys() - fetch.meta_before
         exchange.added_meta = sorted(
