@@ -113,7 +113,7 @@ def test_every_request_of_the_last_run_is_accounted_for(site, crawls):
     log = found["last_run"]
     assert sum(log["reasons"].values()) + sum(log["other"].values()) == len(run.hits)
     assert "2 hinted at" in text
-    assert "1 for sitemaps and feeds" in text
+    assert "2 for sitemaps and feeds" in text
     assert f"0 of {log['reasons']['sample']} pages in the blind sample had changed" in text
     assert f"{sitemap} (60 pages)" in text
     assert {hint["kind"]: hint["reliability"] for hint in found["hints"]}["sitemap"] > 0.5
