@@ -19,9 +19,8 @@ from scrapy_freshness.crawl.records import FETCHED, CrawlVisit, Fetch
 from scrapy_freshness.crawl.replay_check import ReplayCheck
 from scrapy_freshness.crawl.store_client import StoreClient
 from scrapy_freshness.errors import StoreError
-from scrapy_freshness.frontier.callbacks import SCRAPE_TIME
 from scrapy_freshness.frontier.context import Context
-from scrapy_freshness.frontier.sketches import sketch
+from scrapy_freshness.frontier.sketches import SCRAPE_TIME, sketch
 from scrapy_freshness.frontier.visit import ItemDigests, State
 from scrapy_freshness.pages.page import ELSEWHERE, Flag, unpack_keys
 from scrapy_freshness.pages.roles import Role

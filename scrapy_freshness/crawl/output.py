@@ -131,7 +131,7 @@ class SpiderOutput:
         fetch.stage, caller, outputs = Stage.YIELDING, fetch.callee, aiter(outputs)
         requests, visit = list[Request](), fetch.visit
         try:
-            while (output := await _next_output(fetch, outputs)) is not _END:
+            while (output := await self._next_output(fetch, outputs)) is not _END:
                 if isinstance(output, Request):
                     # What a request is for shows in what else its callback yields, so it waits
                     # for that, but no longer than the callback runs without a pause.
@@ -148,7 +148,7 @@ class SpiderOutput:
                     if await self._items.comes_out(fetch, output, body, is_checked=is_checked):
                         yield output
             self._schedule(fetch, requests, last=True)
-            for item in await self._after_output(fetch) if visit.open == 1 else ():
+            for item in await self._after_output(fetch):
                 if await self._items.comes_out(fetch, item, body, is_checked=False):
                     yield item
         finally:
@@ -169,9 +169,22 @@ class SpiderOutput:
         if fetch := self.at_work.get(id(response)):
             fetch.visit.refused = reason
 
+    async def _next_output(self, fetch: Fetch, outputs: AsyncIterator[Any]) -> Any:
+        CURRENT.set((fetch, Stage.YIELDING))
+        ended = self._requests.ended
+        try:
+            return await anext(outputs, _END)
+        finally:
+            CURRENT.set((None, Stage.OVER))
+            fetch.visit.has_waited |= ended != self._requests.ended and bool(fetch.visit.links)
+
     async def _after_output(self, fetch: Fetch) -> list[Any]:
-        """A visit's last callback has ended. Returns the withheld items that go out after all."""
+        """A callback has ended. Returns the withheld items that go out after all."""
         visit, page = fetch.visit, fetch.visit.page
+        if visit.has_waited and visit.attempts == 1:
+            return self._check.put_off(visit) if self._check.doubts(visit) else []
+        if visit.open > 1:
+            return []
         if visit.attempts > 1 and self._check.doubts(visit) and not visit.items:
             is_replaced = visit.download and visit.download.status == "gone"
             is_retried = visit.failed and not visit.is_replay
@@ -205,11 +218,3 @@ class SpiderOutput:
 
     def _on_item_error(self, response: object) -> None:
         self.refuse(response, "A pipeline failed.")
-
-
-async def _next_output(fetch: Fetch, outputs: AsyncIterator[Any]) -> Any:
-    CURRENT.set((fetch, Stage.YIELDING))
-    try:
-        return await anext(outputs, _END)
-    finally:
-        CURRENT.set((None, Stage.OVER))

@@ -88,6 +88,8 @@ class CrawlVisit(Visit):
     cookie_rank: int = 0  # of the pages that have set a cookie in this run, if it has set one
     posts: int = 0
     logs_in: bool = False
+    knows_of_replay: bool = False  # a callback has asked whether its response is stored
+    has_waited: bool = False  # a callback has paused, perhaps for the pages that it had yielded
     next_page: str = ""  # of its list, if it yields one
     unannounced: tuple[Response | None, ...] = ()  # for a signal that awaits the final status
 

@@ -102,6 +102,17 @@ class ReplayCheck:
         visit.sightings, visit.links = visit.earlier_sightings, visit.links | visit.earlier_links
         return comparison.withheld
 
+    def put_off(self, visit: CrawlVisit) -> list[Any]:
+        """Leave a doubted page's download to the next run, and return the withheld items.
+
+        A callback that waits for the pages that it yields would wait for ever if it ran again.
+        """
+        comparison, context = self._comparisons.pop(visit), self._context
+        names = sorted({each.field for each in comparison.doubts})
+        visit.record.untrue = Untrue(context.code, context.now(), names)
+        visit.obstacle = visit.obstacle or FetchReason.UNTRUE
+        return comparison.withheld
+
     # When a visit ends
 
     def differs(self, visit: CrawlVisit) -> bool:
@@ -173,6 +184,8 @@ class ReplayCheck:
         twice. It goes on if nothing is being downloaded: Scrapy may be waiting for it in turn.
         """
         name, has_cause = visit.callback_name, self._has_cause(visit)
+        if visit.knows_of_replay:  # so it may skip replays, or mark them all alike
+            differences = {d for d in differences if (name, d.field) in self._callbacks.by_page}
 
         def doubts() -> set[FieldChange]:
             return {d for d in differences if not self._is_of_the_run(name, d, has_cause=has_cause)}

@@ -223,6 +223,8 @@ class Responses:
         fetch.asker = None if fetch.is_follow_up else asker
         stored = fetch.exchange or _stored_for(fetch, visit.stored)
         is_comparable = stored and stored.early == is_early and not fetch.is_follow_up
+        # A login's page is asked for again, in place of a failure, once the account is known.
+        is_comparable = is_comparable and not visit.logs_in
         if stored and is_comparable and self._askers.is_other(visit, stored.asker, asker):
             fetch.exchange, visit.conditional = None, False
 

@@ -1,10 +1,8 @@
 """Gives each response its status before the spider sees it, and sends the add-on's signals."""
 
 import logging
-import weakref
-from collections.abc import Callable, Collection
+from collections.abc import Callable
 from contextlib import suppress
-from typing import Any
 
 from scrapy.crawler import Crawler
 from scrapy.exceptions import IgnoreRequest
@@ -24,6 +22,7 @@ from scrapy_freshness.crawl.records import (
 )
 from scrapy_freshness.crawl.requests import Requests
 from scrapy_freshness.crawl.store_client import StoreClient
+from scrapy_freshness.crawl.watching import WatchedFlags, WatchedMeta
 from scrapy_freshness.detection import Document
 from scrapy_freshness.frontier.context import Context
 from scrapy_freshness.frontier.judge import Judge
@@ -71,14 +70,15 @@ class Statuses:
             else:
                 self._announce(visit, status, response)
         visit.is_answered |= response.status < 400 and not fetch.is_follow_up
-        request.meta[FETCHED] = self._now()
+        request.meta[FETCHED] = visit.download.time if visit.download else self._now()
         if fetch.answer is Answer.REPLAY:
             request.meta.update(
                 {STATUS: request.meta.get(STATUS, "unchanged"), FETCHED: visit.page.visited}
             )
+            response.flags = WatchedFlags(response.flags)
         if fetch.exchange and fetch.exchange.added_meta:
             compat.replace_meta(
-                request, _WatchedMeta(request.meta, fetch.exchange.added_meta, fetch)
+                request, WatchedMeta(request.meta, fetch.exchange.added_meta, fetch)
             )
         return True
 
@@ -237,34 +237,6 @@ class Statuses:
             size=size,
             regions=regions,
         )
-
-
-def _watching(method: Callable[..., Any]) -> Any:
-    """A method of `dict` that first tells `_WatchedMeta` which key it is to read."""
-    return lambda self, key, *default: method(self, self.note(key), *default)
-
-
-class _WatchedMeta(dict[str, Any]):
-    """Notices when a callback reads a key that only a download adds, such as a browser's page."""
-
-    __getitem__, __contains__ = _watching(dict.__getitem__), _watching(dict.__contains__)
-    get, pop = _watching(dict.get), _watching(dict.pop)
-
-    def __init__(self, meta: dict[str, Any], keys: Collection[str], fetch: Fetch) -> None:
-        super().__init__(meta)
-        # The visit holds the request, and its bodies must not last as long as this meta does.
-        self._keys, self._is_stored = keys, fetch.is_stored
-        self._visit: weakref.ref[CrawlVisit] = weakref.ref(fetch.visit)
-
-    def note(self, key: object) -> object:
-        if key in self._keys and self._is_stored and key not in self.keys():
-            raise KeyError(key)
-        if key in self._keys and not self._is_stored and (visit := self._visit()):
-            visit.obstacle = FetchReason.LIVE_OBJECT
-        return key
-
-    def __reduce__(self) -> tuple[Callable[..., Any], tuple[Any, ...]]:
-        return dict, (dict(self.items()),)
 
 
 def _stand_in(visit: Visit) -> Document:

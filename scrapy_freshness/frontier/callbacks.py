@@ -8,15 +8,12 @@ from typing import NamedTuple
 import msgspec
 
 from scrapy_freshness.detection import ages_in
-from scrapy_freshness.frontier.sketches import FieldChange, Fields
+from scrapy_freshness.frontier.sketches import SCRAPE_TIME, FieldChange, Fields
 from scrapy_freshness.frontier.visit import Visit
 from scrapy_freshness.pages.page import Flag, Record
 from scrapy_freshness.pages.responses import Exchange
 from scrapy_freshness.pages.roles import Role
 from scrapy_freshness.terminal import printable
-
-SCRAPE_TIME = 0
-"""The digest of a field whose value is the time of the scrape."""
 
 _CB_DATA = "\0handed"  # stands among the fields for the data that a page's requests pass on
 _OF_THE_CONNECTION = "ip_address", "protocol", "flags", "url"
@@ -43,7 +40,7 @@ class Callbacks(msgspec.Struct):
     replays: dict[str, _Counts] = {}  # between two readings of the same bytes
     lists: frozenset[tuple[str, str]] = frozenset()  # one response of the first calls for several
     joins: frozenset[str] = frozenset()  # those whose sibling requests make one item together
-    # The last output's fields, and those in which two pages of one run have differed
+    # The last download's run and fields, and those in which two pages of one run have differed
     last: dict[str, tuple[int, Fields]] = {}
     by_page: frozenset[tuple[str, str]] = frozenset()
     # The differences of replays that downloads have borne out, each with the spider's code
@@ -76,7 +73,8 @@ class Callbacks(msgspec.Struct):
         """
         record, download, page = visit.record, visit.download, visit.page
         is_same_spider = record.version == edition.version
-        self._note_variety(record.callback_name, page.run, visit)
+        if download:
+            self._note_variety(record.callback_name, page.run, visit)
         if download is None or download.not_modified:
             self._note_same_bytes(visit, fields, is_same_spider=is_same_spider)
             return bool(download and visit.new_links)  # which its new headers have brought
@@ -153,7 +151,7 @@ class Callbacks(msgspec.Struct):
                 _count(self.fields.setdefault(record.callback_name, {}), record.fields, fields)
 
     def _note_variety(self, name: str, run: int, visit: Visit) -> None:
-        """Note the fields in which two items of one run differ."""
+        """Note the fields in which two downloaded items of one run differ."""
         for item in visit.items[:2]:
             last_run, last = self.last.get(name, (0, {}))
             if last_run == run and len(self.by_page) < _MOST_FIELDS:

@@ -265,7 +265,7 @@ class Frontier:
 def _drops_a_secret(visit: Visit) -> bool:
     """Whether a visit has found a secret on a page that may have been stored with it."""
     if visit.page.obstacle != FetchReason.SECRET or visit.exchanges is None:
-        return False
+        return visit.masks_a_secret
     before = Summary.load(visit.leased.summary) or Summary()
     is_news = before.has(Flag.SEEN) and before.obstacle != FetchReason.SECRET
     return is_news or bool(visit.stored and not visit.exchanges)

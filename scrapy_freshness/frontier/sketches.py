@@ -9,6 +9,9 @@ from typing import NamedTuple
 Fields = dict[str, int]
 """A 32-bit digest of each field."""
 
+SCRAPE_TIME = 0
+"""The digest of a field whose value is the time of the scrape."""
+
 _MOST_CANDIDATES = 64
 
 
@@ -49,6 +52,9 @@ class Baseline:
         candidates = min(shared, key=len, default=self._items)[:_MOST_CANDIDATES]
         old = max(candidates, key=lambda item: len(item.intersection(marks.values())))
         differing = {name for name, mark in marks.items() if mark not in old}
+        # What was the time of the download is no longer recognised as one on a replay.
+        times = _marks(dict.fromkeys(differing, SCRAPE_TIME))
+        differing = {name for name in differing if times[name] not in old}
         if len(self._items) > 1 and len(differing - empty) > max(len(fields) / 2, 1):
             return None
         missing = self._names.difference(fields) if len(old) > len(fields) else ()

@@ -113,6 +113,7 @@ class Visit:
     follow_ups: int = 0
     cb_data_digest: int = 0  # of the data that its requests pass on
     is_login_step: bool = False
+    masks_a_secret: bool = False  # which its stored responses may hold unmasked
     error: str = ""  # how a callback failed
     refused: str = ""  # how a pipeline or a feed did
     incomplete: str = ""  # how a follow-up did

@@ -93,8 +93,9 @@ def test_only_changes_come_out(site, shop, crawls, spider, mode):
 def test_an_edited_page_object_needs_no_download(shop, crawls, monkeypatch):
     crawls.run(WithPage)
     monkeypatch.setattr(ProductPage, "name", "Edited")
-    run = crawls.run(WithPage, **NO_PAGE)
-    assert (run.data, run.paths) == (crawls.plain(WithPage).data, ["/"])
+    run = crawls.run(WithPage)
+    assert (run.data, run.stat("requests/unstored")) == (crawls.plain(WithPage).data, 0)
+    assert len(run.fetched("/p/")) < len(shop.prices) / 2
     assert {item["name"] for item in run.items} == {"Edited"}
 
 

@@ -4,8 +4,9 @@ from types import SimpleNamespace
 
 import pytest
 
-from scrapy_freshness.frontier.callbacks import SCRAPE_TIME, Callbacks, Edition, digest_fields
+from scrapy_freshness.frontier.callbacks import Callbacks, Edition, digest_fields
 from scrapy_freshness.frontier.conclusion import http_date
+from scrapy_freshness.frontier.sketches import SCRAPE_TIME
 from scrapy_freshness.model import describe
 from scrapy_freshness.pages.page import Flag, unpack_keys
 from scrapy_freshness.pages.reasons import FetchReason
@@ -176,10 +177,9 @@ def test_a_field_that_differs_on_replays_counts_only_if_it_may_hide_a_change(dif
         watch.last.page.run = number
         assert not watch(items=[item(name="a", rate=number)])
     assert watch.callbacks.restless() == {"rate"}
-    other_page = after(
-        watch.last, items=[item(name="b", rate=11 + differs_by_page)], error="Left out."
-    )
-    watch.callbacks.has_changed(other_page, {}, EDITION, print)
+    for rate in 11, 11 + differs_by_page:
+        other_page = after(watch.last, "unavailable", items=[item(name="b", rate=rate)])
+        watch.callbacks.has_changed(other_page, {}, EDITION, print)
     watch.last.page.run = 99
     assert watch("changed", items=[item(name="a", rate=99)]) == differs_by_page
 

@@ -21,7 +21,10 @@ def test_the_table_follows_the_store(store, monkeypatch, window):
     draw, table, stored = random.Random(1), PageTable(store), {}
     for step in range(30):
         for key in draw.sample(range(20 * step + 20), 15):
-            flags, history = draw.choice([0, Flag.SEEN]), begin(Traits(f"http://a.test/{key}", "", None), draw.random(), None)
+            flags, history = (
+                draw.choice([0, Flag.SEEN]),
+                begin(Traits(f"http://a.test/{key}", "", None), draw.random(), None),
+            )
             stored[key] = Summary(address=key, flags=flags, history=history).dump()
             store.restore([Write(key, stored[key])])
         store.delete(deleted := draw.sample(sorted(stored), 5))

@@ -47,7 +47,7 @@ def test_a_replay_is_the_response_that_was_downloaded(site, shop, crawls_on_each
     site.pages["/moved"] = Answer(body, 203, headers | {"X-Origin": "cellar", "Set-Cookie": "a=b"})
     site.pages["/p/1"] = redirect("/moved")
     crawls = crawls_on_each_store
-    crawls.settings["COOKIES_ENABLED"] = False
+    crawls.settings |= {"COOKIES_ENABLED": False, "FRESHNESS_IGNORE_FIELDS": ["own", "cookie"]}
     first, second = crawls.run(Describing), crawls.run(Describing, **NOTHING)
     assert second.paths == ["/"]
     assert sorted(i["same"] for i in second.items) == sorted(i["same"] for i in first.items)

@@ -165,6 +165,25 @@ def test_a_value_that_only_a_download_leaves(shop, crawls, without):
     beside_plain(crawls, Listens, 3, EXTENSIONS={LeavesAValue: 0})
 
 
+def test_a_spider_that_guards_its_side_effects_is_still_checked(shop, crawls):
+    def guarded(spider, response):
+        spider.crawler.stats.inc_value("effects", "stored" not in response.flags)
+        return posted(spider, response)
+
+    show_ages(shop, crawls)
+    assert beside_plain(crawls, reading(posted=guarded), 2)[1].stats["effects"] == len(shop.prices)
+
+
+def test_a_spider_may_skip_replays(shop, crawls):
+    class Skips(ShopSpider):
+        def parse_product(self, response):
+            if "stored" not in response.flags:
+                yield from super().parse_product(response)
+
+    crawls.run(Skips)
+    assert len(crawls.run(Skips).items) < len(shop.prices) / 2
+
+
 def test_a_spider_that_filters_its_own_duplicates_loses_no_item(shop, crawls):
     class Filters(reading(posted=posted)):
         seen = set()
@@ -208,8 +227,10 @@ def test_links_that_bypass_the_filter_are_followed_once(site, shop, crawls):
         lambda spider, _: day_of(spider.settings["FRESHNESS_CLOCK"]),
         lambda spider, _, counter=itertools.count(): next(counter),  # noqa: B008
         lambda *_: uuid.uuid4(),
+        lambda _, response: response.meta["freshness_fetched"],
+        lambda _, response: "replay" if "stored" in response.flags else "download",
     ],
-    ids=["day", "counter", "uuid"],
+    ids=["day", "counter", "uuid", "fetched", "flag"],
 )
 def test_a_field_of_the_run_costs_no_download_and_no_second_call(shop, crawls, own):
     runs = [crawls.run(reading(own=own)) for _ in range(4)]
