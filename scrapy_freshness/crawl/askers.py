@@ -27,6 +27,7 @@ ACCOUNT, VARIANT = "the account", "the spider's own headers"
 """The parts of an asker that are no single header or cookie."""
 
 _STATE = "askers"
+_FIRST_VALUES = "asker values"  # of each part: the run, the kind of request, and its digest
 _OF_THE_PAGE = frozenset(
     {b"Referer", b"Content-Length", b"Accept-Encoding", b"If-None-Match", b"If-Modified-Since"}
 )
@@ -34,7 +35,7 @@ _USER = re.compile(r"(user|login|e-?mail|account|client|member|ident)[\w-]*\]?$|
 _MULTIPART_FIELD = re.compile(r'; name="([^"]+)"\r\n\r\n([^\r]*)')
 _FEWEST_DOWNLOADS = 10  # that show that a part has made no difference
 _USUAL_SHARE = 1 / 3  # of pages, which may have changed by themselves
-_MOST_REMEMBERED = 1000
+_MOST_REMEMBERED, _MOST_SHARED = 1000, 50
 
 
 class _Rotation(msgspec.Struct):
@@ -56,6 +57,8 @@ class Askers:
         self._user, self._own_cookies = "", set[bytes]()
         self._described: dict[object, Asker] = {}
         self._first: dict[tuple[object, str], int] = {}  # each part's, for one kind of request
+        self._earliest: dict[str, tuple[int, int]] = {}  # each part's first kind, and its digest
+        self._compared: set[str] = set()  # with other workers'
         self._downloads, self._changes = Counter[str](), Counter[str]()
         self.changed_parts: set[str] = set()
         """Those that have cost downloads in this run."""
@@ -70,7 +73,9 @@ class Askers:
         if is_early or fetch.is_follow_up:
             return asker
         headers = tuple(
-            (name, *each) for name, each in request.headers.items() if name not in _OF_THE_PAGE
+            (name, *each)
+            for name, each in request.headers.items()
+            if name.title() not in _OF_THE_PAGE
         )
         if request.cookies:
             self._own_cookies.update(_cookie_names(request))
@@ -80,6 +85,8 @@ class Askers:
             if len(self._described) >= _MOST_REMEMBERED:
                 self._described, self._first = {}, {}
             parts = self._described[known] = dict(self._parts(request, is_signed_in=bool(account)))
+            if len(self._earliest) < _MOST_SHARED:
+                self._earliest = {n: (_digest(kind), d) for n, d in parts.items()} | self._earliest
             # What varies among like requests of one run is drawn from a pool.
             self._rotating.update(
                 n for n, d in parts.items() if self._first.setdefault((kind, n), d) != d
@@ -97,8 +104,10 @@ class Askers:
 
     # On the store's thread
 
-    def note_committed(self, visits: Sequence[Visit]) -> None:
+    def note_committed(self, visits: Sequence[Visit], run: int) -> None:
         """A part that has changed in two runs, with no more effect than time has, rotates."""
+        for name in self._earliest.keys() - self._compared:
+            self._compare_with_fleet(name, run)
         for visit in visits:
             for name in visit.other_parts if visit.download and not visit.failed else ():
                 self._downloads[name] += 1
@@ -108,12 +117,26 @@ class Askers:
 
     def save(self) -> None:
         """Call when the run ends. A part whose change has altered no page at all rotates too."""
+        stored = values.load(self._store, _STATE, _Rotation) or _Rotation()
         rotation = _Rotation(
-            frozenset(self._rotating).union(n for n in self._downloads if self._is_harmless(n, 0)),
+            stored.rotating.union(
+                self._rotating.copy(), (n for n in self._downloads if self._is_harmless(n, 0))
+            ),
             frozenset(name for name in self._downloads if self._is_harmless(name, _USUAL_SHARE)),
         )
-        if rotation != self._saved:
+        if rotation != stored:
             values.save(self._store, _STATE, rotation)
+
+    def _compare_with_fleet(self, name: str, run: int) -> None:
+        """Workers that each have their own agent or proxy make a pool too."""
+        self._compared.add(name)
+        own, (data,) = (run, *self._earliest[name]), self._store.get(_FIRST_VALUES, [name])
+        other = values.decode(data, tuple[int, int, int])
+        if not other or other[0] != run:
+            if not self._store.swap(_FIRST_VALUES, name, data, values.encode(own)):
+                self._compared.remove(name)
+        elif other[1] == own[1] and other != own:
+            self._rotating.add(name)
 
     def _is_harmless(self, name: str, share: float) -> bool:
         downloads = self._downloads[name]
@@ -136,9 +159,9 @@ class Askers:
     def _parts(self, request: Request, *, is_signed_in: bool) -> Iterator[tuple[str, int]]:
         """The name and a digest of each header, each of the spider's cookies, and the proxy."""
         parts = {
-            name.decode("latin-1"): b",".join(each)
+            name.title().decode("latin-1"): b",".join(each)
             for name, each in request.headers.items()
-            if name not in _OF_THE_PAGE
+            if name.title() not in _OF_THE_PAGE
         }
         is_by_hand = not self._has_jar or request.meta.get("dont_merge_cookies")
         for cookie in filter(None, parts.pop("Cookie", b"").split(b";")):

@@ -10,7 +10,7 @@ from urllib.parse import urljoin
 from scrapy import Request, signals
 from scrapy.core.engine import ExecutionEngine
 from scrapy.exceptions import IgnoreRequest
-from scrapy.http import Response
+from scrapy.http import Headers, Response
 from scrapy.utils.misc import load_object
 from w3lib.url import safe_url_string
 
@@ -76,7 +76,7 @@ class OwnRequests:
 
         def allows(url: str) -> bool:
             route = self._routes.find(url)
-            agents: list[Any] = (route and route.headers.get(b"User-Agent")) or [usual]
+            agents: list[Any] = (route and Headers(route.headers).getlist(b"User-Agent")) or [usual]
             return bool(parser.allowed(url, settings["ROBOTSTXT_USER_AGENT"] or agents[-1]))
 
         return allows

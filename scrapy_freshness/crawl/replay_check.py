@@ -171,7 +171,7 @@ class ReplayCheck:
             return False
         if self._callbacks.is_cleared(name, difference, self._context.code):
             return True
-        if score := self._scores.get((name, has_cause, difference)):
+        if (score := self._scores.get((name, has_cause, difference))) is not None:
             return score > 0
         return has_cause or (
             not difference.is_lost and self._callbacks.varies(name, difference.field)
@@ -232,7 +232,7 @@ class ReplayCheck:
         for difference in shown.union(others, [FEWER_ITEMS]):
             key, step = (name, has_cause, difference), 1 if difference in shown else -1
             if key in self._scores or len(self._scores) < _MOST_SCORES:
-                score = self._scores.get(key, 0) + step or -1  # a tie vouches for nothing
+                score = self._scores.get(key, 0) + step
                 self._scores[key] = min(max(score, -_MEMORY), _MEMORY)
 
     def _is_fault(self, visit: CrawlVisit, doubt: FieldChange) -> bool:

@@ -55,11 +55,10 @@ class Responses:
         obstacles: Obstacles,
         askers: Askers,
     ) -> None:
-        self._askers = askers
         settings, self._count, self._requests = engine.settings, context.count, requests
         self._traffic = Traffic(engine.crawler)
         self._retry_after = RetryAfter(engine, context.pauses)
-        self._visits, self._links, self._obstacles = visits, links, obstacles
+        self._visits, self._links, self._obstacles, self._askers = visits, links, obstacles, askers
         self._has_cache = settings.getbool("HTTPCACHE_ENABLED")
         # HttpCache sends its own validators, and its default policy would keep a 304 for good.
         self._validates = not (self._has_cache or settings.getbool("ZYTE_API_TRANSPARENT_MODE"))
@@ -253,7 +252,7 @@ class Responses:
             # The validators are those of the page where its redirects ended.
             and fetch.redirect_key == visit.page.redirect_key
             and (not visit.stored or any(each.request == fetch.digest for each in visit.stored))
-            and request.headers.keys().isdisjoint(_VALIDATORS)
+            and not any(name in request.headers for name in _VALIDATORS)
             and all(request.meta.get(key) in (None, False) for key in _RENDERERS)
         )
 

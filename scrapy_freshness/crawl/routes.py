@@ -74,7 +74,7 @@ class Route:
 
     def anonymous(self) -> "Route":
         """The same agent, proxy and plugin, without the site's credentials."""
-        headers = {name: self.headers[name] for name in _ANONYMOUS_HEADERS if name in self.headers}
+        headers = {n: each for n, each in self.headers.items() if n.title() in _ANONYMOUS_HEADERS}
         meta = _copy(self.meta, _PLUGIN_DEPTH, lambda k, _: _LOGIN_META.match(k) or suspicion(k))
         return replace(self, headers=headers, meta=meta, cookies=())
 

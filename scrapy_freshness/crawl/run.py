@@ -235,4 +235,4 @@ class Run(ABC):
         if self._ledger:
             self._ledger.note(items)
         self.frontier.commit(visits)
-        self.askers.note_committed(visits)
+        self.askers.note_committed(visits, self.context.fleet.run.id)

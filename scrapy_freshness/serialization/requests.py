@@ -93,7 +93,8 @@ class RequestCodec:
             raise UnstorableError("body", "request bodies are never stored")
         headers = self._plain_headers(request, request.headers)
         is_secret_url = self._secrets.redact(request.url) != request.url
-        if is_secret_url or request.cookies or set(request.headers) - {b"Referer", *headers}:
+        left_out = {name.title() for name in request.headers if name not in headers}
+        if is_secret_url or request.cookies or left_out - {b"Referer"}:
             raise UnstorableError("credentials", "the URL, a header or a cookie holds credentials")
         meta, cls = stored_meta(request.meta), type(request)
         if request.meta.get("_scheme_proxy"):  # from the environment, which may have changed

@@ -51,15 +51,16 @@ def freeze(response: Response, request: Request, digest: int) -> Exchange:
     except (TypeError, ValueError, OverflowError, RecursionError):
         raise UnstorableError("class", f"{cls} holds an object") from None
     headers = response.headers
-    kept = {name: headers.getlist(name) for name in headers if name != b"Set-Cookie"}
+    kept = {name: headers.getlist(name) for name in headers if name.title() != b"Set-Cookie"}
     return Exchange(digest, response.status, kept, response.body, cls, attributes, [])
 
 
 def revalidated(exchange: Exchange, not_modified: Response) -> Exchange:
     """The exchange with a 304's headers in place of its own. Itself, if only dates differ."""
     fresh = freeze(not_modified, Request(not_modified.url), 0).headers
-    news = {name: values for name, values in fresh.items() if name not in _OF_THE_BODY}
-    if all(exchange.headers.get(name) == news[name] for name in news.keys() - _DATES):
+    own = {name.title(): name for name in exchange.headers}  # Scrapy keeps the case of a name
+    news = {own.get(n.title(), n): v for n, v in fresh.items() if n.title() not in _OF_THE_BODY}
+    if all(exchange.headers.get(n) == v for n, v in news.items() if n.title() not in _DATES):
         return exchange
     return msgspec.structs.replace(exchange, headers=exchange.headers | news)
 
@@ -85,7 +86,7 @@ def thaw(exchange: Exchange, request: Request) -> Response:
 def headers_of(response: Response | Exchange) -> Iterator[tuple[str, str]]:
     """The name and value of each header but the cookies."""
     for name, values in response.headers.items():
-        if name != b"Set-Cookie":
+        if name.title() != b"Set-Cookie":
             yield from ((_as_text(name), _as_text(value)) for value in values)
 
 

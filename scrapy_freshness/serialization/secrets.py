@@ -80,7 +80,7 @@ class Secrets:
         """Remember the credentials in what a request sends."""
         redact(request.url, self.remember)
         for name in request.headers:
-            if name != b"Referer":
+            if name.title() != b"Referer":
                 for value in request.headers.getlist(name):
                     self.is_secret_header(name, value)
         if request.cookies:
@@ -266,7 +266,7 @@ class Secrets:
 def sent_text(request: Request) -> bytes:
     """What a request sends, less its cookies and its referrer."""
     headers = request.headers
-    sent = (b"".join(headers.getlist(name)) for name in headers if name not in _PASSED_ON)
+    sent = (b"".join(headers.getlist(name)) for name in headers if name.title() not in _PASSED_ON)
     return b"\n".join([request.url.encode(), request.body, *sent])
 
 

@@ -59,6 +59,7 @@ def test_the_account(differing, first, second, expected):
     [
         ({"headers": {"X-Region": "a"}}, {}, {"X-Region"}),
         ({"headers": {"Referer": "/a"}}, {"headers": {"Referer": "/b"}}, set()),
+        ({"headers": {"x-region": "a", "cookie": "a=1"}}, {"headers": {"X-Region": "a"}}, set()),
         (basic(b"ann:one"), basic(b"bea:one"), {"Authorization"}),
         (basic(b"ann:one"), basic(b"ann:two"), set()),
         ({"headers": {"X-Password": "one"}}, {"headers": {"X-Password": "two"}}, set()),

@@ -8,8 +8,11 @@ import uuid
 from collections import Counter
 from contextlib import suppress
 
+from scrapy.settings.default_settings import DEFAULT_REQUEST_HEADERS
+
 from tests.crawling import ShopSpider, wait_for
 
+_NUMBER = "accept-encoding"  # a header that does not make its sender another asker
 PATIENCE = float(os.environ.get("TEST_PATIENCE", 60))
 
 
@@ -37,7 +40,7 @@ class Gate:
 
 
 class Crew:
-    """Workers in one run. The first plans. Each tells the site its number as its user agent."""
+    """Workers in one run. The first plans. Each tells the site its number."""
 
     def __init__(self, crawls, gate, spider=ShopSpider, **settings):
         self.workers = []
@@ -56,7 +59,8 @@ class Crew:
     def add(self, **settings):
         """Start one more worker, and wait until it has joined the run."""
         number = len(self.workers)
-        settings = self._settings | {"USER_AGENT": str(number)} | settings
+        headers = DEFAULT_REQUEST_HEADERS | {_NUMBER: str(number)}
+        settings = self._settings | {"DEFAULT_REQUEST_HEADERS": headers} | settings
         self.workers.append(self._crawls.start(self._spider, **settings))
         wait_for(lambda: self.fetched("/", by=number), PATIENCE)
 
@@ -116,8 +120,8 @@ def _unique():
 
 
 def worker_of(hit):
-    agent = hit.headers["user-agent"]
-    return int(agent) if agent.isdigit() else None
+    number = hit.headers.get(_NUMBER, "")
+    return int(number) if number.isdigit() else None
 
 
 def is_product(hit):

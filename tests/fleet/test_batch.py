@@ -129,9 +129,21 @@ def test_requests_that_cannot_be_stored(shop, fleet, gate):
     assert not repeats(crew.fetched())
 
 
+def test_workers_that_each_have_their_own_agent_replay_each_others_pages(shop, fleet, gate):
+    for _ in range(2):
+        crew = Crew(fleet, gate, FRESHNESS_BUDGET="10/run")
+        fleet.advance()
+        gate.hold(lambda hit: True)
+        for agent in "one", "other":
+            crew.add(USER_AGENT=agent)
+        gate.open()
+        assert output(crew.finish()) == catalogue(shop)
+    assert len(crew.fetched()) <= 10
+
+
 def test_every_worker_logs_in(site, shop, fleet):
-    members = {str(worker): Members(site) for worker in range(3)}
-    site.guard = lambda hit: members[hit.headers["user-agent"]](hit)
+    members = {worker: Members(site) for worker in range(3)}
+    site.guard = lambda hit: members[worker_of(hit)](hit)
     gate = Gate(site)
     for _ in range(2):
         crew, results = shared_run(fleet, gate, 3, StorableMember, FRESHNESS_BUDGET="100%/run")

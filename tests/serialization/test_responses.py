@@ -13,7 +13,13 @@ from scrapy.http import HtmlResponse, JsonResponse, Response, TextResponse, XmlR
 
 from scrapy_freshness.pages.responses import ResponseArchive
 from scrapy_freshness.serialization import UnstorableError
-from scrapy_freshness.serialization.responses import edit, freeze, thaw, without_credentials
+from scrapy_freshness.serialization.responses import (
+    edit,
+    freeze,
+    revalidated,
+    thaw,
+    without_credentials,
+)
 from scrapy_freshness.stores import open_store
 
 URL = "https://shop.test/p/1"
@@ -185,3 +191,13 @@ def test_any_damage_is_noticed(store):
     archive = ResponseArchive(store)
     assert archive.unpack(data) is None
     assert all(archive.unpack(archive.pack(page, "shop")[0]) == page for page in pages(5))
+
+
+def test_the_case_of_a_headers_name_does_not_count():
+    headers = {"set-cookie": "sid=1", "link": "</1>", "content-type": "text/html"}
+    stored = freeze(Response(URL, headers=headers), REQUEST, 7)
+    news = {"LINK": "</2>", "SET-COOKIE": "sid=2", "content-type": "text/plain"}
+    later = revalidated(stored, Response(URL, status=304, headers=news))
+    found = {name.lower(): values for name, values in later.headers.items()}
+    assert (found, len(later.headers)) == ({b"link": [b"</2>"], b"content-type": [b"text/html"]}, 2)
+    assert revalidated(stored, Response(URL, status=304, headers={"date": "now"})) is stored
