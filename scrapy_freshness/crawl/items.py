@@ -175,7 +175,10 @@ def _delivered(visit: CrawlVisit) -> frozenset[int]:
 
 def _digests(item: Captured) -> ItemDigests:
     digests = dict.fromkeys(item.times, SCRAPE_TIME) | item.fields
-    return ItemDigests(item.digest, digests, item.data, sketch(digests), item.empty, item.expiry)
+    compared = {**digests, **item.days} if item.days else digests
+    return ItemDigests(
+        item.digest, digests, item.data, compared, sketch(compared), item.empty, item.expiry
+    )
 
 
 def _digest(captured: Captured) -> int:

@@ -33,7 +33,6 @@ class _Comparison:
 
     known: frozenset[bytes]  # their sketches
     baseline: Baseline | None = None
-    of_the_run: set[str] = field(default_factory=set)  # the fields that were let differ
     doubts: set[FieldChange] = field(default_factory=set)
     # Of the replay, once it is doubted
     passed: list[ItemDigests] = field(default_factory=list)  # before the doubt
@@ -64,9 +63,7 @@ class ReplayCheck:
         """Whether a replay's item must not go out. Its page is then to be downloaded."""
         comparison = self._comparison(visit)
         if not (comparison.doubts or digests.sketch in comparison.known):
-            differences = self._compare(visit, digests) or set()
-            await self._doubt(visit, differences)
-            comparison.of_the_run.update(name for name, _ in differences - comparison.doubts)
+            await self._doubt(visit, self._compare(visit, digests) or set())
             comparison.doubted = digests if comparison.doubts else None
         if comparison.doubts:
             with suppress(Exception):  # whatever the item's own classes raise
@@ -84,13 +81,18 @@ class ReplayCheck:
 
     def original(self, visit: CrawlVisit, digests: ItemDigests) -> int:
         """The digest under which a second attempt's item went out before, if it did."""
-        if not (comparison := self._comparisons.get(visit)) or not comparison.of_the_run:
+        passed = self._comparisons[visit].passed if visit in self._comparisons else []
+        if visit.withheld[digests.digest] or not passed:
             return digests.digest
-        own = {pair for pair in digests.fields.items() if pair[0] not in comparison.of_the_run}
-        same = (
-            e for e in comparison.passed if visit.withheld[e.digest] and own <= e.fields.items()
-        )
-        return next(same, digests).digest
+        # Fields that come from the run, such as a random id, differ between the attempts.
+        name, has_cause = visit.callback_name, self._has_cause(visit)
+        own = {
+            pair
+            for pair in digests.compared.items()
+            if not self._is_of_the_run(name, FieldChange(pair[0]), has_cause=has_cause)
+        }
+        same = (e for e in passed if visit.withheld[e.digest] and own <= e.compared.items())
+        return next(same, digests).digest if own else digests.digest
 
     def let_stand(self, visit: CrawlVisit) -> list[Any]:
         """Go back to a doubted replay's output, and return the items of it that were withheld.
@@ -143,7 +145,7 @@ class ReplayCheck:
         self.stop_awaiting(visit)
 
     def stop_awaiting(self, visit: CrawlVisit) -> None:
-        """Let go on the replays that wait for this visit."""
+        """Wake the replays that wait for this visit."""
         if self._deciding.get(visit.callback_name) is visit:
             del self._deciding[visit.callback_name]
             self._decided.notify()
@@ -158,7 +160,7 @@ class ReplayCheck:
         if item.sketch in comparison.known:
             return set()
         comparison.baseline = comparison.baseline or Baseline(record.sketches, item_fields(record))
-        return comparison.baseline.compare(item.fields, item.empty)
+        return comparison.baseline.compare(item.compared, item.empty)
 
     def _has_cause(self, visit: CrawlVisit) -> bool:
         """Whether the spider's code, its settings or the data passed to the page have changed."""
@@ -207,11 +209,8 @@ class ReplayCheck:
 
     def _weigh(self, visit: CrawlVisit) -> None:
         """Take a download as evidence of which differences come from the run."""
-        name, comparison, has_cause = (
-            visit.callback_name,
-            self._comparison(visit),
-            self._has_cause(visit),
-        )
+        name, comparison = visit.callback_name, self._comparison(visit)
+        has_cause = self._has_cause(visit)
         faults = {each for each in comparison.doubts if self._is_fault(visit, each)}
         self._faults.update((name, each) for each in faults)
         for difference in comparison.doubts - faults:
@@ -247,7 +246,7 @@ class ReplayCheck:
             key=lambda e: len(e.fields.items() & replayed.fields.items()),
             default=replayed,
         )
-        if twin.fields.get(doubt.field) == replayed.fields.get(doubt.field):
+        if twin.compared.get(doubt.field) == replayed.compared.get(doubt.field):
             return False
         # A value that is new in both, as a random id is, says nothing against the replay.
         return doubt.is_lost or doubt not in (self._compare(visit, twin) or ())

@@ -42,7 +42,7 @@ class Baseline:
             for mark in item:
                 self._holders[mark].append(item)
 
-    def compare(self, fields: Fields, empty: frozenset[str]) -> set[FieldChange] | None:
+    def compare(self, fields: Mapping[str, int], empty: frozenset[str]) -> set[FieldChange] | None:
         """How an item differs from its earlier self. None for one that the page did not give.
 
         `empty` names those of its fields that hold nothing.

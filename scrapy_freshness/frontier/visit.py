@@ -2,7 +2,7 @@
 
 import math
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from enum import Enum
 from typing import Literal, NamedTuple
@@ -44,7 +44,9 @@ class ItemDigests(NamedTuple):
     digest: int
     fields: dict[str, int]  # a digest of each
     data: bytes = b""  # its values, to be searched for secrets
-    sketch: bytes = b""
+    # For the check of replays. A time counts by its day, since "3 days ago" is no more precise.
+    compared: Mapping[str, int] = {}
+    sketch: bytes = b""  # of those
     empty: frozenset[str] = frozenset()  # the fields that hold nothing
     expiry: float = math.inf  # of the first of its signed URLs
 

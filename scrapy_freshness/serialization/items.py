@@ -2,16 +2,19 @@
 
 import math
 import random
-from collections.abc import Callable
+import re
+from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
 from xxhash import xxh3_64_intdigest, xxh32_intdigest
 
 from scrapy_freshness.serialization import signed_urls
 from scrapy_freshness.serialization.tree import Flattener, Tag, Tree, declared_fields, pack_sorted
+from scrapy_freshness.units import DAY
 
 # Not the shared generator, which a spider may seed.
 _random_bits = random.SystemRandom().getrandbits
+_PRECISE_TIME = re.compile(r"\d{1,4}[-/.]\d\d?[-/.]\d{1,4}(?=[T ]\d\d?:\d\d.{0,20}$)")
 _EMPTY: tuple[Tree, ...] = None, "", {}, [Tag.LIST], [Tag.TUPLE]
 
 
@@ -28,6 +31,8 @@ class Captured(NamedTuple):
     """The top-level fields that hold nothing."""
     times: frozenset[str] = frozenset()
     """The keys whose values were left out as scrape times."""
+    days: Mapping[str, int] = {}
+    """A digest of the day alone, for each top-level field that holds a precise time."""
     expiry: float = math.inf
     """When the first of its signed URLs stops working."""
 
@@ -60,9 +65,23 @@ class ItemReader:
             fields = {name: xxh32_intdigest(pack_sorted(each)) for name, each in values.items()}
             digest = xxh3_64_intdigest(data) if flattener.complete else _random_bits(64)
             empty = frozenset(name for name, each in values.items() if each in _EMPTY)
-            return Captured(digest, fields, data, empty, frozenset(times), min(expiries))
+            return Captured(
+                digest, fields, data, empty, frozenset(times), _days(values), min(expiries)
+            )
         except Exception:  # a cycle, or whatever the item's own classes raise
             return Captured(_random_bits(64), {}, b"")
+
+
+def _days(values: dict[str, Tree]) -> dict[str, int]:
+    found = {}
+    for name, value in values.items():
+        if type(value) is list and value[0] is Tag.DATETIME:
+            found[name] = xxh32_intdigest(value[1][:10].encode())
+        elif type(value) is str and (day := _PRECISE_TIME.match(value)):
+            found[name] = xxh32_intdigest(day[0].encode())
+        elif type(value) in (int, float) and (1e9 < value < 4e9 or 1e12 < value < 4e12):
+            found[name] = int(value // (DAY if value < 1e12 else 1000 * DAY))
+    return found
 
 
 def _fields(item: Any, tree: Tree) -> dict[str, Tree]:

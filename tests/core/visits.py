@@ -27,7 +27,7 @@ def page(flags=0, **fields):
 def item(**fields):
     digests = {name: hash((name, value)) & 0xFFFFFFFF for name, value in fields.items()}
     empty = frozenset(name for name, value in fields.items() if value is None)
-    return ItemDigests(sum(digests.values()), digests, b"", sketch(digests), empty)
+    return ItemDigests(sum(digests.values()), digests, b"", digests, sketch(digests), empty)
 
 
 def visit(

@@ -4,6 +4,7 @@ import itertools
 import json
 import uuid
 from collections import Counter
+from datetime import UTC, datetime
 
 import pytest
 from scrapy import Request, signals
@@ -69,6 +70,25 @@ def test_dates_worked_out_from_ages(shop, crawls, options):
     assert "freshness_fetched" in last.log
     assert last.stats["calls"] <= len(shop.prices) + 2
     assert all(max(Counter(run.fetched("/p/")).values()) == 1 for run in runs)
+
+
+@pytest.mark.parametrize(
+    "spell",
+    [
+        float,
+        lambda time: datetime.fromtimestamp(time, UTC),
+        lambda time: datetime.fromtimestamp(time, UTC).isoformat(),
+    ],
+    ids=["number", "datetime", "text"],
+)
+def test_precise_times_worked_out_from_ages_at_another_time_of_day(shop, crawls, spell):
+    def moment(spider, response):
+        age = int(response.css("#x::text").re_first(r"\d+"))
+        return spell(spider.settings["FRESHNESS_CLOCK"]() - age * DAY)
+
+    show_ages(shop, crawls)
+    crawls.run(spider := reading(posted=moment))
+    assert crawls.run(spider, days=1.01).data == crawls.plain(spider).data
 
 
 def test_only_the_pages_that_would_show_the_fault_are_downloaded(shop, crawls):
