@@ -31,7 +31,11 @@ _FIRST_VALUES = "asker values"  # of each part: the run, the kind of request, an
 _OF_THE_PAGE = frozenset(
     {b"Referer", b"Content-Length", b"Accept-Encoding", b"If-None-Match", b"If-Modified-Since"}
 )
-_USER = re.compile(r"(user|login|e-?mail|account|client|member|ident)[\w-]*\]?$|^(log|name)$", re.I)
+_USER = re.compile(
+    r"(user|login|mail|account|client|member|identifier|phone)[-_]?(name|id|address|number)?\]?$"
+    r"|^(log|name)$",
+    re.IGNORECASE,
+)
 _MULTIPART_FIELD = re.compile(r'; name="([^"]+)"\r\n\r\n([^\r]*)')
 _FEWEST_DOWNLOADS = 10  # that show that a part has made no difference
 _USUAL_SHARE = 1 / 3  # of pages, which may have changed by themselves
@@ -165,9 +169,9 @@ class Askers:
         }
         is_by_hand = not self._has_jar or request.meta.get("dont_merge_cookies")
         for cookie in filter(None, parts.pop("Cookie", b"").split(b";")):
-            label, _, value = cookie.strip().partition(b"=")
+            label = cookie.strip().partition(b"=")[0] if b"=" in cookie else b""
             if is_by_hand or label in self._own_cookies:
-                parts[f"the cookie {label.decode('latin-1')}"] = value
+                parts[f"the cookie {label.decode('latin-1')}"] = cookie.strip()
         if proxy := request.meta.get("proxy"):
             parts["the proxy"] = redact(str(proxy)).encode()
         for name, value in parts.items():

@@ -181,21 +181,20 @@ class SpiderOutput:
     async def _after_output(self, fetch: Fetch) -> list[Any]:
         """A callback has ended. Returns the withheld items that go out after all."""
         visit, page = fetch.visit, fetch.visit.page
-        if visit.has_waited and visit.attempts == 1:
-            return self._check.put_off(visit) if self._check.doubts(visit) else []
-        if visit.open > 1:
-            return []
-        if visit.attempts > 1 and self._check.doubts(visit) and not visit.items:
-            is_replaced = visit.download and visit.download.status == "gone"
-            is_retried = visit.failed and not visit.is_replay
-            return [] if is_replaced or is_retried else self._check.let_stand(visit)
-        if (
-            len(visit.items) < len(visit.record.sketches)
-            and self._visits.is_checked(visit)
+        has_altered_data = self._follow_ups.has_altered_data
+        if not self._check.doubts(visit):
+            is_short = len(visit.items) < len(visit.record.sketches) and visit.open == 1
             # Requests that fill one item together yield it from whichever is answered last.
-            and not (page.has(Flag.HAS_FOLLOW_UPS) or self._follow_ups.has_altered_data(visit))
-        ):
-            await self._check.doubt_count(visit)
+            is_own = is_short and not (page.has(Flag.HAS_FOLLOW_UPS) or visit.has_waited)
+            if is_own and self._visits.is_checked(visit) and not has_altered_data(visit):
+                await self._check.doubt_count(visit)
+        elif visit.attempts == 1:
+            # A second call would wait for pages that are through, or add to its data again.
+            if visit.has_waited or (not visit.passed and has_altered_data(visit)):
+                return self._check.put_off(visit)
+        elif visit.open == 1 and (visit.is_replay or not visit.failed):  # its last attempt
+            is_gone = visit.download and visit.download.status == "gone"
+            return [] if is_gone else self._check.take_left_out(visit)
         return []
 
     def _schedule(self, fetch: Fetch, requests: list[Request], *, last: bool = False) -> None:

@@ -65,6 +65,8 @@ class CrawlVisit(Visit):
     is_repeat: bool = False  # the run has asked for its URL before
     is_claimed: bool = False  # it is made from its page's stored request
     meta: dict[str, Any] = field(init=False)  # as the spider gave it
+    # A copy of the data in its `cb_kwargs` and meta, for a second attempt
+    passed: tuple[dict[str, Any], dict[str, Any]] | None = None
     feed_faults: int = 0  # when it began: one more before it ends may have cost it items
     variant: int | None = None  # that of its own fetch
     open: int = 0  # its fetches

@@ -6,12 +6,14 @@ too. If they do not, the replay is doubted, and a download of its page decides.
 
 import copy
 from collections import Counter
-from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any
 from weakref import WeakKeyDictionary
 
+from scrapy.core.engine import ExecutionEngine
+
+from scrapy_freshness.crawl import compat
 from scrapy_freshness.crawl.loop import Condition
 from scrapy_freshness.crawl.records import CrawlVisit
 from scrapy_freshness.frontier.callbacks import Callbacks, item_fields
@@ -24,7 +26,7 @@ from scrapy_freshness.pages.reasons import FetchReason
 _MEMORY = 8  # downloads in a row that outweigh all earlier ones
 _AGREEMENTS = 3  # that clear a field, since a coarse age may happen to give the same date
 _MOST_SCORES = 10_000
-_STALL_SECONDS = 0.5
+_STALL_SECONDS, _MOST_STALLS = 0.5, 20
 
 
 @dataclass(slots=True)
@@ -36,16 +38,16 @@ class _Comparison:
     doubts: set[FieldChange] = field(default_factory=set)
     # Of the replay, once it is doubted
     passed: list[ItemDigests] = field(default_factory=list)  # before the doubt
-    doubted: ItemDigests | None = None
-    withheld: list[Any] = field(default_factory=list)
-    stands: bool = False  # since its callback, run again, has yielded nothing
+    emitted: dict[object, int] = field(
+        default_factory=dict
+    )  # their digests, by their earlier selves
+    withheld: list[tuple[Any, ItemDigests]] = field(default_factory=list)  # the doubted one first
+    stands: bool = False  # since its callback, run again, has not yielded the doubted item
 
 
 class ReplayCheck:
-    def __init__(
-        self, context: Context, callbacks: Callbacks, is_downloading: Callable[[], bool]
-    ) -> None:
-        self._context, self._callbacks, self._is_downloading = context, callbacks, is_downloading
+    def __init__(self, engine: ExecutionEngine, context: Context, callbacks: Callbacks) -> None:
+        self._engine, self._context, self._callbacks = engine, context, callbacks
         self._comparisons = WeakKeyDictionary[CrawlVisit, _Comparison]()
         # By callback, by whether the spider has a cause to differ, and by difference: positive if
         # most of the latest downloads show it.
@@ -64,56 +66,69 @@ class ReplayCheck:
         comparison = self._comparison(visit)
         if not (comparison.doubts or digests.sketch in comparison.known):
             await self._doubt(visit, self._compare(visit, digests) or set())
-            comparison.doubted = digests if comparison.doubts else None
         if comparison.doubts:
             with suppress(Exception):  # whatever the item's own classes raise
                 item = copy.deepcopy(item)
-            comparison.withheld.append(item)
+            comparison.withheld.append((item, digests))
         return bool(comparison.doubts)
 
     async def doubt_count(self, visit: CrawlVisit) -> None:
         """Doubt a replay whose callback has ended with fewer items than it last gave."""
-        if not self.doubts(visit):
-            await self._doubt(visit, {FEWER_ITEMS})
+        await self._doubt(visit, {FEWER_ITEMS})
 
     def doubts(self, visit: CrawlVisit) -> bool:
         return visit in self._comparisons and bool(self._comparisons[visit].doubts)
 
     def original(self, visit: CrawlVisit, digests: ItemDigests) -> int:
-        """The digest under which a second attempt's item went out before, if it did."""
-        passed = self._comparisons[visit].passed if visit in self._comparisons else []
-        if visit.withheld[digests.digest] or not passed:
-            return digests.digest
-        # Fields that come from the run, such as a random id, differ between the attempts.
-        name, has_cause = visit.callback_name, self._has_cause(visit)
-        own = {
-            pair
-            for pair in digests.compared.items()
-            if not self._is_of_the_run(name, FieldChange(pair[0]), has_cause=has_cause)
-        }
-        same = (e for e in passed if visit.withheld[e.digest] and own <= e.compared.items())
-        return next(same, digests).digest if own else digests.digest
+        """The digest under which a second attempt's item has gone out already, if it has.
 
-    def let_stand(self, visit: CrawlVisit) -> list[Any]:
-        """Go back to a doubted replay's output, and return the items of it that were withheld.
-
-        A spider that filters its own duplicates yields nothing when its callback runs again.
+        With `all` output, even an older version of it stands, or the feed would have both.
         """
-        comparison = self._comparisons[visit]
-        comparison.stands, visit.items = True, list(comparison.passed)
-        visit.sightings, visit.links = visit.earlier_sightings, visit.links | visit.earlier_links
-        return comparison.withheld
+        comparison = self._comparisons.get(visit)
+        if not comparison or visit.withheld[digests.digest] or self._context.config.emit != "all":
+            return digests.digest
+        return comparison.emitted.get(
+            self._baseline(visit).identify(digests.compared), digests.digest
+        )
+
+    def begin_second_attempt(self, visit: CrawlVisit) -> None:
+        """Call before a doubted visit forgets its first."""
+        comparison, identify = self._comparisons[visit], self._baseline(visit).identify
+        comparison.emitted = {old: e.digest for e in visit.items if (old := identify(e.compared))}
+
+    def take_left_out(self, visit: CrawlVisit) -> list[Any]:
+        """Restore what a doubted replay gave and its download has not. Returns the withheld part.
+
+        A spider that filters its own duplicates yields less when its callback runs again.
+        """
+        comparison, names = self._comparisons[visit], {n for e in visit.items for n in e.compared}
+        given = Baseline([each.sketch for each in visit.items], names)
+        is_same_page = visit.download and visit.download.status == "unchanged"
+
+        def is_left_out(item: ItemDigests) -> bool:
+            if 2 * len(names.intersection(item.compared)) <= len(item.compared):
+                return bool(item.compared) or not visit.items
+            return bool(is_same_page) and given.compare(item.compared, item.empty) is None
+
+        withheld = [item for item, digests in comparison.withheld if is_left_out(digests)]
+        passed = list(filter(is_left_out, comparison.passed))
+        comparison.stands = bool(comparison.withheld) and is_left_out(comparison.withheld[0][1])
+        origins = {each.digest for each in passed}
+        visit.sightings += [each for each in visit.earlier_sightings if each.origin in origins]
+        visit.items += passed
+        visit.links |= visit.earlier_links if is_same_page else set()
+        return withheld
 
     def put_off(self, visit: CrawlVisit) -> list[Any]:
         """Leave a doubted page's download to the next run, and return the withheld items.
 
-        A callback that waits for the pages that it yields would wait for ever if it ran again.
+        This is for a callback that cannot run again.
         """
         comparison, context = self._comparisons.pop(visit), self._context
         names = sorted({each.field for each in comparison.doubts})
         visit.record.untrue = Untrue(context.code, context.now(), names)
         visit.obstacle = visit.obstacle or FetchReason.UNTRUE
-        return comparison.withheld
+        return [item for item, _ in comparison.withheld]
 
     # When a visit ends
 
@@ -155,12 +170,14 @@ class ReplayCheck:
             self._comparisons[visit] = _Comparison(frozenset(visit.record.sketches))
         return self._comparisons[visit]
 
-    def _compare(self, visit: CrawlVisit, item: ItemDigests) -> set[FieldChange] | None:
+    def _baseline(self, visit: CrawlVisit) -> Baseline:
         comparison, record = self._comparison(visit), visit.record
-        if item.sketch in comparison.known:
-            return set()
         comparison.baseline = comparison.baseline or Baseline(record.sketches, item_fields(record))
-        return comparison.baseline.compare(item.compared, item.empty)
+        return comparison.baseline
+
+    def _compare(self, visit: CrawlVisit, item: ItemDigests) -> set[FieldChange] | None:
+        is_known = item.sketch in self._comparison(visit).known
+        return set() if is_known else self._baseline(visit).compare(item.compared, item.empty)
 
     def _has_cause(self, visit: CrawlVisit) -> bool:
         """Whether the spider's code, its settings or the data passed to the page have changed."""
@@ -171,7 +188,7 @@ class ReplayCheck:
     def _is_of_the_run(self, name: str, difference: FieldChange, *, has_cause: bool) -> bool:
         if (name, difference) in self._faults:
             return False
-        if self._callbacks.is_cleared(name, difference, self._context.code):
+        if self._callbacks.is_cleared(name, difference, self._context.code, has_cause=has_cause):
             return True
         if (score := self._scores.get((name, has_cause, difference))) is not None:
             return score > 0
@@ -183,7 +200,7 @@ class ReplayCheck:
         """Note the differences that the run does not explain.
 
         While another page's download is about to decide, the callback waits, and so need not run
-        twice. It goes on if nothing is being downloaded: Scrapy may be waiting for it in turn.
+        twice. It goes on if that stalls: Scrapy sends nothing while many responses are in use.
         """
         name, has_cause = visit.callback_name, self._has_cause(visit)
         if visit.knows_of_replay:  # so it may skip replays, or mark them all alike
@@ -197,11 +214,12 @@ class ReplayCheck:
             is_fault = any((name, difference) in self._faults for difference in left)
             return not left or is_fault or self._deciding.get(name, visit) is visit
 
-        while not is_settled():
+        stalls = 0
+        while not is_settled() and stalls < _MOST_STALLS:
             awaited = self._deciding[name]
             await self._decided.until(is_settled, _STALL_SECONDS)
-            if self._deciding.get(name) is awaited and not self._is_downloading():
-                break
+            if self._deciding.get(name) is awaited and not compat.is_busy(self._engine):
+                stalls += _MOST_STALLS if self._engine.needs_backout() else 1
         if found := doubts():
             comparison = self._comparison(visit)
             comparison.doubts, comparison.passed = found, visit.items
@@ -216,7 +234,9 @@ class ReplayCheck:
         for difference in comparison.doubts - faults:
             self._agreements[name, difference] += 1
             if has_cause or self._agreements[name, difference] >= _AGREEMENTS:
-                self._callbacks.note_cleared(name, difference, self._context.code)
+                self._callbacks.note_cleared(
+                    name, difference, self._context.code, has_cause=has_cause
+                )
         if faults and visit.download and visit.state is State.ANSWERING:
             names = sorted({each.field for each in faults})
             visit.record.untrue = Untrue(self._context.code, visit.download.time, names)
@@ -237,8 +257,9 @@ class ReplayCheck:
     def _is_fault(self, visit: CrawlVisit, doubt: FieldChange) -> bool:
         """Whether the download of a doubted page has shown its replay to be untrue."""
         comparison = self._comparison(visit)
-        if (replayed := comparison.doubted) is None:
+        if not comparison.withheld:
             return len(visit.items) > len(comparison.passed)
+        _, replayed = comparison.withheld[0]
         if comparison.stands or (visit.callback_name, doubt) in self._faults:
             return True
         twin = max(

@@ -80,9 +80,7 @@ class Run(ABC):
         obstacles = Obstacles(crawler.settings, config, secrets, self.frontier, client)
         self._ledger = ledger = Ledger(context, secrets) if config.keeps_items else None
         self.changes = ledger and Changes(crawler, context, ledger, client, feeds)
-        self.check = check = ReplayCheck(
-            context, self.frontier.callbacks, lambda: compat.is_busy(engine)
-        )
+        self.check = check = ReplayCheck(engine, context, self.frontier.callbacks)
         has_jar = crawler.settings.getbool("COOKIES_ENABLED")
         self.askers = Askers(context.store, secrets, obstacles.was_handed, has_jar=has_jar)
         self.items = items = Items(

@@ -30,7 +30,7 @@ from scrapy_freshness.frontier.visit import Download, State, Visit
 from scrapy_freshness.hints.listings import add_hints, listing
 from scrapy_freshness.pages.page import ELSEWHERE, Flag, Status
 from scrapy_freshness.pages.reasons import FetchReason
-from scrapy_freshness.serialization import UnstorableError, responses
+from scrapy_freshness.serialization import UnstorableError, responses, stand_ins
 
 logger = logging.getLogger(__name__)
 
@@ -208,10 +208,15 @@ class Statuses:
 
     def _previous(self, fetch: Fetch, response: Response) -> Document | None:
         """The stored response that the page's fingerprint describes, unless it is the same."""
-        for stored in fetch.visit.stored:
+        visit, describes = fetch.visit, self._judge.detector.describes
+        own = next((each for each in visit.stored if each.status < 300), None)
+        for stored in visit.stored:
             if stored.body == response.body:
                 break
-            if self._judge.detector.describes(fetch.visit.record.fingerprint, stored.body):
+            # With stand-ins for its secrets, a body is no longer the one that was fingerprinted.
+            if describes(visit.record.fingerprint, stored.body) or (
+                stored is own and stand_ins.MARK.encode() in stored.body
+            ):
                 with suppress(UnstorableError):
                     return _document(responses.thaw(stored, fetch.request))
         return None

@@ -1,8 +1,11 @@
 """Begins each page's visit when its request goes out, and ends it when its output is through."""
 
+import copy
 import time
 from collections.abc import Awaitable, Callable, Sequence
+from contextlib import suppress
 
+from scrapy import Request
 from scrapy.core.engine import ExecutionEngine
 from scrapy.utils.defer import deferred_from_coro, maybe_deferred_to_future
 from twisted.internet.defer import Deferred
@@ -24,6 +27,7 @@ from scrapy_freshness.frontier.judge import Judge
 from scrapy_freshness.frontier.visit import State
 from scrapy_freshness.pages.page import Flag
 from scrapy_freshness.pages.reasons import FetchReason
+from scrapy_freshness.serialization.meta import data_meta
 from scrapy_freshness.stores.protocol import Leased
 
 _MOST_SUSPECT_BYTES = 32 << 20  # of bodies: after a redesign, every page is a suspect
@@ -73,6 +77,8 @@ class Visits:
         if goes_on := visit.state is not State.DROPPED:
             visit.feed_faults = self._feeds.faults
             self._obstacles.begin(visit)
+            if visit.received and visit.is_replay:
+                self._copy_data(visit, fetch.request)
             self._count_download(visit)
         return goes_on
 
@@ -164,6 +170,8 @@ class Visits:
         """Download after a failed or doubted replay, and replay after a failed download."""
         is_doubted = visit.attempts == 1 and self._check.doubts(visit)
         if is_doubted or ((visit.error or visit.incomplete) and self.may_download_instead(visit)):
+            if is_doubted:
+                self._check.begin_second_attempt(visit)
             visit.download, visit.conditional = None, False
             visit.begin_attempt(FetchReason.UNTRUE if is_doubted else FetchReason.REPLAY_FAILED)
             self._count_download(visit)
@@ -176,12 +184,21 @@ class Visits:
         request = visit.request.replace(
             meta=visit.meta, priority=priority + _AHEAD_OF_ALL * is_doubted
         )
+        if visit.passed and self._links.codec.passed_data(request) != visit.received:
+            request = request.replace(cb_kwargs=visit.passed[0], meta=visit.meta | visit.passed[1])
+            self._copy_data(visit, request)
         visit.request = request
         is_sent = self._requests.send(
             Fetch(request, visit, visit.caller, visit.callback_name, variant=visit.variant)
         )
         request.priority = priority
         return is_sent
+
+    def _copy_data(self, visit: CrawlVisit, request: Request) -> None:
+        """Keep the data that a request passes on, since a callback may add to a half-built item."""
+        data, spider = (request.cb_kwargs, data_meta(request.meta)), self._engine.spider
+        with suppress(Exception):  # whatever the data's own classes raise
+            visit.passed = copy.deepcopy(data, {id(spider): spider})
 
     def _needs_last_response(self, visit: CrawlVisit) -> bool:
         # A callback that has run, and never yields, may have made something else of the response.

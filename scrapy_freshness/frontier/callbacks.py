@@ -43,15 +43,16 @@ class Callbacks(msgspec.Struct):
     # The last download's run and fields, and those in which two pages of one run have differed
     last: dict[str, tuple[int, Fields]] = {}
     by_page: frozenset[tuple[str, str]] = frozenset()
-    # The differences of replays that downloads have borne out, each with the spider's code
-    cleared: frozenset[tuple[str, FieldChange, int]] = frozenset()
+    # The differences of replays that downloads have borne out: each with the spider's code, and
+    # whether its settings or the passed data had changed
+    cleared: frozenset[tuple[str, FieldChange, int, bool]] = frozenset()
 
-    def note_cleared(self, name: str, difference: FieldChange, code: int) -> None:
+    def note_cleared(self, name: str, change: FieldChange, code: int, *, has_cause: bool) -> None:
         current = [each for each in self.cleared if each[2] == code][:_MOST_FIELDS]
-        self.cleared = frozenset([*current, (name, difference, code)])
+        self.cleared = frozenset([*current, (name, change, code, has_cause)])
 
-    def is_cleared(self, name: str, difference: FieldChange, code: int) -> bool:
-        return (name, difference, code) in self.cleared
+    def is_cleared(self, name: str, change: FieldChange, code: int, *, has_cause: bool) -> bool:
+        return any((name, change, code, each) in self.cleared for each in (False, has_cause))
 
     def varies(self, name: str, field: str) -> bool:
         """Whether a field differs nearly every time that the callback reads the same bytes."""

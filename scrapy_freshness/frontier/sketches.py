@@ -42,24 +42,37 @@ class Baseline:
             for mark in item:
                 self._holders[mark].append(item)
 
+    def identify(self, fields: Mapping[str, int]) -> frozenset[int] | None:
+        """The earlier item that shares with this one a value which no other had, if one does."""
+        marks = _marks(fields).values()
+        holders = (self._holders.get(mark, ()) for mark in marks)
+        return _closest([each[0] for each in holders if len(each) == 1], marks)
+
     def compare(self, fields: Mapping[str, int], empty: frozenset[str]) -> set[FieldChange] | None:
         """How an item differs from its earlier self. None for one that the page did not give.
 
         `empty` names those of its fields that hold nothing.
         """
-        marks = _marks(fields)
+        if 2 * len(self._names.intersection(fields)) < len(fields) or not self._items:
+            return None  # an item of another kind
+        marks, known = _marks(fields), self.identify(fields)
         shared = (self._holders[mark] for mark in marks.values() if mark in self._holders)
         candidates = min(shared, key=len, default=self._items)[:_MOST_CANDIDATES]
-        old = max(candidates, key=lambda item: len(item.intersection(marks.values())))
+        old = known or _closest(candidates, marks.values()) or frozenset()
         differing = {name for name, mark in marks.items() if mark not in old}
         # What was the time of the download is no longer recognised as one on a replay.
         times = _marks(dict.fromkeys(differing, SCRAPE_TIME))
         differing = {name for name in differing if times[name] not in old}
-        if len(self._items) > 1 and len(differing - empty) > max(len(fields) / 2, 1):
+        is_unlike = len(differing - empty) > max(len(fields) / 2, 1)
+        if len(self._items) > 1 and is_unlike and not known:
             return None
         missing = self._names.difference(fields) if len(old) > len(fields) else ()
         lost = (empty & self._names).union(missing)
         return {FieldChange(name, name in lost) for name in differing.union(missing)}
+
+
+def _closest(items: Sequence[frozenset[int]], marks: Iterable[int]) -> frozenset[int] | None:
+    return max(items, key=lambda item: len(item.intersection(marks)), default=None)
 
 
 def _marks(fields: Mapping[str, int]) -> dict[str, int]:

@@ -97,6 +97,10 @@ class Plan:
         pages = pages[np.cumsum(np.isin(due[pages], CAPPED)) <= retries]
         self._add(pages, due[pages], set_aside)
 
+    def add_the_rest(self) -> None:
+        """Add every page that may be picked."""
+        self._add(np.flatnonzero(self._unpicked & self._eligibility.may), FetchReason.PLANNED)
+
     def sample_among(self, pages: Indices, sample: Sample, count: int) -> None:
         """Draw some of `pages` for the sample, in the place of others that would come later."""
         drawn = sample.draw(pages[(self._unpicked & self._eligibility.may)[pages]], count)

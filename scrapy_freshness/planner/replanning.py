@@ -11,7 +11,7 @@ import numpy as np
 
 from scrapy_freshness.frontier.context import Context
 from scrapy_freshness.frontier.visit import Visit
-from scrapy_freshness.pages.page import Flag, Indices, Keys, Mask
+from scrapy_freshness.pages.page import Flag, Indices, Keys, Mask, Record
 from scrapy_freshness.pages.reasons import FetchReason
 from scrapy_freshness.pages.roles import Role
 from scrapy_freshness.planner.eligibility import Eligibility
@@ -43,6 +43,7 @@ class Replanner:
         self.round_size = self._refreshes = self._known_surprises = self._final_plans = 0
         self._news = self._decided = self.sampled = self._surprises = 0  # since the last plan
         self._at_hand: Keys = np.zeros(0, np.uint64)
+        self._has_new_code = False  # for which a sampled page has changed
         self._lost_links, self._gained_links = set[int](), set[int]()
 
     @property
@@ -65,7 +66,10 @@ class Replanner:
     def note_committed(self, visits: Sequence[Visit]) -> None:
         for visit in (each for each in visits if each.download):
             self._news += 1
-            self._surprises += visit.reason is FetchReason.SAMPLE and visit.page.has(Flag.CHANGED)
+            if visit.reason is FetchReason.SAMPLE and visit.page.has(Flag.CHANGED):
+                self._surprises += 1
+                before = Record.load(visit.leased.record) or visit.record
+                self._has_new_code |= before.code not in (0, visit.record.code)
             if visit.page.role != Role.LEAF and not visit.page.has(Flag.FIRST):
                 self._lost_links |= set(visit.links_before) - visit.links
                 self._gained_links |= visit.links.difference(visit.links_before)
@@ -145,6 +149,9 @@ class Replanner:
                 overdue=self._overdue - taken[FetchReason.OVERDUE],
                 sampling=taken.total() < max(self.round_size, 1),
             )
+            # No history tells which pages' fields have moved if no earlier code has read them.
+            if self._has_new_code and planner.sample.is_surprised and plan.room() is None:
+                plan.add_the_rest()
             if self.is_final:  # nothing else is left to spend the budget on
                 plan.add_duties(np.inf)
         plan.join_lists(passed & ~coming)

@@ -41,7 +41,7 @@ class Sample:
         self._first = self.size = int(most)
         self._widest = max(2 * _BUDGET_SHARE * budget, self.size)
         self.pages = self.changed = self.failed = 0  # the blind ones so far; `pages` did not fail
-        self.expected, self._is_surprised = 0.0, False  # changes among them, by the forecast
+        self.expected, self.is_surprised = 0.0, False  # changes among them, by the forecast
         self._waiting: dict[int, _Watched] = {}
         self._found: list[tuple[_Watched, bool]] = []  # each with whether it had changed
 
@@ -54,7 +54,7 @@ class Sample:
         """The last sample, once this one is over. A sample of no pages is none."""
         if not self.pages:
             return last
-        share = max(self.changed - self.expected, 0) / (self.pages + 1) * self._is_surprised
+        share = max(self.changed - self.expected, 0) / (self.pages + 1) * self.is_surprised
         return LastSample(self._time, -math.log1p(-share) / max(abs(self._time - last.time), 1))
 
     def waiting(self) -> Indices:
@@ -93,7 +93,7 @@ class Sample:
         self.size = int(
             min(max(self.size, finding.next_size(self.pages, self._first)), self._widest)
         )
-        self.expected, self._is_surprised = float(chances[blind].sum()), finding.is_likely
+        self.expected, self.is_surprised = float(chances[blind].sum()), finding.is_likely
         if finding.is_likely:
             events.note(self._time, histories, chances, changed)
         else:
@@ -126,7 +126,7 @@ class Sample:
     def note_picks(self, pages: Indices) -> None:
         """After a surprise, watch the model's own picks too, to learn how far it is wrong."""
         room = _MOST_WATCHED - len(self._found) - len(self._waiting)
-        if self._is_surprised and room > 0 and len(pages):
+        if self.is_surprised and room > 0 and len(pages):
             self._watch(pages[:room], is_blind=False)
 
     def _watch(self, pages: Indices, *, is_blind: bool) -> None:

@@ -19,7 +19,7 @@ _ENDS = re.compile(rf"(?:^|[&;=~]){_PREFIX}({_END})=([^&~]+)", re.IGNORECASE)
 _BEGINS = re.compile(r"(?:^|[&;])x-[a-z]+-date=([^&]+)", re.IGNORECASE)
 _PROOFS = re.compile(rf"(?:^|[&;]){_PREFIX}(?:{_PROOF})_*=[^&]{{8}}", re.IGNORECASE)
 _OF_THE_SIGNATURE = re.compile(
-    rf"(?:amp;)?(?:{_PREFIX}(?:{_END}|{_PROOF})_*|x-[\w-]+|_nc_\w+|sk\w+|[\w-]*key[\w-]*id)=",
+    rf"(?:amp;)?(?:{_PREFIX}(?:{_END}|{_PROOF})_*|x-[\w-]+|_nc_\w+|sk(?:[ot]id|[tesv])|[\w-]*key[\w-]*id)=",
     re.IGNORECASE,
 )
 

@@ -42,7 +42,11 @@ def bearer(number, **more):
     ("first", "second", "expected"),
     [
         (["user=ann&password=a"], ["user=bea&password=a"], {ACCOUNT}),
-        (["user=ann&password=a&time=1"], ["user=ann&password=b&time=2"], set()),
+        (
+            ["user=ann&password=a&login_challenge=1&client_time=1"],
+            ["user=ann&password=b&login_challenge=2&client_time=2"],
+            set(),
+        ),
         (["session[email]=ann", "password=a"], ["session[email]=bea", "password=a"], {ACCOUNT}),
         (['{"a": {"login": "ann", "pwd": "a"}}'], ['{"a": {"login": "b", "pwd": "a"}}'], {ACCOUNT}),
         ([f"user=a&user_token={TOKEN}1&pass=a"], [f"user=a&user_token={TOKEN}2&pass=a"], set()),

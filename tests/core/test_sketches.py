@@ -35,6 +35,18 @@ def test_a_row_is_compared_with_itself_although_it_has_its_neighbours_date():
     assert compare(ROWS, **ROWS[4] | {"posted": 5}) == {("posted", False)}
 
 
+def test_an_item_of_another_kind_has_no_earlier_self():
+    assert compare([{"name": "a", "stock": 1}], seller="b", city="c") is None
+
+
+def test_one_value_of_its_own_identifies_a_row():
+    assert compare(ROWS, id=4, shop="b", price=7, posted=50) == {
+        ("shop", False),
+        ("price", False),
+        ("posted", False),
+    }
+
+
 def test_a_row_that_the_page_did_not_give_has_no_earlier_self():
     assert compare(ROWS, id=50, shop="a", price=7, posted=50) is None
 

@@ -2,6 +2,7 @@
 
 import itertools
 import json
+import threading
 import uuid
 from collections import Counter
 from datetime import UTC, datetime
@@ -219,6 +220,57 @@ def test_a_spider_that_filters_its_own_duplicates_loses_no_item(shop, crawls):
     assert runs[-1].data == crawls.plain(Filters).data
 
 
+@pytest.mark.parametrize("has_ages", [False, True])
+def test_a_second_kind_of_item_that_comes_once_in_a_run(shop, crawls, has_ages):
+    class WithSellers(reading(posted=posted)):
+        seen = set()
+
+        def parse_product(self, response):
+            yield from super().parse_product(response)
+            if (seller := int(response.url.rpartition("/")[2]) // 3) not in self.seen:
+                self.seen.add(seller)
+                yield {"seller": seller, "kind": "seller"}
+
+    show_ages(shop, crawls, lambda _: has_ages)
+    assert not any(run.stat("items/removed") for run in beside_plain(crawls, WithSellers, 3))
+
+
+def test_an_item_that_went_out_before_the_doubt_does_not_come_again(shop, crawls):
+    class WithReviews(ShopSpider):
+        def parse_product(self, response):
+            yield from super().parse_product(response)
+            today = day_of(self.settings["FRESHNESS_CLOCK"])
+            yield {"review": response.url, "posted": posted(self, response), "day": today}
+
+    show_ages(shop, crawls)
+    crawls.run(WithReviews)
+    shop.reprice(3, 8, 13, 22)
+    got, want = crawls.run(WithReviews).data, crawls.plain(WithReviews).data
+    assert len(got) == len(want)
+    assert [item for item in got if "review" in item] == [item for item in want if "review" in item]
+    beside_plain(crawls, WithReviews, 1)
+
+
+@pytest.mark.parametrize("can_be_copied", [True, False])
+def test_a_half_built_item_is_added_to_once(shop, crawls, can_be_copied):
+    class Builds(ShopSpider):
+        def parse_list(self, response):
+            for link in response.css("a.p"):
+                data = {"item": {"path": ["Home"]}, "lock": can_be_copied or threading.Lock()}
+                yield response.follow(link, self.parse_product, cb_kwargs=data)
+
+        def parse_product(self, response, item, lock):
+            item["path"].append(response.url)
+            yield item | {"posted": posted(self, response)}
+
+    show_ages(shop, crawls)
+    crawls.run(Builds)
+    if not can_be_copied:
+        assert [len(item["path"]) for item in crawls.run(Builds).items] == [2] * len(shop.prices)
+        crawls.run(Builds)
+    beside_plain(crawls, Builds, 1)
+
+
 def test_a_doubted_page_that_cannot_be_downloaded_keeps_its_item(site, shop, crawls):
     show_ages(shop, crawls)
     spider, aged = reading(posted=posted), site.guard
@@ -264,6 +316,11 @@ def test_downloads_that_agree_clear_a_field_for_good(shop, crawls):
     runs = beside_plain(crawls, spider, 4)
     assert sum(run.stat("requests/unstored/untrue") for run in runs) == 3
     assert "Replays did not give" not in "".join(run.log for run in runs)
+
+
+def test_replays_that_fill_scrapys_memory_do_not_wait_for_ever(shop, crawls):
+    show_ages(shop, crawls)
+    beside_plain(crawls, reading(posted=posted), 2, SCRAPER_SLOT_MAX_ACTIVE_SIZE=3000)
 
 
 def test_links_are_renewed_before_they_lapse(site, shop, crawls):

@@ -24,7 +24,7 @@ capture = ItemReader(frozenset()).capture
 )
 def test_the_ways_to_sign(query):
     def item(signature, width=80):
-        url = f"https://cdn.example/1.jpg?w={width}&{query.format(signature)}"
+        url = f"https://cdn.example/1.jpg?sku={width}&{query.format(signature)}"
         return capture({"images": [url], "html": f'<img src="{url}">'})
 
     assert item("0123456789abcdef").expiry == UNTIL
