@@ -2,11 +2,11 @@ PYTHON ?= python3
 BIN := .venv/bin
 OLDEST := .venv-oldest
 OLDEST_SCRAPY := $(shell sed -n 's/^ *"scrapy>=\([0-9.]*\).*/\1/p' pyproject.toml)
-# The tests that lean most on Scrapy. Of those left out, the first counts on Scrapy closing at once,
-# which the oldest does not, and the second on a setting that it lacks.
+# The tests that lean most on Scrapy, on SQLite. Of those left out, the first counts on Scrapy closing
+# at once, which the oldest does not, and the second on a setting that it lacks.
 OLDEST_TESTS ?= tests/compat tests/serialization \
 	tests/crawls/test_replay.py tests/crawls/test_scrapy_features.py \
-	-k "not test_a_limit_holds_for_replays and not test_a_crawler_for_a_users_own_tests"
+	-k "not redis and not test_a_limit_holds_for_replays and not test_a_crawler_for_a_users_own_tests"
 
 .PHONY: install tools test test-fast test-oldest lint demo
 

@@ -56,15 +56,21 @@ class ReplayCheck:
         self._faults: set[tuple[str, FieldChange]] = set()
         self._deciding: dict[str, CrawlVisit] = {}  # by callback: the download that others wait for
         self._decided = Condition()
-        self.untrue_fields: set[str] = set()
+
+    @property
+    def untrue_fields(self) -> set[str]:
         """The fields for whose sake pages were downloaded."""
+        return {change.field for _, change in self._faults}
 
     # While a callback runs
 
     async def withholds(self, visit: CrawlVisit, item: Any, digests: ItemDigests) -> bool:
         """Whether a replay's item must not go out. Its page is then to be downloaded."""
         comparison = self._comparison(visit)
-        if not (comparison.doubts or digests.sketch in comparison.known):
+        if not comparison.known:  # as after an upgrade, so it shares any fault of its callback
+            faults = (each for name, each in self._faults if name == visit.callback_name)
+            comparison.doubts |= {each for each in faults if each.field in digests.fields}
+        elif not (comparison.doubts or digests.sketch in comparison.known):
             await self._doubt(visit, self._compare(visit, digests) or set())
         if comparison.doubts:
             with suppress(Exception):  # whatever the item's own classes raise
@@ -146,7 +152,7 @@ class ReplayCheck:
         """Learn from an ended visit, and bar the replay of its page if that would be untrue."""
         record, download, context = visit.record, visit.download, self._context
         if download and not (visit.failed or download.not_modified or download.status == "gone"):
-            if record.sketches and not visit.error:
+            if (record.sketches or self.doubts(visit)) and not visit.error:
                 self._weigh(visit)
             age = download.time - record.untrue.since if record.untrue else 0
             if record.untrue and (
@@ -155,7 +161,9 @@ class ReplayCheck:
                 record.untrue = None  # so that a replay is tried again
             if record.untrue:
                 visit.obstacle = visit.obstacle or FetchReason.UNTRUE
-                self.untrue_fields.update(record.untrue.fields)
+                self._faults.update(
+                    (visit.callback_name, FieldChange(f)) for f in record.untrue.fields
+                )
         self._comparisons.pop(visit, None)
         self.stop_awaiting(visit)
 

@@ -105,7 +105,7 @@ class Visits:
     def is_checked(self, visit: CrawlVisit) -> bool:
         """Whether it is a replay whose items are compared with the last, and may be withheld."""
         is_replay = visit.is_replay and visit.state is State.ANSWERING
-        return bool(is_replay and visit.record.sketches and self.may_download_instead(visit))
+        return bool(is_replay and self.may_download_instead(visit))
 
     def release(self, fetch: Fetch) -> None:
         """One of a visit's fetches is over. With the last, the visit ends."""

@@ -134,7 +134,7 @@ def _note_output(visit: Visit, fields: Fields, edition: Edition) -> None:
     if visit.has_output or not page.redirect_key or page.has(Flag.GONE):
         record.items = pack_keys({item.digest for item in visit.items})
         record.fields, (record.code, record.version) = fields, edition
-        if not visit.failed:  # a replay that stands in for a download has not been checked
+        if not visit.failed and (visit.download or record.sketches):  # else it went unchecked
             record.sketches = [item.sketch for item in visit.items]
     page.items, links = min(items, 0xFFFF), len(visit.links - {page.redirect_key})
     page.role = role_of(page.role, items, links, visit.listed, login=visit.is_login_step)

@@ -10,13 +10,16 @@ from datetime import UTC, datetime
 import pytest
 from scrapy import Request, signals
 
+from scrapy_freshness.pages.page import Record
+from scrapy_freshness.stores.protocol import Write
 from tests.crawling import DAY, START, ShopSpider
+from tests.crawls.test_replay import open_only_store
 from tests.website import Answer, Shop, html
 
 
 @pytest.fixture
 def shop(site):
-    return Shop(site, products=60)
+    return Shop(site, products=40)
 
 
 def day_of(clock):
@@ -95,8 +98,21 @@ def test_precise_times_worked_out_from_ages_at_another_time_of_day(shop, crawls,
 def test_only_the_pages_that_would_show_the_fault_are_downloaded(shop, crawls):
     show_ages(shop, crawls, lambda number: number % 10 == 3)
     last = beside_plain(crawls, reading(posted=posted), 5)[-1]
-    assert last.stat("requests/unstored/untrue") == 6
+    assert last.stat("requests/unstored/untrue") == 4
     assert len(last.fetched("/p/")) < len(shop.prices) / 2
+
+
+def test_a_store_without_sketches_is_mended_within_three_runs(shop, crawls):
+    show_ages(shop, crawls)
+    crawls.run(spider := reading(posted=posted))
+    with open_only_store(crawls) as store:
+        for key, data in itertools.chain.from_iterable(list(store.scan("record"))):
+            record = Record.load(data)
+            record.sketches = []
+            store.restore([Write(key, record=record.dump())])
+    for _ in range(2):
+        crawls.run(spider)
+    beside_plain(crawls, spider, 1)
 
 
 def test_the_remedy_brings_the_savings_back(shop, crawls):
@@ -333,7 +349,7 @@ def test_links_are_renewed_before_they_lapse(site, shop, crawls):
     for day in range(6):
         run = crawls.run(spider, FRESHNESS_BUDGET="4/run")
         assert min(int(item["image"].split("=")[1][:10]) for item in run.items) > clock() + 2 * DAY
-        assert (run.stat("requests/unstored/lapsing") > 50) == (day == 3)
+        assert (run.stat("requests/unstored/lapsing") > 30) == (day == 3)
     assert not crawls.run(spider, FRESHNESS_MODE="full", FRESHNESS_EMIT="changed").items
 
 
