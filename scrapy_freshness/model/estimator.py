@@ -32,6 +32,8 @@ _MOST_OUTCOMES = 50_000  # of one update that are learned from, which bounds the
 _EVENT_LIFE = 12  # longest intervals, in which it leaves most pages' recent revisits
 _SOURCE_LIFE = 3  # longest intervals after which a source that is no longer read is forgotten
 _CALIBRATION_EDGES = np.array([0.01, 0.02, 0.05, 0.1, 0.2, 0.35, 0.5, 0.7, 0.9])
+_UNLIKELY_BINS = 5  # those below a chance of 0.2
+_PRIOR_CHANGES, _LEAST_SCALE = 20, 0.6
 
 
 class Policy(NamedTuple):
@@ -171,7 +173,16 @@ class Estimator:
     def _expected(self, pages: Indices | slice, *, events: bool = True) -> Floats:
         """The changes expected since these pages' last visits."""
         beliefs, (factor, extra) = self._beliefs, self._hint_terms(pages)
-        return beliefs.changes[pages] * factor + extra + beliefs.by_events[pages] * events
+        usual = beliefs.changes[pages] * factor * self._scale()
+        return usual + extra + beliefs.by_events[pages] * events
+
+    def _scale(self) -> float:
+        """The share of the predicted changes that were found, on pages that seemed likely fresh.
+
+        A forecast that runs high costs revisits only toward a target, so a budget needs none.
+        """
+        predicted, found, _ = self._calibration[:_UNLIKELY_BINS].sum(0) + _PRIOR_CHANGES
+        return 1.0 if self.policy.budgeted else float(np.clip(found / predicted, _LEAST_SCALE, 1))
 
     def _is_hinted(self, pages: slice) -> Mask:
         factor, extra = self._hint_terms(pages)

@@ -132,3 +132,16 @@ def test_a_crawl_of_many_blocks_is_estimated_like_one(monkeypatch):
     whole = world.forecast().rates().reshape(-1, 3).mean(0)
     monkeypatch.setattr(groups, "BLOCK", 100)
     assert world.forecast().rates().reshape(-1, 3).mean(0) == pytest.approx(whole, rel=0.3)
+
+
+@pytest.mark.parametrize(
+    ("found", "budgeted", "scale"),
+    [(60, False, 0.8), (0, False, 0.6), (200, False, 1), (60, True, 1)],
+)
+def test_a_forecast_that_has_run_high_is_scaled_down(found, budgeted, scale):
+    world = World(site(50), 0, budgeted=budgeted)
+    world.wait(DAY)
+    forecast = world.forecast()
+    unscaled = forecast.changes()
+    forecast._calibration[[2, -1]] = [80, found, 2000], [900, 0, 1000]
+    assert forecast.changes() == pytest.approx(scale * unscaled)
