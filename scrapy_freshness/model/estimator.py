@@ -182,7 +182,8 @@ class Estimator:
         A forecast that runs high costs revisits only toward a target, so a budget needs none.
         """
         predicted, found, _ = self._calibration[:_UNLIKELY_BINS].sum(0) + _PRIOR_CHANGES
-        return 1.0 if self.policy.budgeted else float(np.clip(found / predicted, _LEAST_SCALE, 1))
+        most = (found + 2 * found**0.5) / predicted  # so that chance alone raises no claim
+        return 1.0 if self.policy.budgeted else float(np.clip(most, _LEAST_SCALE, 1))
 
     def _is_hinted(self, pages: slice) -> Mask:
         factor, extra = self._hint_terms(pages)

@@ -136,7 +136,7 @@ def test_a_crawl_of_many_blocks_is_estimated_like_one(monkeypatch):
 
 @pytest.mark.parametrize(
     ("found", "budgeted", "scale"),
-    [(60, False, 0.8), (0, False, 0.6), (200, False, 1), (60, True, 1)],
+    [(44, False, 0.8), (0, False, 0.6), (70, False, 1), (44, True, 1)],
 )
 def test_a_forecast_that_has_run_high_is_scaled_down(found, budgeted, scale):
     world = World(site(50), 0, budgeted=budgeted)
