@@ -24,7 +24,6 @@ from scrapy_freshness.pages.page import Summary, Untrue
 from scrapy_freshness.pages.reasons import FetchReason
 
 _MEMORY = 8  # downloads in a row that outweigh all earlier ones
-_AGREEMENTS = 3  # that clear a field, since a coarse age may happen to give the same date
 _MOST_SCORES = 10_000
 _STALL_SECONDS, _MOST_STALLS = 0.5, 20
 
@@ -52,7 +51,6 @@ class ReplayCheck:
         # By callback, by whether the spider has a cause to differ, and by difference: positive if
         # most of the latest downloads show it.
         self._scores: dict[tuple[str, bool, FieldChange], int] = {}
-        self._agreements = Counter[tuple[str, FieldChange]]()
         self._faults: set[tuple[str, FieldChange]] = set()
         self._deciding: dict[str, CrawlVisit] = {}  # by callback: the download that others wait for
         self._decided = Condition()
@@ -240,11 +238,9 @@ class ReplayCheck:
         faults = {each for each in comparison.doubts if self._is_fault(visit, each)}
         self._faults.update((name, each) for each in faults)
         for difference in comparison.doubts - faults:
-            self._agreements[name, difference] += 1
-            if has_cause or self._agreements[name, difference] >= _AGREEMENTS:
-                self._callbacks.note_cleared(
-                    name, difference, self._context.code, has_cause=has_cause
-                )
+            self._callbacks.note_agreement(
+                name, difference, self._context.code, has_cause=has_cause
+            )
         if faults and visit.download and visit.state is State.ANSWERING:
             names = sorted({each.field for each in faults})
             visit.record.untrue = Untrue(self._context.code, visit.download.time, names)

@@ -21,6 +21,7 @@ _MEMORY = 1000  # comparisons, after which a field's counts are halved
 _MOST_FIELDS = 500
 _MOST_ITEM_FIELDS = 64
 _STEADY = 0.1  # the least share of comparisons in which a field that means something is equal
+_AGREEMENTS = 3  # that clear a field, since a coarse age may happen to give the same date
 _SURE = 10  # comparisons before a field is named in the log
 
 _Counts = dict[str, tuple[int, int]]  # field -> (equal, compared)
@@ -43,16 +44,18 @@ class Callbacks(msgspec.Struct):
     # The last download's run and fields, and those in which two pages of one run have differed
     last: dict[str, tuple[int, Fields]] = {}
     by_page: frozenset[tuple[str, str]] = frozenset()
-    # The differences of replays that downloads have borne out: each with the spider's code, and
-    # whether its settings or the passed data had changed
-    cleared: frozenset[tuple[str, FieldChange, int, bool]] = frozenset()
+    # For each download that has borne a replay out: the difference, the spider's code, and whether
+    # its settings or the passed data had changed
+    agreements: tuple[tuple[str, FieldChange, int, bool], ...] = ()
 
-    def note_cleared(self, name: str, change: FieldChange, code: int, *, has_cause: bool) -> None:
-        current = [each for each in self.cleared if each[2] == code][:_MOST_FIELDS]
-        self.cleared = frozenset([*current, (name, change, code, has_cause)])
+    def note_agreement(self, name: str, change: FieldChange, code: int, *, has_cause: bool) -> None:
+        current = [each for each in self.agreements if each[2] == code][-_MOST_FIELDS:]
+        self.agreements = (*current, (name, change, code, has_cause))
 
     def is_cleared(self, name: str, change: FieldChange, code: int, *, has_cause: bool) -> bool:
-        return any((name, change, code, each) in self.cleared for each in (False, has_cause))
+        """Whether enough downloads have borne out replays with this difference."""
+        is_explained = has_cause and (name, change, code, True) in self.agreements
+        return is_explained or self.agreements.count((name, change, code, False)) >= _AGREEMENTS
 
     def varies(self, name: str, field: str) -> bool:
         """Whether a field differs nearly every time that the callback reads the same bytes."""

@@ -279,6 +279,7 @@ def test_a_page_and_its_api_call_are_one_unit(site, crawls, shop, spider):
 
     stock, site.guard, site.etags = {}, api, True
     assert_works_unchanged(crawls, spider, lambda: stock.update({"/api/3": 2}))
+    crawls.run(spider, FRESHNESS_MODE="full")  # so that no page is older than the interval
     run = crawls.run(spider, FRESHNESS_MIN_INTERVAL="25d")
     assert sorted(run.paths) == ["/", "/list/0", "/list/1"]
     run = crawls.run(spider, FRESHNESS_BUDGET="9/run")
