@@ -99,9 +99,8 @@ class SpiderOutput:
             return False
         if not isinstance(result.value, IgnoreRequest | CloseSpider):
             if compat.is_closing(self._engine):
-                visit.state = (
-                    State.DROPPED
-                )  # a fast stop drops downloads, which says nothing of pages
+                # A fast stop drops downloads, which says nothing of their pages.
+                visit.state = State.DROPPED
             elif self._visits.may_download_instead(visit):
                 visit.incomplete = f"A replay failed with {type(result.value).__name__}."
                 fetch.stage = Stage.OVER

@@ -31,6 +31,7 @@ class Eligibility:
         """`asked` are pages that the spider is known to ask for, whatever the last run said."""
         config, now, rows, has = context.config, context.now(), table.rows, table.has
         self._table, self._conditions = table, Conditions(only_changes=config.emit == "changed")
+        self.now = now
         gone, failing, was_unlinked = has(Flag.GONE), rows["failures"] > 0, unlinked.mask(table)
         self.linked = asked | ~was_unlinked
         self.kept = ~self.linked & unlinked.kept(table, now) & has(Flag.HAS_REQUEST)

@@ -111,7 +111,10 @@ class Planner:
         return float(fresh[wanted].mean()) if wanted.any() else 1.0
 
     def open_account(self, eligibility: Eligibility, ahead: float = 0.0) -> None:
-        """Read the budget's account, and add what has been earned."""
+        """Read the budget's account, and add what had been earned at the time of `eligibility`.
+
+        What is earned later may be for pages that were not yet old enough, and would be forfeited.
+        """
         table, run = self.table, self._context.fleet.run
         # A share of the pages means those that the run began with.
         found_now = eligibility.downloaded & table.has(Flag.FIRST) & (not run.is_endless)
@@ -120,7 +123,7 @@ class Planner:
         )
         pages = dict(zip(hosts.tolist(), counts.tolist(), strict=True))
         self.account.reload()
-        self.account.advance(run.id, self._context.now(), pages, ahead)
+        self.account.advance(run.id, eligibility.now, pages, ahead)
 
     def refund(self, revisits: int) -> None:
         """Refund revisits that the last run was charged for, and did not make."""

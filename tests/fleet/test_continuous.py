@@ -18,7 +18,7 @@ from tests.fleet.crews import PATIENCE, Crew, Feed, catalogue, is_product, repea
 from tests.fleet.test_batch import Unstorable
 from tests.website import Answer, Shop, redirect
 
-HOUR = 1 / 24
+HOUR, SECOND = 1 / 24, 1 / 86_400
 
 
 class WithApi(ShopSpider):
@@ -118,8 +118,10 @@ def test_a_fleet_spends_its_budget_as_the_clock_moves(shop, crawls_on_each_store
     first_crawl = len(crew.hits)
     for hour in range(1, 5):
         if hour == 3:
+            # A follower may log the same line, so only a further one shows that it has the lead.
+            idle = crew.workers[1].log.count("Idle")
             stop(crew.workers[0])
-            wait_for(lambda: "Idle." in crew.workers[1].log)
+            let_time_pass(crawls, lambda: crew.workers[1].log.count("Idle") > idle, SECOND)  # noqa: B023
         crawls.advance(HOUR)
         wait_for(lambda: len(crew.hits) - first_crawl >= 10 * hour - 1)  # noqa: B023
     stop(*crew.workers[1:])
