@@ -121,3 +121,29 @@ def test_an_edit_outside_the_main_content_is_caught(source):
 )
 def test_noise_outside_the_main_content_raises_no_alarm(source):
     assert second(*versions(source)) == "unchanged"
+
+
+@pytest.mark.parametrize("stores", [True, False])
+def test_a_line_that_crosses_from_the_content_to_a_margin_is_no_change(stores):
+    note = "<div><p>Letters are welcome at the desk.</p></div>"
+    seen = Visitor(stores).statuses(page(STORY + note), page(after=note))
+    assert seen == ["new", "unchanged"]
+
+
+@pytest.mark.parametrize(
+    "link",
+    [
+        '<a href="/login?next=/news/[[-weir|mill]]">Log in</a>',
+        '<a href="/go[[-|?k=Ab3dEf6hIj9kLm2nQ]]">the plan</a>',
+    ],
+)
+def test_a_way_back_or_a_token_that_is_added_to_a_link_is_no_change(link):
+    assert statuses(f"<p>See {link}</p>") == dict.fromkeys(LAYOUTS, "unchanged")
+
+
+def test_the_comments_in_a_sidebar_can_be_learned_and_those_on_the_page_cannot():
+    def last_status(tag):
+        box = "<{0}><p>Latest comments</p><p class=comments>Ann gives {1} stars</p></{0}>"
+        return Visitor().statuses(*(page(after=box.format(tag, n)) for n in range(5)))[-1]
+
+    assert [last_status("aside"), last_status("div")] == ["unchanged", "changed"]
