@@ -6,7 +6,6 @@ A header alone stands for a version that has not been read yet, because its resp
 import re
 import struct
 from collections import Counter
-from collections.abc import Sequence
 from itertools import pairwise
 from typing import NamedTuple
 
@@ -20,7 +19,7 @@ from scrapy_freshness.detection.selectors import Selection
 # then read again.
 VERSION = 3
 _MOST_CHUNKS = 384
-_HEADER = struct.Struct("<BQQI??")  # the same in every version
+_HEADER = struct.Struct("<BQQ4x??")  # the same in every version
 _DIGITS = re.compile(r"\d+")
 
 
@@ -30,7 +29,6 @@ class Header(NamedTuple):
     version: int
     body: int
     content: int
-    unused: int = 0  # keeps the layout of stored headers
     login_form: bool = False
     rested: bool = False  # the same content has been seen again since
 
@@ -140,12 +138,9 @@ def _size(blocks: list[Block]) -> int:
     return sum([len(block.text) or 20 for block in blocks])  # an image is worth a few words
 
 
-def _chunked(blocks: list[Block], level: int) -> tuple[list[int], Sequence[int]]:
+def _chunked(blocks: list[Block], level: int) -> tuple[list[int], list[int]]:
     """The digests and ends of runs of blocks, cut by content so that an insertion shifts none."""
-    if not level:
-        return [block.digest & 0xFFFF for block in blocks], range(1, len(blocks) + 1)
     digests = [block.digest for block in blocks]
     mask = ((1 << level) - 1) << 16
-    ends = [end for end, digest in enumerate(digests[:-1], 1) if not digest & mask]
-    ends.append(len(digests))
+    ends = [end for end, digest in enumerate(digests, 1) if not digest & mask or end == len(blocks)]
     return [sum(digests[start:end]) & 0xFFFF for start, end in pairwise([0, *ends])], ends

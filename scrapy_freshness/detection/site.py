@@ -7,11 +7,11 @@ look changed.
 from contextlib import suppress
 from dataclasses import dataclass
 from operator import itemgetter
+from typing import Literal
 
 import msgspec
 from msgspec import Raw, Struct, field
 
-_VERSION = 2
 _MOST_REGIONS = 200
 _MOST_IGNORED = 50
 _MOST_NOT_FOUND = 16
@@ -27,7 +27,7 @@ class NoisyRegion:
 
 
 class _SiteState(Struct, array_like=True):
-    version: int = _VERSION
+    version: Literal[2] = 2
     items: dict[int, int] = field(default_factory=dict)  # by region: do the items follow it?
     ignored: dict[tuple[str, str], int] = field(default_factory=dict)
     not_found: list[int] = field(default_factory=list)
@@ -35,7 +35,7 @@ class _SiteState(Struct, array_like=True):
     thorough: bool = False
 
 
-_FirstVersion = tuple[int, Raw, dict[tuple[str, str], int], list[int]]
+_FirstVersion = tuple[Literal[1], Raw, dict[tuple[str, str], int], list[int]]
 
 
 class Site:
@@ -47,13 +47,10 @@ class Site:
     def load(cls, data: bytes | None) -> "Site":
         """Damaged data, or that of an unknown version, gives a site of which nothing is known."""
         with suppress(msgspec.DecodeError, UnicodeDecodeError):
-            fields = msgspec.msgpack.decode(data or b"", type=list[Raw])
-            version = msgspec.msgpack.decode(fields[0]) if fields else 0
-            if data and version == _VERSION:
-                return cls(msgspec.msgpack.decode(data, type=_SiteState))
-            if data and version == 1:
-                *_, ignored, not_found = msgspec.msgpack.decode(data, type=_FirstVersion)
-                return cls(_SiteState(ignored=ignored, not_found=not_found))
+            return cls(msgspec.msgpack.decode(data or b"", type=_SiteState))
+        with suppress(msgspec.DecodeError, UnicodeDecodeError):
+            *_, ignored, not_found = msgspec.msgpack.decode(data or b"", type=_FirstVersion)
+            return cls(_SiteState(ignored=ignored, not_found=not_found))
         return cls()
 
     def dump(self) -> bytes:

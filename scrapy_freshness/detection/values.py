@@ -118,7 +118,7 @@ def _target(url: str) -> LinkTarget:
             values.append(("token in a path", Zone.VALUE, segment))
             segments[index] = "*"
     lasting = "/".join(segments)
-    if query and (kept := _parameters(path, query.split("&"), values)):
+    if kept := _parameters(path, query.split("&"), values):
         lasting += "?" + "&".join(sorted(kept))
     if path and (is_code(fragment) or is_token(fragment)):
         values.append(("codes in fragments", Zone.TOKEN, fragment))

@@ -175,7 +175,7 @@ class Lines:
     def _state(self, line: int, state: str) -> str:
         """What an attribute says, unless that is a machine's value or a long description."""
         name, _, value = state.partition("=")
-        if not state or self._leaves[line].around & labels.SELECTED:
+        if self._leaves[line].around & labels.SELECTED:
             return state
         if values.is_token(value or name) and "/" not in state[:12]:
             self._set_aside(line, "tokens in attributes", Zone.NOISE, state)

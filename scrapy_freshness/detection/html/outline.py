@@ -227,7 +227,7 @@ def _close(page: Outline, box: Box, parent: Box) -> Box:
         if own := box.label.traits:
             if own & (_NOTABLE | labels.COUNTER):
                 page.notable.append(box)
-            if own & labels.SUSPECT and box.is_furniture():
+            if box.is_furniture():
                 box.weight *= _SUSPECT_WEIGHT
         if len(box.children) > 1:
             page.parents.append(box)
