@@ -182,23 +182,24 @@ def _is_sites_not_found(new: Reading, site: Site) -> bool:
 
 def _judge_revisit(new: Reading, stored: bytes, previous: Document | None, site: Site) -> Verdict:
     header, old, last = Header.read(stored), Fingerprint.unpack(stored), None
-    if header and old and (header.version, old.selection) == (VERSION, new.selection):
+    if header and old and header.version == VERSION and new.is_read_like(old):
         if old.source == new.source:
             return _as_before(header, stored, new.body, site)
     elif previous:
         last = Reading(previous, new.selection)
         if new.source and new.source == last.source and new.content.source:
-            site.note_revisit([])
-            rested = new.fingerprint.pack(new.header._replace(rested=True))
-            return replace(_verdict(new, "unchanged", _ONLY_NOISE), fingerprint=rested)
+            header = new.header._replace(body=last.body)
+            return _as_before(header, new.fingerprint.pack(header), new.body, site)
         header, old = last.header._replace(rested=bool(header and header.rested)), last.fingerprint
     if not (header and old):
         if header and header.version != VERSION:
             return _unusable(new, site) or _verdict(new, "unchanged", _UPGRADED)
         return _unusable(new, site) or _verdict(new, "changed", _LOST, 1.0)
 
-    # With no response to read again under new selectors, the old ones decide once more.
-    like = new if old.selection == new.selection else Reading(new.document, old.selection)
+    # With no response to read again in the new way, the old way decides once more.
+    like = (
+        new if new.is_read_like(old) else Reading(new.document, old.selection, bool(old.in_order))
+    )
     content, now, extent = like.content, like.fingerprint, old.measure(like.content)
     kind = notices.stand_in(content, like.notice, now, old, extent.kept, header.login_form)
     if not now.is_named_like(old) and _is_sites_not_found(new, site):

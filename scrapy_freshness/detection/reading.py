@@ -17,20 +17,30 @@ from scrapy_freshness.detection.selectors import Selection
 _BINARY = re.compile(rb"[\x00-\x08\x0e-\x1a]")
 _HTML = re.compile(rb"<(?:!doctype html|html|head|body)[\s>]", re.IGNORECASE)
 _XML = re.compile(rb"<(?:\?xml|rss|feed|urlset|sitemapindex)\s")
+# An XML document whose root is `html`. A feed may quote that tag in a CDATA section.
+_XHTML = re.compile(rb"(?si)(?><\?.*?\?>\s*|<!--.*?-->\s*)+<(?:!doctype )?html[\s>]")
 _LONGEST_ERROR = 4096  # bytes of an error in any format but HTML
 
 
 class Reading:
     """A document, read no further than is asked. What cannot be read is compared by its bytes."""
 
-    def __init__(self, document: Document, selection: Selection) -> None:
+    def __init__(self, document: Document, selection: Selection, as_page: bool = True) -> None:
+        """Without `as_page`, XHTML that has a CDATA section is read as data."""
         self.document, self.selection = document.bare(), selection
+        declared = document.content_type.lower()
         head = document.body[:1024].removeprefix(b"\xef\xbb\xbf").lstrip()
-        if head.startswith((b"\xff\xfe", b"\xfe\xff")) or "utf-16" in document.content_type.lower():
+        if head.startswith((b"\xff\xfe", b"\xfe\xff")) or "utf-16" in declared:
             head = document.decoded()[:512].lstrip().encode(errors="replace")
         self.body, self._read = xxh3_64_intdigest(document.body), _reader(document, head)
-        is_page = not self._read and len(document.body) <= MAX_BYTES
-        self._page = Page(document, selection) if is_page else None
+        self._is_xhtml = self._read and "html" in declared and _XHTML.match(head)
+        is_page = not self._read or (self._is_xhtml and as_page)
+        is_small = len(document.body) <= MAX_BYTES
+        self._page = Page(document, selection) if is_page and is_small else None
+
+    def is_read_like(self, old: Fingerprint) -> bool:
+        """Whether `old` was taken in the same way. Earlier releases read some XHTML as data."""
+        return old.selection == self.selection and bool(old.in_order or not self._is_xhtml)
 
     def glance(self) -> Header | None:
         """A header that took no reading, if the document surely is no notice or login form."""

@@ -82,6 +82,54 @@ def test_a_document_is_compared_by_its_content(content_type, first, same, other)
     assert statuses == ["new", "unchanged", "changed"]
 
 
+def xhtml(fee=4, token=2911, prolog=""):
+    return (
+        f'<?xml version="1.0"?>{prolog}<html><style>/*<![CDATA[*/ /*]]>*/</style><p>Fee {fee}</p>'
+        f'<input type="hidden" name="lt" value="{token}"/></html>'
+    )
+
+
+@pytest.mark.parametrize("prolog", ["", "\n<!-- a > b -->\n<!DOCTYPE html>"])
+@pytest.mark.parametrize("content_type", [HTML, "application/xhtml+xml"])
+def test_xhtml_with_a_cdata_section_is_a_page(content_type, prolog):
+    bodies = xhtml(4, 1, prolog), xhtml(4, 2, prolog), xhtml(5, 3, prolog)
+    assert Visitor().statuses(*bodies, content_type=content_type) == ["new", "unchanged", "changed"]
+
+
+@pytest.mark.parametrize(
+    "source",
+    [
+        "<rss><item><![CDATA[<html lang='[[+en|de]]'>]]></item></rss>",
+        "<reply><head>Fee</head><body><![CDATA[ [[+4|5]] ]]></body></reply>",
+    ],
+)
+def test_xml_that_only_holds_the_tags_of_a_page_is_data(source):
+    assert second(*versions(f'<?xml version="1.0"?>{source}')) == "changed"
+
+
+# Written for `xhtml()` by a release that read it as data.
+XHTML_AS_DATA = bytes.fromhex(
+    "03076a87de4cefbcc63e47cfdd6123e203cfc2030600009b9197cee4b7943f00cf6dd0806f4bb354c200c2000093"
+    "9090c200000000a04000c4087e5ae4004142894700"
+)
+
+
+@pytest.mark.parametrize(
+    ("stores", "body", "status"),
+    [
+        (True, xhtml(token=7), "unchanged"),
+        (True, xhtml(fee=5), "changed"),
+        (False, xhtml() + "<!-- 9 ms -->", "unchanged"),
+        (False, xhtml(fee=5), "changed"),
+    ],
+)
+def test_xhtml_that_an_earlier_release_read_as_data_is_still_compared(stores, body, status):
+    visitor = Visitor(stores)
+    visitor.visit(xhtml())
+    visitor.stored["page"] = XHTML_AS_DATA
+    assert visitor.statuses(body, body.replace('value="', 'value="1')) == [status, "unchanged"]
+
+
 def test_a_change_of_encoding_is_no_change():
     def encoded(charset):
         return f"<html><meta charset={charset}><p>停车证年费为360元".encode(charset)
