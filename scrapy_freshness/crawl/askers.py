@@ -1,13 +1,10 @@
 """Who asks for a page: an account, headers, cookies and a proxy. A replay needs the same asker."""
 
-import json
 import re
 from base64 import b64decode
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
-from typing import Any
-from urllib.parse import parse_qsl
 
 import msgspec
 from scrapy import Request
@@ -20,6 +17,7 @@ from scrapy_freshness.pages.page import Flag
 from scrapy_freshness.pages.responses import Asker
 from scrapy_freshness.serialization import Secrets
 from scrapy_freshness.serialization.credentials import PASSWORD, redact
+from scrapy_freshness.serialization.sent import fields_of, given_cookies, logs_in, sent_cookies
 from scrapy_freshness.stores import values
 from scrapy_freshness.stores.protocol import Store
 
@@ -36,7 +34,6 @@ _USER = re.compile(
     r"|^(log|name)$",
     re.IGNORECASE,
 )
-_MULTIPART_FIELD = re.compile(r'; name="([^"]+)"\r\n\r\n([^\r]*)')
 _FEWEST_DOWNLOADS = 10  # that show that a part has made no difference
 _USUAL_SHARE = 1 / 3  # of pages, which may have changed by themselves
 _MOST_REMEMBERED, _MOST_SHARED = 1000, 50
@@ -60,8 +57,7 @@ class Askers:
         self._accounts = defaultdict[str, frozenset[str]](frozenset)  # by cookie jar
         self._user, self._own_cookies = "", set[bytes]()
         self._described: dict[object, Asker] = {}
-        self._first: dict[tuple[object, str], int] = {}  # each part's, for one kind of request
-        self._earliest: dict[str, tuple[int, int]] = {}  # each part's first kind, and its digest
+        self._first: dict[tuple[int, str], int] = {}  # each part's digest, for one kind of request
         self._compared: set[str] = set()  # with other workers'
         self._downloads, self._changes = Counter[str](), Counter[str]()
         self.changed_parts: set[str] = set()
@@ -76,21 +72,21 @@ class Askers:
         asker = {ACCOUNT: _digest(sorted(account))} if account else {}
         if is_early or fetch.is_follow_up:
             return asker
-        headers = tuple(
-            (name, *each)
+        headers = {
+            name.title(): b",".join(each)
             for name, each in request.headers.items()
             if name.title() not in _OF_THE_PAGE
-        )
-        if request.cookies:
-            self._own_cookies.update(_cookie_names(request))
-        kind = urlparse_cached(request).netloc, jar, fetch.callback_name
-        known = kind, headers, request.meta.get("proxy"), bool(account), len(self._own_cookies)
+        }
+        for name in (cookie.get("name") for cookie in given_cookies(request)):
+            self._own_cookies.add(name if isinstance(name, bytes) else str(name).encode())
+        kind = _digest((urlparse_cached(request).netloc, jar, fetch.callback_name))
+        proxy = request.meta.get("proxy")
+        known = kind, proxy, bool(account), len(self._own_cookies), *headers.items()
         if (parts := self._described.get(known)) is None:
             if len(self._described) >= _MOST_REMEMBERED:
                 self._described, self._first = {}, {}
-            parts = self._described[known] = dict(self._parts(request, is_signed_in=bool(account)))
-            if len(self._earliest) < _MOST_SHARED:
-                self._earliest = {n: (_digest(kind), d) for n, d in parts.items()} | self._earliest
+            parts = dict(self._parts(request, headers, is_signed_in=bool(account)))
+            self._described[known] = parts
             # What varies among like requests of one run is drawn from a pool.
             self._rotating.update(
                 n for n, d in parts.items() if self._first.setdefault((kind, n), d) != d
@@ -110,8 +106,9 @@ class Askers:
 
     def note_committed(self, visits: Sequence[Visit], run: int) -> None:
         """A part that has changed in two runs, with no more effect than time has, rotates."""
-        for name in self._earliest.keys() - self._compared:
-            self._compare_with_fleet(name, run)
+        for (kind, name), digest in self._first.copy().items():
+            if name not in self._compared and len(self._compared) < _MOST_SHARED:
+                self._compare_with_fleet(name, (run, kind, digest))
         for visit in visits:
             for name in visit.other_parts if visit.download and not visit.failed else ():
                 self._downloads[name] += 1
@@ -131,16 +128,16 @@ class Askers:
         if rotation != stored:
             values.save(self._store, _STATE, rotation)
 
-    def _compare_with_fleet(self, name: str, run: int) -> None:
+    def _compare_with_fleet(self, name: str, own: tuple[int, int, int]) -> None:
         """Workers that each have their own agent or proxy make a pool too."""
-        self._compared.add(name)
-        own, (data,) = (run, *self._earliest[name]), self._store.get(_FIRST_VALUES, [name])
+        (data,) = self._store.get(_FIRST_VALUES, [name])
         other = values.decode(data, tuple[int, int, int])
-        if not other or other[0] != run:
-            if not self._store.swap(_FIRST_VALUES, name, data, values.encode(own)):
-                self._compared.remove(name)
-        elif other[1] == own[1] and other != own:
-            self._rotating.add(name)
+        if other and other[0] == own[0]:
+            self._compared.add(name)
+            if other[1] == own[1] and other != own:
+                self._rotating.add(name)
+        elif self._store.swap(_FIRST_VALUES, name, data, values.encode(own)):
+            self._compared.add(name)
 
     def _is_harmless(self, name: str, share: float) -> bool:
         downloads = self._downloads[name]
@@ -149,29 +146,27 @@ class Askers:
 
     def _note_form(self, request: Request, jar: str) -> None:
         """A login names its user in the form that has the password, or in the one before."""
-        fields = dict(_fields(request.body.decode(errors="replace")))
-        names = [name for name in fields if _USER.search(name) and not PASSWORD.search(name)]
         users = [
             text
-            for name in names
-            if self._secrets.redact(text := f"?{name}={fields[name]}") == text
+            for name, value in dict(fields_of(request.body.decode(errors="replace"))).items()
+            if _USER.search(name)
+            and not PASSWORD.search(name)
+            and self._secrets.redact(text := f"?{name}={value}") == text
         ]
         self._user = "".join(sorted(users)) or self._user
-        if self._user and any(map(PASSWORD.search, fields)):
+        if self._user and logs_in(request):
             self._accounts[jar] |= {self._user}
 
-    def _parts(self, request: Request, *, is_signed_in: bool) -> Iterator[tuple[str, int]]:
+    def _parts(
+        self, request: Request, headers: dict[bytes, bytes], *, is_signed_in: bool
+    ) -> Iterator[tuple[str, int]]:
         """The name and a digest of each header, each of the spider's cookies, and the proxy."""
-        parts = {
-            name.title().decode("latin-1"): b",".join(each)
-            for name, each in request.headers.items()
-            if name.title() not in _OF_THE_PAGE
-        }
+        parts = {name.decode("latin-1"): v for name, v in headers.items() if name != b"Cookie"}
         is_by_hand = not self._has_jar or request.meta.get("dont_merge_cookies")
-        for cookie in filter(None, parts.pop("Cookie", b"").split(b";")):
-            label = cookie.strip().partition(b"=")[0] if b"=" in cookie else b""
+        for cookie in sent_cookies(request):
+            label = cookie.partition(b"=")[0] if b"=" in cookie else b""
             if is_by_hand or label in self._own_cookies:
-                parts[f"the cookie {label.decode('latin-1')}"] = cookie.strip()
+                parts[f"the cookie {label.decode('latin-1')}"] = cookie
         if proxy := request.meta.get("proxy"):
             parts["the proxy"] = redact(str(proxy)).encode()
         for name, value in parts.items():
@@ -195,19 +190,3 @@ def _without_password(value: bytes) -> bytes:
         if value.startswith(b"Basic "):
             return b64decode(value[6:]).partition(b":")[0]
     return value
-
-
-def _cookie_names(request: Request) -> list[bytes]:
-    cookies: Any = request.cookies
-    names = cookies if isinstance(cookies, dict) else (each.get("name") for each in cookies)
-    return [name if isinstance(name, bytes) else str(name).encode() for name in names]
-
-
-def _fields(body: str) -> Iterator[tuple[str, str]]:
-    """The names and texts in a form, or at any depth of a JSON body."""
-    found: list[tuple[str, Any]] = []
-    try:
-        json.loads(body, object_pairs_hook=found.extend)
-    except (ValueError, RecursionError):
-        found = _MULTIPART_FIELD.findall(body) or parse_qsl(body)
-    return ((name, value) for name, value in found if isinstance(value, str))

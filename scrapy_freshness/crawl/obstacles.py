@@ -18,6 +18,7 @@ from scrapy_freshness.pages.reasons import FetchReason
 from scrapy_freshness.pages.responses import Exchange
 from scrapy_freshness.pages.roles import Role
 from scrapy_freshness.serialization import Secrets
+from scrapy_freshness.serialization.sent import sent_cookies
 
 _MOST_REMEMBERED = 50_000
 _FIRST_GIVERS = 2  # of one cookie. One that more pages set is renewed by whichever comes
@@ -52,23 +53,12 @@ class Obstacles:
             self._repeated.add(key)
             self._bar(key, FetchReason.REPEATED)
 
-    def was_handed(self, token: str) -> bool:
-        """Whether a download of this run held a credential before any request had sent it."""
-        return self.tokens.was_handed(token)
-
-    def note_link(self, request: Request, parent: CrawlVisit | None) -> None:
-        """Bar the page that gave a token to a request for another: it has to in every run."""
-        self.tokens.note_link(request, parent)
-
-    def note_follow_up(self, request: Request, visit: CrawlVisit) -> None:
-        self.tokens.note_follow_up(request, visit)
-
     def note_request(self, request: Request, visit: CrawlVisit) -> None:
         """Look at a request that has its cookies and auth headers, which a page may repeat."""
         self.tokens.note_request(request)
         # A 304 is of no use without a response to give for it.
         visit.conditional = visit.conditional and self.tokens.can_fill(visit.stored, request)
-        for pair in _cookies(request) if self._unsent_cookies else ():
+        for pair in sent_cookies(request) if self._unsent_cookies else ():
             if self._unsent_cookies.get(pair, visit.key) != visit.key:
                 self._bar(self._unsent_cookies.pop(pair), FetchReason.COOKIE)
 
@@ -78,7 +68,7 @@ class Obstacles:
             self._cookie_givers, self._unsent_cookies = Counter(), {}
         for header in response.headers.getlist(b"Set-Cookie"):
             self.secrets.is_secret_header(b"Cookie", pair := header.partition(b";")[0].strip())
-            if self._has_cookies and pair not in _cookies(request):
+            if self._has_cookies and pair not in sent_cookies(request):
                 host, jar = urlparse_cached(request).hostname, repr(request.meta.get("cookiejar"))
                 self._cookie_givers[name := (host, jar, pair.partition(b"=")[0])] += 1
                 rank = self._cookie_givers[name]
@@ -134,7 +124,3 @@ class Obstacles:
             visit.obstacle = obstacle if visit.obstacle in _KEPT_FOR_A_FALLBACK else visit.obstacle
         elif key:
             self._client.later(self._frontier.bar_replay, key, obstacle)
-
-
-def _cookies(request: Request) -> list[bytes]:
-    return b"; ".join(request.headers.getlist(b"Cookie")).split(b"; ")

@@ -24,6 +24,7 @@ from scrapy_freshness.frontier.context import Context
 from scrapy_freshness.hints.sites import ROBOTS_LIFE, HintSite, origin_of, pack_rules
 from scrapy_freshness.planner.allowance import SITEMAPS, UNLINKED, note_own
 from scrapy_freshness.serialization.credentials import suspicion
+from scrapy_freshness.serialization.sent import sent_cookies
 
 _REDIRECTS = frozenset({301, 302, 303, 307, 308})
 _MOST_REDIRECTS = 5
@@ -156,13 +157,9 @@ class OwnRequests:
             return True
         site = self._robots.get(origin) or HintSite(origin)
         if not site.has_fresh_rules(now) and (not site.pause or site.robots_is_due(now)):
-            rules, target = None, site.robots_url
+            rules, errand = None, Errand(is_configured=True, meta={"dont_obey_robotstxt": True})
             with suppress(Exception):  # which leaves the rules unknown
-                errand = Errand(None, True, False, meta={"dont_obey_robotstxt": True})
-                for _ in range(_MOST_REDIRECTS):
-                    response = await self._download(target, errand)
-                    if not (target := location(response)):
-                        break
+                response = await self.send(site.robots_url, errand)
                 rules = pack_rules(response.status, response.body)
             site.note_robots(rules, now)
             self._robots[origin] = site
@@ -171,8 +168,7 @@ class OwnRequests:
     def _keep_session(self, response: Response, request: Request) -> None:
         """Let an own request renew the cookies that it has sent, but give the spider no others."""
         if OWN in request.meta and (given := response.headers.getlist(b"Set-Cookie")):
-            pairs = b";".join(request.headers.getlist(b"Cookie")).split(b";")
-            sent = {pair.partition(b"=")[0].strip() for pair in pairs}
+            sent = {pair.partition(b"=")[0].strip() for pair in sent_cookies(request)}
             kept = [each for each in given if each.partition(b"=")[0].strip() in sent]
             response.headers[b"Set-Cookie"] = kept
 

@@ -30,8 +30,7 @@ from scrapy_freshness.frontier.decision import Conditions, Demand, decide
 from scrapy_freshness.pages.page import ELSEWHERE, Flag, Summary
 from scrapy_freshness.pages.reasons import FetchReason
 from scrapy_freshness.planner.index import PARENT_BITS, PageIndex
-from scrapy_freshness.serialization.credentials import PASSWORD
-from scrapy_freshness.serialization.secrets import has_stand_in
+from scrapy_freshness.serialization.sent import has_stand_in, logs_in
 
 _UNFILTERED = "skip_dupefilter_once"
 
@@ -113,7 +112,7 @@ class Requests:
         if parent and is_replay and not self.entry.failure and has_stand_in(request):
             parent.visit.incomplete = "A request needs a token from a download of its page."
             return False
-        self._obstacles.note_link(request, parent.visit if parent else None)
+        self._obstacles.tokens.note_link(request, parent.visit if parent else None)
         key = self._links.key(request)
         if caller.origin == Flag.START and (request.dont_filter or _UNFILTERED in request.meta):
             key = repeat_key(key, 0)
@@ -217,8 +216,8 @@ class Requests:
             visit.follow_ups += 1
             visit.posts += request.method != "GET"
             visit.cb_data_digest += self._links.codec.passed_data(request)
-            visit.logs_in |= bool(PASSWORD.search(request.body.decode("latin-1")))
-            self._obstacles.note_follow_up(request, visit)
+            visit.logs_in |= logs_in(request)
+            self._obstacles.tokens.note_follow_up(request, visit)
         return self._start(fetch)
 
     def _was_sent(self, fetch: Fetch) -> bool:

@@ -36,7 +36,7 @@ from scrapy_freshness.pages.reasons import MOST_RESPONSE_BYTES, FetchReason
 from scrapy_freshness.pages.responses import Exchange
 from scrapy_freshness.serialization import UnstorableError, responses
 from scrapy_freshness.serialization.meta import control_meta
-from scrapy_freshness.serialization.secrets import has_stand_in
+from scrapy_freshness.serialization.sent import has_stand_in
 
 _VALIDATORS = (b"If-None-Match", b"If-Modified-Since")
 # A browser or an extraction API would not pass validators on, or would send them with each asset.
@@ -193,7 +193,7 @@ class Responses:
             return None
         visit.awaited.append(request)
         visit.follow_ups += 1
-        self._obstacles.note_follow_up(request, visit)
+        self._obstacles.tokens.note_follow_up(request, visit)
         return self._requests.track(
             Fetch(request, visit, parent.caller, is_follow_up=True, variant=0)
         )
@@ -206,7 +206,7 @@ class Responses:
         if not fetch.is_follow_up:
             visit.variant = fetch.variant
         if fetch.redirect_key:
-            self._obstacles.note_follow_up(request, visit)
+            self._obstacles.tokens.note_follow_up(request, visit)
         if KEY in request.meta and not fetch.is_follow_up and request.url == visit.request.url:
             name = 0  # its URL may vary
         elif (url := comparable(request.url)) == request.url and not request.body:

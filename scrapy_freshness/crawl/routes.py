@@ -19,6 +19,7 @@ from scrapy.settings import BaseSettings
 from scrapy_freshness.hints.sites import origin_of, site_name
 from scrapy_freshness.serialization.credentials import redact, suspicion
 from scrapy_freshness.serialization.meta import control_meta, stored_meta
+from scrapy_freshness.serialization.sent import given_cookies
 
 # What concerns one page or its callback, and not the way to its host.
 _PAGE_HEADER = re.compile(rb"(?i)referer$|range$|host$|content-|if-")
@@ -161,13 +162,10 @@ def route_of(request: Request) -> Route:
                 meta[key] = value if copied is _DROPPED else copied
     if "_rotating_proxy" in request.meta:  # so that the pool picks a proxy again
         meta["_rotating_proxy"] = True
-    given: Any = request.cookies
-    if isinstance(given, dict):
-        given = [{"name": name, "value": value} for name, value in given.items()]
     return Route(
         {name: list(v) for name, v in request.headers.items() if not _PAGE_HEADER.match(name)},
         meta,
-        tuple(map(dict, given)),
+        tuple(given_cookies(request)),
         request.url,
         bool(plugins) or type(request).__module__.startswith("scrapy."),
     )

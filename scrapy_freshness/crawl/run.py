@@ -82,7 +82,7 @@ class Run(ABC):
         self.changes = ledger and Changes(crawler, context, ledger, client, feeds)
         self.check = check = ReplayCheck(engine, context, self.frontier.callbacks)
         has_jar = crawler.settings.getbool("COOKIES_ENABLED")
-        self.askers = Askers(context.store, secrets, obstacles.was_handed, has_jar=has_jar)
+        self.askers = Askers(context.store, secrets, obstacles.tokens.was_handed, has_jar=has_jar)
         self.items = items = Items(
             engine, context, ItemReader(ignored, times), ledger, client, links, check
         )

@@ -5,9 +5,11 @@ stored with stand-ins. Where it repeats a secret that the run already had, the s
 and a replay gets the value that its own run has by that name.
 """
 
+from collections import defaultdict
 from collections.abc import Callable, Collection, Container, Iterable
 from dataclasses import dataclass, field
 from functools import partial
+from typing import Literal
 from weakref import WeakKeyDictionary
 
 from scrapy import Request
@@ -25,7 +27,7 @@ from scrapy_freshness.serialization import (
     responses,
     stand_ins,
 )
-from scrapy_freshness.serialization.secrets import has_stand_in, sent_text
+from scrapy_freshness.serialization.sent import has_stand_in, sent_cookies, sent_text
 
 _MOST_SENT = 50_000
 _MOST_SESSIONS = 1000
@@ -34,6 +36,9 @@ _MOST_HELD = 256  # by one page, beyond which it is not worth disguising
 _SMALL = 1 << 16
 _KEPT_OUT = FetchReason.SECRET, FetchReason.NOT_STORED
 _UNFILLED = stand_ins.MARK * 2  # is held by each page that was replayed with a stand-in
+
+_Way = Literal["link", "follow-up", "cookie"]
+"""How a token has been sent. A link is for another page than the one that gave the token."""
 
 
 @dataclass(slots=True)
@@ -54,8 +59,7 @@ class Tokens:
         # The latest value of each name. No host or cookie jar may get another's.
         self._sessions: dict[tuple[object, ...], dict[str, str]] = {}
         self._latest: dict[str, str] = {}  # of the names that responses have held, on any host
-        self._shared: set[str] = set()  # sent for other pages than the one that gave them
-        self._sent: set[tuple[str, str]] = set()  # each with the way in which it went
+        self._sent = defaultdict[_Way, set[str]](set)
         # An anonymous crawl's CSRF tokens open nothing, so they stay in its pages.
         self._minds_csrf = False
 
@@ -64,6 +68,7 @@ class Tokens:
         return any(origin is not Origin.REPLAY for _, origin in self._holders.of(token))
 
     def note_link(self, request: Request, parent: CrawlVisit | None) -> None:
+        """Bar the page that gave a token to a request for another: it has to in every run."""
         self._share(self._sent_by(request, parent), parent)
 
     def note_follow_up(self, request: Request, visit: CrawlVisit) -> None:
@@ -82,9 +87,8 @@ class Tokens:
         # What a URL holds may be for that URL alone, as a signature is.
         url = request.url.encode()
         self._learn(request, {n: v for n, v in values.items() if not stand_ins.holds_value(url, v)})
-        cookies = b"; ".join(request.headers.getlist(b"Cookie"))
-        in_cookies = {value for value in values.values() if stand_ins.holds_value(cookies, value)}
-        for value in self._first_sent(in_cookies, "cookie"):
+        cookies = b"; ".join(sent_cookies(request))
+        for value in self._first_sent(_among(values.values(), cookies), "cookie"):
             holders = self._holders.of(value)
             for key, _ in holders:
                 if (key, Origin.COOKIE) not in holders:  # which is the cookie jar's business
@@ -146,8 +150,7 @@ class Tokens:
         for value in held if is_quoted else _in_items(held, visit):
             self._secrets.remember(held[value], value)
         if others := visit.tokens - held.keys():  # its follow-ups may have them from other pages
-            text = _text(visit.used)
-            self._share((token for token in others if not stand_ins.holds_value(text, token)), None)
+            self._share(others.difference(_among(others, _text(visit.used))), None)
         if not visit.is_downloaded:
             # Only a new habit of the spider's can find a token here, so most pages are spared this.
             add = self._holders.add_briefly if visit.items else self._holders.add
@@ -162,9 +165,10 @@ class Tokens:
         secrets, findings = self._secrets, self._findings.get(visit, _Findings())
         if len(findings.held) > _MOST_HELD:
             return [], FetchReason.SECRET
-        exchanges, text = list(map(responses.without_credentials, visit.used)), _text(visit.used)
-        known = secrets.found_in(text) if secrets else set()
-        found = known | {value for value in findings.held if stand_ins.holds_value(text, value)}
+        exchanges = list(map(responses.without_credentials, visit.used))
+        text = _text(visit.used) if secrets or findings.held else b""
+        known = secrets.found_in(text)
+        found = known.union(_among(findings.held, text))
         # A token that is sent late shows only then, so its page stays out for one more run.
         is_explained = found and found <= findings.repeated.keys() | visit.tokens
         is_suspect = visit.page.obstacle == FetchReason.SECRET and not is_explained
@@ -174,7 +178,7 @@ class Tokens:
         # A word may be on the page by chance, where another value would be out of place.
         words = set(filter(credentials.is_everyday, known))
         names = {value: findings.repeated[value] for value in findings.repeated.keys() - words}
-        needed = in_items | (found & self._shared) | (words - visit.tokens)
+        needed = in_items | (found & self._sent["link"]) | (words - visit.tokens)
         hands_over = not needed <= names.keys()
         if not in_items <= names.keys() or (hands_over and not visit.entry):
             return [], FetchReason.SECRET
@@ -200,10 +204,8 @@ class Tokens:
         """The credentials that a request sends outside its cookies, under whatever name."""
         findings = self._findings.get(parent) if parent else None
         held = {v: n for n, v in self._latest.items()} | (findings.held if findings else {})
-        text = sent_text(request) if held else b""
-        for value, name in held.items():
-            if stand_ins.holds_value(text, value):
-                self._secrets.remember(name, value)
+        for value in _among(held, sent_text(request)) if held else ():
+            self._secrets.remember(held[value], value)
         sent = self._secrets.sent_by(request)
         self._minds_csrf |= bool(sent)
         return sent
@@ -220,20 +222,16 @@ class Tokens:
             if len(self._sessions) > _MOST_SESSIONS:
                 del self._sessions[next(iter(self._sessions))]
 
-    def _first_sent(self, tokens: set[str], way: str) -> list[str]:
+    def _first_sent(self, tokens: Iterable[str], way: _Way) -> set[str]:
         """Those of the tokens that have not been sent in this way before."""
-        if len(self._sent) >= _MOST_SENT:
-            self._sent = set()
-        new = [token for token in tokens if (token, way) not in self._sent]
-        self._sent.update((token, way) for token in new)
+        if len(sent := self._sent[way]) >= _MOST_SENT:
+            sent.clear()
+        sent |= (new := set(tokens) - sent)
         return new
 
     def _share(self, tokens: Iterable[str], parent: CrawlVisit | None) -> None:
         """Bar the pages that have handed over tokens which a request for another page sends."""
-        if len(self._shared) >= _MOST_SENT:
-            self._shared = set()
-        for token in set(tokens) - self._shared:
-            self._shared.add(token)
+        for token in self._first_sent(tokens, "link"):
             is_own = parent and any(stand_ins.holds_value(e.body, token) for e in parent.used)
             if parent and is_own and not parent.is_downloaded:
                 self._bar(parent.key)
@@ -251,9 +249,13 @@ def _updated(values: dict[str, str], newer: dict[str, str]) -> dict[str, str]:
     return dict(list((values | newer).items())[-_MOST_NAMES:])
 
 
+def _among(values: Iterable[str], data: bytes) -> list[str]:
+    """Those of the values that `data` holds, in any spelling."""
+    return [value for value in values if stand_ins.holds_value(data, value)]
+
+
 def _in_items(values: Collection[str], visit: CrawlVisit) -> set[str]:
-    data = b"\n".join(item.data for item in visit.items) if values else b""
-    return {value for value in values if stand_ins.holds_value(data, value)}
+    return set(_among(values, b"\n".join(item.data for item in visit.items) if values else b""))
 
 
 def _text(exchanges: Iterable[Exchange]) -> bytes:

@@ -7,7 +7,6 @@ from base64 import b64decode
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from typing import Any
-from urllib.parse import parse_qsl
 
 from scrapy import Request
 
@@ -22,6 +21,7 @@ from scrapy_freshness.serialization.credentials import (
     suspicion,
     unambiguous,
 )
+from scrapy_freshness.serialization.sent import fields_of, sent_cookies, sent_text
 from scrapy_freshness.serialization.tree import Tag, Tree, texts
 
 # Values are kept by name, so that a flood of one-time signatures cannot push out the password.
@@ -32,8 +32,6 @@ _MAX_BODY_BYTES = 1 << 16
 _MIN_VALUE_CHARS = 4
 
 _WORD = re.compile(r"[A-Z]?[a-z]{1,14}|[A-Z]{1,14}")
-_PASSED_ON = (b"Cookie", b"Referer")
-_MULTIPART_FIELD = re.compile(r'; name="([^"]+)"\r\n\r\n([^\r]*)')
 _HARMLESS_HEADER = re.compile(r"(?!x-)|.*(?:request|trace|correlation|version|build)", re.I)
 
 
@@ -41,7 +39,7 @@ class Secrets:
     """Knows what is secret in one crawl. Once set up, threads may share it."""
 
     def __init__(self, spider_arguments: Mapping[str, Any]) -> None:
-        self._spellings: dict[str, dict[str, set[str]]] = {}
+        self._spellings: dict[str, dict[str, tuple[str, ...]]] = {}
         self._overflowed: frozenset[str] = frozenset()
         self._pinned: dict[str, str] = {}
         self._words: set[str] = set()
@@ -113,7 +111,7 @@ class Secrets:
         """The remembered credentials that a request sends, cookies included, by their names."""
         if not self._spellings:
             return {}
-        sent = self.found_in(b"\n".join([sent_text(request), *request.headers.getlist(b"Cookie")]))
+        sent = self.found_in(b"\n".join([sent_text(request), *sent_cookies(request)]))
         return unambiguous(pair for pair in self._names() if pair[0] in sent)
 
     def is_one_of_many(self, value: str) -> bool:
@@ -194,13 +192,10 @@ class Secrets:
 
     def learn_from_body(self, body: str) -> None:
         """Remember the credentials in a body of JSON or of form fields."""
-        parsed = _parse_json(body)
-        if parsed is not body:
-            with suppress(RecursionError):
-                self.mask(parsed)
-            return
-        for name, value in _MULTIPART_FIELD.findall(body) or parse_qsl(body):
-            self.mask(value, name)
+        if (parsed := _parse_json(body)) is body:
+            parsed = [{name: value} for name, value in fields_of(body)]
+        with suppress(RecursionError):
+            self.mask(parsed)
 
     def _remember_all(self, name: str, tree: Tree) -> None:
         if "cookie" in name.lower():
@@ -224,24 +219,20 @@ class Secrets:
 
     def remember(self, name: str, value: str) -> None:
         """Take a value for a credential from now on."""
-        if _MIN_VALUE_CHARS <= len(value) <= _MAX_VALUE_CHARS and stand_ins.MARK not in value:
-            with self._lock:
-                self._keep(name, value)
-
-    def _keep(self, name: str, value: str) -> None:
-        values = self._spellings[name] = self._spellings.pop(name, {})
-        if value in values:
-            values[value] = values.pop(value)
+        if not _MIN_VALUE_CHARS <= len(value) <= _MAX_VALUE_CHARS or stand_ins.MARK in value:
             return
-        values[value] = set(stand_ins.spellings(value))
-        self._known = None
-        if len(values) > _MAX_VALUES_PER_NAME:
-            del values[next(iter(values))]
-            # Too many to list, so from now on any URL with this parameter counts as the crawl's.
-            if len(self._overflowed) < _MAX_NAMES:
-                self._overflowed |= {name}
-        if len(self._spellings) > _MAX_NAMES:
-            del self._spellings[next(iter(self._spellings))]
+        with self._lock:
+            values = self._spellings[name] = self._spellings.pop(name, {})
+            if value not in values:
+                self._known = None
+            values[value] = values.pop(value, ()) or stand_ins.spellings(value)
+            if len(values) > _MAX_VALUES_PER_NAME:
+                del values[next(iter(values))]
+                # Too many to list, so now any URL with this parameter counts as the crawl's.
+                if len(self._overflowed) < _MAX_NAMES:
+                    self._overflowed |= {name}
+            if len(self._spellings) > _MAX_NAMES:
+                del self._spellings[next(iter(self._spellings))]
 
     def _names(self) -> list[tuple[str, str]]:
         """Each remembered value with each of its names."""
@@ -261,19 +252,6 @@ class Secrets:
                 }
                 known = self._known = dict(sorted(found.items(), key=lambda pair: -len(pair[0])))
         return known
-
-
-def sent_text(request: Request) -> bytes:
-    """What a request sends, less its cookies and its referrer."""
-    headers = request.headers
-    sent = (b"".join(headers.getlist(name)) for name in headers if name.title() not in _PASSED_ON)
-    return b"\n".join([request.url.encode(), request.body, *sent])
-
-
-def has_stand_in(request: Request) -> bool:
-    """Whether a request would send a stand-in, which a stored response gave it for a secret."""
-    cookies = [*request.headers.getlist(b"Cookie"), ascii(request.cookies).encode()]
-    return stand_ins.MARK.encode() in b"\n".join([sent_text(request), *cookies])
 
 
 def _names_secret(name: str, tree: Tree) -> bool:

@@ -51,6 +51,7 @@ def bearer(number, **more):
         (['{"a": {"login": "ann", "pwd": "a"}}'], ['{"a": {"login": "b", "pwd": "a"}}'], {ACCOUNT}),
         ([f"user=a&user_token={TOKEN}1&pass=a"], [f"user=a&user_token={TOKEN}2&pass=a"], set()),
         (["user=ann"], ["user=bea"], set()),  # a search, since no password follows
+        (["name=ann&q=secret"], ["name=bea&q=secret"], set()),
         ([], ["user=ann&password=a"], {ACCOUNT}),
     ],
 )

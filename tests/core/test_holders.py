@@ -53,6 +53,15 @@ def test_a_token_that_does_not_look_random_is_found_if_it_is_sent_soon():
     assert (later(holders).of("abc123"), holders.of("open-sesame")) == (FOUND, set())
 
 
+def test_each_token_is_found_after_the_digests_have_been_sorted():
+    holders, rng = Holders(), random.Random(1)
+    pages = [rng.randbytes(10_000).hex(" ", 10) for _ in range(80)]
+    for key, page in enumerate(pages):
+        holders.add(key, Origin.DOWNLOAD, page.encode())
+    for key, page in enumerate(pages):
+        assert holders.of(rng.choice(page.split())) == {(key, Origin.DOWNLOAD)}
+
+
 def test_pages_take_no_memory():
     holders = Holders()
     tracemalloc.start()

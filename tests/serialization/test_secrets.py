@@ -11,7 +11,7 @@ from scrapy.http import JsonRequest
 
 from scrapy_freshness.serialization import Secrets, redact
 from scrapy_freshness.serialization.credentials import held_by
-from scrapy_freshness.serialization.secrets import has_stand_in
+from scrapy_freshness.serialization.sent import has_stand_in
 
 JWT = "eyJhbGciOiJIUzI1NiJ9.eyJzdWIiOiIxIn0.c2lnbmF0dXJl"
 UUID = "123e4567-e89b-12d3-a456-426614174000"
