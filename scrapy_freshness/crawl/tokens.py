@@ -18,6 +18,7 @@ from scrapy.utils.httpobj import urlparse_cached
 
 from scrapy_freshness.crawl.holders import Holders, Origin
 from scrapy_freshness.crawl.records import OWN, CrawlVisit
+from scrapy_freshness.pages.page import Flag
 from scrapy_freshness.pages.reasons import MOST_RESPONSE_BYTES, FetchReason
 from scrapy_freshness.pages.responses import Exchange
 from scrapy_freshness.serialization import (
@@ -103,7 +104,9 @@ class Tokens:
             return
         if visit and visit.logs_in and request.body:  # a login renews the session's tokens
             self._sessions.pop(_session(request), None)
-        self._minds_csrf |= bool(visit and visit.page.obstacle in _KEPT_OUT)
+        # A new page is not stored either, which is no sign of a token while the run has no secret.
+        if visit and (self._secrets or visit.page.has(Flag.SEEN)):
+            self._minds_csrf |= visit.page.obstacle in _KEPT_OUT
         text, key = responses.text_of(response)[:MOST_RESPONSE_BYTES], visit.key if visit else 0
         held = credentials.held_by(text, csrf=self._minds_csrf)
         held |= credentials.held_by_headers(responses.headers_of(response))

@@ -192,6 +192,14 @@ def test_no_cookie_jar_gets_the_token_of_another(site, shop, crawls):
         assert int(item["token"][-1]) == int(item["name"][8:]) % 2
 
 
+@pytest.mark.parametrize("cookie", ["", "sid"])
+def test_csrf_tokens_are_left_alone_only_without_a_credential(issuer, crawls, cookie):
+    issuer.cookie, issuer.template = cookie, f"<meta name='csrf-token' content='{SECRET}'>"
+    crawls.run(ShopSpider)
+    is_stored = SECRET.encode() in everything_stored(crawls.settings["FRESHNESS_STORE"])
+    assert is_stored == (not cookie)
+
+
 def test_a_link_never_sends_a_stand_in(issuer, crawls):
     class Asks(ShopSpider):
         def parse_product(self, response):
