@@ -194,6 +194,7 @@ class Config:
     emit: Literal["all", "changed"] = _setting("all", _one_of("all", "changed"))
     replay: Literal["all", "lists"] = _setting("all", _one_of("all", "lists"))
     watch: Literal["output", "page"] = _setting("output", _one_of("output", "page"))
+    rebuild_lists: bool = _setting(True, _switch)
     budget: Budget | None = _setting(None, parse_budget)
     host_budget: Budget | None = _setting(None, parse_budget)
     target: float = _setting(0.99, _target)

@@ -39,7 +39,7 @@ class FreshnessSpiderMiddleware:
     ) -> AsyncIterator[Any]:
         spider_output = self._worker.run.output
         fetch = spider_output.at_work.get(id(response))
-        outputs = spider_output.process_output(fetch, result, response.body) if fetch else result
+        outputs = spider_output.process_output(fetch, result, response) if fetch else result
         async for output in outputs:
             yield output
 

@@ -23,7 +23,7 @@ LAYERS = [
     {"serialization", "project", "signals"},
     {"planner"},
     {"frontier"},
-    {"hints", "importance"},
+    {"hints", "importance", "lists"},
     {"config", "pages"},
     {"detection", "model", "stores", "csvfile"},
     {"errors", "spill", "terminal", "units", "urls"},

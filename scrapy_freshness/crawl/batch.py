@@ -143,6 +143,10 @@ class Batch(Run):
         await self._read_hints_once()
         return await self.client.call(self._rounds.decide_now, np.fromiter(keys, np.uint64))
 
+    async def _decide_list(self, keys: Collection[int]) -> Picks:
+        await self._read_hints_once()
+        return await self.client.call(self._rounds.decide_list, np.fromiter(keys, np.uint64))
+
     async def _read_hints_once(self) -> None:
         if self.config.mode != "full":
             await self.coordinator.once_for_all(self.read_hints)

@@ -16,6 +16,7 @@ from scrapy.crawler import Crawler
 from scrapy.downloadermiddlewares.robotstxt import RobotsTxtMiddleware
 from scrapy.extensions.throttle import AutoThrottle
 from scrapy.http import Response
+from scrapy.utils.defer import maybe_deferred_to_future
 from scrapy.utils.httpobj import urlparse_cached
 
 from scrapy_freshness.errors import FreshnessError
@@ -53,6 +54,14 @@ def wrap_downloads(engine: ExecutionEngine, wrapper: Callable[[Handle, Any, Requ
 async def start(engine: ExecutionEngine) -> Any:
     """The spider's start requests and items once more, through the spider middlewares."""
     return await engine.scraper.spidermw.process_start()
+
+
+async def download_unheard(engine: ExecutionEngine, request: Request) -> Response | Request:
+    """Download through the middlewares, without the signal that page counts and limits go by."""
+    try:
+        return await maybe_deferred_to_future(engine.downloader.fetch(request))
+    finally:
+        wake(engine)
 
 
 def stats(crawler: Crawler) -> Any:

@@ -82,6 +82,10 @@ class Continuous(Run):
     async def _admit(self, visits: Sequence[CrawlVisit]) -> None:
         self._parked |= {v.key: v.request.copy() for v in visits if v.link and not v.link.request}
         await self.client.call(self.frontier.admit, visits, self.requests.conditions)
+        # The plan has paid for the pages that it has queued, but not for a list's own picks.
+        unpaid = (v for v in visits if v.reason.is_revisit and not (v.is_claimed or v.was_queued))
+        if hosts := [v.page.host for v in unpaid if v.is_in_reading or v.demand.outdated]:
+            self.client.later(self.planner.account.spend, [hosts], always=True)
 
     def _commit(self, visits: Sequence[Visit], items: Sequence[PageItems]) -> None:
         super()._commit(visits, items)

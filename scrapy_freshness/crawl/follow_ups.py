@@ -6,7 +6,7 @@ from types import NoneType
 
 from scrapy import Request
 
-from scrapy_freshness.crawl.links import LinkReader, untracked_reason
+from scrapy_freshness.crawl.links import LinkReader
 from scrapy_freshness.crawl.records import CrawlVisit, Fetch
 from scrapy_freshness.frontier.callbacks import Callbacks
 from scrapy_freshness.pages.page import Flag
@@ -35,6 +35,7 @@ class FollowUps:
         by_callback, found = defaultdict[str, list[Request]](list), list[Request]()
         for request in requests if parent.visit.key else ():
             by_callback[codec.kind(request)].append(request)
+        queries: set[Request] = set()
         # The several requests of a start page are for pages, whatever it passes on to them.
         is_start = parent.caller.origin == Flag.START and caller.requests > 1
         for name, siblings in by_callback.items():
@@ -48,11 +49,15 @@ class FollowUps:
             has_several = is_start or (parent.callback_name, name) in callbacks.lists
             if name == parent.callback_name:
                 continue
+            # A page's only query for another callback completes it.
+            if len(siblings) == 1 and not has_several and self._is_new_query(siblings[0]):
+                queries.add(siblings[0])
             if name in callbacks.joins:
                 found += siblings if caller.requests <= _MOST_JOINED else ()
             elif last and not (caller.items or has_several):
                 found += (each for each in siblings if not self._is_known(self._links.key(each)))
-        return {each for each in found if not untracked_reason(each) and codec.passed_data(each)}
+        untracked = self._links.untracked_reason
+        return {each for each in found if not untracked(each) and codec.passed_data(each)} | queries
 
     def after_callback(self, fetch: Fetch) -> None:
         """Learn whether a callback joins, by whether only the last sibling yields an item."""
@@ -68,6 +73,10 @@ class FollowUps:
         """Whether the data that was passed to a page's callback has been added to since."""
         data = self._links.codec.passed_data(visit.request.replace(meta=visit.meta))
         return data != visit.received
+
+    def _is_new_query(self, request: Request) -> bool:
+        is_post = request.method != "GET" and "freshness_track" not in request.meta
+        return is_post and not self._is_known(self._links.key(request))
 
     def _vote(self, name: str, *, joins: bool) -> None:
         self._votes[name] += 2 * joins - 1

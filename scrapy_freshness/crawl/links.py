@@ -6,28 +6,21 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 from scrapy import Request
-from xxhash import xxh3_64_intdigest
+from xxhash import xxh3_64_intdigest, xxh32_intdigest
 
-from scrapy_freshness.crawl import pagination
+from scrapy_freshness.crawl.queries import Queries
 from scrapy_freshness.crawl.records import KEY, CrawlVisit
 from scrapy_freshness.frontier.visit import Link, Options
 from scrapy_freshness.pages.page import Flag
 from scrapy_freshness.serialization import RequestCodec, Secrets, UnstorableError
+from scrapy_freshness.serialization.credentials import MASK
 from scrapy_freshness.units import parse_duration
 
 logger = logging.getLogger(__name__)
 
+VERSION = "freshness_version"
+
 _MOST_IMPORTANCE = 1e12
-
-
-def untracked_reason(request: Request) -> str | None:
-    """Why a request is no page, as the stat `requests/untracked/<reason>` has it."""
-    if (track := request.meta.get("freshness_track")) is not None:
-        return None if track else "opted_out"
-    if request.method != "GET":
-        return "method"
-    # Like a media download, a response that goes to a file has no body to judge.
-    return "direct" if request.meta.get("body_file") else None
 
 
 def is_robots_txt(request: Request) -> bool:
@@ -42,8 +35,13 @@ def repeat_key(key: int, repeat: int) -> int:
 
 class LinkReader:
     def __init__(
-        self, fingerprint: Callable[[Request], bytes], codec: RequestCodec, secrets: Secrets
+        self,
+        fingerprint: Callable[[Request], bytes],
+        codec: RequestCodec,
+        secrets: Secrets,
+        queries: Queries,
     ) -> None:
+        self._queries = queries
         self.codec, self._fingerprint, self._secrets = codec, fingerprint, secrets
         self._reported: set[str] = set()
 
@@ -51,9 +49,31 @@ class LinkReader:
         return xxh3_64_intdigest(self._fingerprint(request))
 
     def key(self, request: Request) -> int:
-        if (name := request.meta.get(KEY)) is None:
-            return self.fingerprint(request)
-        return xxh3_64_intdigest(ascii(name).encode(), 1)
+        """Names a request's page. A query's tokens do not count."""
+        if (name := request.meta.get(KEY)) is not None:
+            return xxh3_64_intdigest(ascii(name).encode(), 1)
+        if request.body and "freshness_track" not in request.meta:
+            self._secrets.learn_from_transport(request)
+            if MASK in (text := self.text(request)):
+                return xxh3_64_intdigest(ascii((request.method, text)).encode())
+        return self.fingerprint(request)
+
+    def text(self, request: Request) -> str:
+        """A request's URL, and on a second line its body less its tokens."""
+        if not request.body:
+            return request.url
+        return f"{request.url}\n{self._secrets.comparable(request.body.decode(errors='replace'))}"
+
+    def untracked_reason(self, request: Request) -> str | None:
+        """Why a request is no page, as the stat `requests/untracked/<reason>` has it."""
+        if (track := request.meta.get("freshness_track")) is not None:
+            return None if track else "opted_out"
+        if request.method != "GET" and not self._queries.is_query(
+            request, self.codec.kind(request)
+        ):
+            return "method"
+        # Like a media download, a response that goes to a file has no body to judge.
+        return "direct" if request.meta.get("body_file") else None
 
     def read(self, visit: CrawlVisit, *, with_request: bool) -> Link:
         """Call before the downloader's middlewares alter the visit's request."""
@@ -73,7 +93,7 @@ class LinkReader:
             data,
             unstorable,
             visit.received,
-            pagination.list_of(visit),
+            caller.row_digests.get(visit.key, 0),
         )
 
     def _options(self, meta: Mapping[str, Any]) -> Options:
@@ -89,6 +109,10 @@ class LinkReader:
         return Options(**given)
 
 
+def version_digest(value: object) -> int:
+    return xxh32_intdigest(ascii(value).encode()) or 1
+
+
 def _importance(value: Any) -> float:
     if not 0 <= (importance := float(value)) < math.inf:
         raise ValueError("write a number of 0 or more")
@@ -100,4 +124,5 @@ _PARSERS: dict[str, Callable[[Any], object]] = {
     "freshness_importance": _importance,
     "freshness_cluster": str,
     "freshness_max_interval": parse_duration,
+    VERSION: version_digest,
 }

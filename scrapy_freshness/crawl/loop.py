@@ -13,6 +13,9 @@ T = TypeVar("T")
 
 TICK_SECONDS = 0.1
 
+Guard = Callable[[Callable[[], Awaitable[None]]], Awaitable[bool]]
+"""Runs work that needs the store, and ends the crawl if it fails. Returns whether it went well."""
+
 
 class StoppedError(Exception):
     """The spider is closing."""

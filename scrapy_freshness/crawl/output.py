@@ -13,10 +13,12 @@ from scrapy.utils.asyncgen import as_async_generator
 from scrapy.utils.asyncio import call_later
 from twisted.python.failure import Failure
 
-from scrapy_freshness.crawl import compat, pagination
+from scrapy_freshness.crawl import compat, places
 from scrapy_freshness.crawl.follow_ups import FollowUps
 from scrapy_freshness.crawl.items import Items
+from scrapy_freshness.crawl.lists import Lists
 from scrapy_freshness.crawl.loop import Condition, next_turn
+from scrapy_freshness.crawl.page_rows import RowReader
 from scrapy_freshness.crawl.records import CURRENT, Answer, Fetch, Stage
 from scrapy_freshness.crawl.replay_check import ReplayCheck
 from scrapy_freshness.crawl.requests import Requests
@@ -40,10 +42,12 @@ class SpiderOutput:
         items: Items,
         check: ReplayCheck,
         changed: Condition,
+        lists: Lists,
+        rows: RowReader,
     ) -> None:
         self._engine, self._follow_ups, self._requests = engine, follow_ups, requests
         self._visits, self._statuses, self._items, self._changed = visits, statuses, items, changed
-        self._check = check
+        self._check, self._lists, self._rows = check, lists, rows
         self.at_work: dict[int, Fetch] = {}
         """The fetches whose output is not through yet, by the id of their response or failure."""
         compat.wrap_downloads(engine, self._on_result)
@@ -64,13 +68,14 @@ class SpiderOutput:
             result = Response(request.url, status=304)  # which was kept from the middlewares
         if fetch.stage is Stage.OVER or not self._is_for_the_spider(handle, fetch, result):
             return None if fetch.stage is Stage.MIDDLEWARES else self._visits.release(fetch)
-        visit = fetch.visit
+        self._lists.note_download(visit := fetch.visit)
         fetch.callee = replace(
             visit.caller,
             origin=visit.caller.origin & Flag.IDLE,
             entry=visit.entry,
             parent=visit.key,
-            pagination_id=pagination.list_of(visit),
+            place=places.continued(visit),
+            row_digests={},
             items=0,
             requests=0,
             follow_ups=(),
@@ -92,7 +97,7 @@ class SpiderOutput:
         if isinstance(result, Request):  # a redirect, a retry, or whatever a middleware sends
             if result.meta.get("redirect_times", 0) > before.meta.get("redirect_times", 0):
                 fetch.redirect_key = ELSEWHERE
-            fetch.request, fetch.stage = result, Stage.MIDDLEWARES
+            fetch.request, fetch.stage, fetch.early = result, Stage.MIDDLEWARES, None
             if not self._requests.send(fetch, lambda request: handle(request, before)):
                 self._statuses.give_for_dropped(fetch)
                 fetch.stage = Stage.OVER
@@ -113,7 +118,6 @@ class SpiderOutput:
         fetch.stage = Stage.OVER
         self._follow_ups.after_callback(fetch)
         if isinstance(result, Response):
-            self._statuses.read_hints(fetch, result)
             compat.untie_selector(result)
             if fetch.callee.requests and self._requests.are_kept:
                 compat.excuse_from_size_limit(self._engine, result)
@@ -123,18 +127,20 @@ class SpiderOutput:
     # From the spider
 
     async def process_output(
-        self, fetch: Fetch, outputs: AsyncIterator[Any], body: bytes = b""
+        self, fetch: Fetch, outputs: AsyncIterator[Any], response: Response | None = None
     ) -> AsyncIterator[Any]:
         """Schedule a callback's requests, and pass on the items that are to come out."""
         # The pipelines' tasks have inherited the last stage, and must not be taken for the spider.
         fetch.stage, caller, outputs = Stage.YIELDING, fetch.callee, aiter(outputs)
-        requests, visit = list[Request](), fetch.visit
+        requests, yielded, visit = list[Request](), list[Request](), fetch.visit
+        body = response.body if response else b""
         try:
             while (output := await self._next_output(fetch, outputs)) is not _END:
                 if isinstance(output, Request):
                     # What a request is for shows in what else its callback yields, so it waits
                     # for that, but no longer than the callback runs without a pause.
                     requests.append(output)
+                    yielded.append(output)
                     caller.requests += 1
                     if len(requests) == 1:
                         call_later(0, self._schedule, fetch, requests)
@@ -146,7 +152,10 @@ class SpiderOutput:
                     is_checked = self._visits.is_checked(visit)
                     if await self._items.comes_out(fetch, output, body, is_checked=is_checked):
                         yield output
+            requests += self._rows.take_left_out(visit, yielded)
             self._schedule(fetch, requests, last=True)
+            if response:
+                self._rows.note_output(fetch, response, yielded)
             for item in await self._after_output(fetch):
                 if await self._items.comes_out(fetch, item, body, is_checked=False):
                     yield item
@@ -183,6 +192,7 @@ class SpiderOutput:
         has_altered_data = self._follow_ups.has_altered_data
         if not self._check.doubts(visit):
             is_short = len(visit.items) < len(visit.record.sketches) and visit.open == 1
+            is_short &= not visit.rebuilt or page.items == page.rows  # else only some rows give one
             # Requests that fill one item together yield it from whichever is answered last.
             is_own = is_short and not (page.has(Flag.HAS_FOLLOW_UPS) or visit.has_waited)
             if is_own and self._visits.is_checked(visit) and not has_altered_data(visit):
@@ -200,6 +210,8 @@ class SpiderOutput:
         if not requests:
             return
         batch, requests[:] = requests[:], []
+        if fetch.visit.rebuilt and self._visits.is_checked(fetch.visit):
+            batch = self._rows.screen(fetch.visit, batch)
         fetch.callee.follow_ups = self._follow_ups.among(fetch, batch, last=last)
         token = CURRENT.set((fetch, fetch.stage))
         try:

@@ -5,17 +5,19 @@ one visit, of which the frontier knows the part that is free of Scrapy.
 """
 
 from collections import Counter
-from collections.abc import Container, Set
+from collections.abc import Container, Mapping, Set
 from contextvars import ContextVar
 from dataclasses import dataclass, field
 from enum import Enum, IntEnum
-from typing import Any
+from typing import Any, NamedTuple
 
 from scrapy import Request
 from scrapy.http import Response
 
 from scrapy_freshness.changes.identities import Sighting
 from scrapy_freshness.frontier.visit import Visit
+from scrapy_freshness.lists.positions import Place
+from scrapy_freshness.lists.reading import Rebuilt
 from scrapy_freshness.pages.page import ROOT
 from scrapy_freshness.pages.reasons import FetchReason
 from scrapy_freshness.pages.responses import Asker, Exchange
@@ -35,6 +37,14 @@ Answer = Enum("Answer", "DOWNLOAD CONDITIONAL NOT_MODIFIED REPLAY")
 """Where a fetch's response comes from. CONDITIONAL is a download while it carries validators."""
 
 
+class Early(NamedTuple):
+    """A response that was downloaded before the spider asked, as the downloader gave it."""
+
+    response: Response
+    meta: dict[str, Any]  # what its download has added
+    variant: int
+
+
 @dataclass(slots=True, eq=False)
 class Caller:
     """What yields requests: one call of a callback, `start()`, or an idle spider."""
@@ -45,7 +55,8 @@ class Caller:
     is_recovery_pass: bool = False  # a later pass, which needs the links of answered pages
     kept: bool = False  # the spider has not asked for its page, so its links do not count
     parent: int = ROOT
-    pagination_id: int = 0  # of the parent
+    place: Place | None = None  # of the parent, if that continues a list
+    row_digests: Mapping[int, int] = field(default_factory=dict)  # of its requests' rows, by key
     items: int = 0
     requests: int = 0
     follow_ups: Container[Request] = ()  # among the requests that are being scheduled
@@ -61,7 +72,9 @@ class CrawlVisit(Visit):
     caller: Caller
     callback_name: str
     received: int = 0  # digest of the data that its request brings to its callback
-    continues: int = 0  # the paginated list, if its parent proves to be a page of one
+    continues: Place | None = None  # if its parent proves to be a page of a list
+    rebuilt: Rebuilt | None = None  # what its list has made for its replay
+    known_items: list[bytes] | None = None  # the sketches of the items that those rows last gave
     is_repeat: bool = False  # the run has asked for its URL before
     is_claimed: bool = False  # it is made from its page's stored request
     meta: dict[str, Any] = field(init=False)  # as the spider gave it
@@ -130,6 +143,7 @@ class Fetch:
     redirect_key: int = 0
     digest: int = 0  # of its present request
     exchange: Exchange | None = None  # that answers it, or that it has brought
+    early: Early | None = None  # its response, if its list has looked ahead
     asker: Asker | None = None  # of its present request
     meta_before: frozenset[str] = frozenset()  # the keys that its download has not added
     is_counted: bool = False  # among the downloaded follow-ups

@@ -6,6 +6,7 @@ too. If they do not, the replay is doubted, and a download of its page decides.
 
 import copy
 from collections import Counter
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any
@@ -20,7 +21,7 @@ from scrapy_freshness.frontier.callbacks import Callbacks, item_fields
 from scrapy_freshness.frontier.context import Context
 from scrapy_freshness.frontier.sketches import FEWER_ITEMS, Baseline, FieldChange
 from scrapy_freshness.frontier.visit import ItemDigests, State
-from scrapy_freshness.pages.page import Summary, Untrue
+from scrapy_freshness.pages.page import Record, Summary, Untrue
 from scrapy_freshness.pages.reasons import FetchReason
 
 _MEMORY = 8  # downloads in a row that outweigh all earlier ones
@@ -140,17 +141,27 @@ class ReplayCheck:
         """Whether the page has made a download's items differ from those that it last gave."""
         if not visit.record.sketches or self._has_cause(visit):
             return False
-        found = (self._compare(visit, item) for item in visit.items)
-        return len(visit.items) != len(visit.record.sketches) or any(
-            each is None or not all(self._callbacks.varies(visit.callback_name, f) for f, _ in each)
-            for each in found
+        is_other_count = len(visit.items) != len(visit.record.sketches)
+        return is_other_count or self.count_unknown(visit, [visit.record]) > 0
+
+    def count_unknown(self, visit: CrawlVisit, pages: Sequence[Record]) -> int:
+        """How many of a visit's items these pages did not give, but for fields that always vary."""
+        sketches = [sketch for record in pages for sketch in record.sketches]
+        known, name = frozenset(sketches), visit.callback_name
+        if not (others := [item for item in visit.items if item.sketch not in known]):
+            return 0
+        baseline = Baseline(sketches, {field for record in pages for field in item_fields(record)})
+        return sum(
+            changes is None or not all(self._callbacks.varies(name, field) for field, _ in changes)
+            for changes in (baseline.compare(item.compared, item.empty) for item in others)
         )
 
     def conclude(self, visit: CrawlVisit) -> None:
         """Learn from an ended visit, and bar the replay of its page if that would be untrue."""
         record, download, context = visit.record, visit.download, self._context
         if download and not (visit.failed or download.not_modified or download.status == "gone"):
-            if (record.sketches or self.doubts(visit)) and not visit.error:
+            # A fault of a rebuilt page is its list's, and says nothing against plain replays.
+            if (record.sketches or self.doubts(visit)) and not (visit.error or visit.rebuilt):
                 self._weigh(visit)
             age = download.time - record.untrue.since if record.untrue else 0
             if record.untrue and (
@@ -173,12 +184,12 @@ class ReplayCheck:
 
     def _comparison(self, visit: CrawlVisit) -> _Comparison:
         if visit not in self._comparisons:
-            self._comparisons[visit] = _Comparison(frozenset(visit.record.sketches))
+            self._comparisons[visit] = _Comparison(frozenset(_known_items(visit)))
         return self._comparisons[visit]
 
     def _baseline(self, visit: CrawlVisit) -> Baseline:
-        comparison, record = self._comparison(visit), visit.record
-        comparison.baseline = comparison.baseline or Baseline(record.sketches, item_fields(record))
+        comparison, names = self._comparison(visit), item_fields(visit.record)
+        comparison.baseline = comparison.baseline or Baseline(_known_items(visit), names)
         return comparison.baseline
 
     def _compare(self, visit: CrawlVisit, item: ItemDigests) -> set[FieldChange] | None:
@@ -275,3 +286,8 @@ class ReplayCheck:
             return False
         # A value that is new in both, as a random id is, says nothing against the replay.
         return doubt.is_lost or doubt not in (self._compare(visit, twin) or ())
+
+
+def _known_items(visit: CrawlVisit) -> list[bytes]:
+    """The sketches of the items that a page last gave, or that a rebuilt page's rows did."""
+    return visit.record.sketches if visit.known_items is None else visit.known_items

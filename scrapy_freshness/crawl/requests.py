@@ -7,13 +7,20 @@ from typing import Any
 from scrapy import Request, signals
 from scrapy.core.engine import ExecutionEngine
 
-from scrapy_freshness.crawl import pagination
 from scrapy_freshness.crawl.asked import Asked
 from scrapy_freshness.crawl.entry import EntryChain
 from scrapy_freshness.crawl.follow_ups import retries
-from scrapy_freshness.crawl.links import LinkReader, is_robots_txt, repeat_key, untracked_reason
+from scrapy_freshness.crawl.links import (
+    VERSION,
+    LinkReader,
+    is_robots_txt,
+    repeat_key,
+    version_digest,
+)
+from scrapy_freshness.crawl.lists import Lists
 from scrapy_freshness.crawl.loop import Condition
 from scrapy_freshness.crawl.obstacles import Obstacles
+from scrapy_freshness.crawl.places import Places
 from scrapy_freshness.crawl.queues import Queues
 from scrapy_freshness.crawl.records import (
     FETCHED,
@@ -33,6 +40,7 @@ from scrapy_freshness.planner.index import PARENT_BITS, PageIndex
 from scrapy_freshness.serialization.sent import has_stand_in, logs_in
 
 _UNFILTERED = "skip_dupefilter_once"
+_DUE_AT_ONCE = FetchReason.FORCED, FetchReason.REPEATED, FetchReason.OUTDATED
 
 
 class Requests:
@@ -46,7 +54,10 @@ class Requests:
         links: LinkReader,
         obstacles: Obstacles,
         changed: Condition,
+        places: Places,
+        lists: Lists,
     ) -> None:
+        self._places, self._lists = places, lists
         self.entry = EntryChain(changed.notify, context.count)
         self.active: dict[Request, Fetch] = {}
         """Those in the downloader."""
@@ -58,13 +69,12 @@ class Requests:
         self._queues, self._links, self._obstacles = queues, links, obstacles
         self._changed, self.asked = changed, Asked()
         self._obeys_robots, self._holds = engine.settings.getbool("ROBOTSTXT_OBEY"), True
-        self._due_lists: set[int] = set()
         self._sending: Fetch | None = None
 
     @property
     def conditions(self) -> Conditions:
         full, only_changes = self._config.mode == "full", self._config.emit == "changed"
-        return Conditions(full, only_changes, bool(self.entry.failure), due_lists=self._due_lists)
+        return Conditions(full, only_changes, bool(self.entry.failure))
 
     @property
     def are_kept(self) -> bool:
@@ -78,16 +88,11 @@ class Requests:
         """Hold no page back from now on. The plan then decides each at its admission."""
         self._holds = False
 
-    def note_due_list(self, pagination_id: int) -> None:
-        """Have the further pages of a paginated list downloaded."""
-        self._due_lists.add(pagination_id)
-
     def begin_pass(self, *, is_revisit: bool) -> None:
         """The spider is about to give its start requests again: as revisits, or for a pass."""
         self.entry.begin(is_revisit=is_revisit, is_recovery_pass=not is_revisit)
         self.asked = self.asked if is_revisit else Asked()
         self.asked.begin_revisits()
-        self._due_lists.clear()
         if not (is_revisit and self.open[False]):
             self._queues.scrapy.forget_seen()
 
@@ -104,7 +109,7 @@ class Requests:
         else:
             caller = Caller(Flag.IDLE, is_revisit=self._config.continuous)
         _drop_inherited(request, parent)
-        untracked = untracked_reason(request)
+        untracked = self._links.untracked_reason(request)
         is_follow_up = untracked == "method" or request in caller.follow_ups
         if parent and (is_follow_up or retries(request, parent)):
             return self._follow(request, parent)
@@ -133,8 +138,9 @@ class Requests:
         if parent:
             is_new = not (known or is_duplicate)
             is_found_here = known.parent == caller.parent & PARENT_BITS if known else is_new
-            is_listed = is_found_here and name != parent.callback_name
-            parent.visit.listed += is_listed and key not in parent.visit.links
+            is_found_here = is_found_here and key not in parent.visit.links
+            parent.visit.found += is_found_here
+            parent.visit.listed += is_found_here and name != parent.callback_name
             parent.visit.links.add(key)
             parent.visit.new_links += is_new
             parent.visit.cb_data_digest += received
@@ -151,17 +157,17 @@ class Requests:
         visit = self._visit(
             key, page, request, caller, name, received=received, is_repeat=bool(repeat)
         )
-        if parent:
-            pagination.mark(visit, parent)
+        self._places.mark(visit, parent)
         if caller.entry:
             self.entry.consider(visit)
         fetch = Fetch(request, visit, caller, name)
         pick = self._decide(visit, FetchReason.REPEATED if repeat else FetchReason(page.reason))
         # A link to a page that is revisited on time matters only if it brings something.
-        is_due = visit.entry or pick in (FetchReason.FORCED, FetchReason.REPEATED)
-        if caller.is_revisit and page.has(Flag.HAS_REQUEST) and not (is_due or received):
+        is_due = visit.entry or received or pick in _DUE_AT_ONCE or self._lists.awaits(visit)
+        is_held = self._holds and not page.pagination_id and key not in self._queues.held
+        if caller.is_revisit and page.has(Flag.HAS_REQUEST) and not is_due:
             self.skip(request)
-        elif pick is FetchReason.PENDING and self._holds and key not in self._queues.held:
+        elif pick is FetchReason.PENDING and is_held:
             self._queues.hold(fetch)
         else:
             self._start(fetch)
@@ -193,7 +199,11 @@ class Requests:
     def _decide(self, visit: CrawlVisit, pick: FetchReason) -> FetchReason:
         """Ask `decide` by the index, to know where the request waits. Admission asks for good."""
         is_needed = visit.entry or (self._obeys_robots and is_robots_txt(visit.request))
-        demand = Demand(pick, is_needed, bool(visit.request.meta.get("freshness_force")))
+        meta = visit.request.meta
+        is_outdated = (
+            meta.get(VERSION) is not None and version_digest(meta[VERSION]) != visit.page.version
+        )
+        demand = Demand(pick, is_needed, bool(meta.get("freshness_force")), outdated=is_outdated)
         visit.demand = demand._replace(pick=decide(visit.page, demand, self.conditions))
         return visit.demand.pick
 

@@ -15,6 +15,7 @@ from xxhash import xxh3_64_intdigest
 from scrapy_freshness.crawl import compat
 from scrapy_freshness.crawl.askers import VARIANT, Askers
 from scrapy_freshness.crawl.links import LinkReader, is_robots_txt
+from scrapy_freshness.crawl.look_ahead import LookAhead
 from scrapy_freshness.crawl.obstacles import Obstacles
 from scrapy_freshness.crawl.records import (
     CURRENT,
@@ -54,7 +55,9 @@ class Responses:
         links: LinkReader,
         obstacles: Obstacles,
         askers: Askers,
+        look_ahead: LookAhead,
     ) -> None:
+        self._look_ahead = look_ahead
         settings, self._count, self._requests = engine.settings, context.count, requests
         self._traffic = Traffic(engine.crawler)
         self._retry_after = RetryAfter(engine, context.pauses)
@@ -103,6 +106,9 @@ class Responses:
         if response := self._replay(fetch, Answer.REPLAY):
             compat.hide_proxy(request)
             return response
+        if early := fetch.early:
+            request.meta.update(early.meta | request.meta)
+            return early.response
         if visit.reason.is_revisit and not await self._retry_after.wait(request):
             visit.state = State.DROPPED
             return _skip(fetch)
@@ -117,6 +123,7 @@ class Responses:
     async def record(self, request: Request, response: Response) -> Request | Response:
         """Call before any other middleware sees the response."""
         fetch, is_stored = self._requests.active.get(request), responses.STORED in response.flags
+        self._look_ahead.note_response(request, response)
         decoded = await self._decode(request, response)
         if not is_stored:
             self._retry_after.note(request, response, fetch)

@@ -3,7 +3,7 @@
 import logging
 import time
 from abc import ABC, abstractmethod
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Collection, Mapping, Sequence
 
 from scrapy import Request
 from scrapy.core.engine import ExecutionEngine
@@ -19,11 +19,16 @@ from scrapy_freshness.crawl.feeds import Feeds
 from scrapy_freshness.crawl.follow_ups import FollowUps
 from scrapy_freshness.crawl.items import Items
 from scrapy_freshness.crawl.links import LinkReader
-from scrapy_freshness.crawl.loop import TICK_SECONDS, Condition, next_turn
+from scrapy_freshness.crawl.lists import Lists
+from scrapy_freshness.crawl.look_ahead import LookAhead
+from scrapy_freshness.crawl.loop import TICK_SECONDS, Condition, Guard, next_turn
 from scrapy_freshness.crawl.lost_pages import LostPages
 from scrapy_freshness.crawl.obstacles import Obstacles
 from scrapy_freshness.crawl.output import SpiderOutput
 from scrapy_freshness.crawl.own_requests import OwnRequests
+from scrapy_freshness.crawl.page_rows import RowReader
+from scrapy_freshness.crawl.places import Places
+from scrapy_freshness.crawl.queries import Queries
 from scrapy_freshness.crawl.queues import Queues, ScrapyQueue
 from scrapy_freshness.crawl.records import CrawlVisit
 from scrapy_freshness.crawl.replay_check import ReplayCheck
@@ -36,7 +41,7 @@ from scrapy_freshness.crawl.store_client import StoreClient
 from scrapy_freshness.crawl.visits import Visits
 from scrapy_freshness.frontier.context import Context
 from scrapy_freshness.frontier.frontier import Frontier
-from scrapy_freshness.frontier.visit import State, Visit
+from scrapy_freshness.frontier.visit import Visit
 from scrapy_freshness.pages.reasons import FetchReason
 from scrapy_freshness.planner.planner import Planner
 from scrapy_freshness.planner.runlog import RunLog
@@ -44,9 +49,6 @@ from scrapy_freshness.serialization import ItemReader, RequestCodec, Secrets
 from scrapy_freshness.serialization.scrape_times import ScrapeTimes
 
 logger = logging.getLogger(__name__)
-
-Guard = Callable[[Callable[[], Awaitable[None]]], Awaitable[bool]]
-"""Runs work that needs the store, and ends the crawl if it fails. Returns whether it went well."""
 
 _SAVE_SECONDS = 30.0
 _SUSPECT_SECONDS = 30.0  # for which a page that may be one of many waits for the others
@@ -68,7 +70,7 @@ class Run(ABC):
         assert spider
         assert crawler.request_fingerprinter
         self.engine, self.spider, self.context, self.config = engine, spider, context, config
-        self.frontier, self.planner, self._guard = Frontier(context), Planner(context), guard
+        self.frontier, self.planner = Frontier(context), Planner(context)
         self.changed = changed = Condition()
         self.client = client = StoreClient(self._commit)
         self.queues = queues = Queues(queue, context.worker)
@@ -76,7 +78,8 @@ class Run(ABC):
         times, judge = ScrapeTimes(config.clock), self.frontier.judge
         ignored = frozenset(filter(None, [*config.ignore_fields, config.fetched_field]))
         codec = RequestCodec(spider, secrets, ignored, times)
-        links = LinkReader(crawler.request_fingerprinter.fingerprint, codec, secrets)
+        self._queries = queries = Queries(context.store)
+        links = LinkReader(crawler.request_fingerprinter.fingerprint, codec, secrets, queries)
         obstacles = Obstacles(crawler.settings, config, secrets, self.frontier, client)
         self._ledger = ledger = Ledger(context, secrets) if config.keeps_items else None
         self.changes = ledger and Changes(crawler, context, ledger, client, feeds)
@@ -86,8 +89,16 @@ class Run(ABC):
         self.items = items = Items(
             engine, context, ItemReader(ignored, times), ledger, client, links, check
         )
-        self.requests = requests = Requests(engine, context, queues, links, obstacles, changed)
-        statuses = Statuses(crawler, context, judge, client, requests, check.differs)
+        places, look_ahead = Places(links), LookAhead(engine, context.pauses, links)
+        archive = self.frontier.archive
+        self._lists = lists = Lists(
+            engine, context, client, changed, look_ahead, self.planner, archive, self._decide_list
+        )
+        rows = RowReader(context, client, links, secrets, places, lists, check, queries)
+        self.requests = requests = Requests(
+            engine, context, queues, links, obstacles, changed, places, lists
+        )
+        statuses = Statuses(crawler, context, judge, check.differs)
         self.visits = visits = Visits(
             engine,
             context,
@@ -100,12 +111,17 @@ class Run(ABC):
             feeds,
             items,
             check,
-            self._guard_admission,
+            lists,
+            rows,
+            self._admit,
+            guard,
         )
-        self.responses = Responses(engine, context, requests, visits, links, obstacles, self.askers)
+        self.responses = Responses(
+            engine, context, requests, visits, links, obstacles, self.askers, look_ahead
+        )
         follow_ups = FollowUps(self.frontier.callbacks, links, lambda key: requests.index.get(key))
         self.output = SpiderOutput(
-            engine, follow_ups, requests, visits, statuses, items, check, changed
+            engine, follow_ups, requests, visits, statuses, items, check, changed, lists, rows
         )
         self.coordinator = Coordinator(
             engine, context, client, queues, requests, links, changed, self._hand_over
@@ -146,6 +162,8 @@ class Run(ABC):
 
     async def refresh_index(self) -> None:
         self.requests.use_index(await self.client.call(self.planner.index, self._unpicked))
+        self._lists.use_index(self.planner.lists)
+        await self.client.call(self._queries.load)
 
     async def keep_moving(self) -> None:
         """Store what has piled up, and trade pages with the fleet."""
@@ -181,8 +199,10 @@ class Run(ABC):
         for visit in self.requests.entry.take_finished():
             self.visits.conclude(visit)
         self.visits.settle_suspects()
+        self._lists.close()
         self.client.later(self.frontier.save)
         self.client.later(self.askers.save)
+        self.client.later(self._queries.load)
         await self.flush()
 
     async def redeliver(self) -> None:
@@ -197,6 +217,8 @@ class Run(ABC):
 
     async def start_again(self, *, is_revisit: bool) -> None:
         """Have the spider give its start requests once more."""
+        if not is_revisit:
+            self._lists.close()
         await self.refresh_index()
         self.requests.begin_pass(is_revisit=is_revisit)
         deferred_from_coro(self._feed_start_requests(with_items=is_revisit))
@@ -221,10 +243,9 @@ class Run(ABC):
             self.requests.release(dict.fromkeys(self.queues.held, FetchReason.REPLAY))
         self.changed.notify()
 
-    async def _guard_admission(self, visits: Sequence[CrawlVisit]) -> None:
-        if not await self._guard(lambda: self._admit(visits)):
-            for visit in visits:
-                visit.state = State.DROPPED
+    async def _decide_list(self, keys: Collection[int]) -> Mapping[int, FetchReason]:
+        """The plan's word on the pages of a list that is downloaded together."""
+        return {}
 
     def _hand_over(self, visits: Sequence[Visit]) -> None:
         self.frontier.hand_over(visits)

@@ -1,16 +1,16 @@
 """Gives each response its status before the spider sees it, and sends the add-on's signals."""
 
-import logging
 from collections.abc import Callable
 from contextlib import suppress
 
 from scrapy.crawler import Crawler
 from scrapy.exceptions import IgnoreRequest
-from scrapy.http import HtmlResponse, Response, TextResponse
+from scrapy.http import Response, TextResponse
 from twisted.python.failure import Failure
 
 from scrapy_freshness import signals
 from scrapy_freshness.crawl import compat, sitemaps
+from scrapy_freshness.crawl.documents import document_of
 from scrapy_freshness.crawl.records import (
     FETCHED,
     STATUS,
@@ -20,22 +20,16 @@ from scrapy_freshness.crawl.records import (
     Fetch,
     Stage,
 )
-from scrapy_freshness.crawl.requests import Requests
-from scrapy_freshness.crawl.store_client import StoreClient
 from scrapy_freshness.crawl.watching import WatchedFlags, WatchedMeta
 from scrapy_freshness.detection import Document
 from scrapy_freshness.frontier.context import Context
 from scrapy_freshness.frontier.judge import Judge
 from scrapy_freshness.frontier.visit import Download, State, Visit
-from scrapy_freshness.hints.listings import add_hints, listing
 from scrapy_freshness.pages.page import ELSEWHERE, Flag, Status
 from scrapy_freshness.pages.reasons import FetchReason
 from scrapy_freshness.serialization import UnstorableError, responses, stand_ins
 
-logger = logging.getLogger(__name__)
-
 _SIGNALS = {"new": signals.page_new, "changed": signals.page_changed, "gone": signals.page_gone}
-_FEWEST_CARDS = 2
 _PLAIN_ATTRIBUTES = frozenset(TextResponse.attributes)
 
 
@@ -45,14 +39,12 @@ class Statuses:
         crawler: Crawler,
         context: Context,
         judge: Judge,
-        client: StoreClient,
-        requests: Requests,
         differs: Callable[[CrawlVisit], bool],
     ) -> None:
         """`differs` says whether a download's items are other than the page last gave."""
         self._differs = differs
         self._crawler, self._context, self._now = crawler, context, context.now
-        self._judge, self._client, self._requests = judge, client, requests
+        self._judge = judge
 
     def give(self, fetch: Fetch, response: Response) -> bool:
         """Give a response its status. False for a 304 without a stored response."""
@@ -129,7 +121,7 @@ class Statuses:
         download = Download(self._now())
         if response.url != visit.url and not visit.page.redirect_key:
             download.redirect_key, download.redirect_url = ELSEWHERE, response.url
-        self._judge.response(visit, download, response.status, _document(response))
+        self._judge.response(visit, download, response.status, document_of(response))
         self._judge.outages.settle(visit)
         if download.status == "gone":
             self.announce_final(visit, response)
@@ -139,28 +131,6 @@ class Statuses:
         """Send the signal that has waited for the visit's final status, if one has."""
         if visit.download and responses:
             self._announce(visit, visit.download.status, *responses)
-
-    def read_hints(self, fetch: Fetch, response: Response) -> None:
-        """Take hints from the cards around a page's links, or from a sitemap or feed."""
-        visit, requests = fetch.visit, fetch.callee.requests
-        download = None if fetch.is_follow_up else visit.download
-        is_failed = response.status != 200 or (download and visit.failed)
-        if fetch.answer is Answer.REPLAY or visit.state is State.LINKS_ONLY or is_failed:
-            return
-        is_same = fetch.is_stored or (download and download.verdict and download.verdict.identical)
-        store, now, url = self._context.store, self._now(), visit.url if download else response.url
-        if not isinstance(response, HtmlResponse):
-            if requests and not is_same:
-                self._client.later(sitemaps.read_own, store, response.body, url, now)
-        elif requests >= _FEWEST_CARDS:
-            try:
-                document = (download and download.document) or _document(response)
-                cards = None if is_same else self._judge.detector.cards(document).items()
-            except Exception:
-                logger.exception("Could not read the cards of a list page.")
-                return
-            if is_same or cards:
-                self._client.later(lambda: add_hints(store, [listing("cards", url, now, cards)]))
 
     def _status(self, fetch: Fetch, response: Response) -> Status:
         visit, page, download = fetch.visit, fetch.visit.page, Download(self._now())
@@ -178,7 +148,7 @@ class Statuses:
             self._judge.settle(visit, download)
         else:
             is_bodiless = self._is_bodiless(fetch, response)
-            document = _stand_in(visit) if is_bodiless else _document(response)
+            document = _stand_in(visit) if is_bodiless else document_of(response)
             download = Download(
                 download.time,
                 redirect_key=fetch.redirect_key,
@@ -190,10 +160,6 @@ class Statuses:
                 previous=self._previous(fetch, response),
             )
             self._judge.response(visit, download, response.status, document)
-        # Under a budget, a first page that is as it was has pushed no row on to the next.
-        is_needless = self._context.config.has_budget and download.status == "unchanged"
-        if page.pagination_id and (visit.reason is FetchReason.PAGINATION or not is_needless):
-            self._requests.note_due_list(page.pagination_id)
         return download.status
 
     def _is_bodiless(self, fetch: Fetch, response: Response) -> bool:
@@ -218,7 +184,7 @@ class Statuses:
                 stored is own and stand_ins.MARK.encode() in stored.body
             ):
                 with suppress(UnstorableError):
-                    return _document(responses.thaw(stored, fetch.request))
+                    return document_of(responses.thaw(stored, fetch.request))
         return None
 
     def _announce(self, visit: Visit, status: Status, response: Response | None) -> None:
@@ -252,17 +218,3 @@ def _stand_in(visit: Visit) -> Document:
 def _may_lack_a_body(visit: Visit) -> bool:
     """False for a page that the same request has found with a body: a blank one is a failure."""
     return visit.reason is FetchReason.OTHER_REQUEST or not visit.known
-
-
-def _document(response: Response) -> Document:
-    if 300 <= response.status < 400:
-        # The spider handles redirects itself, so where this one leads is the page's content.
-        text = b"Redirect %d to %b" % (response.status, response.headers.get(b"Location") or b"")
-        return Document(response.url, text, "text/plain")
-    return Document(
-        response.url,
-        response.body,
-        (response.headers.get(b"Content-Type") or b"").decode("latin-1"),
-        text=(lambda: response.text) if isinstance(response, TextResponse) else None,
-        tree=(lambda: response.selector.root) if isinstance(response, HtmlResponse) else None,
-    )

@@ -51,11 +51,12 @@ class Traffic:
 
 
 def _will_be_replayed(request: Request) -> bool:
-    """Whether the last middleware has a stored response for a request that is on its way there."""
+    """Whether the last middleware has the response to a request that is on its way there."""
     fetch, _ = CURRENT.get()
-    if not (fetch and fetch.request is request and fetch.answer is Answer.REPLAY):
+    if not (fetch and fetch.request is request):
         return False
-    return bool(fetch.exchange and not fetch.exchange.is_placeholder)
+    is_stored = fetch.answer is Answer.REPLAY and fetch.exchange
+    return bool(fetch.early or (is_stored and fetch.exchange and not fetch.exchange.is_placeholder))
 
 
 class _Stats:
@@ -66,6 +67,8 @@ class _Stats:
 
     def inc_value(self, key: str, *arguments: Any, **options: Any) -> None:
         fetch, _ = CURRENT.get()
+        if fetch and fetch.early:  # it was counted when its list looked ahead
+            return
         if not (fetch and fetch.is_stored and fetch.exchange) or key.startswith(_BY_STATUS):
             self._stats.inc_value(key, *arguments, **options)
 

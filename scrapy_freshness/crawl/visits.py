@@ -10,13 +10,15 @@ from scrapy.core.engine import ExecutionEngine
 from scrapy.utils.defer import deferred_from_coro, maybe_deferred_to_future
 from twisted.internet.defer import Deferred
 
-from scrapy_freshness.crawl import compat, pagination
+from scrapy_freshness.crawl import compat
 from scrapy_freshness.crawl.entry import is_login_step
 from scrapy_freshness.crawl.feeds import Feeds
 from scrapy_freshness.crawl.items import Items
 from scrapy_freshness.crawl.links import LinkReader
-from scrapy_freshness.crawl.loop import next_turn
+from scrapy_freshness.crawl.lists import Lists
+from scrapy_freshness.crawl.loop import Guard, next_turn
 from scrapy_freshness.crawl.obstacles import Obstacles
+from scrapy_freshness.crawl.page_rows import RowReader
 from scrapy_freshness.crawl.records import CrawlVisit, Fetch
 from scrapy_freshness.crawl.replay_check import ReplayCheck
 from scrapy_freshness.crawl.requests import Requests
@@ -48,9 +50,13 @@ class Visits:
         feeds: Feeds,
         items: Items,
         check: ReplayCheck,
+        lists: Lists,
+        rows: RowReader,
         admit: Callable[[Sequence[CrawlVisit]], Awaitable[None]],
+        guard: Guard,
     ) -> None:
-        """`admit` has the frontier admit a batch of visits. It never raises."""
+        """`admit` has the frontier admit a batch of visits."""
+        self._lists, self._rows, self._guard = lists, rows, guard
         self._engine, self._config, self._count = engine, context.config, context.count
         self._judge, self._client, self._requests, self._admit = judge, client, requests, admit
         self._links, self._obstacles, self._statuses = links, obstacles, statuses
@@ -66,7 +72,10 @@ class Visits:
         if not visit.is_claimed:
             with_request = self._config.stores_requests and bool(visit.key)
             visit.link = self._links.read(visit, with_request=with_request)
-        if visit.key:
+        is_listed = visit.page.pagination_id and not self._requests.entry.failure
+        if is_listed and not await self._guard(lambda: self._lists.prepare(visit)):
+            visit.state = State.DROPPED
+        elif visit.key:
             admitted = self._waiting[visit] = Deferred()
             if len(self._waiting) == 1:
                 deferred_from_coro(self._admit_waiting())
@@ -77,6 +86,7 @@ class Visits:
         if goes_on := visit.state is not State.DROPPED:
             visit.feed_faults = self._feeds.faults
             self._obstacles.begin(visit)
+            self._rows.begin(fetch)
             if visit.received and visit.is_replay:
                 self._copy_data(visit, fetch.request)
             self._count_download(visit)
@@ -85,8 +95,9 @@ class Visits:
     async def _admit_waiting(self) -> None:
         await next_turn()  # for the other requests that the engine has just sent
         waiting, self._waiting = self._waiting, {}
-        await self._admit(list(waiting))
-        for admitted in waiting.values():
+        is_done = await self._guard(lambda: self._admit(list(waiting)))
+        for visit, admitted in waiting.items():
+            visit.state = visit.state if is_done else State.DROPPED
             admitted.callback(None)
 
     def turn_to_download(self, visit: CrawlVisit) -> None:
@@ -118,7 +129,9 @@ class Visits:
             self._requests.skip(visit.request)
         if visit.state is State.DROPPED:
             self._check.stop_awaiting(visit)
+            self._lists.end(visit)
             return
+        self._lists.note_over(visit)
         for request in visit.awaited:
             self._requests.untrack(request)
         if visit.feed_faults != self._feeds.faults and visit.emitted:
@@ -150,7 +163,10 @@ class Visits:
         """Give an ended visit a second attempt if it needs one, and else have it committed."""
         self._judge.outages.settle(visit)
         self._statuses.revise(visit)
-        if self._try_again(visit) or visit.state is State.LINKS_ONLY:
+        if self._try_again(visit):
+            return
+        if visit.state is State.LINKS_ONLY:
+            self._lists.end(visit)
             return
         if visit.key:
             self._count("requests/skipped", visit.download is None)
@@ -159,11 +175,9 @@ class Visits:
             self._obstacles.seal(visit)
             self._judge.complete(visit, self._obstacles.secrets.hide_all)
             visit.is_login_step = is_login_step(visit)
-            if visit.reached_spider and not (visit.failed or visit.error):
-                shape = len(visit.items), len(visit.links), visit.next_page
-                own = pagination.own_id(visit.request.url, *shape)
-                visit.page.pagination_id = pagination.list_of(visit) or own
+            self._rows.conclude(visit)
             self._client.commit(visit)
+            self._lists.end(visit)
         self._items.conclude(visit)
 
     def _try_again(self, visit: CrawlVisit) -> bool:

@@ -5,6 +5,7 @@ from scrapy_freshness.detection.document import Document
 from scrapy_freshness.detection.explanation import explain
 from scrapy_freshness.detection.selectors import Selectors
 from scrapy_freshness.detection.site import NoisyRegion, Site
+from scrapy_freshness.detection.steady_rows import steady_data, steady_lines
 from scrapy_freshness.detection.volatile import ages_in
 
 __all__ = [
@@ -16,4 +17,6 @@ __all__ = [
     "Verdict",
     "ages_in",
     "explain",
+    "steady_data",
+    "steady_lines",
 ]

@@ -46,7 +46,7 @@ class Verdict:
 class Detector:
     def __init__(self, selectors: Selectors) -> None:
         self._selectors = selectors
-        # `judge`, `cards` and `text` are called in turn on one document, and share its reading.
+        # `judge` and `text` are called in turn on one document, and share its reading.
         self._readings: WeakKeyDictionary[Document, Reading] = WeakKeyDictionary()
 
     def judge(
@@ -114,10 +114,6 @@ class Detector:
         # An application's empty shell is the same for pages that exist and pages that do not.
         if not content.is_empty and any(block.text for block in content.blocks(Zone.MAIN)):
             site.add_not_found(notices.signature(content, document.url))
-
-    def cards(self, document: Document) -> dict[str, int]:
-        """For each link in the cards or rows of a list page, a 32-bit digest of its card."""
-        return self._read(document).cards()
 
     def text(self, document: Document) -> str:
         """The text of the content, without navigation, ads and other noise."""

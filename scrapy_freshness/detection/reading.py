@@ -68,11 +68,6 @@ class Reading:
             return self._page.source if self._page else None
         return None
 
-    def cards(self) -> dict[str, int]:
-        with suppress(UnreadableError, RecursionError):
-            return self._page.cards() if self._page else {}
-        return {}
-
     @cached_property
     def content(self) -> Content:
         body = self.document.body

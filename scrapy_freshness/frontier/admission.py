@@ -8,13 +8,15 @@ from scrapy_freshness.model import host_id
 from scrapy_freshness.pages.page import Flag, Record, Summary
 from scrapy_freshness.pages.reasons import FetchReason
 
-_OF_THE_REQUEST = Flag.START | Flag.IDLE | Flag.NOT_GET | Flag.HAS_REQUEST | Flag.FORCED
+_OF_THE_REQUEST = (
+    Flag.START | Flag.IDLE | Flag.NOT_GET | Flag.HAS_REQUEST | Flag.FORCED | Flag.VERSIONED
+)
 _AUDIT_AFTER = 4  # 304s in a row, and up to as many again, so that audits are spread out
 _EVERY_TIME = FetchReason.ENTRY, FetchReason.FORCED, FetchReason.REPEATED
 # A 304 would save little on a hinted page, and a false one would be blamed on the hint.
 _UNCONDITIONAL = (
     *(FetchReason.FULL, FetchReason.SAMPLE, FetchReason.HINTED),
-    *(FetchReason.UNVERIFIED, FetchReason.UNDELIVERED),
+    *(FetchReason.UNVERIFIED, FetchReason.UNDELIVERED, FetchReason.OUTDATED),
 )
 _NEEDS_A_BODY = Flag.FORCED | Flag.GONE | Flag.HAS_FOLLOW_UPS | Flag.ERRED | Flag.REQUESTED
 
@@ -24,13 +26,13 @@ def adopt(link: Link, page: Summary, record: Record, now: float) -> tuple[Summar
     options, flags = link.options, page.flags & ~_OF_THE_REQUEST | link.flags
     if record.url != link.url or not page.address:
         page = replace(page, address=urls.address(link.url), host=host_id(urls.host(link.url)))
+    flags |= Flag.FORCED * options.force | Flag.VERSIONED * bool(options.version)
     return replace(
         page,
-        flags=flags | Flag.HAS_REQUEST * bool(link.request) | Flag.FORCED * options.force,
+        flags=flags | Flag.HAS_REQUEST * bool(link.request),
         parent=link.parent,
         depth=min(max(link.depth, 0), 0xFFFF),
         cb_data_digest=link.cb_data_digest,
-        pagination_id=link.pagination_id or page.pagination_id,
         importance=options.importance,
         max_interval=options.max_interval,
         attempted=page.attempted or now,
@@ -47,11 +49,24 @@ def adopt(link: Link, page: Summary, record: Record, now: float) -> tuple[Summar
 def is_due_again(visit: Visit, page: Summary) -> bool:
     """Whether a run without an end answers a page that it has answered before."""
     link = visit.link
-    if link is None or visit.demand.pick in _EVERY_TIME:
+    if link is None or visit.demand.pick in _EVERY_TIME or visit.is_in_reading:
+        return True
+    if is_outdated(link, page):
         return True
     # Several pages may yield a request, each with its own cb_kwargs. One of them decides.
     is_new_data = link.parent == page.parent and link.cb_data_digest != page.cb_data_digest
     return is_new_data and not page.has(Flag.QUEUED)
+
+
+def is_outdated(link: Link, page: Summary) -> bool:
+    """Whether a request shows that the stored response is of an earlier version of its page.
+
+    A changed row is only a hint, unless the spider passes its data on, to be joined with the page.
+    """
+    if link.options.version:
+        return link.options.version != page.version
+    is_other_row = link.row and page.version not in (0, link.row)
+    return bool(is_other_row and link.cb_data_digest != page.cb_data_digest)
 
 
 def obstacle(visit: Visit, now: float, *, only_changes: bool) -> int:

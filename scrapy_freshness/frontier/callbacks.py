@@ -79,6 +79,8 @@ class Callbacks(msgspec.Struct):
         is_same_spider = record.version == edition.version
         if download:
             self._note_variety(record.callback_name, page.run, visit)
+        if visit.is_rebuilt:
+            return False
         if download is None or download.not_modified:
             self._note_same_bytes(visit, fields, is_same_spider=is_same_spider)
             return bool(download and visit.new_links)  # which its new headers have brought
@@ -100,6 +102,7 @@ class Callbacks(msgspec.Struct):
         # No earlier value vouches for a field that new code has added, or reads in a new way.
         if not (is_same_spider or record.code == edition.code or verdict.identical or has_moved):
             has_moved = bool(verdict.differing) or _ages(visit.kept) != _ages(visit.stored)
+        has_moved |= page.has(Flag.REBUILT)  # its fingerprint is not that of its stored response
         if not has_moved and (verdict.identical or not is_same_spider):
             self._note_same_bytes(visit, fields, is_same_spider=is_same_spider)
             return False

@@ -1,5 +1,6 @@
 """What a finished visit makes of its page. Nothing here touches a store."""
 
+from collections.abc import Collection
 from email.utils import mktime_tz, parsedate_tz
 from math import inf
 
@@ -10,17 +11,20 @@ from scrapy_freshness.frontier.visit import Download, Visit
 from scrapy_freshness.model import Traits, begin, host_id, observe
 from scrapy_freshness.pages.page import Flag, Status, pack_keys
 from scrapy_freshness.pages.reasons import FetchReason
-from scrapy_freshness.pages.roles import role_of
+from scrapy_freshness.pages.roles import LEAST_LISTED, role_of
 
 _OF_A_FAILURE = FetchReason.REFUSED, FetchReason.CUT_SHORT, FetchReason.ERROR_HANDLED
 _SIZE_MEMORY = 0.3  # the weight of the latest change in a page's mean size
 
 
-def conclude(visit: Visit, fields: Fields, edition: Edition, *, changed: bool) -> Status | None:
+def conclude(
+    visit: Visit, fields: Fields, edition: Edition, *, changed: bool, yielding: Collection[str]
+) -> Status | None:
     """Bring the visit's page, record and links up to date. Returns the status that is news.
 
     `fields` are the digests of its output, which `edition` of the spider has made. `changed` says
-    that a downloaded version differs in a way that the schedule is to count.
+    that a downloaded version differs in a way that the schedule is to count. `yielding` names the
+    callbacks that have yielded items.
     """
     page, download, news = visit.page, visit.download, visit.pending_status
     page.set(Flag.ERRED, visit.error and (not visit.failed if download else page.has(Flag.ERRED)))
@@ -29,8 +33,14 @@ def conclude(visit: Visit, fields: Fields, edition: Edition, *, changed: bool) -
         is_old = download.status == ("gone" if page.has(Flag.GONE) else "unchanged")
         news = news if is_old or visit.failed else download.status
         _note_download(visit, download, changed=changed)
+    elif visit.is_rebuilt:  # the site's validators are for other rows
+        visit.record.etag = visit.record.last_modified = b""
+        page.set(Flag.REBUILT)
+    if (link := visit.link) and ((download and not visit.failed) or not page.version):
+        page.version = (link.options.version if download else 0) or link.row or page.version
     if visit.reached_spider:
-        _note_output(visit, fields, edition)
+        page.set(Flag.SIBLINGS_YIELD, visit.record.callback_name in yielding)
+        _note_output(visit, fields, edition, is_itemless=not yielding)
     if visit.failed or visit.error or not visit.reached_spider:
         visit.links.update(visit.links_before)
     page.set(Flag.HAS_LINKS, visit.links)
@@ -91,6 +101,7 @@ def _take_version(visit: Visit, download: Download, *, changed: bool) -> None:
     expiry = min((each.expiry for each in visit.items if each.expiry > download.time), default=inf)
     record.renew_at = (download.time + expiry) / 2 if expiry < inf else 0.0
     page.set(Flag.FIRST, download.status == "new")
+    page.set(Flag.REBUILT, False)
 
 
 def _observe(visit: Visit, download: Download, *, changed: bool) -> None:
@@ -112,7 +123,7 @@ def _observe(visit: Visit, download: Download, *, changed: bool) -> None:
     page.set(Flag.CHANGED, changed)
 
 
-def _note_output(visit: Visit, fields: Fields, edition: Edition) -> None:
+def _note_output(visit: Visit, fields: Fields, edition: Edition, *, is_itemless: bool) -> None:
     """Note what the spider's consumers now hold of the page, and the page's role."""
     page, record, items = visit.page, visit.record, len(visit.items)
     page.set(Flag.EVER_ITEMS, items or page.has(Flag.EVER_ITEMS))
@@ -137,5 +148,10 @@ def _note_output(visit: Visit, fields: Fields, edition: Edition) -> None:
         if not visit.failed and (visit.download or record.sketches):  # else it went unchecked
             record.sketches = [item.sketch for item in visit.items]
     page.items, links = min(items, 0xFFFF), len(visit.links - {page.redirect_key})
-    page.role = role_of(page.role, items, links, visit.listed, login=visit.is_login_step)
+    has_news = visit.new_links and not page.has(Flag.FIRST)
+    leads_on = visit.listed or visit.found >= LEAST_LISTED or has_news or page.pagination_id
+    is_article = is_itemless and not leads_on
+    page.role = role_of(
+        page.role, items, links, visit.listed, login=visit.is_login_step, article=is_article
+    )
     page.set(Flag.HAS_FOLLOW_UPS, visit.follow_ups)

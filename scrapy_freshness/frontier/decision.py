@@ -25,10 +25,11 @@ _NEVER_SKIPPED = FetchReason.COOKIE, FetchReason.REPEATED, FetchReason.DAMAGED
 class Demand(NamedTuple):
     """What `decide` needs to know of a request."""
 
-    pick: FetchReason = FetchReason.PENDING  # the plan's reason to download the page, or REPLAY
+    pick: FetchReason = FetchReason.PENDING  # the plan's or its list's reason, or REPLAY
     entry: bool = False  # the run cannot do without the site's own answer to it
     forced: bool = False  # it has `freshness_force`
     links_only: bool = False  # another visit answers the page, and this one needs its links
+    outdated: bool = False  # it names another version of the page than the stored one
 
 
 class Conditions(NamedTuple):
@@ -38,7 +39,6 @@ class Conditions(NamedTuple):
     only_changes: bool = False  # FRESHNESS_EMIT is "changed"
     entry_failed: bool = False  # a login has failed, or every start page
     paused_hosts: Container[int] = ()  # they have asked for a pause too long to wait for
-    due_lists: Container[int] = ()  # the paginated lists of which a page has been downloaded
 
 
 def decide(page: Summary, request: Demand, run: Conditions) -> FetchReason:
@@ -70,8 +70,8 @@ def decide(page: Summary, request: Demand, run: Conditions) -> FetchReason:
     if obstacle and (is_owed or page.has(Flag.LOST)):
         return FetchReason.UNDELIVERED
     if not (run.entry_failed or page.host in run.paused_hosts):
-        if pick is FetchReason.PENDING and page.pagination_id in run.due_lists:
-            return FetchReason.PAGINATION
+        if request.outdated:
+            return FetchReason.OUTDATED
         if pick not in (FetchReason.REPLAY, FetchReason.SKIP):
             return pick
     return FetchReason.SKIP if obstacle else FetchReason.REPLAY

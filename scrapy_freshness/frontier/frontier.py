@@ -189,7 +189,8 @@ class Frontier:
         if visit.delivery == "lost" or page.has(Flag.UNDELIVERED):
             visit.pending_status = visit.record.pending_status
         if visit.link:
-            now = self._context.now()
+            now, is_outdated = self._context.now(), admission.is_outdated(visit.link, page)
+            visit.demand = visit.demand._replace(outdated=is_outdated)
             visit.page, visit.record = admission.adopt(visit.link, page, visit.record, now)
 
     def _stand_by(self, visit: Visit) -> None:
@@ -219,7 +220,7 @@ class Frontier:
             changed |= download.verdict.status == "changed"
         if page.items and visit.reached_spider and not (visit.failed or visit.problem):
             self._watch_yield(bool(visit.items))
-        news = conclude(visit, fields, version, changed=changed)
+        news = conclude(visit, fields, version, changed=changed, yielding=self.callbacks.last)
         if news or visit.delivery == "lost" or (visit.emitted and context.config.emit == "changed"):
             page.delivery, record.pending_status = context.deliveries.current, news
         if download:

@@ -23,6 +23,7 @@ class Options(NamedTuple):
     importance: float = 1.0
     cluster: str | None = None
     max_interval: float = 0.0
+    version: int = 0  # a digest
 
 
 class Link(NamedTuple):
@@ -37,7 +38,7 @@ class Link(NamedTuple):
     request: bytes = b""  # empty where no mode needs it, or it cannot be stored
     unstorable: str = ""  # why it cannot
     cb_data_digest: int = 0
-    pagination_id: int = 0  # the paginated list that its parent shows it to continue
+    row: int = 0  # digest of the row that it came from, if its parent was downloaded
 
 
 class ItemDigests(NamedTuple):
@@ -90,6 +91,7 @@ class Visit:
     entry: bool = False  # it belongs to the entry chain
     shared: bool = False  # every worker of a fleet needs what it sets or leads to
     is_recovery_pass: bool = False  # it is needed for its links, even if the run has answered it
+    is_in_reading: bool = False  # its list is being read, and has decided it
     state: State = State.WAITING
     reason: FetchReason = FetchReason.PENDING
 
@@ -111,10 +113,12 @@ class Visit:
     emitted: Counter[int] = field(init=False)  # the digests of those that went to the pipelines
     links: set[int] = field(init=False)
     new_links: int = 0
-    listed: int = 0  # see `role_of`
+    found: int = 0  # the links whose pages were first found here
+    listed: int = 0  # those of them that have another callback
     follow_ups: int = 0
     cb_data_digest: int = 0  # of the data that its requests pass on
     is_login_step: bool = False
+    is_rebuilt: bool = False  # its response was made of its list's stored rows
     masks_a_secret: bool = False  # which its stored responses may hold unmasked
     error: str = ""  # how a callback failed
     refused: str = ""  # how a pipeline or a feed did
@@ -130,7 +134,7 @@ class Visit:
     def begin_attempt(self, reason: FetchReason) -> None:
         """Begin with no output. What an earlier attempt has emitted still counts as emitted."""
         self.reason, self.items, self.links = reason, [], set()
-        self.new_links = self.listed = self.follow_ups = self.cb_data_digest = 0
+        self.new_links = self.found = self.listed = self.follow_ups = self.cb_data_digest = 0
         self.error = self.refused = self.incomplete = ""
 
     @property

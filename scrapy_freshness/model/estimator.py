@@ -24,7 +24,7 @@ from scrapy_freshness.model.history import CLOCK_SLACK, HISTORY, Histories, leav
 from scrapy_freshness.model.listing import Kind, Listing
 from scrapy_freshness.model.pace import Pace
 from scrapy_freshness.model.rates import Rates, estimate
-from scrapy_freshness.model.reliability import SourceReliability
+from scrapy_freshness.model.reliability import MISSES, SourceReliability
 from scrapy_freshness.model.samples import Events
 from scrapy_freshness.model.state import Saving, pack, restore, unpack
 
@@ -87,9 +87,17 @@ class Estimator:
         return pack(saved)
 
     def update(
-        self, addresses: Records, histories: Records, listings: Sequence[Listing], now: float
+        self,
+        addresses: Records,
+        histories: Records,
+        listings: Sequence[Listing],
+        now: float,
+        vouched: Mask | None = None,
     ) -> None:
-        """Take in all pages' histories, in any order, and the listings that are new."""
+        """Take in all pages' histories, in any order, and the listings that are new.
+
+        The spider itself tells when the `vouched` pages change, so only an event makes them stale.
+        """
         order = np.argsort(addresses[:]).astype(np.int32)
         ordered = addresses[:][order]
         self.events.prune(now - _EVENT_LIFE * self.policy.max_interval, now + CLOCK_SLACK)
@@ -102,6 +110,8 @@ class Estimator:
             members = histories[order[places]]
             self._beliefs.note(places, members, self.events.changes(members))
             self._beliefs.infer(places, *self._estimate_rates(places, members))
+        if vouched is not None:
+            self._beliefs.changes[vouched[order]] *= MISSES[0]
 
     def apply_hints(self, listings: Sequence[Listing], now: float) -> None:
         """Take in more listings, and leave the rates as the last update found them."""

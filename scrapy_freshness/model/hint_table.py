@@ -49,10 +49,11 @@ class HintTable:
     """A row for each page that a source lists, in order of address."""
 
     def __init__(self, kind: Kind, saved: Saved) -> None:
-        self.kind = kind
-        self.sources: Table = restore(saved, f"{kind} sources", np.zeros(0, SOURCE))
-        self.addresses: Addresses = restore(saved, f"{kind} pages", np.zeros(0, "<u8"))
-        rows = np.frombuffer(saved.get(f"{kind} rows", b""), ROW)
+        # Earlier releases stored digests of another kind under "cards". None would match.
+        self.kind, self._name = kind, "row" if kind == "cards" else kind
+        self.sources: Table = restore(saved, f"{self._name} sources", np.zeros(0, SOURCE))
+        self.addresses: Addresses = restore(saved, f"{self._name} pages", np.zeros(0, "<u8"))
+        rows = np.frombuffer(saved.get(f"{self._name} rows", b""), ROW)
         self.rows = Column.of(ROW, [rows])
 
     def save(self, known: Addresses, oldest: float) -> Saving:
@@ -75,9 +76,9 @@ class HintTable:
             return rows
 
         return {
-            f"{self.kind} sources": self.sources[used].view(np.uint8).data,
-            f"{self.kind} pages": self.addresses.data,
-            f"{self.kind} rows": Column.of(ROW, map(renumbered, parts(len(self.rows)))),
+            f"{self._name} sources": self.sources[used].view(np.uint8).data,
+            f"{self._name} pages": self.addresses.data,
+            f"{self._name} rows": Column.of(ROW, map(renumbered, parts(len(self.rows)))),
         }
 
     def apply_hints(self, listings: Sequence[Listing], known: Addresses, visited: Floats) -> None:

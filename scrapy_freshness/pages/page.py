@@ -45,11 +45,14 @@ class Flag:
     FORCED: Final = 1 << 11
     HAS_REQUEST: Final = 1 << 12  # the record holds it
     NOT_GET: Final = 1 << 21
+    VERSIONED: Final = 1 << 22  # it has `freshness_version`
     # Its output
     HAS_LINKS: Final = 1 << 13
     HAS_FOLLOW_UPS: Final = 1 << 14
     EVER_ITEMS: Final = 1 << 15
     EVER_REQUESTS: Final = 1 << 16
+    SIBLINGS_YIELD: Final = 1 << 23  # its callback has made items of other pages
+    REBUILT: Final = 1 << 24  # its stored response has other rows than its last download
     # Its host
     RECOVERED: Final = 1 << 19  # its last download ended a series of failures
     NOT_MODIFIED: Final = 1 << 20  # its last good download was a 304
@@ -65,8 +68,11 @@ _FIELDS: Final = {
     "parent": "Q",
     "redirect_key": "Q",
     "attempted": "d",
+    "position": "d",
     "pagination_id": "I",
+    "series": "I",
     "cb_data_digest": "I",
+    "version": "I",
     "run": "I",
     "worker": "I",
     "delivery": "I",
@@ -79,6 +85,7 @@ _FIELDS: Final = {
     "flags": "I",
     "depth": "H",
     "items": "H",
+    "rows": "H",
     "failures": "B",
     "reason": "B",
     "obstacle": "B",
@@ -91,6 +98,7 @@ LIMITS: Final = Limits(
     SUMMARY,
     {
         "attempted": TIMES,
+        "position": (-1, 1e18),
         "max_interval": (0, float(np.finfo(np.float32).max)),
         "importance": (0, 1e12),
         "impact": (-1, 1e12),
@@ -110,8 +118,11 @@ class Summary(msgspec.Struct, gc=False):
     parent: int = ROOT
     redirect_key: int = 0  # the key of the page that it redirects to
     attempted: float = 0.0  # when it was last downloaded, or else found
+    position: float = 0.0  # in its paginated list, or else in its series
     pagination_id: int = 0  # names the paginated list that it is a page of
+    series: int = 0  # names the pages whose URLs differ from its own only in numbers
     cb_data_digest: int = 0  # of the data that its request passes on to its callback
+    version: int = 0  # digest of its `freshness_version`, or else of its row, at its last download
     run: int = 0  # the run that last answered it, by a download or a replay
     worker: int = 0  # and the worker that did
     delivery: int = 0
@@ -124,6 +135,7 @@ class Summary(msgspec.Struct, gc=False):
     flags: int = 0
     depth: int = 0
     items: int = 0  # how many it last yielded
+    rows: int = 0  # how many it has, if it is a page of a long list
     failures: int = 0  # downloads in a row that failed, or that found it gone
     reason: int = FetchReason.REPLAY  # why `run` downloaded it
     obstacle: int = FetchReason.NOT_STORED  # why it cannot be replayed; zero if it can
@@ -213,6 +225,9 @@ class Record(msgspec.Struct, array_like=True, omit_defaults=True):
     code: int = 0  # digest of the spider's code that made them
     untrue: Untrue | None = None
     renew_at: float = 0.0  # when the first signed URL in its items is half spent
+    # For its list
+    marker: str = ""  # the piece of its request that says which page it is
+    rows: bytes = b""
 
     @classmethod
     def load(cls, data: bytes | None) -> "Record | None":

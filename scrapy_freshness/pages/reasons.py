@@ -47,6 +47,9 @@ class FetchReason(IntEnum):
     UNLINKED = 71
     UNVERIFIED = 72
     MISDATED = 73
+    LIST_END = 74
+    LIST_SAMPLE = 75
+    OUTDATED = 76
 
     @classmethod
     def _missing_(cls, value: object) -> "FetchReason":
@@ -131,7 +134,13 @@ _WORDS = {
         "with output that was not delivered",
         "its last output may not have been delivered, and it has no response to replay",
     ),
-    _R.PAGINATION: ("in paginated lists", "the pages of a paginated list are downloaded together"),
+    _R.PAGINATION: ("in paginated lists", "its paginated list could not do without it"),
+    _R.LIST_END: ("at the end of a list", "it is at an end of a list or a series, where rows come"),
+    _R.LIST_SAMPLE: ("sampled in a list", "it fell into the sample that checks its list's rows"),
+    _R.OUTDATED: (
+        "with a new version",
+        "its freshness_version, or the row it is joined with, is new",
+    ),
     _R.INTERRUPTED: ("interrupted", "its last download was interrupted"),
     _R.LIST: ("listing others", "it lists other pages, and no new link is to be missed"),
     _R.RETRY: ("tried again", "its last download failed or found it gone"),

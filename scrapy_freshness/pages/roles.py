@@ -14,14 +14,23 @@ class Role(IntEnum):
     LOGIN = 3  # it is a step of a login
 
 
-def role_of(before: int, items: int, links: int, listed: int = 0, *, login: bool = False) -> Role:
+def role_of(
+    before: int,
+    items: int,
+    links: int,
+    listed: int = 0,
+    *,
+    login: bool = False,
+    article: bool = False,
+) -> Role:
     """The role of a page whose callbacks have yielded so many `items` and `links`.
 
     `listed` counts the links that have another callback, and whose pages were found through this
     one. A list that comes empty stays a list, and a page of rows stays one with a single row.
+    `article` says that the spider yields no items anywhere, and has found few pages through this.
     """
     if login:
         return Role.LOGIN
-    if listed >= LEAST_LISTED or (not items and (links or before >= Role.LIST)):
+    if listed >= LEAST_LISTED or (not items and ((links and not article) or before >= Role.LIST)):
         return Role.LIST
     return Role.ROWS if items > 1 or before == Role.ROWS else Role.LEAF

@@ -8,6 +8,7 @@ from numpy.typing import NDArray
 
 from scrapy_freshness.frontier.context import Context
 from scrapy_freshness.frontier.decision import FLAGS_READ, Conditions, Demand, decide
+from scrapy_freshness.lists.index import ListIndex
 from scrapy_freshness.model.arrays import among
 from scrapy_freshness.model.history import CLOCK_SLACK, last_changes
 from scrapy_freshness.pages.page import Flag, Indices, Mask, Summary
@@ -27,7 +28,9 @@ Reasons = NDArray[np.uint8]
 class Eligibility:
     """Arrays over the table, valid until its next refresh."""
 
-    def __init__(self, context: Context, table: PageTable, unlinked: Unlinked, asked: Mask) -> None:
+    def __init__(
+        self, context: Context, table: PageTable, unlinked: Unlinked, lists: ListIndex, asked: Mask
+    ) -> None:
         """`asked` are pages that the spider is known to ask for, whatever the last run said."""
         config, now, rows, has = context.config, context.now(), table.rows, table.has
         self._table, self._conditions = table, Conditions(only_changes=config.emit == "changed")
@@ -51,15 +54,20 @@ class Eligibility:
 
         waited, healthy = np.abs(now - rows["attempted"]), self.counted & ~failing
         is_old = waited >= config.min_interval
+        self.by_rows = among(rows["pagination_id"], lists.by_rows)
+        """The pages of the lists that are read by their rows, and choose their own revisits."""
         self.may = self.counted & (~failing | backoff.recovered(table)) & is_old & ~self.paused
+        self.may &= ~self.by_rows
         """Those that the model may pick."""
 
         retired = gone & ~self.linked & (rows["failures"] >= backoff.RETIRED)
         retry = (gone & was_unlinked & asked) | (failing & ~self.resting & ~retired)
+        is_list = (rows["role"] >= Role.LIST) & ~self.by_rows
         duties = {
             FetchReason.INTERRUPTED: has(Flag.INTERRUPTED),
             FetchReason.RETRY: retry | (has(Flag.ERRED) & is_old & config.has_budget),
-            FetchReason.LIST: healthy & (rows["role"] >= Role.LIST) & (not config.budget),
+            FetchReason.LIST: healthy & is_list & (not config.budget),
+            FetchReason.LIST_END: healthy & is_old & table.mask(lists.series_ends),
             FetchReason.UNVERIFIED: (
                 healthy & has(Flag.NOT_MODIFIED) & among(rows["host"], context.hosts.distrusted)
             ),
@@ -75,12 +83,13 @@ class Eligibility:
             step = (rows["role"] == Role.LOGIN) & (waited <= 2 * config.entry_interval)
             self.held_back, self.may = self.paused | step, self.may & ~step
             duties[FetchReason.LIST] &= waited >= config.entry_interval
-            duties[FetchReason.PAGINATION] = behind(table, self.in_plan) & is_old
+            # A reading begins with its list's head, unless the start requests bring that anyway.
+            ends = duties.pop(FetchReason.LIST_END) | (table.mask(lists.heads) & ~has(Flag.START))
+            ends &= healthy & (waited >= config.entry_interval)
+            lagging = behind(table, self.in_plan & ~self.by_rows) & is_old
+            duties[FetchReason.PAGINATION] = ends | lagging
         elif not config.has_budget:
             duties[FetchReason.RETRY][self._gone_probes()] = True
-            lists, needed = rows["pagination_id"], np.any([self.must, *duties.values()], axis=0)
-            needed_lists = np.unique(lists[needed & self.in_plan & ~gone])
-            duties[FetchReason.PAGINATION] = (lists != 0) & among(lists, needed_lists)
         self.due: Reasons = np.select(
             [self.held_back, *duties.values()], np.array([0, *duties], np.uint8), np.uint8(0)
         )
@@ -131,7 +140,9 @@ def entry_chain(table: PageTable) -> Mask:
 
 def starts_entry(flags: int | NDArray[np.uint32]) -> bool | Mask:
     """Whether a start page with these flags belongs to the entry chain, while that has room."""
-    return (flags & Flag.EVER_REQUESTS != 0) | (flags & Flag.EVER_ITEMS == 0)
+    return (flags & Flag.EVER_REQUESTS != 0) | (
+        flags & (Flag.EVER_ITEMS | Flag.SIBLINGS_YIELD) == 0
+    )
 
 
 def behind(table: PageTable, in_plan: Mask) -> Mask:

@@ -10,7 +10,7 @@ from scrapy_freshness.config import Config
 from scrapy_freshness.hints.listings import HintInbox
 from scrapy_freshness.importance.weights import Weights
 from scrapy_freshness.model import Forecast, Policy, rewind
-from scrapy_freshness.pages.page import Mask
+from scrapy_freshness.pages.page import Flag, Mask
 from scrapy_freshness.pages.table import PageTable
 from scrapy_freshness.stores import values
 from scrapy_freshness.stores.protocol import Store
@@ -50,7 +50,8 @@ class PageEstimates:
         rewind(rewound := histories[ahead := np.flatnonzero(histories["visited"][:] > now)], now)
         histories[ahead] = rewound
         addresses = self.table.details["address"].first(self.table.seen)
-        self.forecast.update(addresses, histories, self._inbox.take(), now)
+        vouched = self.table.has(Flag.VERSIONED)[: self.table.seen]
+        self.forecast.update(addresses, histories, self._inbox.take(), now, vouched)
 
     def apply_hints(self, now: float) -> bool:
         """Take in new hints alone, if there are any. The table must be as it was for `learn`."""

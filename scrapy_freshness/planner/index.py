@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from scrapy_freshness.pages.page import Keys, Summary
+from scrapy_freshness.pages.page import Flag, Keys, Summary
 from scrapy_freshness.pages.table import PageTable
 
 PARENT_BITS = 0xFFFFFFFF
@@ -25,8 +25,10 @@ class PageIndex:
             "flags": flags,
             "reason": picks,
             "parent": table.details["parent"][:].astype(np.uint32),
-            **{name: table.rows[name] for name in ("role", "obstacle", "pagination_id")},
+            **{name: table.rows[name] for name in ("role", "obstacle", "pagination_id", "host")},
         }
+        if table.has(Flag.VERSIONED).any():
+            columns["version"] = table.details["version"][:]
         # Memory views give Python's own integers, many times faster than numpy does.
         self._keys = table.sorted_keys.data
         self._columns: dict[str, Any] = {

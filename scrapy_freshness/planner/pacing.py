@@ -35,7 +35,7 @@ class Pacing:
         eligibility, account = planner.refresh(asked), planner.account
         planner.open_account(eligibility, ahead)
         at_hand = table.has(Flag.HAS_REQUEST) | table.mask(list(parked))
-        self.out_of_reach = bool((eligibility.counted & ~at_hand).any())
+        self.out_of_reach = bool((eligibility.counted & ~at_hand & ~eligibility.by_rows).any())
         # A failover may lose the queue, so a page counts as waiting in it only while some do.
         waiting = eligibility.queued & (context.store.queued()[0] > 0)
         waiting |= table.mask(list(context.leases.held))
@@ -131,7 +131,8 @@ class Relinking:
 
     def lists_seen(self) -> float:
         """The time before which a missing row is on no page of a list that has yet to catch up."""
-        lagging = behind(self._table, self._planner.refresh().in_plan)
+        eligibility = self._planner.refresh()
+        lagging = behind(self._table, eligibility.in_plan & ~eligibility.by_rows)
         return float(self._table.rows["attempted"][lagging].min(initial=math.inf))
 
     def unlink(self, asked: Keys, began: float) -> None:

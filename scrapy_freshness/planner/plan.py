@@ -13,6 +13,8 @@ RETRY_SHARE = 0.25  # of a budget
 CAPPED = FetchReason.RETRY, FetchReason.PAGINATION
 """The duties that might otherwise take the whole of a budget, and so share that part of it."""
 
+_FEWEST_ENDS = 4  # that a budget has room for. Beyond those, the ends of series take half of it
+
 
 class Plan:
     """Arrays over the table, valid until its next refresh."""
@@ -28,8 +30,6 @@ class Plan:
         self._estimates, self._table, self._account = estimates, estimates.table, account
         self._eligibility, self._open, self.size = eligibility, open_pages, 0
         self.reasons: Reasons = np.zeros(len(open_pages), np.uint8)
-        self.lists: dict[int, Indices] = {}
-        """The pages of each paginated list that is wanted whole."""
         self._ranks = np.zeros(len(open_pages), np.int32)
 
     def room(self, set_aside: int = 0) -> int | None:
@@ -65,7 +65,7 @@ class Plan:
         self.add_duties(retries, lacking := sample.lacking)
         if self.room(lacking) != 0 and (eligible := (self._unpicked & may)[:seen]).any():
             weights = estimates.weights(self._eligibility.counted)
-            weights *= (counted & (self.reasons == 0))[:seen]
+            weights *= (counted & (self.reasons == 0) & ~self._eligibility.by_rows)[:seen]
             picks = estimates.forecast.choose(
                 eligible,
                 weights,
@@ -94,7 +94,10 @@ class Plan:
         # Parents go before the rest, because their download may bring the rest up to date.
         leaves = rows["flags"][pages] & Flag.HAS_LINKS == 0
         pages = pages[np.lexsort((rows["attempted"][pages], leaves, due[pages]))]
-        pages = pages[np.cumsum(np.isin(due[pages], CAPPED)) <= retries]
+        is_capped = np.isin(due[pages], CAPPED)
+        pages = pages[~is_capped | (np.cumsum(is_capped) <= retries)]
+        is_end = due[pages] == FetchReason.LIST_END
+        pages = pages[~is_end | (np.cumsum(is_end) <= max(2 * retries, _FEWEST_ENDS))]
         self._add(pages, due[pages], set_aside)
 
     def add_the_rest(self) -> None:
@@ -111,27 +114,17 @@ class Plan:
         self.drop(later)
         self._ranks[drawn], self.reasons[drawn] = -1, FetchReason.SAMPLE
 
-    def join_lists(self, replayed: Mask) -> None:
-        """Want all of a paginated list or none of it. None, if one of its pages was `replayed`.
+    def join_list(self, pages: Indices, *, is_needed: bool) -> None:
+        """Want all of a list's pages or none. `is_needed` says that one is downloaded anyway.
 
         A list that no budget could ever cover is left to be picked page by page.
         """
-        lists, hosts = self._table.rows["pagination_id"], self._table.rows["host"]
-        members = np.flatnonzero((lists != 0) & self._open)
-        members = members[np.argsort(lists[members], kind="stable")]
-        torn = set(np.unique(lists[replayed]).tolist())
-        for pages in np.split(members, np.flatnonzero(np.diff(lists[members])) + 1):
-            wanted = self.wanted(pages)
-            if not len(wanted) or not self._account.affords(hosts[pages].tolist(), ever=True):
-                continue
-            if (name := int(lists[pages[0]])) in torn:
+        pages = pages[self._open[pages]]
+        hosts = self._table.rows["host"][pages].tolist()
+        if (is_needed or self.reasons[pages].any()) and self._account.affords(hosts, ever=True):
+            self.reasons[pages[self.reasons[pages] == 0]] = FetchReason.PAGINATION
+            if not self._account.affords(hosts):
                 self.drop(pages)
-                continue
-            # Under a budget, this reason has even an unchanged page bring the others.
-            others = pages if self._account.limits([0]) else np.setdiff1d(pages, wanted)
-            self._ranks[pages] = self._ranks[wanted[0]]
-            self.reasons[others] = FetchReason.PAGINATION
-            self.lists[name] = pages
 
     @property
     def _unpicked(self) -> Mask:

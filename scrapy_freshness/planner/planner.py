@@ -6,6 +6,10 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from scrapy_freshness.frontier.context import Context
+from scrapy_freshness.lists import choice
+from scrapy_freshness.lists.index import ListIndex
+from scrapy_freshness.lists.state import LISTS, ListState
+from scrapy_freshness.model.arrays import find
 from scrapy_freshness.pages.page import Flag, Mask
 from scrapy_freshness.pages.reasons import FetchReason
 from scrapy_freshness.pages.roles import Role
@@ -23,17 +27,25 @@ _LAST_SAMPLE = "last sample"
 
 
 class Planner:
+    _lists: ListIndex | None
+
     def __init__(self, context: Context) -> None:
         store, config, self._context = context.store, context.config, context
         self.estimates, self.account = PageEstimates(store, config), BudgetAccount(store, config)
         self.table, self.unlinked = self.estimates.table, Unlinked(store, config.keep_unlinked)
         self.unlinking = Unlinking(context, self.table, self.unlinked)
-        self.sample = Sample(self.estimates)
+        self.sample, self._lists = Sample(self.estimates), None
         self._last_sample = values.load(store, _LAST_SAMPLE, LastSample) or LastSample()
         self.fresh_before: float | None = None
         """The expected share of pages that were up to date when planning began."""
         self.gauges: dict[str, float] = {}
         """The latest figures, for the progress line and the metrics. Replaced, not edited."""
+
+    @property
+    def lists(self) -> ListIndex:
+        """The lists as they were at the last `index`. A run's own commits would tear them."""
+        self._lists = self._lists or ListIndex(self.table, ~self.unlinked.mask(self.table))
+        return self._lists
 
     @property
     def budget_left(self) -> int | None:
@@ -62,10 +74,11 @@ class Planner:
         self._context.pauses.refresh()
         self.table.refresh()
         linked = self.table.mask(asked) | asked_all
-        return Eligibility(self._context, self.table, self.unlinked, linked)
+        return Eligibility(self._context, self.table, self.unlinked, self.lists, linked)
 
     def index(self, otherwise: FetchReason) -> PageIndex:
         """Index the pages. Those for which no download is due at once get the pick `otherwise`."""
+        self._lists = None
         # Whoever looks a page up has been asked for it, so every page counts as linked.
         eligibility, table = self.refresh(asked_all=True), self.table
         kept = self.unlinked.kept(table, self._context.now()) & table.has(Flag.HAS_REQUEST)
@@ -82,7 +95,7 @@ class Planner:
 
     def begin_sample(self, eligibility: Eligibility, time: float, budget: int | None) -> None:
         """Begin a blind sample of the pages outside the entry chain. Call after `learn`."""
-        pages = int((eligibility.counted & ~entry_chain(self.table)).sum())
+        pages = int((eligibility.counted & ~eligibility.by_rows & ~entry_chain(self.table)).sum())
         self.sample = Sample(self.estimates, time, pages, math.inf if budget is None else budget)
 
     def plan(self, eligibility: Eligibility, open_pages: Mask) -> Plan:
@@ -96,19 +109,28 @@ class Planner:
     def freshness(self, eligibility: Eligibility, *, entry_failed: bool) -> float:
         """The expected share of up-to-date pages among those that the spider should have.
 
+        A page of a paginated list counts once for each of its items.
         What could not be checked is not claimed: a page that fails, is missing from a doubted run
         or is cut off, and of the other replayed ones the share in which the sample has failed.
         Until a sample is due, the changes that the last one had not expected are taken to go on.
         """
         sample, fresh = self.sample, np.zeros(len(self.table), np.float32)
         fresh[: self.table.seen] = 1 - self.estimates.forecast.stale()
+        lists, items = self.table.rows["pagination_id"], self.table.rows["items"]
+        states = self._list_states()
+        places, has_state = find(
+            np.array(sorted(states), np.uint64), lists[eligibility.by_rows].astype(np.uint64)
+        )
+        shares = np.array([states[name].freshness(self._context.now()) for name in sorted(states)])
+        fresh[np.flatnonzero(eligibility.by_rows)[has_state]] = shares[places[has_state]]
         failed = max(entry_failed, sample.failed / max(sample.pages + sample.failed, 1))
         since, rate = self._last_sample
         missed = 0 if self.is_sample_due else rate * abs(self._context.now() - since)
         fresh[~eligibility.downloaded] *= (1 - failed) * math.exp(-missed)
         fresh[unchecked := self.unlinking.unchecked(eligibility.in_plan) | eligibility.failing] = 0
         wanted = eligibility.counted | unchecked
-        return float(fresh[wanted].mean()) if wanted.any() else 1.0
+        weights = np.where(lists != 0, np.maximum(items, 1), 1)[wanted]
+        return float(np.average(fresh[wanted], weights=weights)) if wanted.any() else 1.0
 
     def open_account(self, eligibility: Eligibility, ahead: float = 0.0) -> None:
         """Read the budget's account, and add what had been earned at the time of `eligibility`.
@@ -147,7 +169,7 @@ class Planner:
             retries=retry_allowance(available),
             overdue=len(self.table) if available is None else available // 2,
         )
-        plan.join_lists(np.zeros(len(self.table), bool))
+        self._foresee_lists(plan, eligibility, entry)
         self.account.reload()
         return eligibility, eligibility.decide(plan.reasons, entry) * eligibility.in_plan
 
@@ -156,7 +178,29 @@ class Planner:
         self.sample.review(~eligibility.answered | eligibility.queued)
         self.learn(eligibility)
         self.estimates.save()
+        known = set(map(str, np.unique(self.table.rows["pagination_id"]).tolist()))
+        if ended := [name for name, _ in self._context.store.entries(LISTS) if name not in known]:
+            self._context.store.put(LISTS, dict.fromkeys(ended))
         if (last := self.sample.after(self._last_sample)) != self._last_sample:
             values.save(self._context.store, _LAST_SAMPLE, last)
         owed = np.unique(self.table.details["delivery"][np.flatnonzero(eligibility.lost)])
         self._context.deliveries.forget_lost(owed.tolist())
+
+    def _list_states(self) -> dict[int, ListState]:
+        """The states of the lists whose readings have measured the rates of their rows."""
+        states = values.load_all(self._context.store, LISTS, ListState)
+        return {int(name): state for name, state in states if state.changes.exposure}
+
+    def _foresee_lists(self, plan: Plan, eligibility: Eligibility, entry: Mask) -> None:
+        """Add to a plan what the lists will download. Their shifts cannot be foreseen."""
+        config, is_needed = self._context.config, entry | (eligibility.must != 0)
+        for members in () if config.continuous else self.lists.lists.values():
+            pages = self.table.find(members.keys)
+            if members.why_whole:
+                plan.join_list(pages, is_needed=is_needed[pages].any() and not config.has_budget)
+            else:
+                pages = pages[self.table.details["rows"][pages] > 0]
+                ages = np.abs(eligibility.now - self.table.rows["attempted"][pages])
+                plan.reasons[pages[choice.sample(ages.tolist())]] = FetchReason.LIST_SAMPLE
+                plan.reasons[pages[[0, -1]]] = FetchReason.LIST_END
+                plan.drop(pages[ages < config.min_interval])

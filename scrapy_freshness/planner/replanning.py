@@ -154,7 +154,6 @@ class Replanner:
                 plan.add_the_rest()
             if self.is_final:  # nothing else is left to spend the budget on
                 plan.add_duties(np.inf)
-        plan.join_lists(passed & ~coming)
         # If the budget covers every page, there is nothing to learn first.
         total, round_size = taken.total() + plan.size, planner.estimates.forecast.round_size
         self.round_size = total if plan.room() else round_size(total, first=not taken.total())

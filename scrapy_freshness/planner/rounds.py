@@ -63,7 +63,7 @@ class Rounds:
             return dict.fromkeys(unknown.tolist(), FetchReason.REPLAY)
         # Lists come first, for their hints and for the pages that they bring.
         rows = self._table.rows[pages]
-        if (is_list := (rows["role"] >= Role.LIST) | (rows["pagination_id"] != 0)).any():
+        if (is_list := rows["role"] >= Role.LIST).any():
             return self._decide(pages[is_list])
         if (picks := self._take_round(pages)) is not None:
             return picks
@@ -81,6 +81,13 @@ class Rounds:
         is_early_sample = plans.sampled > 0 and plans.taken[FetchReason.SAMPLE] <= _EARLY_SAMPLES
         self._sample_early(pages := plans.find(keys, eager=many or is_early_sample))
         return dict.fromkeys(keys.tolist(), FetchReason.REPLAY) | self._decide(pages)
+
+    def decide_list(self, keys: Keys) -> Picks:
+        """Decide the pages of a list that is downloaded together, or not at all."""
+        pages, plans = self._plans.find(keys), self._plans
+        is_needed = plans.eligibility.must[pages].any() and not self._context.config.has_budget
+        plans.plan.join_list(pages, is_needed=bool(is_needed))
+        return self._decide(pages)
 
     def take_sample(self, held: Keys) -> Picks:
         """Decide only those of the held pages that the sample has drawn."""
@@ -181,19 +188,10 @@ class Rounds:
         return picks
 
     def _pay(self, pages: Indices) -> None:
-        """Pay for what the budgets allow. The first page of a paginated list pays for all of it."""
-        table, lists, bills = self._table, self._plans.plan.lists, []
-        billed = set(self._paid)
-        for at in pages.tolist():
-            if int(table.keys[at]) not in billed:
-                unit = lists.get(table.rows["pagination_id"][at], [at])
-                hosts = zip(
-                    table.keys[unit].tolist(), table.rows["host"][unit].tolist(), strict=True
-                )
-                bills.append({key: host for key, host in hosts if key not in billed})
-                billed.update(bills[-1])
-        for bill in compress(bills, self._planner.account.spend([[*b.values()] for b in bills])):
-            self._paid |= bill
+        """Pay for what the budgets allow."""
+        keys, hosts = self._table.keys[pages].tolist(), self._table.rows["host"][pages].tolist()
+        bills = [pair for pair in zip(keys, hosts, strict=True) if pair[0] not in self._paid]
+        self._paid.update(compress(bills, self._planner.account.spend([[h] for _, h in bills])))
 
     def _picks(self, pages: Indices, reasons: np.ndarray) -> Picks:
         keys = self._table.keys[pages].tolist()

@@ -65,13 +65,14 @@ class RunLog(msgspec.Struct):
     sample_changed: int = 0  # how many of them had changed,
     sample_expected: float = 0.0  # and how many the forecast had expected to
     too_soon: int = 0  # the hinted pages that FRESHNESS_MIN_INTERVAL has kept back
+    unasked: int = 0  # the fetched pages of lists that the spider then did not ask for
 
     @property
     def full_crawl(self) -> int:
         """The downloads of a full crawl. A continuous hour may have fetched a page often."""
         if self.mode == "continuous":
             return self.pages
-        return self.fetched + self.skipped - self.reasons.get(UNLINKED, 0)
+        return self.fetched + self.skipped - self.reasons.get(UNLINKED, 0) - self.unasked
 
     @property
     def spent(self) -> int:
@@ -158,9 +159,14 @@ class RunLogger:
             log.fetched, log.too_soon = max(log.fetched, log.totals[0] - visits), 0
             log.changed = max(log.changed, log.totals[1] - changes)
         own = settle_own(context.store, pages=log.full_crawl, saved=max(log.saved, 0))
+        log.unasked = own.get(FetchReason.PAGINATION.slug, 0)
         log.other[SITEMAPS] = own.get(SITEMAPS, 0)
-        if lost := own.get(UNLINKED):
-            log.fetched, log.reasons[UNLINKED] = log.fetched + lost, lost
+        for slug, count in own.items():
+            if slug != SITEMAPS and count:
+                log.fetched, log.reasons[slug] = (
+                    log.fetched + count,
+                    log.reasons.get(slug, 0) + count,
+                )
         if dry_run is not None:
             skipped = fetched & (rows["reason"] == FetchReason.FULL) & ~table.mask(dry_run)
             log.would_skip, log.would_miss = int(skipped.sum()), int((skipped & changed).sum())

@@ -63,6 +63,8 @@ def _why_spared(snapshot: Snapshot, index: int, page: Summary, url: str, config:
     if page.attempted and abs(began - page.attempted) < config.min_interval:
         least = format_duration(config.min_interval)
         return f"its last download was within FRESHNESS_MIN_INTERVAL ({least})"
+    if snapshot.eligibility.by_rows[index]:
+        return "the downloaded pages of its list showed which rows it holds"
     account = BudgetAccount(snapshot.store, config)
     hosts, pages = np.unique(snapshot.table.rows["host"][snapshot.counted], return_counts=True)
     account.advance(

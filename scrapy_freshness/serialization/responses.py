@@ -17,8 +17,8 @@ from scrapy_freshness.serialization.classes import find_class, storable_name
 from scrapy_freshness.serialization.credentials import is_credential_header
 from scrapy_freshness.serialization.errors import UnstorableError
 
-STORED = "stored"
-"""The flag of a replayed response."""
+STORED, REBUILT = "stored", "rebuilt"
+"""The flags of a replayed response, and of one among those whose rows have been shifted."""
 
 # A certificate is an object of the connection, and describes no page.
 _SET_APART = frozenset({"status", "headers", "body", "request", "certificate"})
@@ -53,6 +53,14 @@ def freeze(response: Response, request: Request, digest: int) -> Exchange:
     headers = response.headers
     kept = {name: headers.getlist(name) for name in headers if name.title() != b"Set-Cookie"}
     return Exchange(digest, response.status, kept, response.body, cls, attributes, [])
+
+
+def with_body(exchange: Exchange, body: bytes, *, is_marked: bool = False) -> Exchange:
+    """The exchange with a rebuilt body. If `is_marked`, its response has the flag for that."""
+    length = {n: [b"%d" % len(body)] for n in exchange.headers if n.title() == b"Content-Length"}
+    flags = [*exchange.attributes.get("flags", ()), *[REBUILT] * is_marked]
+    headers, attributes = exchange.headers | length, exchange.attributes | {"flags": flags}
+    return msgspec.structs.replace(exchange, body=body, headers=headers, attributes=attributes)
 
 
 def revalidated(exchange: Exchange, not_modified: Response) -> Exchange:

@@ -1,17 +1,13 @@
-"""Cards: the repeated boxes of a list page, whose order is noise and whose contents are hints."""
+"""Cards: the repeated boxes of a list page, whose order is noise."""
 
-import re
-from collections import Counter, defaultdict
-from contextlib import suppress
+from collections import Counter
 from functools import lru_cache
 from itertools import groupby
-from urllib.parse import urljoin
 
-from scrapy_freshness.detection.content import Zone, combine, digest
-from scrapy_freshness.detection.html import labels, phrases
+from scrapy_freshness.detection.content import combine
+from scrapy_freshness.detection.html import labels
 from scrapy_freshness.detection.html.outline import Box
 from scrapy_freshness.detection.html.zones import Layout
-from scrapy_freshness.detection.volatile import is_count, steady
 from scrapy_freshness.detection.words import any_of, word_set
 
 _LONGEST_CARD = 1000
@@ -22,7 +18,6 @@ _RANKING = any_of(
     r"\btop ?\d+\b|rangliste|classement|palmarès|排[行名]",
 )
 _is_ranking = lru_cache(1024)(_RANKING.search)
-_RANK = re.compile(r"^#?\d{1,3}[.)](?: |$)")
 
 
 def shuffled_digests(layout: Layout, digests: list[int]) -> list[int]:
@@ -74,54 +69,3 @@ def _cards(parent: Box) -> list[Box]:
         return []
     counts = Counter([box.label.name for box in boxes])
     return [box for box in boxes if counts[box.label.name] > 1 or box.label.tag in ("tr", "li")]
-
-
-def card_digests(layout: Layout, base_url: str) -> dict[str, int]:
-    """For each link in a card, a digest of the card's text and states, wherever it stands."""
-    outline = layout.outline
-    found: defaultdict[str, set[int]] = defaultdict(set)
-    counters = outline.counter_lines()
-    taken: set[int] = set()  # lines of inner cards, which come first
-    for parent in [parent for parent in outline.parents if parent.links > 1]:
-        cards = {card: links for card in _cards(parent) if (links := _links(card, layout))}
-        if len({links[0] for links in cards.values()}) < 2:
-            continue  # the parts of one card, which link to the same page
-        if len(cards) == 2 and not any(card.label.tag for card in cards):
-            continue  # the halves of one line, around an element such as <relative-time>
-        firsts = [outline.lines[card.start].lstrip("#") for card in cards]
-        ranks = [int(first) for first in firsts if first.isdecimal() and len(first) < 5]
-        is_ranked = bool(ranks) and ranks == [*range(ranks[0], ranks[0] + len(cards))]
-        for card, links in cards.items():
-            if taken.isdisjoint(lines := range(card.start, card.end)):
-                taken.update(lines)
-                summary = _summary([n for n in lines[is_ranked:] if n not in counters], layout)
-                for link in links:
-                    found[link].add(summary)
-    digests = {}
-    for link, summaries in found.items():
-        with suppress(ValueError):
-            if len(summaries) <= 2:  # more is an author or a category that the cards share
-                digests[urljoin(base_url, link)] = sum(summaries) & 0xFFFFFFFF
-    return digests
-
-
-def _links(card: Box, layout: Layout) -> list[str]:
-    """The targets of a card that is no noise, and is more than the name of what it links to."""
-    texts = [*filter(None, layout.outline.lines[card.start : card.end])]
-    says_more = max(card.size - card.linked, len(texts)) > card.links or card.holds & labels.FACT
-    is_noise = all(region.zone >= Zone.NOISE for region in layout.owners[card.start : card.end])
-    if is_noise or not (says_more or any(map(phrases.PRICE.search, texts))):
-        return []
-    targets = map(str.strip, layout.outline.targets(card))
-    return [url for url in targets if not url.startswith(("#", "javascript:", "mailto:", "tel:"))]
-
-
-def _summary(lines: list[int], layout: Layout) -> int:
-    outline, parts = layout.outline, list[str]()
-    for line in lines:
-        text = outline.lines[line]
-        if layout.owners[line].zone < Zone.NOISE:
-            if not (parts and is_count(text, outline.lines[line - 1])):
-                parts.append(steady(text if parts else _RANK.sub("", text)))
-            parts += [state for kind, state in outline.marks.get(line, ()) if kind == labels.INLINE]
-    return digest("".join("|".join(parts).split()))

@@ -5,7 +5,6 @@ from contextlib import suppress
 from copy import deepcopy
 from functools import cached_property
 from itertools import islice
-from urllib.parse import urljoin
 
 from lxml import etree
 from xxhash import xxh3_64_intdigest
@@ -13,7 +12,7 @@ from xxhash import xxh3_64_intdigest
 from scrapy_freshness.detection import notices, values
 from scrapy_freshness.detection.content import Content, Regions, Zone, block, combine, digest
 from scrapy_freshness.detection.document import MAX_DEPTH, Document, Element, UnreadableError, bound
-from scrapy_freshness.detection.html import cards, embedded, labels
+from scrapy_freshness.detection.html import embedded, labels
 from scrapy_freshness.detection.html.lines import Lines
 from scrapy_freshness.detection.html.outline import flatten, outline, prunable
 from scrapy_freshness.detection.html.zones import Layout
@@ -53,13 +52,6 @@ class Page:
         """A digest of all that `content` reads, at a third of the cost."""
         unseen = [region.digest for region in self._unseen.sealed() if region.zone < Zone.NOISE]
         return combine([xxh3_64_intdigest(self._stream), *unseen])
-
-    def cards(self) -> dict[str, int]:
-        url = self._url
-        for base in self._elements["base"][:1]:
-            with suppress(ValueError):
-                url = urljoin(url, base.get("href", "").strip())
-        return cards.card_digests(self._layout, url)
 
     def content(self) -> Content:
         layout, source = self._layout, self.source

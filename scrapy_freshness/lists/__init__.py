@@ -1,0 +1,1 @@
+"""Paginated lists as sequences of rows: finding the rows, aligning, choosing pages, rebuilding."""

@@ -1,0 +1,122 @@
+"""How likely each stored row of a list is to be out of date, as a reading finds out more."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+from msgspec.structs import replace
+
+from scrapy_freshness.lists.alignment import NEW
+from scrapy_freshness.lists.rows import Row
+from scrapy_freshness.lists.state import ListState, Tally
+from scrapy_freshness.model import samples
+from scrapy_freshness.model.arrays import Floats, Indices, chance
+
+_PRIOR_CHANGES = 0.5  # Jeffreys' prior, for the list's rate and for a row's weight against it
+_ROW_FADE = 0.9
+_SWEPT = 0.25  # the share of a page's rows, beyond those expected, that only a common cause changes
+_HINTS_A_PAGE = 0.1  # that make a page worth its download
+_PRIOR_HINT_PAGES = 5  # among which one hint is assumed, so that a first reading looks at all pages
+
+
+class Outcome(NamedTuple):
+    """What a downloaded page has shown."""
+
+    rows: Indices  # its stored rows
+    changed: Floats  # for each, the chance that it has changed for the spider
+    added: int  # new rows
+    hints: int  # changed rows behind its links
+    is_inner: bool  # rows at a list's ends change more than others, and are always downloaded
+    is_blind: bool
+
+
+class RowForecast:
+    """A row's rate is its own, drawn toward the list's as far as it has little evidence."""
+
+    def __init__(self, rows: Sequence[Row], state: ListState, now: float) -> None:
+        self._rows, self._state, self._now = rows, state, now
+        self._ages = np.abs(now - np.array([row.checked for row in rows]))
+        self._changes = np.array([row.changes for row in rows]) + _PRIOR_CHANGES
+        self._exposures = np.array([row.exposure for row in rows])
+        self._outcomes: dict[int, Outcome] = {}
+        self.hint_worth = 0.0
+        self._excess = self._hint_rate = 0.0
+        self._rate = self._pooled_rate(Tally())
+        self._expected = self._chances = self._chances_at(self._rate)
+
+    def note(self, page: int, outcome: Outcome) -> None:
+        self._outcomes[page] = outcome
+
+    def update(self) -> None:
+        """Take in the outcomes. If the blind ones surprise, a share of all rows has changed."""
+        blind = [each for each in self._outcomes.values() if each.is_blind and len(each.rows)]
+        if blind and self._state.changes.exposure:
+            rows, changed = (
+                np.concatenate(column) for column in list(zip(*blind, strict=True))[:2]
+            )
+            finding = samples.weigh(self._expected[rows], changed >= 0.5)
+            self._excess = finding.share * finding.is_likely
+        self._rate = self._pooled_rate(Tally() if self._excess else self._found())
+        self._chances = 1 - (1 - self._chances_at(self._rate)) * (1 - self._excess)
+        hints, page = (
+            self._state.hints,
+            max((len(e.rows) for e in self._outcomes.values()), default=1),
+        )
+        prior = _PRIOR_HINT_PAGES * page * self._ages.min()
+        self._hint_rate = (hints.events + 1) / max(hints.exposure + prior, 1e-3)
+
+    def stale(self, rows: Sequence[int]) -> float:
+        """How many of these rows are expected to be out of date."""
+        return float(self._chances[rows].sum())
+
+    def age(self, rows: Sequence[int]) -> float:
+        """The seconds since the longest unseen of these rows was downloaded."""
+        return float(self._ages[rows].max())
+
+    def is_worth_hints(self, rows: Sequence[int]) -> bool:
+        """Whether these rows are likely enough to tell of a change on a page that they lead to."""
+        return bool(self.hint_worth * self._hint_rate * self._ages[rows].sum() >= _HINTS_A_PAGE)
+
+    def swept(self) -> list[int]:
+        """The downloaded pages on which many more rows have changed than was expected."""
+        return [
+            page
+            for page, each in self._outcomes.items()
+            if (each.changed - self._expected[each.rows]).sum() >= max(_SWEPT * len(each.rows), 2)
+        ]
+
+    def checked(self, row: Row, stored: int, changed: float) -> Row:
+        """A downloaded row with the history of its `stored` self, and this outcome."""
+        if stored == NEW:
+            return replace(row, checked=self._now)
+        old = self._rows[stored]
+        changes = _ROW_FADE * old.changes + changed * (not self._excess)
+        exposure = _ROW_FADE * old.exposure + float(self._ages[stored])
+        return Row(row.marks, row.span, self._now, changes, exposure)
+
+    def end(self, fresh: float) -> None:
+        """Note in the list's state what the reading has found, and how `fresh` it left the rows."""
+        state, found = self._state, self._found()
+        # A surprise that was mended, and follows no other, is an event and says little of the rate.
+        if self._excess and not state.was_surprised and 1 - fresh < self._excess / 2:
+            found.events = min(found.events, 2 * self._rate * found.exposure)
+        outcomes = [each for each in self._outcomes.values() if each.is_inner]
+        state.end_reading(found, Tally(sum(each.hints for each in outcomes), found.exposure))
+        state.time, state.fresh, state.was_surprised = self._now, fresh, bool(self._excess)
+        state.rate = self._pooled_rate(Tally())
+
+    def _found(self) -> Tally:
+        found = Tally()
+        for each in (each for each in self._outcomes.values() if each.is_inner):
+            # A row that has changed was unchanged for half of its time, on average.
+            exposure = (self._ages[each.rows] * (1 - each.changed / 2)).sum()
+            found.add(float(each.changed.sum()) + each.added, float(exposure))
+        return found
+
+    def _pooled_rate(self, found: Tally) -> float:
+        changes = self._state.changes
+        exposure = (changes.exposure + found.exposure) or self._ages.mean()
+        return float((changes.events + found.events + _PRIOR_CHANGES) / max(exposure, 1e-3))
+
+    def _chances_at(self, rate: float) -> Floats:
+        return chance(self._ages * self._changes / (self._exposures + _PRIOR_CHANGES / rate))
