@@ -3,6 +3,7 @@
 import re
 from collections import Counter, defaultdict
 from collections.abc import Callable
+from contextlib import suppress
 
 from scrapy import Request, signals
 from scrapy.crawler import Crawler
@@ -16,11 +17,19 @@ _PAGES_A_HOST = 5  # that are searched for feeds, which a site names in every pa
 _HEAD_BYTES = 200_000
 _COPIES = frozenset({"cached", "stored"})  # the flags of a response whose age is unknown
 _TYPES = ("rss+xml", "atom+xml", "feed+json", "rdf+xml")
-_ANY_TYPE = re.compile("|".join(map(re.escape, _TYPES)).encode())  # spares most pages a parse
+_JSON = "application/json"  # the type of a JSON Feed before version 1.1, and of any other data
+# Spares most pages a parse.
+_ANY_TYPE = re.compile("|".join(map(re.escape, (*_TYPES, _JSON))).encode())
 # Only a page's first feed: those after it are the same in another format, or its comments.
 _FEED = "//link[contains(@rel, 'alternate')][{}]/@href".format(
     " or ".join(f"contains(@type, '{name}')" for name in _TYPES)
 )
+_JSON_LINKS = (
+    "//link[contains(@rel, 'alternate')][@href]"
+    f"[normalize-space(substring-before(concat(@type, ';'), ';')) = '{_JSON}']"
+)
+_API = re.compile(r"/wp-json/|[?&]rest_route=|oembed", re.IGNORECASE)
+_CALLED_A_FEED = re.compile(r"(?<![a-z])(?:json)?feeds?(?![a-z])", re.IGNORECASE)
 
 
 class Advertisements:
@@ -30,6 +39,7 @@ class Advertisements:
         self.robots: dict[str, tuple[bytes | None, float]] = {}
         self.feeds: dict[str, list[str]] = defaultdict(list)
         self._searched = Counter[str]()
+        self._json_links: dict[str, str] = {}  # each with the first page that has it
         self._now, self._finds_feeds = now, finds_feeds
         crawler.signals.connect(self._on_response, signals.response_received)
 
@@ -43,17 +53,30 @@ class Advertisements:
                 self.robots[host] = pack_rules(response.status, response.body), self._now()
         elif self._finds_feeds and self._searched[host] < _PAGES_A_HOST:
             self._searched[host] += 1
-            if feed := _feed(response):
-                self.feeds[host].append(feed)
+            is_page = isinstance(response, HtmlResponse) and response.status == 200
+            if is_page and _ANY_TYPE.search(response.body, 0, _HEAD_BYTES):
+                with suppress(ValueError):  # a malformed URL
+                    self._note_feed(response, self.feeds[host])
 
+    def _note_feed(self, page: Response, feeds: list[str]) -> None:
+        """Add a page's feed to those of its host, of which only the first few are used."""
+        if link := page.xpath(_FEED).get():
+            feeds.append(page.urljoin(link.strip()))
+            feeds.sort(key=self._json_links.__contains__)
+        elif url := self._json_feed(page):
+            feeds.append(url)
 
-def _feed(response: Response) -> str | None:
-    """The URL of the first feed that an HTML page advertises."""
-    is_page = isinstance(response, HtmlResponse) and response.status == 200
-    if not is_page or not _ANY_TYPE.search(response.body, 0, _HEAD_BYTES):
-        return None
-    try:
-        link = response.xpath(_FEED).get()
-        return response.urljoin(link.strip()) if link else None
-    except ValueError:
+    def _json_feed(self, page: Response) -> str | None:
+        """The first of a page's links to plain JSON that is likely to be a feed.
+
+        Most such links give the page's own data. A feed is called one, or belongs to the whole
+        site: the home page has it, or two pages do.
+        """
+        is_home = urls.split(page.url)[1:] in (("", ""), ("/", ""))
+        for link in page.xpath(_JSON_LINKS):
+            url = page.urljoin(link.attrib["href"].strip())
+            is_shared = self._json_links.setdefault(url, page.url) != page.url
+            label = " ".join([*urls.split(url)[1:], link.attrib.get("title", "")])
+            if (is_home or is_shared or _CALLED_A_FEED.search(label)) and not _API.search(url):
+                return url
         return None

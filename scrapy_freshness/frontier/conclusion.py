@@ -87,6 +87,7 @@ def _take_version(visit: Visit, download: Download, *, changed: bool) -> None:
         record.change_reason, record.regions = "The spider's output differed.", ()
     record.etag, record.last_modified = download.etag, download.last_modified
     record.downloaded, record.not_modified = download.time, 0
+    record.titles = download.titles or record.titles
     record.landed = (urls.loose_address(url), host_id(urls.host(url))) if url else None
     expiry = min((each.expiry for each in visit.items if each.expiry > download.time), default=inf)
     record.renew_at = (download.time + expiry) / 2 if expiry < inf else 0.0

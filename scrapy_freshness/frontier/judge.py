@@ -13,6 +13,7 @@ from scrapy_freshness.detection.explanation import excerpt
 from scrapy_freshness.frontier.context import Context
 from scrapy_freshness.frontier.outages import OutageDetector
 from scrapy_freshness.frontier.visit import Download, State, Visit
+from scrapy_freshness.hints.titles import page_titles
 from scrapy_freshness.importance.impacts import Impacts
 from scrapy_freshness.pages.page import Excerpt, Flag, Status
 from scrapy_freshness.pages.reasons import FetchReason
@@ -127,6 +128,8 @@ class Judge:
         download.verdict, download.status, download.detail = verdict, verdict.status, verdict.reason
         download.document = None if verdict.status in ("gone", "unavailable") else document
         download.previous = download.previous if verdict.status == "changed" else None
+        if download.document and document.tree and not (verdict.identical and record.titles):
+            download.titles = page_titles(document)
         if verdict.status == "gone":  # it replaces the stored response, which showed it to be one
             self.detector.learn_not_found(document, site)
         elif verdict.status == "new" and visit.known:

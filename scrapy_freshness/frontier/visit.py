@@ -76,6 +76,7 @@ class Download:
     previous: Document | None = None  # the stored response that the page's fingerprint describes
     verdict: Verdict | None = None
     excerpt: Excerpt | None = None
+    titles: tuple[int, ...] = ()  # empty if it is no HTML page, or the record has them already
     content: tuple[str, bytes] | None = None  # its text and body, where its impact needs them
 
 

@@ -10,10 +10,11 @@ from xxhash import xxh3_64_intdigest
 from scrapy_freshness import urls
 from scrapy_freshness.errors import InputError
 from scrapy_freshness.hints.matching import KnownPages
+from scrapy_freshness.hints.silence import LONG_AGO, silent_pages
 from scrapy_freshness.hints.sitemaps import DatedUrl, Index, read_index
 from scrapy_freshness.hints.sources import RECHECK, HintSource, Part, Validators, latest_meaning
 from scrapy_freshness.model import Listing, SourceReliability
-from scrapy_freshness.model.arrays import Floats
+from scrapy_freshness.model.arrays import Addresses, Floats, Indices
 from scrapy_freshness.model.listing import Kind
 from scrapy_freshness.units import DAY
 
@@ -142,10 +143,10 @@ class SourceUpdater:
     def _list_pages(self, request: SourceRequest, index: Index, previous: float) -> None:
         """Judge a source that was last downloaded at `previous`, and list it if it stays in use."""
         source, known, dates = request.source, self._pages, np.array(index.dates, float)
-        pages, entries, addresses = known.match(index.urls)
-        dated = known.counted[pages] & np.isfinite(dates[entries])
+        pages, page_dates, others, other_dates = self._date_pages(source, index, previous)
+        dated = known.counted[pages] & np.isfinite(page_dates)
         own = pages[dated & (request.is_named | ~self._covered[pages])]
-        waste = _waste(request, dates, dates[entries][dated], len(own), previous)
+        waste = _waste(request, dates, page_dates[dated], len(own), previous)
         source.note_outcome(waste, is_hopeless=len(dates) > 0 and not np.isfinite(dates).any())
         if source.given_up:
             return
@@ -153,11 +154,28 @@ class SourceUpdater:
         hosts, counts = np.unique(known.hosts[own], return_counts=True)
         source.note_pages(len(own), int(hosts[counts.argmax()]) if len(own) else 0)
         # The model keeps an unmatched entry if the run goes on to find its page.
-        addresses = np.concatenate([known.addresses[pages], np.delete(addresses, entries)])
-        dates = np.concatenate([dates[entries], np.delete(dates, entries)])
+        addresses = np.concatenate([known.addresses[pages], others])
+        dates = np.concatenate([page_dates, other_dates])
         self.listings.append(
             Listing(index.kind, request.address, source.site, source.asked, addresses, dates)
         )
+
+    def _date_pages(
+        self, source: HintSource, index: Index, previous: float
+    ) -> tuple[Indices, Floats, Addresses, Floats]:
+        """The known pages that a source speaks for and their dates, then its other entries'."""
+        known, dates = self._pages, np.array(index.dates, float)
+        if index.kind == "feed":
+            pages, entries, addresses, style = known.match_feed(index.urls, index.titles, dates)
+            source.title_style = style if len(pages) else source.title_style
+            silent = silent_pages(source, index, previous, known, pages, dates[entries])
+        else:
+            pages, entries, addresses, _ = known.match(index.urls)
+            silent = pages[:0]
+        page_dates = np.append(dates[entries], np.full(len(silent), LONG_AGO))
+        is_other = ~np.isin(addresses, known.addresses[pages])
+        is_other[entries] = False
+        return np.append(pages, silent), page_dates, addresses[is_other], dates[is_other]
 
     def _parts(self, children: Sequence[DatedUrl]) -> list[Part]:
         parts = []

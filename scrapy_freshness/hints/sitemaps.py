@@ -6,12 +6,12 @@ import io
 import math
 import re
 import zlib
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from functools import lru_cache
 from html.entities import html5
 from itertools import islice
-from typing import Any, Literal, NamedTuple
+from typing import Any, Literal, NamedTuple, TypeVar
 from urllib.parse import urljoin
 
 import msgspec
@@ -54,8 +54,12 @@ _DATE_TAGS = {
     *("pubdate", "date"),  # RSS
     *("updated", "published", "modified", "issued", "created"),  # Atom 1.0 and 0.3
 }
+_ALTERNATE = "alternate", "http://www.iana.org/assignments/relation/alternate"  # RFC 4287, 4.2.7.2
+_XML_BASE = "{http://www.w3.org/XML/1998/namespace}base"
 
 DatedUrl = tuple[str, float]
+_Entry = tuple[str, float, str]  # a URL, its date and its title
+_T = TypeVar("_T")
 
 
 class Index(NamedTuple):
@@ -69,11 +73,14 @@ class Index(NamedTuple):
     """The sitemaps that an index or a robots.txt names, with their dates."""
     damage: str = ""
     """Why these may be only some of its entries."""
+    titles: Sequence[str] = ()
+    """In a feed, the title for each URL. It may be empty."""
 
 
 class _JsonItem(msgspec.Struct):
     id: object = None
     url: object = None
+    title: object = None
     date_published: object = None
     date_modified: object = None
 
@@ -122,12 +129,14 @@ def _read(text: str, url: str) -> Index:
     blank_lines = "\n" * text.count("\n", 0, root.start())  # so that errors name the right line
     entries, damage = _read_xml(blank_lines + text[root.start() :], root[1], url)
     if root[1] == "sitemapindex":
-        return Index("sitemap", [], [], entries, damage)
+        return Index("sitemap", [], [], [entry[:2] for entry in entries], damage)
     return _index("sitemap" if root[1] == "urlset" else "feed", entries, damage)
 
 
-def _index(kind: Literal["sitemap", "feed"], entries: list[DatedUrl], damage: str = "") -> Index:
-    return Index(kind, [url for url, _ in entries], [date for _, date in entries], [], damage)
+def _index(kind: Literal["sitemap", "feed"], entries: list[_Entry], damage: str = "") -> Index:
+    links, dates = [entry[0] for entry in entries], [entry[1] for entry in entries]
+    titles = [entry[2] for entry in entries] if kind == "feed" else ()
+    return Index(kind, links, dates, [], damage, titles)
 
 
 def _gunzip(body: bytes, limit: int) -> tuple[bytes, str]:
@@ -149,7 +158,7 @@ def _gunzip(body: bytes, limit: int) -> tuple[bytes, str]:
     return bytes(data), fault
 
 
-def _at_most(entries: Iterator[DatedUrl]) -> list[DatedUrl]:
+def _at_most(entries: Iterator[_T]) -> list[_T]:
     listed = list(islice(entries, MAX_ENTRIES + 1))
     if len(listed) > MAX_ENTRIES:
         raise InputError(f"it has more than the limit of {MAX_ENTRIES:,} entries")
@@ -165,10 +174,11 @@ def _read_text(text: str, url: str) -> Index:
         return Index("sitemap", [], [], children)
     if not _URL_LINE.match(text.lstrip()):
         raise InputError("it is not a sitemap or a feed" if text.strip() else "it is empty")
-    return _index("sitemap", _at_most((found[1], math.nan) for found in _URL_LINE.finditer(text)))
+    lines = _URL_LINE.finditer(text)
+    return _index("sitemap", _at_most((found[1], math.nan, "") for found in lines))
 
 
-def _read_json(text: str, url: str) -> Iterator[DatedUrl]:
+def _read_json(text: str, url: str) -> Iterator[_Entry]:
     try:
         feed = msgspec.json.decode(text, type=_JsonFeed)
     except (msgspec.DecodeError, RecursionError):
@@ -176,10 +186,11 @@ def _read_json(text: str, url: str) -> Iterator[DatedUrl]:
     for item in feed.items:
         link = item.url or (item.id if "://" in str(item.id) else None)
         if isinstance(link, str) and (link := _absolute(link, url)):
-            yield link, _latest(str(date) for date in (item.date_published, item.date_modified))
+            date = _latest(map(str, (item.date_published, item.date_modified)))
+            yield link, date, item.title if isinstance(item.title, str) else ""
 
 
-def _read_xml(text: str, root: str, url: str) -> tuple[list[DatedUrl], str]:
+def _read_xml(text: str, root: str, url: str) -> tuple[list[_Entry], str]:
     """The entries, and what is wrong with the document."""
     if _ODD_AMPERSAND.search(text):
         text = _CDATA_OR_AMPERSAND.sub(_mend_ampersand, text)
@@ -205,15 +216,12 @@ def _read_xml(text: str, root: str, url: str) -> tuple[list[DatedUrl], str]:
     return entries, ""
 
 
-def _entries(elements: Any, url: str) -> Iterator[DatedUrl]:
+def _entries(elements: Any, url: str) -> Iterator[_Entry]:
     with suppress(etree.XMLSyntaxError):  # the parser's log has it
         for _, element in elements:
-            links, date = _read_entry(element)
-            for link in links:
-                if link.startswith(("https://", "http://")):
-                    yield link, date
-                elif absolute := _absolute(link, _absolute(element.base or "", url)):
-                    yield absolute, date
+            links, date, title = _read_entry(element, url)
+            for link in filter(None, links):
+                yield link, date, title
             element.clear()
 
 
@@ -227,9 +235,9 @@ def _mend_ampersand(found: re.Match[str]) -> str:
     return f"&amp;{reference or ''}"
 
 
-def _read_entry(entry: Any) -> tuple[list[str], float]:
+def _read_entry(entry: Any, url: str) -> tuple[list[str], float, str]:
     links: dict[str, list[str]] = {}
-    dates = []
+    dates, title = [], ""
     for child in entry:
         name = _local_name(child.tag)
         if name == "news":
@@ -237,10 +245,22 @@ def _read_entry(entry: Any) -> tuple[list[str], float]:
         elif name in _DATE_TAGS:
             dates.append(child.text or "")
         elif name in ("loc", "link", "origlink", "guid") and (link := _link(child)):
+            if not link.startswith(("https://", "http://")):
+                link = _absolute(link, _base(child, url))
             links.setdefault(name, []).append(link)
+        elif name == "title":
+            title = title or "".join(child.itertext()).strip()
     # FeedBurner puts its redirect in `link` and the page in `origLink`.
     best = links.get("loc") or links.get("origlink") or links.get("link") or links.get("guid")
-    return best or [], _latest(dates)
+    return best or [], _latest(dates), title
+
+
+def _base(element: Any, url: str) -> str:
+    """The URL that an element's links are relative to, by each `xml:base` from the root down."""
+    for each in reversed([element, *element.iterancestors()]):
+        if base := each.get(_XML_BASE):
+            url = _absolute(base.strip(), url)
+    return url
 
 
 def _latest(texts: Iterable[str]) -> float:
@@ -251,7 +271,7 @@ def _link(element: Any) -> str:
     if not element.attrib:
         text: str = (element.text or "").strip()
         return text if "://" in text or _local_name(element.tag) != "guid" else ""
-    if element.get("rel", "alternate") != "alternate" or element.get("isPermaLink") == "false":
+    if element.get("rel", "alternate") not in _ALTERNATE or element.get("isPermaLink") == "false":
         return ""
     if "html" not in element.get("type", "html"):
         return ""

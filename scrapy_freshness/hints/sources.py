@@ -64,6 +64,10 @@ class HintSource(msgspec.Struct, omit_defaults=True):
     false_validators: bool = False
     date: float | None = None  # that its index gave it
     date_proofs: int = 0  # readings that agreed with such dates; negative once one did not
+    # What a feed has shown of itself
+    title_style: int | None = None  # of the names by which most of its entries find their pages
+    sections: list[int] = []  # the groups of pages whose changes it tells of
+    complete_since: float | None = None  # from when its readings have missed no entry
 
     @property
     def site(self) -> int:
@@ -97,6 +101,7 @@ class HintSource(msgspec.Struct, omit_defaults=True):
         else:
             self.pause = LONGEST_PAUSE if is_hopeless else longer_pause(self.pause)
             self.given_up, self.pages, self.digest = waste, 0, 0
+            self.complete_since = None
 
     def note_failure(self, cause: str, now: float) -> None:
         self.asked = now

@@ -9,8 +9,9 @@ from collections.abc import Mapping
 from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
-from scrapy_freshness.model.arrays import Floats, product
+from scrapy_freshness.model.arrays import Floats, Indices, product
 from scrapy_freshness.model.groups import Level
 from scrapy_freshness.model.history import FADE, LINK_FADE, RECENT, Histories
 from scrapy_freshness.model.traits import TREE
@@ -27,6 +28,10 @@ _FIRST_GUESS = 20  # visits that the whole crawl's evidence is padded with, and 
 _NO_CHANGES, _FEW_CHANGES = 0.6, 2.0  # before any has been seen, and after
 _SAME_MOMENT = 0.5  # seconds: a shorter gap says nothing of the scale
 _PROOFS = 3  # changes that a site must date truly to be believed in full
+# Pages share a date if so many lie within this share of its age from it, and these are three times
+# as many as would by chance, of those that are from half to twice as old.
+_FEWEST_SHARING, _NEAR = 10, 0.05
+_CROWDED = 3 * 2 * _NEAR / (2 - 0.5)
 
 
 class Revisits(NamedTuple):
@@ -137,5 +142,25 @@ def _before_first_visit(histories: Histories, sites: Level) -> tuple[Floats, Flo
     dated, quiet = histories["dated"], histories["quiet_before"]
     trust = np.clip(sites.total(dated.astype(float)) / _PROOFS, 0, 1) * (dated >= 0) * (quiet > 0)
     if trust.any():
-        trust *= FADE ** (histories["visits"] - 1.0)
+        trust *= FADE ** (histories["visits"] - 1.0) / _sharing(histories, sites)
     return trust, trust * quiet
+
+
+def _sharing(histories: Histories, sites: Level) -> Indices:
+    """For each page, how many pages of its site got their first Last-Modified from one event.
+
+    A deploy or an import dates many pages at about one time, however seldom each of them changes.
+    """
+    ages = histories["quiet_before"].astype(float)
+
+    def at(share_of_age: float) -> NDArray[np.complex128]:
+        # Complex numbers sort by their real parts first, which keeps the sites apart.
+        return sites.group + 1j * (histories["first_seen"] - share_of_age * ages)
+
+    dates = np.sort(at(1)[ages > 0])
+
+    def between(older: float, newer: float) -> Indices:
+        return np.searchsorted(dates, at(newer), "right") - np.searchsorted(dates, at(older))
+
+    near = between(1 + _NEAR, 1 - _NEAR)
+    return np.where((near >= _FEWEST_SHARING) & (near > _CROWDED * between(2, 0.5)), near, 1)

@@ -213,6 +213,8 @@ class Record(msgspec.Struct, array_like=True, omit_defaults=True):
     code: int = 0  # digest of the spider's code that made them
     untrue: Untrue | None = None
     renew_at: float = 0.0  # when the first signed URL in its items is half spent
+    # For feeds whose entries give only a title: digests of the names that the page gives itself
+    titles: tuple[int, ...] = ()
 
     @classmethod
     def load(cls, data: bytes | None) -> "Record | None":
