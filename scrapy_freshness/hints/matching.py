@@ -77,9 +77,7 @@ class KnownPages:
         unmatched = np.flatnonzero(~is_linked & np.array(titles, object).astype(bool))
         style = None
         if len(unmatched):
-            named, styles = self.titles.find(
-                [links[at] for at in unmatched], [titles[at] for at in unmatched]
-            )
+            named, styles = self.titles.find([(links[n], titles[n]) for n in unmatched.tolist()])
             if np.count_nonzero(found := named >= 0) > np.count_nonzero(is_linked):
                 style = int(np.bincount(styles[found]).argmax())
             entries, pages = np.append(entries, unmatched[found]), np.append(pages, named[found])

@@ -5,7 +5,7 @@ once their replies are filled in.
 """
 
 import re
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Callable, Generator, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from enum import Enum
@@ -179,9 +179,10 @@ class SourceReading:
         self, links: Sequence[Part], search: _SourceSearch, parent: SourceRequest | None = None
     ) -> Generator[list[SourceRequest], None, int]:
         """Read the sources at `links`, and their parts. Returns how many pages they date."""
-        candidates = filter(None, (self._prepare(link, search, parent) for link in links))
+        candidates = [*filter(None, (self._prepare(link, search, parent) for link in links))]
+        _mark_rivals(candidates, parent)
         pages = 0
-        for batch, paid in self._batches(by_promise([*candidates], self._crawl.now()), search):
+        for batch, paid in self._batches(by_promise(candidates, self._crawl.now()), search):
             if sent := (yield from self._permitted(paid, search)):
                 yield sent
             for request in sent:
@@ -327,6 +328,18 @@ def by_promise(requests: Sequence[SourceRequest], now: float) -> list[SourceRequ
         else:
             ranks.append((0, source.pages * (source.asked - now)))
     return [requests[at] for at in sorted(range(len(ranks)), key=ranks.__getitem__)]
+
+
+def _mark_rivals(siblings: Sequence[SourceRequest], parent: SourceRequest | None) -> None:
+    """Note which sources have a sibling on their site that is a feed in use, or may prove one."""
+    feeds = defaultdict[int, set[int]](set)
+    for request in siblings:
+        if request.source.kind not in ("sitemap", "index") and not request.source.given_up:
+            feeds[request.source.site].add(request.address)
+    for request in siblings:
+        of_site = feeds[request.source.site]
+        has_rivals = len(of_site) > (request.address in of_site)
+        request.has_rivals = has_rivals or bool(parent and parent.has_rivals)
 
 
 def _judge_index(request: SourceRequest) -> None:

@@ -47,6 +47,7 @@ class SourceRequest:
     date: float | None = None  # from an index that is known to be current
     is_named: bool = False  # FRESHNESS_SITEMAPS has this very URL
     is_trial: bool = False  # the source has never been of use
+    has_rivals: bool = False  # other feeds of its site may tell of the changes that it leaves out
     validators: Validators = b"", b""
     reply: SourceReply = SourceReply(0)  # noqa: RUF009
     is_current: bool = False  # this reading has downloaded the source, or found it unchanged
@@ -143,7 +144,7 @@ class SourceUpdater:
     def _list_pages(self, request: SourceRequest, index: Index, previous: float) -> None:
         """Judge a source that was last downloaded at `previous`, and list it if it stays in use."""
         source, known, dates = request.source, self._pages, np.array(index.dates, float)
-        pages, page_dates, others, other_dates = self._date_pages(source, index, previous)
+        pages, page_dates, others, other_dates = self._date_pages(request, index, previous)
         dated = known.counted[pages] & np.isfinite(page_dates)
         own = pages[dated & (request.is_named | ~self._covered[pages])]
         waste = _waste(request, dates, page_dates[dated], len(own), previous)
@@ -161,14 +162,15 @@ class SourceUpdater:
         )
 
     def _date_pages(
-        self, source: HintSource, index: Index, previous: float
+        self, request: SourceRequest, index: Index, previous: float
     ) -> tuple[Indices, Floats, Addresses, Floats]:
         """The known pages that a source speaks for and their dates, then its other entries'."""
-        known, dates = self._pages, np.array(index.dates, float)
+        source, known, dates = request.source, self._pages, np.array(index.dates, float)
         if index.kind == "feed":
             pages, entries, addresses, style = known.match_feed(index.urls, index.titles, dates)
             source.title_style = style if len(pages) else source.title_style
             silent = silent_pages(source, index, previous, known, pages, dates[entries])
+            silent = silent[:0] if request.has_rivals else silent
         else:
             pages, entries, addresses, _ = known.match(index.urls)
             silent = pages[:0]

@@ -60,18 +60,19 @@ class TitleIndex:
         self._pages = np.argsort(self._names, axis=1).astype(np.int32)
         self._sorted = np.take_along_axis(self._names, self._pages, axis=1)
 
-    def find(self, links: Sequence[str], titles: Sequence[str]) -> tuple[Indices, Indices]:
-        """The one page that each entry names on its link's site, or else -1, and in which style.
+    def find(self, entries: Sequence[tuple[str, str]]) -> tuple[Indices, Indices]:
+        """The one page that each (link, title) names on the link's site, or -1, and in which style.
 
         A wiki may add an edit's summary to the title, after a dash. So a title that names no page
         is tried again without its end.
         """
-        pages, styles = np.full((2, len(links)), -1)
-        sites, parts = list(map(site_name, links)), [html.unescape(t).split(" - ") for t in titles]
+        pages, styles = np.full((2, len(entries)), -1)
+        sites = [site_name(link) for link, _ in entries]
+        parts = [html.unescape(title).split(" - ") for _, title in entries]
         for cut in range(_MOST_CUTS + 1):
-            entries = np.flatnonzero(styles < 0)
-            names = [_digest(sites[at], " ".join(parts[at][: -cut or None])) for at in entries]
-            pages[entries], styles[entries] = self._look_up(np.array(names, np.uint32))
+            left = np.flatnonzero(styles < 0)
+            names = [_digest(sites[at], " ".join(parts[at][: -cut or None])) for at in left]
+            pages[left], styles[left] = self._look_up(np.array(names, np.uint32))
         return pages, styles
 
     def findable(self, style: int) -> Mask:

@@ -155,7 +155,7 @@ def _sharing(histories: Histories, sites: Level) -> Indices:
 
     def at(share_of_age: float) -> NDArray[np.complex128]:
         # Complex numbers sort by their real parts first, which keeps the sites apart.
-        return sites.group + 1j * (histories["first_seen"] - share_of_age * ages)
+        return np.asarray(sites.group + 1j * (histories["first_seen"] - share_of_age * ages))
 
     dates = np.sort(at(1)[ages > 0])
 

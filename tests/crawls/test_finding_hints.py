@@ -1,5 +1,6 @@
 """A crawl finds sitemaps and feeds, and requests them within its budget and its bounds."""
 
+import json
 import random
 from contextlib import closing
 
@@ -10,7 +11,7 @@ from scrapy.spiders import SitemapSpider
 from scrapy_freshness.hints.sources import known_sources
 from scrapy_freshness.stores import open_store
 from tests.crawling import START, ShopSpider, wait_for
-from tests.hints.sites import DatedShop, changed_products, index, products, rss, urlset
+from tests.hints.sites import DatedShop, changed_products, index, iso, products, rss, urlset
 from tests.website import Answer, Site, redirect
 
 
@@ -71,6 +72,29 @@ def test_an_advertised_feed_is_followed(site, shop, crawls):
     run = crawls.run(ShopSpider, FRESHNESS_BUDGET="12/run")
     assert own(run) == ["/robots.txt", "/sitemap.xml", "/feed"]
     assert changed_products(run) == products(3, 11)
+
+
+def test_a_json_feed_of_recent_changes_is_followed_by_its_titles_and_its_silence(
+    site, shop, crawls
+):
+    def feed(hit):
+        items = [
+            {"url": f"/diff/{n}", "title": f"Product {n}", "date_modified": iso(shop.edited[n])}
+            for n in sorted(shop.edited, key=shop.edited.get, reverse=True)[:10]
+        ]
+        return Answer(json.dumps({"items": items}), headers={"Content-Type": "application/json"})
+
+    link = '<link rel="alternate" type="application/json" href="{}">'
+    head = link.format("/wp-json/wp/v2/pages/2") + link.format("/recent.json")
+    site.pages["/recent.json"] = feed
+    site.guard = lambda hit: hit.path == "/" and head + site.pages["/"]
+    crawls.run(ShopSpider)
+    for edited in ((31, 45), (22, 58), (13, 31)):
+        shop.reprice(*edited)
+        run = crawls.run(ShopSpider, FRESHNESS_BUDGET="12/run")
+        assert changed_products(run) == products(*edited)
+        assert [path for path in own(run) if "json" in path] == ["/recent.json"]
+    assert sources(crawls)["/recent.json"].pages == 60
 
 
 def test_entries_match_across_spellings_and_redirects(site, shop, crawls):

@@ -45,6 +45,14 @@ def atom(dates):
     return Answer(f'<feed xmlns="http://www.w3.org/2005/Atom">{entries}</feed>', headers=XML)
 
 
+def titled_atom(entries):
+    body = "".join(
+        f'<entry><title>{title}</title><link href="{url}"/><updated>{iso(date)}</updated></entry>'
+        for url, title, date in entries
+    )
+    return Answer(f'<feed xmlns="http://www.w3.org/2005/Atom">{body}</feed>', headers=XML)
+
+
 class DatedShop(Shop):
     """Knows when each product was last edited."""
 

@@ -361,3 +361,17 @@ def test_a_source_as_release_0_2_stored_it_goes_on(shop, fields, days):
     stored = {"url": HOST + MAP, "kind": "sitemap", "asked": START, **fields}
     shop.store.put(SOURCES, {str(urls.address(HOST + MAP)): msgspec.msgpack.encode(stored)})
     assert shop.days_with_requests(5) == days
+
+
+@pytest.mark.parametrize(
+    ("second", "pages"), [(range(10, 20), [10, 10]), (range(10), [60, 0])], ids=["rival", "copy"]
+)
+def test_a_feeds_silence_covers_a_site_only_if_no_other_feed_is_in_use(shop, second, pages):
+    shop.pages = known_pages(shop.store, {url: None for url, _ in shop.dates()}, START - DAY)
+    shop.feeds = [f"{HOST}/a", f"{HOST}/b"]
+    shop.serve("/a", range(10), rss)
+    shop.serve("/b", second, rss)
+    shop.edit(0, 1, 10, 11)
+    for _ in range(2):
+        shop.read()
+    assert [shop.source(path).pages for path in ("/a", "/b")] == pages

@@ -55,6 +55,7 @@ def test_a_sitemap_as_sites_serve_it(form):
         [DAY, DAY + 86400],
         [],
         "",
+        (),
     )
 
 
@@ -76,7 +77,7 @@ def test_news_dates_count_and_missing_ones_are_nan():
 def test_an_index_and_robots_txt_name_children():
     index = b"<sitemapindex><sitemap><loc>1.xml.gz</loc><lastmod>2024-03-05</lastmod></sitemap>"
     assert read_index(index + b"</sitemapindex>", URL) == (
-        ("sitemap", [], [], [("https://shop.test/maps/1.xml.gz", DAY)], "")
+        ("sitemap", [], [], [("https://shop.test/maps/1.xml.gz", DAY)], "", ())
     )
     robots = b"User-agent: *\rSITEMAP : /a.xml # main\r\n# Sitemap: /old.xml\r\n"
     children = read_index(robots, "https://shop.test/robots.txt").children
@@ -120,12 +121,19 @@ FEEDS = {
         <link rel="edit" href="edit"/><link type="application/pdf" href="1.pdf"/><link href="1"/>
         <updated>2024-03-05T00:00:00Z</updated><published>2020-01-01T00:00:00Z</published>
         <source><updated>2025-01-01T00:00:00Z</updated></source></entry></feed>""",
+    "atom with bases": """<feed xmlns="http://www.w3.org/2005/Atom" xml:base="/é/a/">
+        <entry xml:base="../../"><updated>2024-03-05T00:00:00Z</updated>
+        <title type="xhtml"><div xmlns="http://www.w3.org/1999/xhtml"><b>Fish</b></div></title>
+        <link rel="http://www.iana.org/assignments/relation/related" href="other"/>
+        <link rel="http://www.iana.org/assignments/relation/alternate" xml:base="news/" href="1"/>
+        </entry></feed>""",
     "atom 0.3": """<feed version="0.3" xmlns="http://purl.org/atom/ns#"><entry>
         <link rel="service.edit" type="application/atom+xml" href="/edit"/>
         <link rel="alternate" type="text/html" href="/news/1"/>
         <issued>2024-03-05T00:00:00Z</issued><created>2024-03-01</created></entry></feed>""",
     "json": r"""{"version": "https:\/\/jsonfeed.org\/version\/1.1", "items": [{"id": 7},
         {"id": "1", "url": "https://shop.test/news/1", "external_url": "https://other.test/",
+         "title": "Fish",
          "date_published": "2020-01-01T00:00:00Z", "date_modified": "2024-03-05T00:00:00Z"}]}""",
 }
 
@@ -134,7 +142,8 @@ FEEDS = {
 def test_feeds(form):
     body = FEEDS[form].encode()
     assert looks_like_index(body)
-    assert read_index(body, URL) == ("feed", ["https://shop.test/news/1"], [DAY], [], "")
+    title = {"rss 2": "Fish & chips", "atom with bases": "Fish", "json": "Fish"}.get(form, "")
+    assert read_index(body, URL) == ("feed", ["https://shop.test/news/1"], [DAY], [], "", [title])
 
 
 @pytest.mark.parametrize(

@@ -62,6 +62,41 @@ def test_last_modified_counts_only_where_it_proves_true(honest):
     assert recent > 3 * ancient if honest else recent == pytest.approx(ancient)
 
 
+def rate_by_dates(ages, page_urls=None):
+    """The daily rates, if Last-Modified gave them these ages in days, and has proved true."""
+    world = World(page_urls or site(len(ages)), 0)
+    for page, days in enumerate(ages):
+        first = model.begin(world.traits[page], START, days and START - days * DAY)
+        world.histories[page] = np.frombuffer(first, model.HISTORY)[0]
+    world.wait(DAY)
+    world.edit(slice(0, 6))
+    for page in range(60):
+        world.fetch(page, modified=world.edited[page])
+    return world.forecast().rates() * DAY
+
+
+@pytest.mark.parametrize(
+    "ages",
+    [np.ones(200), np.linspace(1, 1.1, 200), np.tile([0.5, 3], 100), np.full(200, 90)],
+    ids=["a deploy", "an import of hours", "two deploys", "an old deploy"],
+)
+def test_a_last_modified_that_many_pages_share_gives_no_rate(ages):
+    without = rate_by_dates([None] * 200).mean()
+    assert rate_by_dates(ages).mean() == pytest.approx(without, rel=0.6)
+
+
+@pytest.mark.parametrize("days", [1, 100])
+def test_last_modified_dates_that_are_spread_out_give_the_rate(days):
+    ages = np.random.default_rng(0).exponential(days, 2000)
+    assert np.median(rate_by_dates(ages)) == pytest.approx(1 / days, rel=0.3)
+
+
+def test_a_date_is_shared_only_within_a_site():
+    page_urls = site(5) + site(195, host="other.example")
+    rates = rate_by_dates(np.ones(200), page_urls)
+    assert rates[:5].mean() > 1.3 * rate_by_dates([None] * 5 + [1] * 195, page_urls)[:5].mean()
+
+
 def test_a_sample_pulls_its_cluster_forward_within_the_run():
     world = World(site(500, folders=10), 0.005 / DAY)
     for _ in range(8):
