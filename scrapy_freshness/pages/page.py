@@ -228,6 +228,8 @@ class Record(msgspec.Struct, array_like=True, omit_defaults=True):
     # For its list
     marker: str = ""  # the piece of its request that says which page it is
     rows: bytes = b""
+    # For feeds whose entries give only a title: digests of the names that the page gives itself
+    titles: tuple[int, ...] = ()
 
     @classmethod
     def load(cls, data: bytes | None) -> "Record | None":
