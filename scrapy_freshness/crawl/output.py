@@ -78,6 +78,7 @@ class SpiderOutput:
             row_digests={},
             items=0,
             requests=0,
+            is_index=False,
             follow_ups=(),
             unanswered=Counter(),
         )

@@ -4,7 +4,6 @@ from scrapy_freshness.crawl.links import LinkReader
 from scrapy_freshness.crawl.records import CrawlVisit, Fetch
 from scrapy_freshness.lists import positions
 from scrapy_freshness.lists.positions import Number, Place
-from scrapy_freshness.pages.roles import Role, role_of
 
 _ROWS = 3
 _MOST_REMEMBERED = 10_000
@@ -39,7 +38,7 @@ class Places:
         if place := continued(visit):
             return place
         items, links, text = len(visit.items), len(visit.links), self._text(visit.request)
-        if _begins_list(items, links, visit.next_page):
+        if _begins_list(items, links, visit.next_page, is_index=visit.is_index):
             return positions.own_place(text)
         if not (self._numbered and positions.number_in(text)):
             return None
@@ -63,15 +62,18 @@ def continued(visit: CrawlVisit) -> Place | None:
         return Place(page.pagination_id, int(page.position), visit.record.marker)
     if not visit.continues:
         return None
-    is_list = caller.place or _begins_list(caller.items, caller.requests, visit.request.url)
+    shape = caller.items, caller.requests, visit.request.url
+    is_list = caller.place or _begins_list(*shape, is_index=caller.is_index)
     return visit.continues if is_list else None
 
 
-def _begins_list(items: int, links: int, next_page: str) -> bool:
+def _begins_list(items: int, links: int, next_page: str, *, is_index: bool) -> bool:
     """Whether a page with this output, which `next_page` seems to continue, is a list's.
 
-    A product may well link to the one with the next number, but not to its own "page 2".
+    A product or an article may well link to the one with the next number, but not to "page 2".
     """
-    if not (next_page and items + links > 2):
-        return False
-    return role_of(Role.LEAF, items, links) != Role.LEAF or positions.names_position(next_page)
+    if positions.number_in(next_page) or (
+        positions.names_position(next_page) and items + links > 1
+    ):
+        return True
+    return bool(next_page) and items + links > 2 and (items > 1 or (is_index and not items))

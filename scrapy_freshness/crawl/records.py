@@ -59,6 +59,7 @@ class Caller:
     row_digests: Mapping[int, int] = field(default_factory=dict)  # of its requests' rows, by key
     items: int = 0
     requests: int = 0
+    is_index: bool = False  # see `Visit.is_index`
     follow_ups: Container[Request] = ()  # among the requests that are being scheduled
     # By callback, its requests that share an object in `meta` or `cb_kwargs`
     unanswered: Counter[str] = field(default_factory=Counter)

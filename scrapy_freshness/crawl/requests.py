@@ -36,6 +36,7 @@ from scrapy_freshness.frontier.context import Context
 from scrapy_freshness.frontier.decision import Conditions, Demand, decide
 from scrapy_freshness.pages.page import ELSEWHERE, Flag, Summary
 from scrapy_freshness.pages.reasons import FetchReason
+from scrapy_freshness.pages.roles import LEAST_LISTED
 from scrapy_freshness.planner.index import PARENT_BITS, PageIndex
 from scrapy_freshness.serialization.sent import has_stand_in, logs_in
 
@@ -141,6 +142,8 @@ class Requests:
             is_found_here = is_found_here and key not in parent.visit.links
             parent.visit.found += is_found_here
             parent.visit.listed += is_found_here and name != parent.callback_name
+            caller.is_index |= name != parent.callback_name or parent.visit.found >= LEAST_LISTED
+            parent.visit.is_index |= caller.is_index
             parent.visit.links.add(key)
             parent.visit.new_links += is_new
             parent.visit.cb_data_digest += received

@@ -11,7 +11,7 @@ from scrapy_freshness.frontier.visit import Download, Visit
 from scrapy_freshness.model import Traits, begin, host_id, observe
 from scrapy_freshness.pages.page import Flag, Status, pack_keys
 from scrapy_freshness.pages.reasons import FetchReason
-from scrapy_freshness.pages.roles import LEAST_LISTED, role_of
+from scrapy_freshness.pages.roles import role_of
 
 _OF_A_FAILURE = FetchReason.REFUSED, FetchReason.CUT_SHORT, FetchReason.ERROR_HANDLED
 _SIZE_MEMORY = 0.3  # the weight of the latest change in a page's mean size
@@ -150,8 +150,7 @@ def _note_output(visit: Visit, fields: Fields, edition: Edition, *, is_itemless:
             record.sketches = [item.sketch for item in visit.items]
     page.items, links = min(items, 0xFFFF), len(visit.links - {page.redirect_key})
     has_news = visit.new_links and not page.has(Flag.FIRST)
-    leads_on = visit.listed or visit.found >= LEAST_LISTED or has_news or page.pagination_id
-    is_article = is_itemless and not leads_on
+    is_article = is_itemless and not (visit.is_index or has_news or page.pagination_id)
     page.role = role_of(
         page.role, items, links, visit.listed, login=visit.is_login_step, article=is_article
     )

@@ -116,6 +116,7 @@ class Visit:
     new_links: int = 0
     found: int = 0  # the links whose pages were first found here
     listed: int = 0  # those of them that have another callback
+    is_index: bool = False  # it has found many pages, or links to some of another callback
     follow_ups: int = 0
     cb_data_digest: int = 0  # of the data that its requests pass on
     is_login_step: bool = False
@@ -137,6 +138,7 @@ class Visit:
         self.reason, self.items, self.links = reason, [], set()
         self.new_links = self.found = self.listed = self.follow_ups = self.cb_data_digest = 0
         self.error = self.refused = self.incomplete = ""
+        self.is_index = False
 
     @property
     def known(self) -> bool:

@@ -3,14 +3,14 @@
 import math
 from collections.abc import Mapping, Sequence
 
-_SAMPLE = 5  # evenly spaced pages, of which one lies in any fifth of a list
+_SAMPLE = 4  # evenly spaced pages, of which one lies in any quarter of a list
 _LEAST_STRIDE = 5
 
 
 def sample(stale: Sequence[float]) -> list[int]:
     """Evenly spaced inner pages. Of the ways to space them, the one that mends most."""
     inner = len(stale) - 2
-    count = min(len(stale) // _LEAST_STRIDE, max(_SAMPLE, math.ceil(math.sqrt(len(stale)) / 4)))
+    count = min(len(stale) // _LEAST_STRIDE, max(_SAMPLE, round(math.sqrt(len(stale)) / 2)))
     if not count:
         return []
     ways = (

@@ -16,7 +16,6 @@ _PRIOR_CHANGES = 0.5  # Jeffreys' prior, for the list's rate and for a row's wei
 _ROW_FADE = 0.9
 _SWEPT = 0.25  # the share of a page's rows, beyond those expected, that only a common cause changes
 _HINTS_A_PAGE = 0.1  # that make a page worth its download
-_PRIOR_HINT_PAGES = 5  # among which one hint is assumed, so that a first reading looks at all pages
 
 
 class Outcome(NamedTuple):
@@ -41,8 +40,7 @@ class RowForecast:
         self._outcomes: dict[int, Outcome] = {}
         self.hint_worth = 0.0
         self._excess = self._hint_rate = 0.0
-        self._rate = self._pooled_rate(Tally())
-        self._expected = self._chances = self._chances_at(self._rate)
+        self._expected = self._chances = self._chances_at(self._pooled_rate(Tally()))
 
     def note(self, page: int, outcome: Outcome) -> None:
         self._outcomes[page] = outcome
@@ -56,14 +54,11 @@ class RowForecast:
             )
             finding = samples.weigh(self._expected[rows], changed >= 0.5)
             self._excess = finding.share * finding.is_likely
-        self._rate = self._pooled_rate(Tally() if self._excess else self._found())
-        self._chances = 1 - (1 - self._chances_at(self._rate)) * (1 - self._excess)
-        hints, page = (
-            self._state.hints,
-            max((len(e.rows) for e in self._outcomes.values()), default=1),
-        )
-        prior = _PRIOR_HINT_PAGES * page * self._ages.min()
-        self._hint_rate = (hints.events + 1) / max(hints.exposure + prior, 1e-3)
+        rate = self._pooled_rate(Tally() if self._excess else self._found())
+        self._chances = 1 - (1 - self._chances_at(rate)) * (1 - self._excess)
+        hints, outcomes = self._state.hints, self._outcomes.values()
+        exposure = hints.exposure + sum(self._ages[each.rows].sum() for each in outcomes)
+        self._hint_rate = (hints.events + sum(e.hints for e in outcomes) + 1) / max(exposure, 1e-3)
 
     def stale(self, rows: Sequence[int]) -> float:
         """How many of these rows are expected to be out of date."""
@@ -96,13 +91,14 @@ class RowForecast:
 
     def end(self, fresh: float) -> None:
         """Note in the list's state what the reading has found, and how `fresh` it left the rows."""
-        state, found = self._state, self._found()
+        state, found, is_surprised = self._state, self._found(), bool(self._excess or self.swept())
         # A surprise that was mended, and follows no other, is an event and says little of the rate.
-        if self._excess and not state.was_surprised and 1 - fresh < self._excess / 2:
-            found.events = min(found.events, 2 * self._rate * found.exposure)
+        is_mended = 1 - fresh < (self._excess or _SWEPT) / 2
+        if is_surprised and is_mended and state.changes.exposure and not state.was_surprised:
+            found.events = min(found.events, 2 * self._pooled_rate(Tally()) * found.exposure)
         outcomes = [each for each in self._outcomes.values() if each.is_inner]
         state.end_reading(found, Tally(sum(each.hints for each in outcomes), found.exposure))
-        state.time, state.fresh, state.was_surprised = self._now, fresh, bool(self._excess)
+        state.time, state.fresh, state.was_surprised = self._now, fresh, is_surprised
         state.rate = self._pooled_rate(Tally())
 
     def _found(self) -> Tally:

@@ -87,7 +87,8 @@ class ListReading:
 
         `hint_worth` is the share of the changes behind its links that only its rows would tell of.
         """
-        self._allowance, self._forecast.hint_worth = allowance, hint_worth
+        has_hints = any(link.row for page in self._pages for link in page.links.values())
+        self._allowance, self._forecast.hint_worth = allowance, hint_worth * has_hints
         # A list of links leaves the rest of a budget to the pages behind them.
         self._stale_share *= not (self._config.budget and has_items)
         last = len(self._pages) - 1
@@ -126,8 +127,10 @@ class ListReading:
             self._alignment = None
         self._has_news |= is_ahead or not self._alignment
         unread = self.state.unread_fields
-        changed = [float(bool(fields - unread)) for fields in self._differences(page)]
-        self._note_outcome(page, changed, 0)
+        differences = self._differences(page)
+        # Only a callback shows which rows are hints. Until one has, any that differs may be.
+        hints = 0 if self.state.hints.exposure else sum(map(bool, differences))
+        self._note_outcome(page, [float(bool(fields - unread)) for fields in differences], hints)
 
     def answer(self, page: int) -> FetchReason | list[int]:
         """Why a page is downloaded, or REPLAY, or else the rows to rebuild it with."""
@@ -178,9 +181,12 @@ class ListReading:
             self.links_of(self.sources(page)),
         )
         links = [(link, known.get(key)) for key, link in output.links.items()]
-        unknown = output.unknown_items + sum(not old or old.data != new.data for new, old in links)
+        unknown_links = sum(not old or old.data != new.data for new, old in links)
+        unknown = max(
+            output.unknown_items / max(output.items, 1), unknown_links / max(len(links), len(rows))
+        )
         # How many of its stored rows have given another output
-        altered = unknown * len(rows) / max(output.items + len(links), 1) - seen.count(NEW)
+        altered = unknown * len(rows) - seen.count(NEW)
         altered, differences = max(altered, 0), self._differences(page)
         for field, count in Counter(each for fields in differences for each in fields).items():
             self.state.note_field(field, count, is_read=2 * altered >= count)

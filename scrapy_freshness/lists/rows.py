@@ -187,7 +187,7 @@ def _runs(tree: Element, outputs: int) -> Iterator[tuple[int, int, Locator]]:
         for path, parent in level:
             holder = _first_class(parent)
             for child in parent.iterchildren(etree.Element):
-                if child.tag not in ("head", "script", "style", "select", "svg"):
+                if child.tag not in ("script", "style", "select", "svg"):
                     inner.append((longer := (*path, child.tag), child))
                     groups[Locator(longer, holder)].append(child)
         level = inner

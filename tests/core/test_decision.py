@@ -20,7 +20,6 @@ from tests.core.visits import page
 ASK, PASSED, PICKED = Demand(), Demand(R.REPLAY), Demand(R.PLANNED)
 ALL, CHANGED, FULL = Conditions(), Conditions(only_changes=True), Conditions(full=True)
 FAILED, PAUSED = Conditions(entry_failed=True), Conditions(paused_hosts={5})
-LIST_DUE = Conditions(due_lists={9})
 UNSTORED = page(obstacle=R.NOT_STORED)
 LOADED = Flag.HAS_RESPONSE
 
@@ -62,9 +61,8 @@ CASES = {
     "a failed login stops revisits": (page(LOADED), PICKED, FAILED, R.REPLAY),
     "so does the host's pause": (page(host=5), PICKED, PAUSED, R.REPLAY),
     "but not another's": (page(host=6), PICKED, PAUSED, R.PLANNED),
-    "a list's page brings the others": (page(pagination_id=9), ASK, LIST_DUE, R.PAGINATION),
-    "but not those of another list": (page(pagination_id=8), ASK, LIST_DUE, R.PENDING),
-    "nor one that the plan has passed": (page(pagination_id=9), PASSED, LIST_DUE, R.REPLAY),
+    "a new version overrules the plan": (page(), PASSED._replace(outdated=True), ALL, R.OUTDATED),
+    "but waits for a failed login": (page(), Demand(outdated=True), FAILED, R.REPLAY),
     "links come from the store": (page(), Demand(R.FULL, links_only=True), FULL, R.REPLAY),
     "but a login from the site": (page(), Demand(entry=True, links_only=True), ALL, R.ENTRY),
     "a repeat is always sent": (page(LOADED), Demand(R.REPEATED), FAILED, R.REPEATED),
@@ -87,11 +85,10 @@ def random_cases(count):
             obstacle=draw.choice(obstacles),
             role=draw.choice(list(Role)),
             host=draw.choice([5, 6]),
-            pagination_id=draw.choice([0, 9]),
         )
         pick = draw.choice([R.PENDING, R.REPLAY, R.PLANNED, R.SAMPLE])
-        request = Demand(pick, *(draw.random() < 0.1 for _ in range(3)))
-        yield summary, request, Conditions(*(draw.random() < 0.3 for _ in range(3)), {5}, {9})
+        request = Demand(pick, *(draw.random() < 0.1 for _ in range(4)))
+        yield summary, request, Conditions(*(draw.random() < 0.3 for _ in range(3)), {5})
 
 
 def test_what_holds_for_any_page():

@@ -1,16 +1,13 @@
-"""What a page is taken for: a list, a page of a paginated one, or a step of a login."""
+"""What a page is taken for: a list, an article, or a step of a login."""
 
 import pytest
 
-from scrapy_freshness.crawl import pagination
 from scrapy_freshness.crawl.entry import is_login_step
 from scrapy_freshness.crawl.records import Caller
 from scrapy_freshness.pages.page import Flag
 from scrapy_freshness.pages.reasons import FetchReason
 from scrapy_freshness.pages.roles import Role, role_of
-from tests.core.visits import fetch, item, page, visit
-
-SITE = "https://shop.example"
+from tests.core.visits import item, page, visit
 
 
 @pytest.mark.parametrize(
@@ -33,64 +30,9 @@ def test_role(before, items, links, listed, expected):
     assert role_of(before, items, links, listed, login=True) is Role.LOGIN
 
 
-@pytest.mark.parametrize(
-    ("previous", "url"),
-    [
-        ("/books", "/books?page=2"),
-        ("/books?page=7&sort=new", "/books?page=3&sort=new"),
-        ("/books/", "/books/page/2/"),
-        ("/books/index.html", "/books/page-2.html"),
-        ("/books", "/books-2"),
-        ("/api?offset=0", "/api?offset=50"),
-        ("/api?cursor=abc", "/api?cursor=xyz"),
-        ("/list/3", "/list/4"),
-    ],
-)
-def test_urls_that_continue_a_list(previous, url):
-    assert pagination.continues(SITE + url, SITE + previous)
-
-
-@pytest.mark.parametrize(
-    ("previous", "url"),
-    [
-        ("/books?page=2", "/books?page=2"),
-        ("/books?page=1", "/games?page=2"),
-        ("/books?page=1&sort=new", "/books?page=2&sort=old"),
-        ("/p/3", "/p/5"),
-        ("/p/4", "/p/3"),
-        ("/2030/1", "/2031/2"),
-        ("/books", "/books/3"),
-    ],
-)
-def test_urls_that_only_look_so(previous, url):
-    assert not pagination.continues(SITE + url, SITE + previous)
-
-
-@pytest.mark.parametrize(
-    ("url", "items", "links", "next_page", "is_paginated"),
-    [
-        pytest.param("/list/1", 0, 21, "/list/2", True, id="links and a next page"),
-        pytest.param("/p/1", 1, 5, "/p/2", False, id="a product that links to the next"),
-        pytest.param("/blog", 1, 5, "/blog?page=2", True, id="a list with an item of its own"),
-        pytest.param("/step/1", 0, 1, "/step/2", False, id="a chain of single links"),
-        pytest.param("/api?page=4", 20, 0, "", True, id="a numbered start request"),
-        pytest.param("/?page_id=4", 1, 0, "", False, id="one item with such a number"),
-        pytest.param("/api", 20, 0, "", False, id="rows on a page of their own"),
-    ],
-)
-def test_which_pages_are_in_a_paginated_list(url, items, links, next_page, is_paginated):
-    assert bool(pagination.own_id(SITE + url, items, links, next_page)) == is_paginated
-
-
-@pytest.mark.parametrize(
-    ("items", "requests", "callback", "is_next"),
-    [(3, 1, "parse", True), (2, 1, "parse", False), (3, 2, "parse", False), (3, 1, "other", False)],
-)
-def test_the_only_request_of_a_page_of_rows_is_its_next_page(items, requests, callback, is_next):
-    parent = fetch(f"{SITE}/feed", items=items, requests=requests)
-    child = visit(url=f"{SITE}/more/x8Zq", callback_name=callback)
-    pagination.mark(child, parent)
-    assert child.continues == (pagination.id_of(f"{SITE}/feed") if is_next else 0)
+@pytest.mark.parametrize(("before", "expected"), [(Role.LEAF, Role.LEAF), (Role.LIST, Role.LIST)])
+def test_an_article_is_no_list_for_its_links_unless_it_was_one(before, expected):
+    assert role_of(before, 0, 3, article=True) is expected
 
 
 ONLY = Caller(entry=True, requests=1)

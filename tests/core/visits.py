@@ -70,7 +70,7 @@ def fetch(url=URL, *, items=0, requests=0, **options):
 
 def concluded(ended, *, changed=False):
     """Conclude a visit, and return the status that is news."""
-    return conclude(ended, digest_fields(ended), EDITION, changed=changed)
+    return conclude(ended, digest_fields(ended), EDITION, changed=changed, yielding={"parse"})
 
 
 def after(earlier, status=None, *, days=1, **fields):
