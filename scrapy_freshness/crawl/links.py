@@ -8,7 +8,7 @@ from typing import Any
 from scrapy import Request
 from xxhash import xxh3_64_intdigest, xxh32_intdigest
 
-from scrapy_freshness.crawl.queries import Queries
+from scrapy_freshness.crawl.queries import PostQueries
 from scrapy_freshness.crawl.records import KEY, CrawlVisit
 from scrapy_freshness.frontier.visit import Link, Options
 from scrapy_freshness.pages.page import Flag
@@ -39,7 +39,7 @@ class LinkReader:
         fingerprint: Callable[[Request], bytes],
         codec: RequestCodec,
         secrets: Secrets,
-        queries: Queries,
+        queries: PostQueries,
     ) -> None:
         self._queries = queries
         self.codec, self._fingerprint, self._secrets = codec, fingerprint, secrets

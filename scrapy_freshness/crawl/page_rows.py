@@ -17,7 +17,7 @@ from scrapy_freshness.crawl.links import LinkReader
 from scrapy_freshness.crawl.list_reader import ListReader
 from scrapy_freshness.crawl.lists import Lists
 from scrapy_freshness.crawl.places import Places
-from scrapy_freshness.crawl.queries import Queries
+from scrapy_freshness.crawl.queries import PostQueries
 from scrapy_freshness.crawl.records import Answer, CrawlVisit, Fetch
 from scrapy_freshness.crawl.replay_check import ReplayCheck
 from scrapy_freshness.crawl.store_client import StoreClient
@@ -56,7 +56,7 @@ class RowReader:
         places: Places,
         lists: Lists,
         check: ReplayCheck,
-        queries: Queries,
+        queries: PostQueries,
     ) -> None:
         self._queries = queries
         self._context, self._client, self._links, self._secrets = context, client, links, secrets

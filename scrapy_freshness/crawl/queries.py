@@ -19,7 +19,7 @@ _NUMBER = re.compile(r"\d+")
 _FEWEST, _MOST_ANSWERS, _MOST_OUTPUTS, _MOST_ENDPOINTS = 3, 16, 16, 1000
 
 
-class _Answer(msgspec.Struct, array_like=True):
+class _Result(msgspec.Struct, array_like=True):
     body: int
     outputs: list[int]  # digests of the first few
     is_repeated: bool = False  # a later run has got some of those for the same request
@@ -28,7 +28,7 @@ class _Answer(msgspec.Struct, array_like=True):
 class _Endpoint(msgspec.Struct):
     """What has come of the POSTs to one path for one callback."""
 
-    answers: dict[int, _Answer] = {}  # by a digest of the request
+    answers: dict[int, _Result] = {}  # by a digest of the request
 
     @property
     def is_query(self) -> bool:
@@ -37,7 +37,7 @@ class _Endpoint(msgspec.Struct):
         return len(set(repeated)) >= max(_FEWEST, len(self.answers) / 2)
 
 
-class Queries:
+class PostQueries:
     """What a run learns counts from the next `load`, so that no request changes sides midway."""
 
     def __init__(self, store: Store) -> None:
@@ -78,7 +78,7 @@ class Queries:
         answers = self._learned.setdefault(name, _Endpoint()).answers
         earlier = self._earlier.get(name, _Endpoint()).answers.get(key)
         is_repeated = bool(earlier and not set(earlier.outputs).isdisjoint(outputs))
-        answers[key] = _Answer(
+        answers[key] = _Result(
             zlib.crc32(response.body), sorted(outputs)[:_MOST_OUTPUTS], is_repeated
         )
         if len(answers) > _MOST_ANSWERS:  # each run keeps the same ones, whatever their order

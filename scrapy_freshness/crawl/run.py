@@ -28,7 +28,7 @@ from scrapy_freshness.crawl.output import SpiderOutput
 from scrapy_freshness.crawl.own_requests import OwnRequests
 from scrapy_freshness.crawl.page_rows import RowReader
 from scrapy_freshness.crawl.places import Places
-from scrapy_freshness.crawl.queries import Queries
+from scrapy_freshness.crawl.queries import PostQueries
 from scrapy_freshness.crawl.queues import Queues, ScrapyQueue
 from scrapy_freshness.crawl.records import CrawlVisit
 from scrapy_freshness.crawl.replay_check import ReplayCheck
@@ -78,7 +78,7 @@ class Run(ABC):
         times, judge = ScrapeTimes(config.clock), self.frontier.judge
         ignored = frozenset(filter(None, [*config.ignore_fields, config.fetched_field]))
         codec = RequestCodec(spider, secrets, ignored, times)
-        self._queries = queries = Queries(context.store)
+        self._queries = queries = PostQueries(context.store)
         links = LinkReader(crawler.request_fingerprinter.fingerprint, codec, secrets, queries)
         obstacles = Obstacles(crawler.settings, config, secrets, self.frontier, client)
         self._ledger = ledger = Ledger(context, secrets) if config.keeps_items else None

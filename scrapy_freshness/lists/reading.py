@@ -21,7 +21,7 @@ from scrapy_freshness.lists.alignment import (
     assign,
 )
 from scrapy_freshness.lists.forecast import Outcome, RowForecast
-from scrapy_freshness.lists.rows import Row, differing_fields, splice
+from scrapy_freshness.lists.rows import ListRow, differing_fields, splice
 from scrapy_freshness.lists.state import ListState, PageRows, RowLink
 from scrapy_freshness.pages.reasons import FetchReason
 
@@ -42,7 +42,7 @@ class Output(NamedTuple):
 
 class Rebuilt(NamedTuple):
     body: bytes
-    rows: list[Row]
+    rows: list[ListRow]
     sources: set[int]  # the stored pages that it is made of
 
 
@@ -60,14 +60,14 @@ class ListReading:
         self.reasons: Picks = {}
         """The pages that are downloaded, or are to be."""
         self._answered, self._rebuilt = dict[int, list[int]](), set[int]()  # from the store
-        self._downloads: dict[int, list[Row]] = {}
+        self._downloads: dict[int, list[ListRow]] = {}
         self._guesses: dict[int, list[Guess]] = {}
         self.seen: dict[int, list[int]] = {}
         self._alignment: Alignment | None = None
         self._alignments, self._has_news = 0, True
         page_bytes = max(pages[0].rows[-1].span[1], 1)
         self._room = min(_MOST_AHEAD, _MOST_AHEAD_BYTES // page_bytes)  # for pages looked ahead at
-        self._allowance, self._stale_share = 0.0, 1 - config.target
+        self._allowance, self._hint_worth, self._stale_share = 0.0, 0.0, 1 - config.target
         if any(page.locator != self.locator for page in pages):
             self.give_up("its pages are built in different ways")
 
@@ -88,7 +88,7 @@ class ListReading:
         `hint_worth` is the share of the changes behind its links that only its rows would tell of.
         """
         has_hints = any(link.row for page in self._pages for link in page.links.values())
-        self._allowance, self._forecast.hint_worth = allowance, hint_worth * has_hints
+        self._allowance, self._hint_worth = allowance, hint_worth * has_hints
         # A list of links leaves the rest of a budget to the pages behind them.
         self._stale_share *= not (self._config.budget and has_items)
         last = len(self._pages) - 1
@@ -111,7 +111,7 @@ class ListReading:
         # The others are downloaded when the spider asks for them.
         return dict(list(picks.items())[: self._room // (1 if wanted else 2)])
 
-    def see(self, page: int, rows: list[Row] | None, *, is_ahead: bool = False) -> None:
+    def see(self, page: int, rows: list[ListRow] | None, *, is_ahead: bool = False) -> None:
         """Take in the rows of a downloaded page."""
         self._room -= is_ahead
         if rows is None:
@@ -173,7 +173,7 @@ class ListReading:
 
     # After its callback
 
-    def learn(self, page: int, output: Output) -> list[Row]:
+    def learn(self, page: int, output: Output) -> list[ListRow]:
         """Learn from a downloaded page's output. Returns its rows, each with its history."""
         rows, seen, known = (
             self._downloads[page],
@@ -241,12 +241,24 @@ class ListReading:
         if not self._alignment:
             self.seen, self._alignments = assign(self._guesses), self._alignments + 1
             try:
-                self._alignment = align(self._size, len(self._rows), self.seen)
+                self._alignment = align(self._size, len(self._rows), self._as_aligned())
             except UnalignableError as error:
                 self.give_up(str(error))
             if self._alignments > _MOST_ALIGNMENTS:
                 self.give_up("too many of its rows have come, gone or moved")
         return None if self.why_whole else self._alignment
+
+    def _as_aligned(self) -> dict[int, list[int]]:
+        """The downloaded pages' rows. A budget pays for a search only once some row has shifted.
+
+        Until then, a row that is not recognised is taken for the one that stood in its place.
+        """
+        stored = {page: self._stored(page) for page in self.seen}
+        is_still = all(
+            len(rows) == len(stored[page]) and all(map(_is_in_place, rows, stored[page]))
+            for page, rows in self.seen.items()
+        )
+        return stored if is_still and self._config.has_budget else self.seen
 
     def _pick(self, aligned: Alignment) -> Picks:
         """The pages that the target or the budget calls for, the most urgent first."""
@@ -258,7 +270,9 @@ class ListReading:
         ages = {p: forecast.age(aligned.pages[p]) for p in stale if p not in self._answered}
         near = {page + step for page in forecast.swept() for step in (-1, 1)}
         overdue = [page for page in ages if ages[page] >= config.max_interval]
-        urgent = [p for p in ages if p in near or forecast.is_worth_hints(aligned.pages[p])]
+        urgent = [
+            p for p in ages if p in near or forecast.is_due(aligned.pages[p], self._hint_worth)
+        ]
         fixed = sum(stale[page] for page in stale.keys() - ages.keys())
         allowed = self._stale_share * len(self._rows) - fixed
         others = {page: stale[page] for page in ages.keys() - {*overdue, *urgent}}
@@ -274,3 +288,7 @@ class ListReading:
         self._allowance -= len(taken)
         self.reasons |= taken
         return taken
+
+
+def _is_in_place(row: int, place: int) -> bool:
+    return row in (NEW, place)

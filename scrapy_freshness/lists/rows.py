@@ -39,7 +39,7 @@ class Locator(msgspec.Struct, frozen=True, array_like=True):
     parts: tuple[str, ...] = ()  # the tags and classes that most of the rows have
 
 
-class Row(msgspec.Struct, array_like=True, gc=False):
+class ListRow(msgspec.Struct, array_like=True, gc=False):
     marks: bytes  # for each field, 32 bits of its name and its value
     span: Span = (0, 0)  # of its bytes in the body. Empty if they cannot be cut out
     checked: float = 0.0  # when a download last showed it
@@ -75,7 +75,7 @@ def locate(document: Document, outputs: int) -> Locator | None:
     return best and best[2]
 
 
-def read(document: Document, locator: Locator) -> list[Row] | None:
+def read(document: Document, locator: Locator) -> list[ListRow] | None:
     """A page's rows. None if it has too many, and none at all if it is of another build."""
     if len(document.body) > _MOST_BYTES:
         return None
@@ -92,7 +92,7 @@ def read(document: Document, locator: Locator) -> list[Row] | None:
     if len(rows) > MOST_ROWS:
         return None
     spans = _spans(document.body, tree, rows) or [(0, 0)] * len(rows)
-    return [Row(_marks(_html_fields(row)), span) for row, span in zip(rows, spans, strict=True)]
+    return [ListRow(_marks(_html_fields(row)), span) for row, span in zip(rows, spans, strict=True)]
 
 
 def splice(body: bytes, slots: Sequence[Span], rows: Sequence[bytes]) -> tuple[bytes, list[Span]]:
@@ -105,7 +105,7 @@ def splice(body: bytes, slots: Sequence[Span], rows: Sequence[bytes]) -> tuple[b
     return b"".join([*pieces, body[at:]]), spans
 
 
-def differing_fields(old: Row, new: Row) -> set[int]:
+def differing_fields(old: ListRow, new: ListRow) -> set[int]:
     if old.marks == new.marks:
         return set()
     return {mark >> VALUE_BITS for mark in set(array("I", old.marks)) ^ set(array("I", new.marks))}
@@ -133,7 +133,7 @@ def json_fields(value: Any, name: str = "") -> Iterator[tuple[str, object]]:
         yield name, value
 
 
-def _read_json(body: bytes, path: Sequence[str | int]) -> list[Row] | None:
+def _read_json(body: bytes, path: Sequence[str | int]) -> list[ListRow] | None:
     decode, rows = msgspec.json.decode, []
     try:
         part: Any = body
@@ -145,7 +145,7 @@ def _read_json(body: bytes, path: Sequence[str | int]) -> list[Row] | None:
         end = body.index(part)
         for element in map(bytes, elements):
             end = body.index(element, end + 1) + len(element)
-            rows.append(Row(_marks(json_fields(decode(element))), (end - len(element), end)))
+            rows.append(ListRow(_marks(json_fields(decode(element))), (end - len(element), end)))
     except _NOT_JSON:
         return []
     return rows

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import msgspec
 
-from scrapy_freshness.lists.rows import Locator, Row
+from scrapy_freshness.lists.rows import ListRow, Locator
 
 LISTS = "lists"
 """The table of the lists' states, by their ids."""
@@ -26,12 +26,12 @@ class RowLink(NamedTuple):
 
 class PageRows(msgspec.Struct, array_like=True):
     locator: Locator | None = None
-    rows: list[Row] = []
+    rows: list[ListRow] = []
     body: int = 0  # the checksum of the body that their spans are in
     links: dict[int, RowLink] = {}  # by key
 
 
-class Tally(msgspec.Struct, array_like=True):
+class Incidence(msgspec.Struct, array_like=True):
     """How often something has happened, in so many rows or so many of their seconds."""
 
     events: float = 0.0
@@ -50,12 +50,16 @@ class ListState(msgspec.Struct):
     why_whole: str = ""  # completes "downloaded whole because ..."
     was_surprised: bool = False
     # Its rows
-    changes: Tally = msgspec.field(default_factory=Tally)
-    hints: Tally = msgspec.field(default_factory=Tally)  # changes in the rows behind its links
+    changes: Incidence = msgspec.field(default_factory=Incidence)
+    hints: Incidence = msgspec.field(
+        default_factory=Incidence
+    )  # changes in the rows behind its links
     # What holds for one version of the spider's code
     code: int = 0
     unread: dict[int, int] = {}  # by field: positive if its changes leave the output as it was
-    shifts: Tally = msgspec.field(default_factory=Tally)  # shifted rows that kept their output
+    shifts: Incidence = msgspec.field(
+        default_factory=Incidence
+    )  # shifted rows that kept their output
     faults: int = 0  # of rebuilt pages
     rest: int = 0  # the readings for which it is not rebuilt
     # Its requests
@@ -79,12 +83,18 @@ class ListState(msgspec.Struct):
 
     def begin_reading(self, code: int) -> None:
         if code != self.code:
-            self.code, self.unread, self.shifts, self.faults, self.rest = code, {}, Tally(), 0, 0
+            self.code, self.unread, self.shifts, self.faults, self.rest = (
+                code,
+                {},
+                Incidence(),
+                0,
+                0,
+            )
         self.rest = max(self.rest - 1, 0)
         if self.shifts.exposure > _MOST_EVIDENCE:  # so that one page can turn the verdict
             self.shifts.add(0, 0, fade=_MOST_EVIDENCE / self.shifts.exposure)
 
-    def end_reading(self, changes: Tally, hints: Tally) -> None:
+    def end_reading(self, changes: Incidence, hints: Incidence) -> None:
         if changes.exposure:
             self.changes.add(changes.events, changes.exposure, fade=_FADE)
             self.hints.add(hints.events, hints.exposure, fade=_FADE)

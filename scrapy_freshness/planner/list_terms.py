@@ -55,4 +55,7 @@ class ListTerms:
             weights[pages] = table.details["rows"][pages]
             hosts, places = np.unique(table.rows["host"], return_inverse=True)
             sums = dict(zip(hosts.tolist(), np.bincount(places, weights).tolist(), strict=True))
-            self._weighed, self._weights = planner.lists, Counter(sums | {ALL: weights.sum()})
+            self._weighed, self._weights = (
+                planner.lists,
+                Counter(sums | {ALL: float(weights.sum())}),
+            )

@@ -31,9 +31,8 @@ def history(ended):
 
 
 def test_a_first_version(product):
-    assert product.page.flags == (
-        Flag.SEEN | Flag.FIRST | Flag.HAS_LINKS | Flag.EVER_ITEMS | Flag.EVER_REQUESTS
-    )
+    output = Flag.HAS_LINKS | Flag.EVER_ITEMS | Flag.EVER_REQUESTS | Flag.SIBLINGS_YIELD
+    assert product.page.flags == Flag.SEEN | Flag.FIRST | output
     assert (product.page.role, product.page.reason) == (Role.LEAF, FetchReason.NEW)
     assert (unpack_keys(product.record.items), product.record.version) == (
         (PRICE.digest,),

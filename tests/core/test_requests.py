@@ -8,7 +8,7 @@ from scrapy.utils.test import get_crawler
 from scrapy_freshness.crawl.asked import Asked
 from scrapy_freshness.crawl.entry import EntryChain
 from scrapy_freshness.crawl.follow_ups import FollowUps, retries
-from scrapy_freshness.crawl.links import LinkReader, untracked_reason
+from scrapy_freshness.crawl.links import LinkReader
 from scrapy_freshness.crawl.records import Caller
 from scrapy_freshness.frontier.callbacks import Callbacks
 from scrapy_freshness.pages.page import Flag
@@ -122,7 +122,7 @@ def test_retries_that_a_callback_asks_for(options, output, expected):
     ],
 )
 def test_requests_that_are_no_pages(options, expected):
-    assert untracked_reason(Request(URL, **options)) == expected
+    assert Door().links.untracked_reason(Request(URL, **options)) == expected
 
 
 class Shop(Spider):
@@ -139,7 +139,8 @@ class Door:
     def __init__(self, known=()):
         self.spider = Shop.from_crawler(get_crawler(Shop, {"TWISTED_REACTOR": None}))
         secrets, self.callbacks = Secrets({}), Callbacks()
-        links = LinkReader(fingerprint, RequestCodec(self.spider, secrets, frozenset()), secrets)
+        codec = RequestCodec(self.spider, secrets, frozenset())
+        links = self.links = LinkReader(fingerprint, codec, secrets, PostQueries(None))
         keys = {links.key(Request(url)) for url in known}
         self.follow_ups = FollowUps(self.callbacks, links, keys.__contains__)
 

@@ -43,7 +43,7 @@ class World:
 
     def rows(self, body):
         found = rows.read(Document("", body, "application/json"), LOCATOR)
-        return [rows.Row(row.marks, row.span, self.now) for row in found]
+        return [rows.ListRow(row.marks, row.span, self.now) for row in found]
 
     def items(self, *bodies):
         return [self.reads(row) for body in bodies for row in json.loads(body)]
