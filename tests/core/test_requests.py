@@ -9,6 +9,7 @@ from scrapy_freshness.crawl.asked import Asked
 from scrapy_freshness.crawl.entry import EntryChain
 from scrapy_freshness.crawl.follow_ups import FollowUps, retries
 from scrapy_freshness.crawl.links import LinkReader
+from scrapy_freshness.crawl.queries import PostQueries
 from scrapy_freshness.crawl.records import Caller
 from scrapy_freshness.frontier.callbacks import Callbacks
 from scrapy_freshness.pages.page import Flag
