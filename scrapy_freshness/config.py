@@ -171,9 +171,15 @@ def _url_weights(value: object) -> dict[str, float]:
 
 def _feeds(value: object) -> dict[str, dict[str, Any]]:
     value = _structure(value)
-    feeds = value if isinstance(value, Mapping) else {value: {}}
-    if not all(isinstance(options, Mapping) for options in feeds.values()):
-        raise ValueError("give a URI, or a mapping of URIs to their options as in FEEDS")
+    if str(value).strip().lower() in ("false", "0", "none"):
+        return {}
+    is_uri = isinstance(value, str | os.PathLike) and str(value).strip().lower() not in (
+        "true",
+        "1",
+    )
+    feeds = {value: {}} if is_uri else value
+    if not (isinstance(feeds, Mapping) and all(isinstance(o, Mapping) for o in feeds.values())):
+        raise ValueError("give one URI, a mapping of URIs to their options as in FEEDS, or False")
     return {_text(uri): dict(options) for uri, options in feeds.items()}
 
 
@@ -198,6 +204,7 @@ class Config:
     budget: Budget | None = _setting(None, parse_budget)
     host_budget: Budget | None = _setting(None, parse_budget)
     target: float = _setting(0.99, _target)
+    floor: float = _setting(0.0, _target)
     objective: Literal["freshness", "age"] = _setting("freshness", _one_of("freshness", "age"))
     min_interval: float = _setting(MINUTE, parse_duration)
     max_interval: float = _setting(30 * DAY, _positive_duration)

@@ -53,6 +53,7 @@ class Event(msgspec.Struct, array_like=True):
     time: float
     delivery: int
     version: Version
+    because: Literal["", "gone", "unlisted"] = ""  # of a removal
 
 
 @dataclass(frozen=True, slots=True)
@@ -84,7 +85,7 @@ class ItemChange:
             "time": timestamp(event.time),
             "item": self.item,
             "before": self.before,
-        }
+        } | ({"because": event.because} if event.because else {})
 
 
 class Entry(msgspec.Struct, array_like=True):
@@ -96,6 +97,20 @@ class Entry(msgspec.Struct, array_like=True):
         """The version that its consumers hold."""
         last = self.events[-1] if self.events else None
         return last.version if last and last.kind != "removed" else None
+
+    @property
+    def is_missing(self) -> bool:
+        """Whether its consumers hold it, and no page yields it."""
+        return bool(self.last_emitted and not self.held)
+
+    @property
+    def due(self) -> tuple[Kind, Version] | None:
+        """The change that would bring its consumers up to what the pages yield."""
+        if not (last := self.last_emitted):
+            return ("added", self.held[-1]) if self.held else None
+        if any(version.digest == last.digest for version in self.held):
+            return None
+        return ("changed", self.held[-1]) if self.held else ("removed", last)
 
     @property
     def versions(self) -> list[Version]:

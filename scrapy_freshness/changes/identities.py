@@ -22,6 +22,7 @@ class Sighting:
     digest: int | None = None  # None if `changed` output has kept it from the pipelines
     compared: Collection[str] = ()  # the fields that count
     moved_as: int = 0  # its identity, if it was kept back because another page had delivered it
+    lacks: Sequence[tuple[str, str]] = ()  # see `Unsettled`
 
 
 @dataclass(slots=True)
@@ -34,8 +35,8 @@ class PageItems:
     is_whole: bool = True  # else the page may have others too
     own_identity: int = 0  # for its only item. Zero for a page of a list
     is_tracked: bool = True
-    was_downloaded: bool = False
-    yields_nothing: bool = False  # although it is there
+    may_slip: bool = False  # a slip of the crawl could explain what it has lost
+    is_ordered: bool = False  # unless the rows around that still follow each other
     delivered: frozenset[int] = field(default_factory=frozenset)
     """The origins of the items that were put out before their entries were kept."""
     had_one_item: bool = False

@@ -1,7 +1,7 @@
 """Compares each page's items with those that it had, and finds what their consumers must be told.
 
-An item is added or changed at once. One that no page yields any more may yet turn up on another, so
-it waits among the unsettled ones for `Upkeep.settle`. Every method blocks.
+An item is added or changed at once. One that no page yields any more may yet turn up on another,
+and one that lacks a usual field may be faulty. Those wait for `Settling`. Every method blocks.
 """
 
 from collections import defaultdict, deque
@@ -24,13 +24,13 @@ from scrapy_freshness.changes.entries import (
     differing,
     name_of,
 )
+from scrapy_freshness.changes.held import UNSETTLED, Unsettled
 from scrapy_freshness.changes.identities import Identities, PageItems, Sighting
 from scrapy_freshness.frontier.context import Context
 from scrapy_freshness.serialization import Secrets, fields
 from scrapy_freshness.serialization.fields import Fields
 from scrapy_freshness.stores import values
 
-UNSETTLED = "unsettled items"
 UNTRACKED = "untracked pages"
 """The table of the requests that are no pages, each with the run in which it last gave items."""
 FORGOTTEN = "forgotten pages"
@@ -39,21 +39,12 @@ FORGOTTEN = "forgotten pages"
 Edit = Callable[[int, Entry], Iterable[ItemChange]]
 
 
-class Unsettled(msgspec.Struct, array_like=True):
-    """An item that no page yields, or that pages disagree on."""
-
-    since: float
-    emptied_page: int = 0  # the one that has lost it, if that now yields nothing
-    doubts: int = 0  # runs that have not believed it
-    is_removed: bool = False  # its entry is kept for a while, as the log of that
-
-
 class Ledger:
     def __init__(self, context: Context, secrets: Secrets) -> None:
         self.identities = Identities(context.config.item_key)
         self.news: deque[ItemChange] = deque()
         """What has been stored, and is yet to be put out."""
-        self._checked = 0
+        self._added = 0
         self.failed: set[int] = set()
         """The deliveries that this batch run leaves to the next."""
         self._context, self._store, self._secrets = context, context.store, secrets
@@ -68,30 +59,33 @@ class Ledger:
             self._note(batch)
             pages = [page for page in pages if page is not batch[page.key]]
 
-    def take_checked(self) -> int:
-        """How many pages with items were downloaded, or yielded nothing, since the last call."""
-        checked, self._checked = self._checked, 0
-        return checked
+    def take_added(self) -> int:
+        """How many items have been added since the last call."""
+        added, self._added = self._added, 0
+        return added
 
     def _note(self, pages: Mapping[int, PageItems]) -> None:
         store, scheme = self._store, self.identities.scheme
         edits: dict[int, list[Edit]] = defaultdict(list)
         both: dict[str, bytes | None] = {}
         final: dict[str, bytes | None] = {}
-        emptied: dict[int, int] = {}
+        notes: dict[int, Unsettled] = defaultdict(lambda: Unsettled(self._context.now()))
         for page, data in zip(
             pages.values(), store.get(PAGES, [*map(name_of, pages)]), strict=True
         ):
             stored = values.decode(data, Rows) or Rows(0, [])
             old = stored.rows if stored.scheme == scheme else None
             found = self.identities.rows(page, old)
-            rows = sorted({*found, *(old or () if not page.is_whole else ())})
-            self._checked += bool(old) and (page.was_downloaded or page.yields_nothing)
-            is_empty = not page.items and (page.yields_nothing or not page.is_whole)
+            rows = list(dict.fromkeys([*found, *(old or () if not page.is_whole else ())]))
+            rows = rows if page.is_ordered and page.is_whole else sorted(rows)
+            is_empty = not page.items and (page.may_slip or not page.is_whole)
             if rows == stored.rows and stored.is_settled and (old is not None or is_empty):
                 continue
-            if page.yields_nothing:
-                emptied |= {row.identity: page.key for row in stored.rows}
+            for identity in _slipped(stored.rows, rows, page):
+                notes[identity].slip = page.key
+            for row, item in found.items():
+                if item.lacks:
+                    notes[row.identity].lacks = list(item.lacks)
             for identity, edit in self._edits(page, stored, found).items():
                 edits[identity].append(edit)
             name = name_of(page.key)
@@ -101,7 +95,7 @@ class Ledger:
         if final:
             # Whenever a crash comes, each entry that names a page is among that page's rows.
             store.put(PAGES, both)
-            self.edit(edits, emptied)
+            self.edit(edits, notes)
             store.put(PAGES, final)
 
     def _edits(self, page: PageItems, stored: Rows, found: dict[Row, Sighting]) -> dict[int, Edit]:
@@ -148,7 +142,7 @@ class Ledger:
                     kind = None
                 elif is_first and page.had_one_item and len(page.items) == 1:
                     kind = "changed"
-                if version.digest not in before:
+                if version.digest not in before and not (kind and item.lacks):
                     live = None if item.digest is None else item.fields
                     yield from self.tell(identity, entry, version, kind, live)
 
@@ -172,20 +166,28 @@ class Ledger:
         """Make `version` the one that consumers hold. If they hold another, that is a change."""
         last = entry.last_emitted
         if last and kind != "removed":
-            if last.digest == version.digest or not differing(last, version):
+            if last.digest == version.digest or not self._differs(last, version):
                 entry.events[-1].version = version
                 return
             kind = "changed"
-        context = self._context
+        context, self._added = self._context, self._added + (kind == "added")
         event = Event(kind, context.now(), context.deliveries.current if kind else 0, version)
         entry.events = [*entry.events, event][-KEPT_EVENTS:]
         if kind:
             yield ItemChange(identity, event, last, live)
 
+    def _differs(self, old: Version, new: Version) -> bool:
+        """Whether versions differ in more than the order of a list that comes in any order."""
+        health, names = self._context.health, differing(old, new)
+        reordered = set(fields.reordered(old.data, new.data, names))
+        for name in reordered:
+            health.note_reordered(name)
+        return not (reordered & health.shuffled).issuperset(names)
+
     def edit(
-        self, edits: Mapping[int, Sequence[Edit]], emptied: Mapping[int, int] | None = None
+        self, edits: Mapping[int, Sequence[Edit]], notes: Mapping[int, Unsettled] | None = None
     ) -> None:
-        """Apply the edits to their entries. With `emptied`, note those left unsettled."""
+        """Apply the edits to their entries. Each that is left unsettled gets its note, if any."""
         context, store, news = self._context, self._store, list[ItemChange]()
         pending = list(edits)
         while pending:
@@ -196,9 +198,8 @@ class Ledger:
                 news_of[identity] = [c for edit in edits[identity] for c in edit(identity, entry)]
                 new[identity] = entry.dump()
                 last = entry.last_emitted
-                if emptied is not None and {v.digest for v in entry.held} != {last and last.digest}:
-                    note = Unsettled(context.now(), emptied.get(identity, 0))
-                    unsettled[name_of(identity)] = values.encode(note)
+                if notes is not None and {v.digest for v in entry.held} != {last and last.digest}:
+                    unsettled[name_of(identity)] = values.encode(notes[identity])
             if unsettled:
                 store.put(UNSETTLED, unsettled)
             if any(news_of.values()):
@@ -259,3 +260,21 @@ class Ledger:
             return entry.changes(identity, first.index(True))
 
         self.edit({identity: [restamp] for identity in identities})
+
+
+def _slipped(old: Sequence[Row], new: Sequence[Row], page: PageItems) -> set[int]:
+    """The identities of the rows that a page has lost where a slip of the crawl could explain it.
+
+    That is anywhere but between two rows that followed each other around it, and still do.
+    """
+    places, slipped = {row.identity: at for at, row in enumerate(new)}, set[int]()
+    lost, last = list[int](), None
+    for identity in (row.identity for row in old) if page.may_slip else ():
+        if (at := places.get(identity)) is None:
+            lost.append(identity)
+            continue
+        # Rows without a key that have been edited stand between them under new identities.
+        is_enclosed = page.is_ordered and last is not None and 0 < at - last <= len(lost) + 1
+        slipped.update(() if is_enclosed else lost)
+        lost, last = [], at
+    return slipped.union(lost)

@@ -1,36 +1,29 @@
-"""The work on all entries: removing the items that are gone, and finding changes that were lost.
+"""The work on all entries: dropping the items of lost pages, pruning, and finding lost changes.
 
-Each is a generator that pauses after a batch, so that its changes can go out in flat memory.
+Most are generators that pause after a batch, so that their changes can go out in flat memory.
 """
 
 import heapq
-import logging
-from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 
-from scrapy_freshness.changes.entries import ITEMS, PAGES, Entry, ItemChange, name_of
+from scrapy_freshness.changes.entries import ITEMS, PAGES, Entry, name_of
+from scrapy_freshness.changes.held import UNSETTLED, Unsettled
 from scrapy_freshness.changes.identities import PageItems
-from scrapy_freshness.changes.ledger import FORGOTTEN, UNSETTLED, UNTRACKED, Ledger, Unsettled
+from scrapy_freshness.changes.ledger import FORGOTTEN, UNTRACKED, Ledger
 from scrapy_freshness.frontier.context import Context
-from scrapy_freshness.pages.page import Record, Summary
+from scrapy_freshness.pages.page import Flag, Record, Summary
 from scrapy_freshness.stores import values
 from scrapy_freshness.stores.encoding import batched
-from scrapy_freshness.terminal import printable
 from scrapy_freshness.units import DAY
 
-logger = logging.getLogger(__name__)
-
 _BATCH = 500
-_DOUBTED_RUNS = 2
 _ENTRIES_TO_RETURN = 3
-_MANY_PAGES, _MANY_ITEMS = 5, 20
 _LOGGED_SECONDS, _LOGGED_REMOVALS = 30 * DAY, 10_000
 
 
 class Upkeep:
     def __init__(self, context: Context, ledger: Ledger) -> None:
         self._context, self._store, self._ledger = context, context.store, ledger
-        self._warned = False
 
     def redeliver(self) -> Iterator[None]:
         deliveries = self._context.deliveries
@@ -55,11 +48,28 @@ class Upkeep:
                 stored = zip(batch, store.get(PAGES, names), strict=True)
                 if pages := [key for key, rows in stored if rows]:
                     self._context.leases.edit(pages, _forget_delivery)
-                    self._ledger.note([PageItems(key, "", []) for key in pages])
+                    self._ledger.note(
+                        [
+                            PageItems(key, "", [], may_slip=self._may_have_slipped(key))
+                            for key in pages
+                        ]
+                    )
                     store.put(PAGES, dict.fromkeys(names))
                 if keys is not unlinked:
                     store.put(UNTRACKED, dict.fromkeys(names))
                 yield
+
+    def _may_have_slipped(self, key: int) -> bool:
+        """Whether a page that nobody asks for is a list's, or was on one that may be faulty."""
+        page = self._summary(key)
+        if not page or (page.has(Flag.GONE) and not page.pagination_id):
+            return False
+        parent = self._summary(page.parent)
+        is_faulty = parent and (parent.failures or not parent.has(Flag.HAS_LINKS))
+        return bool(page.pagination_id or is_faulty or (parent and parent.pagination_id))
+
+    def _summary(self, key: int) -> Summary | None:
+        return Summary.load(self._store.read("summary", [key])[0])
 
     def drop_forgotten(self) -> Iterator[None]:
         """Drop the items of forgotten pages that the spider has not found again."""
@@ -74,71 +84,15 @@ class Upkeep:
             yield from self.drop_pages([key for key, page in pages if not page], untracked=False)
             store.put(FORGOTTEN, dict.fromkeys(names))
 
-    def settle(self, before: float, *, has_gaps: bool) -> Iterator[None]:
-        """Remove or restore the items that were unsettled `before` that time.
-
-        `has_gaps` says that a list has failed. An item may have moved there, so it gets another.
-        """
-        is_doubted, removals = self._doubts_the_emptied_pages(), list[float]()
-        for batch in batched(values.load_all(self._store, UNSETTLED, Unsettled), _BATCH):
-            due, notes = {}, dict[str, bytes | None]()
-            for name, note in batch:
-                if note.is_removed or before < note.since <= self._context.now():
-                    continue
-                is_suspect = is_doubted or (note.emptied_page and note.doubts)
-                if note.doubts < (_DOUBTED_RUNS if is_suspect else has_gaps):
-                    note.doubts += 1
-                    notes[name] = values.encode(note)
-                else:
-                    due[int(name, 16)] = [self._settle]
-            self._ledger.edit(due)
-            names = list(map(name_of, due))
-            removed = values.encode(Unsettled(self._context.now(), is_removed=True))
-            for name, data in zip(names, self._store.get(ITEMS, names), strict=True):
-                notes[name] = None if Entry.load(data).held else removed
-            self._store.put(UNSETTLED, notes)
-            removals += (note.since for _, note in batch if note.is_removed)
-            removals = heapq.nlargest(_LOGGED_REMOVALS, removals)
-            yield
-        oldest = removals[-1] if len(removals) == _LOGGED_REMOVALS else 0
-        self._prune(max(oldest, self._context.now() - _LOGGED_SECONDS))
-
-    def _doubts_the_emptied_pages(self) -> bool:
-        notes, lost = values.load_all(self._store, UNSETTLED, Unsettled), Counter[int]()
-        emptied = ((name, note) for name, note in notes if note.emptied_page and not note.doubts)
-        for batch in batched(emptied, _BATCH):
-            entries = self._store.get(ITEMS, [name for name, _ in batch])
-            for (_, note), data in zip(batch, entries, strict=True):
-                if not Entry.load(data).held:  # else its item has only moved
-                    lost[note.emptied_page] += 1
-        checked = self._ledger.take_checked() * len(self._context.fleet.run.workers)
-        is_many = len(lost) >= _MANY_PAGES or lost.total() >= _MANY_ITEMS
-        if is_doubted := is_many and 2 * len(lost) > checked:
-            logger.warning(
-                "%s pages that had items yield none. In case the site or the spider is at fault, "
-                "those do not count as removed until later runs bear it out.",
-                f"{len(lost):,}",
-            )
-        return is_doubted
-
-    def _settle(self, identity: int, entry: Entry) -> Iterable[ItemChange]:
-        last, digests = entry.last_emitted, {version.digest for version in entry.held}
-        if len(digests) > 1 and not self._warned:
-            self._warned = True
-            logger.warning(
-                "Different items have the same FRESHNESS_ITEM_KEY, at %s. Each is reported when it "
-                "changes, but a table with that key can hold only one.",
-                " and ".join(sorted({printable(version.url) for version in entry.held})[:3]),
-            )
-        if last and not digests:
-            return self._ledger.tell(identity, entry, last, "removed")
-        if digests and (last is None or last.digest not in digests):
-            return self._ledger.tell(identity, entry, entry.held[-1], "added")
-        return ()
-
-    def _prune(self, oldest: float) -> None:
-        """Delete the entries of the items that were removed by then, and whose consumers know."""
+    def prune(self) -> None:
+        """Delete the entries of the items that were removed long ago, and whose consumers know."""
         store, deliveries = self._store, self._context.deliveries
+        times = (x.since for _, x in values.load_all(store, UNSETTLED, Unsettled) if x.is_removed)
+        latest, oldest = (
+            heapq.nlargest(_LOGGED_REMOVALS, times),
+            self._context.now() - _LOGGED_SECONDS,
+        )
+        oldest = max([oldest, *latest[_LOGGED_REMOVALS - 1 :]])
         open_deliveries = {deliveries.current, *deliveries.lost, *deliveries.pending}
         notes = values.load_all(store, UNSETTLED, Unsettled)
         for names in batched((n for n, x in notes if x.is_removed and x.since <= oldest), _BATCH):

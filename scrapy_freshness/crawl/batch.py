@@ -76,6 +76,7 @@ class Batch(Run):
         await self.coordinator.refresh()
         finished = not self.has_work and reason != "shutdown"
         whole = finished and entry.complete and not self.coordinator.needs_recovery
+        await self.judge_health(reviews=self.coordinator.is_alone and reason != "shutdown")
         log = await self.client.call(
             self._rounds.finish,
             self.requests.asked.keys(),
@@ -87,9 +88,9 @@ class Batch(Run):
         if log and self.context.fleet.run.closer == self.context.worker:
             await self.client.call(self.frontier.archive.drop_unused, planner.table)
         await self.redeliver()
-        is_doubted = len(planner.unlinking.missing) or self.frontier.judge.outages.hosts
-        if self.changes and log and whole and not is_doubted:
-            await self.changes.remove(planner, math.inf, untracked=True)
+        if self.changes and log:
+            is_complete = whole and self.context.health.knows_all_pages
+            await self.changes.settle(planner, math.inf if is_complete else None)
         return log
 
     def leave(self, *, delivered: bool, failed: bool) -> bool:

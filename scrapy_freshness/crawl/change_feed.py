@@ -22,11 +22,15 @@ _as_json = ScrapyJSONEncoder(ensure_ascii=False).encode
 
 
 class _CsvRecords(CsvItemExporter):
-    """`item` and `before` as JSON, and one header however often the file is appended to."""
+    """`item` and `before` as JSON, under the one header that the file has or gets."""
 
     def __init__(self, file: Any, **options: Any) -> None:
+        columns = ["change", "url", "time", "item", "before", "because"]
         if file.seekable() and file.tell():
             options["include_headers_line"] = False
+            with open(file.name, encoding="utf-8-sig", errors="replace") as written:
+                columns = columns if "because" in written.readline() else columns[:-1]
+        options["fields_to_export"] = options.get("fields_to_export") or columns
         super().__init__(file, **options)
 
     def export_item(self, item: Any) -> None:

@@ -11,6 +11,7 @@ from twisted.python.failure import Failure
 from scrapy_freshness import signals
 from scrapy_freshness.changes.entries import ItemChange
 from scrapy_freshness.changes.ledger import Ledger
+from scrapy_freshness.changes.settling import Settling, Standing
 from scrapy_freshness.changes.upkeep import Upkeep
 from scrapy_freshness.crawl.change_feed import open_feed
 from scrapy_freshness.crawl.feeds import Feeds
@@ -39,6 +40,7 @@ class Changes:
     ) -> None:
         self._crawler, self._context, self._client = crawler, context, client
         self._ledger, self._upkeep = ledger, Upkeep(context, ledger)
+        self._settling = Settling(context, ledger)
         self._feed = open_feed(crawler, context.config, feeds) if context.config.changes else None
         self._is_sending = False
 
@@ -68,12 +70,18 @@ class Changes:
         """Put out again the changes of workers that have died, and of feeds that have failed."""
         await self._work(self._upkeep.redeliver())
 
-    async def remove(self, planner: Planner, before: float, *, untracked: bool) -> None:
-        """Call when every item that is still there has had its chance to show."""
-        left, has_gaps = planner.unlinked.left.tolist(), await self._client.call(planner.has_gaps)
-        await self._work(self._upkeep.drop_pages(left, untracked=untracked))
-        await self._work(self._upkeep.drop_forgotten())
-        await self._work(self._upkeep.settle(before, has_gaps=has_gaps))
+    async def settle(self, planner: Planner, removes_before: float | None) -> None:
+        """Put out the records that have waited. Call after the review of the run's health.
+
+        Items that were missing by `removes_before` have had their chance to show, and are removed.
+        """
+        call, is_batch = self._client.call, not self._context.config.continuous
+        if removes_before is not None:
+            left = planner.unlinked.left.tolist()
+            await self._work(self._upkeep.drop_pages(left, untracked=is_batch))
+            await self._work(self._upkeep.drop_forgotten())
+        await self._work(self._settling.settle(await call(_standing, planner, removes_before)))
+        await call(self._upkeep.prune)
 
     async def _work(self, steps: Iterator[None]) -> None:
         while await self._client.call(lambda: next(steps, True) is None):
@@ -92,3 +100,9 @@ class Changes:
 
     def _has_receivers(self, signal: object) -> bool:
         return any(liveReceivers(getAllReceivers(self._crawler.signals.sender, signal)))
+
+
+def _standing(planner: Planner, removes_before: float | None) -> Standing:
+    table, unlinked = planner.table, planner.unlinked
+    items = int(table.rows["items"][~unlinked.mask(table)].sum())
+    return Standing(items, set(unlinked.left.tolist()), planner.has_gaps(), removes_before)

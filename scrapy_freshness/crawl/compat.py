@@ -16,6 +16,7 @@ from scrapy.crawler import Crawler
 from scrapy.downloadermiddlewares.robotstxt import RobotsTxtMiddleware
 from scrapy.extensions.throttle import AutoThrottle
 from scrapy.http import Response
+from scrapy.pipelines.media import MediaPipeline
 from scrapy.utils.defer import maybe_deferred_to_future
 from scrapy.utils.httpobj import urlparse_cached
 
@@ -156,6 +157,21 @@ def wrap_pipelines(engine: ExecutionEngine, wrapper: Callable[[Any, Any], Awaita
     """No signal tells which item a pipeline has made another of."""
     pipelines: Any = engine.scraper.itemproc
     pipelines.process_item_async = partial(wrapper, pipelines.process_item_async)
+
+
+def watch_media(engine: ExecutionEngine, on_failure: Callable[[], None]) -> None:
+    """A media pipeline only logs a file that has failed, and passes its item on without it."""
+
+    def completed(original: Callable[..., Any], results: Any, *others: Any) -> Any:
+        # A file that lies off site is left out on purpose.
+        errors = (type(result.value) for ok, result in results if not ok)
+        if any(error.__name__ != "_MediaRequestFiltered" for error in errors):
+            on_failure()
+        return original(results, *others)
+
+    pipelines: Any = engine.scraper.itemproc.middlewares
+    for pipeline in (each for each in pipelines if isinstance(each, MediaPipeline)):
+        cast("Any", pipeline).item_completed = partial(completed, pipeline.item_completed)
 
 
 def has_pipelines(crawler: Crawler) -> bool:

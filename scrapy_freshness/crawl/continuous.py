@@ -127,16 +127,15 @@ class Continuous(Run):
         self._entry_began, self._hints_due = self._now(), True
         if not entry.ended:  # `start()` is still waiting for input
             await self._forget_seen()
+            await self.judge_health(reviews=self.coordinator.leads)
+            if self.changes and self.coordinator.leads:
+                await self.changes.settle(self.planner, None)
+            self.context.health.begin_stretch()
             return
         self._lockouts = lockouts
         await self.redeliver()
-        if may_pass:
-            await call(self._relinking.relink, self.requests.asked.keys())
-            if self.changes and not (entry.failure or len(self.planner.unlinking.missing)):
-                before = min(
-                    self._now() - self.config.entry_interval, await call(self._relinking.lists_seen)
-                )
-                await self.changes.remove(self.planner, before, untracked=False)
+        if may_pass or not self.coordinator.leads:
+            await self._end_stretch()
         has_waited = abs(self._now() - self._passed) >= _ENTRIES_A_PASS * self.config.entry_interval
         is_wanted = self._pacing.out_of_reach or (
             has_waited and await call(self._relinking.is_pass_wanted)
@@ -150,6 +149,20 @@ class Continuous(Run):
             self.coordinator.note_recovery()
             self.client.later(self._relinking.want_pass, False)
         await self.start_again(is_revisit=not passes)
+
+    async def _end_stretch(self) -> None:
+        """Judge what has happened since the last repeat, and settle the change feed by that."""
+        call, health, leads = self.client.call, self.context.health, self.coordinator.leads
+        await self.judge_health(reviews=leads)
+        if leads:
+            await call(self._relinking.relink, self.requests.asked.keys())
+        if leads and self.changes:
+            seen = min(
+                self._now() - self.config.entry_interval, await call(self._relinking.lists_seen)
+            )
+            is_complete = health.knows_all_pages and not len(self.planner.unlinking.missing)
+            await self.changes.settle(self.planner, seen if is_complete else None)
+        health.begin_stretch()
 
     async def _forget_seen(self) -> None:
         self.queues.scrapy.forget_seen()

@@ -1,6 +1,5 @@
 """The entry chain: which pages belong to it, and whether the last pass through it was answered."""
 
-import logging
 import re
 import time
 from collections.abc import AsyncIterator, Callable
@@ -13,16 +12,14 @@ from scrapy_freshness.pages.roles import Role
 from scrapy_freshness.planner import backoff
 from scrapy_freshness.planner.eligibility import MOST_ENTRY_PAGES, starts_entry
 
-logger = logging.getLogger(__name__)
-
 _SILENCE_SECONDS = 5.0  # after which a `start()` that waits for input no longer holds the run up
 _FEW = 3  # requests from one step of a login
 _LOGIN_WORD = re.compile(r"(log|sign)[-_]?[io]n|auth|account|session|sso|token", re.IGNORECASE)
 
 
 class EntryChain:
-    def __init__(self, on_end: Callable[[], None], count: Callable[[str], None]) -> None:
-        self._on_end, self._count = on_end, count
+    def __init__(self, on_end: Callable[[], None], on_failure: Callable[[str], None]) -> None:
+        self._on_end, self._on_failure = on_end, on_failure
         self.start_output: object = None  # the one that is being scheduled
         self.is_logged_in = False
         """Whether the last pass that was settled has worked, so that any page can be requested."""
@@ -114,8 +111,7 @@ class EntryChain:
         # One start page of several may fail. A login may not.
         failure = self._login_failure or ("" if self._answered_starts else self._start_failure)
         if failure and not self.failure:
-            logger.error("No revisits go out, because the entry chain failed at %s", failure)
-            self._count("errors/entry")
+            self._on_failure(f"No revisits go out, because the entry chain failed at {failure}")
             self.failure = failure
         self.settled, self.is_logged_in, self.last_failure = True, not self.failure, self.failure
         return self.take_finished()

@@ -9,6 +9,7 @@ from typing import Any, get_args
 from scrapy_freshness.crawl.run import Run
 from scrapy_freshness.crawl.summary import GROUPS
 from scrapy_freshness.errors import SettingError
+from scrapy_freshness.frontier.health import RunVerdict
 from scrapy_freshness.pages.page import Status
 
 logger = logging.getLogger(__name__)
@@ -91,6 +92,11 @@ class _Collector:
             for value in values:
                 counter.add_metric([spider, value], counts[f"{prefix}/{value}"])
             yield counter
+        text = "1 for the verdict on the run so far, and 0 for the others."
+        verdicts = GaugeMetricFamily("freshness_verdict", text, labels=["spider", "verdict"])
+        for verdict in get_args(RunVerdict):
+            verdicts.add_metric([spider, verdict], verdict == run.context.health.verdict)
+        yield verdicts
         levels = {
             **run.planner.gauges,
             "budget_left": run.planner.budget_left,

@@ -58,8 +58,8 @@ class Requests:
         places: Places,
         lists: Lists,
     ) -> None:
-        self._places, self._lists = places, lists
-        self.entry = EntryChain(changed.notify, context.count)
+        self._places, self._lists, self._health = places, lists, context.health
+        self.entry = EntryChain(changed.notify, self._note_entry_failure)
         self.active: dict[Request, Fetch] = {}
         """Those in the downloader."""
         self.open: Counter[bool] = Counter()
@@ -96,6 +96,10 @@ class Requests:
         self.asked.begin_revisits()
         if not (is_revisit and self.open[False]):
             self._queues.scrapy.forget_seen()
+
+    def _note_entry_failure(self, finding: str) -> None:
+        self._count("errors/entry")
+        self._health.fail("entry", finding)
 
     # Into the scheduler
 

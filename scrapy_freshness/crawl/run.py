@@ -46,6 +46,7 @@ from scrapy_freshness.pages.reasons import FetchReason
 from scrapy_freshness.planner.planner import Planner
 from scrapy_freshness.planner.runlog import RunLog
 from scrapy_freshness.serialization import ItemReader, RequestCodec, Secrets
+from scrapy_freshness.serialization.ignored import IgnoredFields
 from scrapy_freshness.serialization.scrape_times import ScrapeTimes
 
 logger = logging.getLogger(__name__)
@@ -74,9 +75,16 @@ class Run(ABC):
         self.changed = changed = Condition()
         self.client = client = StoreClient(self._commit)
         self.queues = queues = Queues(queue, context.worker)
-        self.feeds = feeds = Feeds(crawler, lambda response: self.output.refuse(response))
+        self.feeds = feeds = Feeds(
+            crawler,
+            lambda response: self.output.refuse(response),
+            self.note_feed_fault,
+            mends=config.emit == "changed",
+        )
         times, judge = ScrapeTimes(config.clock), self.frontier.judge
-        ignored = frozenset(filter(None, [*config.ignore_fields, config.fetched_field]))
+        self.ignored = ignored = IgnoredFields(
+            filter(None, [*config.ignore_fields, config.fetched_field])
+        )
         codec = RequestCodec(spider, secrets, ignored, times)
         self._queries = queries = PostQueries(context.store)
         links = LinkReader(crawler.request_fingerprinter.fingerprint, codec, secrets, queries)
@@ -191,8 +199,25 @@ class Run(ABC):
         self.publish_stats()
 
     def publish_stats(self) -> None:
-        for name, count in self.context.counts().items():
-            compat.stats(self.engine.crawler).set_value(f"freshness/{name}", count)
+        for name, value in {
+            **self.context.counts(),
+            "verdict": self.context.health.verdict,
+        }.items():
+            compat.stats(self.engine.crawler).set_value(f"freshness/{name}", value)
+
+    def note_feed_fault(self) -> None:
+        self.context.health.fail(
+            "feed", "A feed could not be written. The next run delivers what it lacks."
+        )
+        self.publish_stats()
+
+    async def judge_health(self, *, reviews: bool) -> None:
+        """Judge the run so far, or leave this worker's counts to the one that `reviews` it."""
+        context, run = self.context, self.context.fleet.run
+        if reviews:
+            await self.client.call(context.health.review, run.id, carries_over=run.is_endless)
+        else:
+            await self.client.call(context.health.share, run.id, context.worker)
 
     async def wind_up(self) -> None:
         """Store what the crawl has left, once it has stopped."""

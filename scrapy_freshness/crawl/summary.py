@@ -64,11 +64,20 @@ def sum_up(run: Run, log: RunLog | None) -> None:
         if log.would_skip is not None:
             stats.set_value("freshness/batch/saved", log.would_skip)
             stats.set_value("freshness/batch/missed", log.would_miss)
+    if (health := run.context.health).reasons:
+        outcome = "has failed" if health.failures else "is doubted"
+        lines.append(" ".join([f"The run {outcome}.", *health.reasons]))
     if run.config.mode != "full":
         lines.append("To fetch everything, run with -s FRESHNESS_MODE=full.")
     if run.context.counts()["requests/skipped"]:
         lines.append("`scrapy freshness explain SPIDER URL` says why a page was not fetched.")
     logger.info("%s", "\n".join(lines))
+    unmatched = [name for name in run.config.ignore_fields if name not in run.ignored.matched]
+    if unmatched and log and run.items.seen and len(run.context.fleet.run.workers) == 1:
+        logger.warning(
+            "FRESHNESS_IGNORE_FIELDS names what no item, cb_kwargs or meta of this run had: %s.",
+            printable(", ".join(unmatched)),
+        )
     restless = run.frontier.callbacks.restless().difference(run.config.ignore_fields)
     if restless and (run.config.emit == "changed" or (run.changes and run.changes.is_heard)):
         logger.warning(

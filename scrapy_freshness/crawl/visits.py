@@ -222,7 +222,8 @@ class Visits:
         is_needless = (
             visit.is_used or visit.obstacle is FetchReason.REFUSED or visit.caller.is_revisit
         )
-        return bool(visit.failed and visit.stored and not (has_run or is_over or is_needless))
+        has_stand_in = visit.stored and visit.may_stand_in
+        return bool(visit.failed and has_stand_in and not (has_run or is_over or is_needless))
 
     def _count_download(self, visit: CrawlVisit) -> None:
         group, slug = visit.reason.group, visit.reason.slug

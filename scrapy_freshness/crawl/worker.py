@@ -24,7 +24,7 @@ from scrapy_freshness.crawl.run import Run
 from scrapy_freshness.crawl.summary import log_progress, sum_up
 from scrapy_freshness.errors import FreshnessError, StoreError
 from scrapy_freshness.frontier.context import Context
-from scrapy_freshness.planner.runlog import RunLog, note_settings
+from scrapy_freshness.planner.runlog import RunLog, amend_verdict, note_settings
 from scrapy_freshness.serialization import Secrets
 from scrapy_freshness.stores.protocol import Store
 from scrapy_freshness.stores.retrying import RetryingStore
@@ -107,7 +107,14 @@ class Worker:
         run, failed, self._failed = self.run, self._failed, False
         is_stored = self._pipelines_closed and run.feeds.all_stored
 
+        if self._joined and not run.feeds.all_stored:
+            run.note_feed_fault()
+
         async def leave() -> None:
+            if self._log:
+                await run.client.peek(
+                    amend_verdict, run.context.store, self._log, run.context.health
+                )
             if (
                 not await run.client.peek(run.leave, delivered=is_stored, failed=failed)
                 and self._joined
@@ -117,7 +124,7 @@ class Worker:
         await self._guard(leave, quiet=failed)
         await run.client.peek(self._resources.close)
         run.client.close()
-        if failed or self._failed:
+        if failed or self._failed or run.context.health.failures:
             compat.exit_with_failure(self._engine.crawler)
 
     def _spawn(self, work: Callable[[], Awaitable[None]]) -> None:
@@ -169,9 +176,10 @@ class Worker:
         self._failed = True
         self._retrying.shorten(0)
         self.run.changed.stop()
-        logger.error(
-            "Stopping: %s", error, exc_info=not isinstance(error, FreshnessError) and error
+        self.run.context.health.fail(
+            "add-on", f"Stopping: {error}", None if isinstance(error, FreshnessError) else error
         )
+        self.run.publish_stats()
         reason = "store_unavailable" if isinstance(error, StoreError) else "error"
         if not compat.is_closing(self._engine):
             deferred_from_coro(self._engine.close_spider_async(reason=f"freshness_{reason}"))

@@ -7,10 +7,12 @@ from scrapy_freshness.frontier.visit import Link, State, Visit
 from scrapy_freshness.model import host_id
 from scrapy_freshness.pages.page import Flag, Record, Summary
 from scrapy_freshness.pages.reasons import FetchReason
+from scrapy_freshness.units import WEEK
 
 _OF_THE_REQUEST = (
     Flag.START | Flag.IDLE | Flag.NOT_GET | Flag.HAS_REQUEST | Flag.FORCED | Flag.VERSIONED
 )
+_STAND_IN_RUNS = 3
 _AUDIT_AFTER = 4  # 304s in a row, and up to as many again, so that audits are spread out
 _EVERY_TIME = FetchReason.ENTRY, FetchReason.FORCED, FetchReason.REPEATED
 # A 304 would save little on a hinted page, and a false one would be blamed on the hint.
@@ -67,6 +69,11 @@ def is_outdated(link: Link, page: Summary) -> bool:
         return link.options.version != page.version
     is_other_row = link.row and page.version not in (0, link.row)
     return bool(is_other_row and link.cb_data_digest != page.cb_data_digest)
+
+
+def has_failed_for_long(page: Summary, now: float) -> bool:
+    """Whether a failing page's last good response is too old to stand in for it."""
+    return page.failures >= _STAND_IN_RUNS and now - page.visited > WEEK and not page.has(Flag.GONE)
 
 
 def obstacle(visit: Visit, now: float, *, only_changes: bool) -> int:

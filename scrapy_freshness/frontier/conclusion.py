@@ -144,7 +144,7 @@ def _note_output(visit: Visit, fields: Fields, edition: Edition, *, is_itemless:
         return
     # Else Scrapy has dropped its redirect, and another request has its items.
     if visit.has_output or not page.redirect_key or page.has(Flag.GONE):
-        record.items = pack_keys({item.digest for item in visit.items})
+        record.items = pack_keys({item.digest for item in visit.items} - visit.undelivered)
         record.fields, (record.code, record.version) = fields, edition
         if not visit.failed and (visit.download or record.sketches):  # else it went unchecked
             record.sketches = [item.sketch for item in visit.items]

@@ -6,6 +6,7 @@ from collections import Counter
 from scrapy_freshness.config import Config
 from scrapy_freshness.frontier.deliveries import Deliveries
 from scrapy_freshness.frontier.fleet import Fleet
+from scrapy_freshness.frontier.health import Health
 from scrapy_freshness.frontier.hosts import Hosts
 from scrapy_freshness.frontier.leases import Leases
 from scrapy_freshness.frontier.pauses import Pauses
@@ -28,6 +29,7 @@ class Context:
         self.deliveries = Deliveries(store, self.worker, has_ledger=config.keeps_items)
         self.leases = Leases(store, self.fleet, self.deliveries)
         self.hosts, self.pauses = Hosts(store), Pauses(store, self.now)
+        self.health = Health(store)
         self._counts, self._lock = Counter[str](), threading.Lock()
 
     def count(self, name: str, amount: int = 1) -> None:

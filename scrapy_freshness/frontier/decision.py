@@ -12,6 +12,7 @@ FLAGS_READ = (
     | Flag.HAS_LINKS
     | Flag.REQUESTED
     | Flag.UNDELIVERED
+    | Flag.EXPIRED
     | Flag.RESTING
     | Flag.LOST
     | Flag.HAS_RESPONSE
@@ -57,7 +58,11 @@ def decide(page: Summary, request: Demand, run: Conditions) -> FetchReason:
     if request.links_only and not request.entry:
         return obstacle
     # While a login or the start pages fail, the site would not give what it gave.
-    halted = run.entry_failed and page.has(Flag.HAS_RESPONSE)
+    halted = (
+        run.entry_failed
+        and page.has(Flag.HAS_RESPONSE)
+        and not (run.full or page.has(Flag.EXPIRED))
+    )
     if request.entry:
         return FetchReason.REPLAY if halted else FetchReason.ENTRY
     if request.forced:
@@ -74,4 +79,4 @@ def decide(page: Summary, request: Demand, run: Conditions) -> FetchReason:
             return FetchReason.OUTDATED
         if pick not in (FetchReason.REPLAY, FetchReason.SKIP):
             return pick
-    return FetchReason.SKIP if obstacle else FetchReason.REPLAY
+    return FetchReason.SKIP if obstacle or page.has(Flag.EXPIRED) else FetchReason.REPLAY

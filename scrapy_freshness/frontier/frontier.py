@@ -6,7 +6,6 @@
 """
 
 import logging
-from collections import Counter
 from collections.abc import Callable, Collection, Sequence
 
 from msgspec.structs import replace
@@ -32,7 +31,7 @@ logger = logging.getLogger(__name__)
 
 _CALLBACKS = "callbacks"
 _REPORTED_FAILURES = 3
-_NAMED_PAGES = _MANY_PAGES = 10
+_NAMED_PAGES = 10
 
 
 class Frontier:
@@ -42,7 +41,7 @@ class Frontier:
         self.archive = ResponseArchive(context.store)
         self._erasure = Erasure(context.store, self.archive)
         self.callbacks = values.load(context.store, _CALLBACKS, Callbacks) or Callbacks()
-        self._saved_callbacks, self._yields = values.encode(self.callbacks), Counter[bool]()
+        self._saved_callbacks = values.encode(self.callbacks)
         self.judge = Judge(context, self._impacts)
         self._open: set[int] = set()  # the keys of the visits that are yet to be committed
 
@@ -69,6 +68,11 @@ class Frontier:
             if not (visit.stored or visit.page.obstacle):
                 self._report_damage(visit, "response")
             flags = visit.page.flags | passing_flags | Flag.HAS_RESPONSE * bool(visit.stored)
+            is_expired = admission.has_failed_for_long(visit.page, context.now())
+            flags, visit.may_stand_in = (
+                flags | Flag.EXPIRED * is_expired,
+                not (is_expired or run.full),
+            )
             obstacle = admission.obstacle(visit, context.now(), only_changes=run.only_changes)
             page = replace(visit.page, flags=flags, obstacle=obstacle)
             visit.begin_attempt(decide(page, visit.demand, run))
@@ -218,8 +222,6 @@ class Frontier:
         changed = self.callbacks.has_changed(visit, fields, version, self.judge.confirm)
         if download and download.verdict and context.config.watch == "page":
             changed |= download.verdict.status == "changed"
-        if page.items and visit.reached_spider and not (visit.failed or visit.problem):
-            self._watch_yield(bool(visit.items))
         news = conclude(visit, fields, version, changed=changed, yielding=self.callbacks.last)
         if news or visit.delivery == "lost" or (visit.emitted and context.config.emit == "changed"):
             page.delivery, record.pending_status = context.deliveries.current, news
@@ -245,14 +247,6 @@ class Frontier:
         logger.warning("The stored %s %016x is corrupt. Its page is downloaded.", part, visit.key)
         self._context.count("store/corrupt_records")
         visit.page.obstacle = FetchReason.DAMAGED
-
-    def _watch_yield(self, has_items: bool) -> None:
-        """Warn when most of the pages that had items yield none."""
-        self._yields[has_items] += 1
-        if self._yields[False] == max(_MANY_PAGES, self._yields[True] + 1) and not has_items:
-            logger.warning(
-                "Many pages that had items yield none. The site or the spider may be broken."
-            )
 
     def _report_failing(self, visit: Visit) -> None:
         page = visit.page

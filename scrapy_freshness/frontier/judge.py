@@ -10,6 +10,7 @@ from urllib.parse import parse_qsl, urlsplit
 from scrapy_freshness import urls
 from scrapy_freshness.detection import Detector, Document, Selectors
 from scrapy_freshness.detection.explanation import excerpt
+from scrapy_freshness.frontier.admission import has_failed_for_long
 from scrapy_freshness.frontier.context import Context
 from scrapy_freshness.frontier.outages import OutageDetector
 from scrapy_freshness.frontier.visit import Download, State, Visit
@@ -23,7 +24,7 @@ logger = logging.getLogger(__name__)
 _HOME_PATH = re.compile(r"/?|/(index|home|default)(\.\w+)?/?", re.IGNORECASE)
 _LANGUAGE = re.compile(r"/[a-z]{2}([-_][a-z]{2})?(?=/)", re.IGNORECASE)
 _ABOUT_THE_VISIT = re.compile(r"utm_\w+|ref\w*|from|source|redirect\w*|error\w*|lang\w*|locale")
-_NOT_FOUND = 404, 410
+_NOT_FOUND, _REFUSED = (404, 410), (401, 403, 451)
 _LINES_READ, _LINES_QUOTED, _LINE_WIDTH = 20, 3, 100  # for each side of an excerpt
 
 
@@ -31,7 +32,7 @@ class Judge:
     def __init__(self, context: Context, impacts: Impacts) -> None:
         config, self._context, self._impacts = context.config, context, impacts
         self.detector = Detector(Selectors(config.content_selectors, config.ignore_selectors))
-        self.outages = OutageDetector()
+        self.outages = OutageDetector(context.health)
 
     def response(self, visit: Visit, download: Download, code: int, document: Document) -> Status:
         """Judge the final response to a page's request, whose HTTP status is `code`."""
@@ -49,8 +50,21 @@ class Judge:
         if verdict and visit.state is State.ANSWERING:
             download.content = self._impacts.read(visit.record, verdict, document, self.detector)
         is_locked_out = code == 401 or (verdict and verdict.login_form)
-        if is_locked_out and download.status == "unavailable" and visit.known and not visit.entry:
-            self.outages.note_lockout()
+        if not (visit.known and visit.state is State.ANSWERING) or visit.entry:
+            return self.settle(visit, download)
+        health, page = self._context.health, visit.page
+        kind = f"{urls.host(visit.url)} {visit.record.callback_name}"
+        if download.status != "unavailable":
+            health.note_answer(kind)
+        elif is_locked_out or code in _REFUSED:
+            is_lasting = has_failed_for_long(page, download.time) and health.works(kind)
+            if is_lasting or page.has(Flag.GONE):
+                download.status, visit.download = "gone", download
+                download.detail += " It has long been refused, while its site works."
+                return download.status
+            health.note_refusal(kind, is_lockout=bool(is_locked_out), is_new=not page.failures)
+            if is_locked_out:
+                self.outages.note_lockout()
         return self.settle(visit, download)
 
     def dropped_redirect(self, visit: Visit, key: int, url: str) -> Status:

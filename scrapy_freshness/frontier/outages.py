@@ -4,18 +4,16 @@ One page that answers 404, or lands on another, has gone or moved. Many of them 
 first cannot know which it is, so it is a suspect, and its commit waits for the others to show.
 """
 
-import logging
 import time
 from collections import Counter, defaultdict
 from dataclasses import dataclass, field
 
 from scrapy_freshness import urls
+from scrapy_freshness.frontier.health import OUTAGE, Health
 from scrapy_freshness.frontier.visit import Download, State, Visit
 from scrapy_freshness.pages.page import Flag
 from scrapy_freshness.pages.reasons import FetchReason
 from scrapy_freshness.pages.roles import Role
-
-logger = logging.getLogger(__name__)
 
 _REWRITTEN = 0.7  # the size of a change that may be another page altogether
 _STREAK = 10
@@ -46,9 +44,8 @@ class _Tally:
 
 
 class OutageDetector:
-    def __init__(self) -> None:
-        self.hosts: set[str] = set()
-        """Those on which an outage has been found."""
+    def __init__(self, health: Health) -> None:
+        self._health = health
         self.lockouts = 0
         """How many pages have fared as they would after an expired login."""
         self.suspects: dict[Visit, tuple[_Tally, _Fate]] = {}
@@ -116,19 +113,15 @@ class OutageDetector:
 
     def _overrule(self, visit: Visit, download: Download, tally: _Tally, fate: _Fate) -> None:
         if visit.page.failures >= _PERSISTENT and tally.works:
+            self._health.believe()
             return
         what = "answer 404" if fate == _NOT_FOUND else "land on the same page"
         download.status = "unavailable"
         download.detail = f"It is one of many pages that suddenly {what}."
         self.note_lockout()
-        if (host := urls.host(visit.url)) not in self.hosts:
-            self.hosts.add(host)
-            logger.warning(
-                "Many pages of %s suddenly %s. They count as unavailable, not as gone or changed, "
-                "until later runs bear it out.",
-                host,
-                what,
-            )
+        finding = f"Many pages of {(host := urls.host(visit.url))} suddenly {what}."
+        meanwhile = "They count as unavailable, not as gone or changed,"
+        self._health.doubt(f"{OUTAGE} {host}", finding, meanwhile)
 
 
 def _fate(visit: Visit, download: Download) -> _Fate | None:

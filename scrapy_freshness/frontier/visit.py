@@ -50,6 +50,7 @@ class ItemDigests(NamedTuple):
     sketch: bytes = b""  # of those
     empty: frozenset[str] = frozenset()  # the fields that hold nothing
     expiry: float = math.inf  # of the first of its signed URLs
+    lists: frozenset[str] = frozenset()  # the fields that hold a list of several values
 
 
 class State(Enum):
@@ -103,6 +104,7 @@ class Visit:
     stored: Sequence[Exchange] = ()
     was_queued: bool = False  # the plan had left its page to any worker
     other_parts: frozenset[str] = frozenset()  # of its asker, unlike its stored response's
+    may_stand_in: bool = False  # its stored responses, for a download that fails
     conditional: bool = False  # validators may be sent
     delivery: Literal["confirmed", "pending", "lost"] = "confirmed"  # of its last version
     pending_status: Status | None = None  # that version's, if it may have reached nobody
@@ -112,6 +114,7 @@ class Visit:
     exchanges: list[Exchange] | None = None  # to store in place of `stored`
     items: list[ItemDigests] = field(init=False)
     emitted: Counter[int] = field(init=False)  # the digests of those that went to the pipelines
+    undelivered: frozenset[int] = frozenset()  # those of them whose files have failed
     links: set[int] = field(init=False)
     new_links: int = 0
     found: int = 0  # the links whose pages were first found here

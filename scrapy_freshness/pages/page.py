@@ -38,7 +38,7 @@ class Flag:
     UNDELIVERED: Final = 1 << 5  # its callback, a pipeline or a feed failed on its last version
     ERRED: Final = 1 << 6  # its callback failed on the download too
     QUEUED: Final = 1 << 7  # `run` has left it to whichever worker is free
-    REQUESTED: Final = 1 << 8  # a user wants it downloaded
+    REQUESTED: Final = 1 << 8  # a user, or a record that is held back, wants it downloaded
     # Its request
     START: Final = 1 << 9
     IDLE: Final = 1 << 10  # the spider asks for it, or for an ancestor, when it is idle
@@ -57,6 +57,7 @@ class Flag:
     RECOVERED: Final = 1 << 19  # its last download ended a series of failures
     NOT_MODIFIED: Final = 1 << 20  # its last good download was a 304
     # What a run knows of the page at one moment. These are never stored.
+    EXPIRED: Final = 1 << 26  # it has failed for so long that its response stands in no more
     RESTING: Final = 1 << 27  # it has failed, and its back-off is not over
     LOST: Final = 1 << 28  # its last output was part of a delivery that is lost
     HAS_RESPONSE: Final = 1 << 29  # a stored response has been loaded, replayable or not
@@ -103,7 +104,7 @@ LIMITS: Final = Limits(
         "importance": (0, 1e12),
         "impact": (-1, 1e12),
         "size": (-1, 1),
-        "flags": (0, Flag.RESTING - 1),
+        "flags": (0, Flag.EXPIRED - 1),
         "role": (0, max(Role)),
         **HISTORY_LIMITS,
     },

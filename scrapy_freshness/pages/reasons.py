@@ -148,7 +148,10 @@ _WORDS = {
     _R.SAMPLE: ("sampled", "it fell into the blind sample that checks the plan"),
     _R.HINTED: ("hinted at", "a sitemap, a feed or a list page says that it has changed"),
     _R.PLANNED: ("picked by the plan", "a download of it is among those worth most"),
-    _R.REQUESTED: ("on request", "`scrapy freshness refetch` named it"),
+    _R.REQUESTED: (
+        "on request",
+        "`scrapy freshness refetch` named it, or a change was held back for it",
+    ),
     _R.UNLINKED: ("no longer linked", "it has lost its links, so it may have been deleted"),
     _R.MISDATED: ("dated in the future", "its last download is dated in the future"),
     _R.UNVERIFIED: (

@@ -10,6 +10,7 @@ import numpy as np
 
 from scrapy_freshness.config import PREFIX, Config
 from scrapy_freshness.frontier.context import Context
+from scrapy_freshness.frontier.health import FLOOR, Health, RunVerdict
 from scrapy_freshness.pages.page import Flag, Keys, Mask
 from scrapy_freshness.pages.reasons import FetchReason
 from scrapy_freshness.pages.table import PageTable
@@ -65,6 +66,8 @@ class RunLog(msgspec.Struct):
     sample_changed: int = 0  # how many of them had changed,
     sample_expected: float = 0.0  # and how many the forecast had expected to
     too_soon: int = 0  # the hinted pages that FRESHNESS_MIN_INTERVAL has kept back
+    verdict: RunVerdict = "ok"
+    findings: list[str] = []  # the sentences that explain it
     unasked: int = 0  # the fetched pages of lists that the spider then did not ask for
 
     @property
@@ -98,6 +101,13 @@ def run_logs(store: Store) -> list[RunLog]:
     return [
         logs[name] for name in sorted(logs, key=lambda name: (int(name) - latest - 1) % _KEPT_RUNS)
     ]
+
+
+def amend_verdict(store: Store, log: RunLog, health: Health) -> None:
+    """Bring the log that was last written up to what has come out since, such as a failed feed."""
+    if log.findings != health.reasons:
+        log.verdict, log.findings = health.verdict, health.reasons
+        values.save(store, str((values.load(store, _RUNS, int) or 0) % _KEPT_RUNS), log, _RUNS)
 
 
 def count_pages(table: PageTable, pages: Mask) -> int:
@@ -151,6 +161,12 @@ class RunLogger:
             sample_expected=planner.sample.expected,
             too_soon=int((kept_back[: table.seen] & planner.estimates.forecast.hinted()).sum()),
         )
+        if log.fresh_after < config.floor:
+            finding = (
+                f"The run has ended with {log.fresh_after:.1%} up to date, under FRESHNESS_FLOOR."
+            )
+            context.health.fail(FLOOR, finding)
+        log.verdict, log.findings = context.health.verdict, context.health.reasons
         number = values.load(context.store, _RUNS, int) or 0
         if config.continuous:
             # A page may have been fetched several times since the last log.

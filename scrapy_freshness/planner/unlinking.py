@@ -1,11 +1,9 @@
 """Finds the pages that have lost their links, and doubts a run in which many have at once."""
 
-import logging
-
-import msgspec
 import numpy as np
 
 from scrapy_freshness.frontier.context import Context
+from scrapy_freshness.frontier.health import DOUBTED_RUNS, LINKS, Losses
 from scrapy_freshness.hints.listings import add_hints
 from scrapy_freshness.model import Listing
 from scrapy_freshness.model.arrays import among
@@ -17,31 +15,16 @@ from scrapy_freshness.planner.turnover import PageUrl, turned_over
 from scrapy_freshness.stores import values
 from scrapy_freshness.stores.encoding import batched
 
-logger = logging.getLogger(__name__)
-
 _LOSSES = "lost links"
 _ASKED = "asked"  # the table in which a worker that leaves puts the keys that its spider asked for
-_FEWEST_PAGES, _LEAST_SHARE, _LEAST_CUT_OFF = 5, 0.2, 0.05
-_DOUBTED_RUNS = 2
-_FADE = 0.8
+_LEAST_SHARE, _LEAST_CUT_OFF = 0.2, 0.05
 _BATCH = 2000
 
 
-class Losses(msgspec.Struct):
-    """What the last runs have lost."""
-
-    usual: float = 0.0  # the share of its pages that a run loses, as a front page's spider does
-    doubted: int = 0  # runs in a row
-    missing: int = 0  # pages, in the last of them
-
-    def after(self, lost: int, cut: int, pages: int) -> "Losses":
-        """The losses after a run that has `lost` so many of its `pages`, and `cut` of them off."""
-        is_many = lost > _LEAST_SHARE * pages or cut > _LEAST_CUT_OFF * pages
-        is_unusual = lost >= _FEWEST_PAGES and lost > 2 * self.usual * pages
-        if is_many and is_unusual and self.doubted < _DOUBTED_RUNS:
-            return Losses(self.usual, self.doubted + 1, lost)
-        # One loss that has lasted is no habit, and must not let the next pass unquestioned.
-        return Losses(max((lost - self.missing) / max(pages - self.missing, 1), _FADE * self.usual))
+def doubts_loss(last: Losses, lost: int, cut: int, pages: int) -> bool:
+    """Whether to doubt a run that has `lost` so many of its `pages`, and `cut` of them off."""
+    is_many = lost > _LEAST_SHARE * pages or cut > _LEAST_CUT_OFF * pages
+    return is_many and last.is_unusual(lost, pages) and last.doubted < DOUBTED_RUNS
 
 
 class Unlinking:
@@ -75,7 +58,11 @@ class Unlinking:
         lost &= ~replaced
         losses = values.load(self._store, _LOSSES, Losses) or Losses()
         self._pages = int((~before).sum())
-        self._losses = losses.after(int(lost.sum()), int((lost & cut_off).sum()), self._pages)
+        count, cut = int(lost.sum()), int((lost & cut_off).sum())
+        is_doubted = doubts_loss(losses, count, cut, self._pages)
+        self._losses = losses.after(count, self._pages, is_doubted=is_doubted)
+        if losses.doubted >= DOUBTED_RUNS and losses.is_unusual(count, self._pages):
+            self._context.health.believe()
         linked |= (missing := lost & bool(self._losses.doubted))
         self.missing = table.keys[missing]
         self.suspect(table.keys[~(linked | replaced | unlinked.mask(table))])
@@ -97,12 +84,9 @@ class Unlinking:
     def save(self) -> None:
         """Let the last `unlink` stand."""
         if self._losses.doubted:
-            logger.warning(
-                "The spider did not ask for %s of its %s pages. In case the site or the spider is "
-                "at fault, they count as missing, not as removed, until later runs bear it out.",
-                f"{self._losses.missing:,}",
-                f"{self._pages:,}",
-            )
+            count = f"{self._losses.missing:,} of its {self._pages:,}"
+            finding = f"The spider did not ask for {count} pages."
+            self._context.health.doubt(LINKS, finding, "They count as missing, not as removed,")
         values.save(self._store, _LOSSES, self._losses)
         self._context.count("pages/unlinked", self._unlinked.expire(self._context.now()))
         self._store.put(_ASKED, dict.fromkeys(dict(self._store.entries(_ASKED))))

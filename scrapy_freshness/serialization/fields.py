@@ -1,9 +1,11 @@
 """An item's fields as the feeds get them, and as they are kept for a later comparison."""
 
+from collections.abc import Iterable
 from typing import Any
 
 from itemadapter import ItemAdapter
 
+from scrapy_freshness.serialization.ignored import sort_lists
 from scrapy_freshness.serialization.secrets import Secrets
 from scrapy_freshness.serialization.tree import Flattener, Tree, pack, rebuild, unpack
 
@@ -39,6 +41,16 @@ def differing(old: bytes, new: bytes) -> list[str]:
     """The names of the frozen fields that differ, or that only one of the two has."""
     before, after = unpack(old), unpack(new)
     return [name for name in before | after if before.get(name, ()) != after.get(name, ())]
+
+
+def reordered(old: bytes, new: bytes, names: Iterable[str]) -> list[str]:
+    """Those of the differing fields whose lists differ only in their order."""
+    before, after = unpack(old), unpack(new)
+    return [
+        name
+        for name in names
+        if sort_lists(before.get(name, ())) == sort_lists(after.get(name, ()))
+    ]
 
 
 def _flatten(value: Any) -> Tree:

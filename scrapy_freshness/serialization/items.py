@@ -3,12 +3,18 @@
 import math
 import random
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Set
 from typing import Any, NamedTuple
 
 from xxhash import xxh3_64_intdigest, xxh32_intdigest
 
 from scrapy_freshness.serialization import signed_urls
+from scrapy_freshness.serialization.ignored import (
+    IgnoredFields,
+    drop_file_statuses,
+    holds_list,
+    sort_lists,
+)
 from scrapy_freshness.serialization.tree import Flattener, Tag, Tree, declared_fields, pack_sorted
 from scrapy_freshness.units import DAY
 
@@ -35,6 +41,8 @@ class Captured(NamedTuple):
     """A digest of the day alone, for each top-level field that holds a precise time."""
     expiry: float = math.inf
     """When the first of its signed URLs stops working."""
+    lists: frozenset[str] = frozenset()
+    """The top-level fields that hold a list of several values."""
 
 
 class ItemReader:
@@ -42,13 +50,16 @@ class ItemReader:
 
     def __init__(
         self,
-        ignore_fields: frozenset[str],
+        ignore_fields: IgnoredFields,
         is_scrape_time: Callable[..., bool] | None = None,
     ) -> None:
         self._ignored, self._is_scrape_time = ignore_fields, is_scrape_time
 
-    def capture(self, item: Any, body: bytes = b"") -> Captured:
-        """Read an item that came from a response with this `body`. Never raises."""
+    def capture(self, item: Any, body: bytes = b"", shuffled: Set[str] = frozenset()) -> Captured:
+        """Read an item that came from a response with this `body`. Never raises.
+
+        The order of the lists in the `shuffled` fields does not count.
+        """
         times: set[str] = set()
 
         def is_scrape_time(key: object, value: object) -> bool:
@@ -57,16 +68,25 @@ class ItemReader:
             return found
 
         try:
-            flattener, expiries = Flattener(self._ignored, is_scrape_time), [math.inf]
-            data = pack_sorted(tree := flattener.flatten(item))
+            flattener, expiries = Flattener(self._ignored or (), is_scrape_time), [math.inf]
+            tree = self._ignored.prune(flattener.flatten(item))
+            for name, each in _fields(item, tree).items() if shuffled else ():
+                if name in shuffled:
+                    sort_lists(each)
+            if b"checksum" in (data := pack_sorted(tree)):
+                drop_file_statuses(tree)
+                data = pack_sorted(tree)
             if b"?" in data and signed_urls.MAY_HOLD_ONE.search(data):
                 data = pack_sorted(tree := signed_urls.unsigned(tree, expiries))
             values = _fields(item, tree)
             fields = {name: xxh32_intdigest(pack_sorted(each)) for name, each in values.items()}
             digest = xxh3_64_intdigest(data) if flattener.complete else _random_bits(64)
             empty = frozenset(name for name, each in values.items() if each in _EMPTY)
+            lists = frozenset(
+                n for n, each in values.items() if type(each) in (list, dict) and holds_list(each)
+            )
             return Captured(
-                digest, fields, data, empty, frozenset(times), _days(values), min(expiries)
+                digest, fields, data, empty, frozenset(times), _days(values), min(expiries), lists
             )
         except Exception:  # a cycle, or whatever the item's own classes raise
             return Captured(_random_bits(64), {}, b"")

@@ -14,6 +14,7 @@ from xxhash import xxh32_intdigest
 from scrapy_freshness.serialization.callbacks import CallbackNames, RuleSignature
 from scrapy_freshness.serialization.classes import find_class, storable_name
 from scrapy_freshness.serialization.errors import UnstorableError
+from scrapy_freshness.serialization.ignored import IgnoredFields
 from scrapy_freshness.serialization.meta import control_meta, data_meta, stored_meta
 from scrapy_freshness.serialization.secrets import Secrets
 from scrapy_freshness.serialization.tree import Flattener, Tree, pack, pack_sorted, rebuild
@@ -51,7 +52,7 @@ class RequestCodec:
         self,
         spider: Spider,
         secrets: Secrets,
-        ignore_fields: frozenset[str],
+        ignore_fields: IgnoredFields,
         is_scrape_time: Callable[[Any, Any], bool] | None = None,
     ) -> None:
         self._spider, self._secrets = spider, secrets
@@ -71,7 +72,7 @@ class RequestCodec:
         if isinstance(self._spider, CrawlSpider):
             meta.pop("rule", None)
         data = [request.cb_kwargs, meta, self._callbacks.identify(request.callback).bound]
-        if self._ignored.issuperset(chain(*data)):
+        if all(key in self._ignored for key in chain(*data)):
             return 0
         return self._digest(data) or 1
 
@@ -159,7 +160,9 @@ class RequestCodec:
     def _comparable(self, value: Any) -> bytes:
         """Pack a value for a digest, without secrets, ignored keys and scrape times."""
         try:
-            tree = Flattener(self._ignored, self._is_scrape_time).flatten(value)
+            tree = self._ignored.prune(
+                Flattener(self._ignored or (), self._is_scrape_time).flatten(value)
+            )
             # Twice when the first pass learns a value that an earlier key holds too.
             masked = self._secrets.mask(tree, sent=False)
             return pack_sorted(masked if masked == tree else self._secrets.mask(tree, sent=False))

@@ -6,9 +6,10 @@ import numpy as np
 import pytest
 
 from scrapy_freshness.config import Config
+from scrapy_freshness.frontier.health import Losses
 from scrapy_freshness.planner import backoff
 from scrapy_freshness.planner.budget import BudgetAccount
-from scrapy_freshness.planner.unlinking import Losses
+from scrapy_freshness.planner.unlinking import doubts_loss
 from scrapy_freshness.units import DAY, HOUR, WEEK
 
 
@@ -117,15 +118,15 @@ def test_how_long_a_page_rests(settings, gone, pauses):
     ],
 )
 def test_doubts_about_lost_links(before, lost, cut, pages, is_doubted):
-    assert bool(before.after(lost, cut, pages).doubted) == is_doubted
+    assert doubts_loss(before, lost, cut, pages) == is_doubted
 
 
 def test_one_loss_that_has_lasted_is_no_habit():
     losses = Losses()
     for _ in range(3):
-        losses = losses.after(50, 0, 100)
+        losses = losses.after(50, 100, is_doubted=doubts_loss(losses, 50, 0, 100))
     assert not losses.doubted
-    assert losses.after(25, 0, 50).doubted
+    assert doubts_loss(losses, 25, 0, 50)
 
 
 def test_a_refund_at_a_restart_earns_no_burst(store):

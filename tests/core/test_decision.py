@@ -101,7 +101,7 @@ def test_what_holds_for_any_page():
             is reason
         )
         assert reason is not R.PENDING or request.pick is R.PENDING
-        if reason is R.SKIP:
+        if reason is R.SKIP and not summary.has(Flag.EXPIRED):
             assert run.only_changes
             assert not summary.leads
         if reason is R.REPLAY and summary.obstacle:
@@ -111,7 +111,7 @@ def test_what_holds_for_any_page():
 
 @pytest.mark.parametrize("emit", ["all", "changed"])
 def test_the_planner_and_explain_get_the_same_answers_for_the_whole_table(store, emit):
-    stored = (1 << 22) - 1
+    stored = Flag.EXPIRED - 1
     pages = [structs.replace(each, flags=each.flags & stored) for each, _, _ in random_cases(300)]
     store.restore([Write(key, each.dump()) for key, each in enumerate(pages, 2)])
     planner = Planner(Context(store, replace(Config(), emit=emit), run=1))

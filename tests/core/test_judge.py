@@ -8,6 +8,7 @@ from scrapy_freshness.frontier.admission import adopt, is_due_again, may_validat
 from scrapy_freshness.frontier.context import Context
 from scrapy_freshness.frontier.decision import Demand
 from scrapy_freshness.frontier.frontier import Frontier
+from scrapy_freshness.frontier.health import Health
 from scrapy_freshness.frontier.hosts import Trust
 from scrapy_freshness.frontier.judge import is_home_of
 from scrapy_freshness.frontier.outages import OutageDetector
@@ -15,6 +16,7 @@ from scrapy_freshness.frontier.visit import Download, Link, Options, State
 from scrapy_freshness.pages.page import Flag, Record, Summary
 from scrapy_freshness.pages.reasons import FetchReason
 from scrapy_freshness.pages.roles import Role
+from scrapy_freshness.stores import MEMORY, open_store
 from tests.core.visits import NOW, URL, page, visit
 
 SITE = "https://shop.example"
@@ -85,7 +87,7 @@ def test_only_a_page_that_begins_to_redirect_home_is_gone(judge, fields, status)
 
 def statuses(*groups):
     """The final statuses of the first group. Each is a count, a status and a visit's fields."""
-    outages, visits = OutageDetector(), []
+    outages, visits = OutageDetector(Health(open_store(MEMORY, "outages"))), []
     for count, status, fields in groups:
         for _ in range(count):
             options = {"summary": page(), **fields}

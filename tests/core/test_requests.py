@@ -16,6 +16,7 @@ from scrapy_freshness.pages.page import Flag
 from scrapy_freshness.pages.reasons import FetchReason
 from scrapy_freshness.pages.roles import Role
 from scrapy_freshness.serialization import RequestCodec, Secrets
+from scrapy_freshness.serialization.ignored import IgnoredFields
 from tests.core.visits import URL, fetch, item, page, visit
 
 START = Caller(Flag.START, entry=True)
@@ -140,7 +141,7 @@ class Door:
     def __init__(self, known=()):
         self.spider = Shop.from_crawler(get_crawler(Shop, {"TWISTED_REACTOR": None}))
         secrets, self.callbacks = Secrets({}), Callbacks()
-        codec = RequestCodec(self.spider, secrets, frozenset())
+        codec = RequestCodec(self.spider, secrets, IgnoredFields())
         links = self.links = LinkReader(fingerprint, codec, secrets, PostQueries(None))
         keys = {links.key(Request(url)) for url in known}
         self.follow_ups = FollowUps(self.callbacks, links, keys.__contains__)

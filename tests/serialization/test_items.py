@@ -17,17 +17,18 @@ import scrapy
 from lxml import etree
 
 from scrapy_freshness.serialization import ItemReader, RequestCodec, Secrets, UnstorableError
+from scrapy_freshness.serialization.ignored import IgnoredFields
 from scrapy_freshness.serialization.tree import Tag, pack
 
 URL = "https://shop.test/"
 
 
 def capture(item, ignore=()):
-    return ItemReader(frozenset(ignore)).capture(item)
+    return ItemReader(IgnoredFields(ignore)).capture(item)
 
 
 def codec():
-    return RequestCodec(scrapy.Spider("shop"), Secrets({}), frozenset())
+    return RequestCodec(scrapy.Spider("shop"), Secrets({}), IgnoredFields())
 
 
 def store(item):
@@ -230,7 +231,7 @@ def test_digests_are_the_same_in_another_process():
     item = "{'a': {'x', 'y', 'z'}, 'b': {1: frozenset('pqr')}}"
     script = (
         "from scrapy_freshness.serialization import *;"
-        f"print(ItemReader(frozenset()).capture({item}).digest)"
+        f"print(ItemReader(IgnoredFields()).capture({item}).digest)"
     )
     output = subprocess.check_output([sys.executable, "-c", script])
     assert int(output) == capture(eval(item)).digest

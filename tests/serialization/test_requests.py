@@ -11,6 +11,7 @@ from scrapy.linkextractors import LinkExtractor
 from scrapy.spiders import CrawlSpider, Rule, SitemapSpider
 
 from scrapy_freshness.serialization import RequestCodec, Secrets, UnstorableError
+from scrapy_freshness.serialization.ignored import IgnoredFields
 from scrapy_freshness.serialization.tree import pack
 
 URL = "https://shop.test/p/1"
@@ -53,7 +54,7 @@ spider = Shop()
 
 
 def codec(of=spider, ignore=()):
-    return RequestCodec(of, Secrets({"api_key": KEY}), frozenset(ignore))
+    return RequestCodec(of, Secrets({"api_key": KEY}), IgnoredFields(ignore))
 
 
 Description = namedtuple("Description", "kind data variant")

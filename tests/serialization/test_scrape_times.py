@@ -4,6 +4,7 @@ from datetime import UTC, datetime, timedelta, timezone
 import pytest
 
 from scrapy_freshness.serialization import ItemReader
+from scrapy_freshness.serialization.ignored import IgnoredFields
 from scrapy_freshness.serialization.scrape_times import ScrapeTimes
 
 NOW = datetime(2061, 3, 25, 15, 30, 20, tzinfo=UTC)
@@ -56,7 +57,7 @@ def test_odd_values_are_not_times():
 
 
 def test_an_items_digest_leaves_out_the_scrape_time_at_any_depth():
-    capture = ItemReader(frozenset(), is_scrape_time).capture
+    capture = ItemReader(IgnoredFields(), is_scrape_time).capture
     assert capture({"a": 1, "at": NOW, "b": {"at": NOW}})[:3] == capture({"a": 1, "b": {}})[:3]
     assert capture({"a": 1, "at": NOW - timedelta(hours=1)}) != capture({"a": 1})
 

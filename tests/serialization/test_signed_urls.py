@@ -5,9 +5,10 @@ import math
 import pytest
 
 from scrapy_freshness.serialization import ItemReader
+from scrapy_freshness.serialization.ignored import IgnoredFields
 
 UNTIL = 1_900_003_600  # 2030-03-17 18:46:40
-capture = ItemReader(frozenset()).capture
+capture = ItemReader(IgnoredFields()).capture
 
 
 @pytest.mark.parametrize(

@@ -14,6 +14,7 @@ from scrapy.linkextractors import LinkExtractor
 from scrapy.spiders import CrawlSpider, Rule
 
 from scrapy_freshness.serialization import ItemReader, RequestCodec, Secrets, fields
+from scrapy_freshness.serialization.ignored import IgnoredFields
 
 URL = "https://shop.test/p/1"
 Size = Enum("Size", "SMALL")
@@ -53,7 +54,7 @@ NAMED = {"id": UUID(int=1), "size": Size.SMALL}
 
 
 def codec(spider):
-    return RequestCodec(spider, Secrets({}), frozenset())
+    return RequestCodec(spider, Secrets({}), IgnoredFields())
 
 
 @pytest.mark.parametrize(
@@ -69,7 +70,7 @@ def codec(spider):
     ],
 )
 def test_the_digests_of_items(item, digest, field_digests):
-    captured = ItemReader(frozenset()).capture(item)
+    captured = ItemReader(IgnoredFields()).capture(item)
     assert (captured.digest, [*captured.fields.values()]) == (digest, field_digests)
 
 

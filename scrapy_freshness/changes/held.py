@@ -1,0 +1,62 @@
+"""The records that wait: for the end of a run, or for later runs to bear them out."""
+
+from collections.abc import Iterator
+from typing import Literal
+
+import msgspec
+
+from scrapy_freshness.changes.entries import ITEMS, Entry, Event, ItemChange
+from scrapy_freshness.stores import values
+from scrapy_freshness.stores.encoding import batched
+from scrapy_freshness.stores.protocol import Store
+
+UNSETTLED = "unsettled items"
+
+FILE = "", "file"
+"""Stands among the fields that an item lacks for a file that has failed to download."""
+
+Cause = Literal["run", "doubt", "slip", "gaps", "recheck", "field", "file"]
+
+CAUSES: dict[Cause, str] = {
+    "run": "no whole run has ended since",
+    "doubt": "its run is doubted",
+    "slip": "a slip of the crawl could explain it",
+    "gaps": "a list fails, to which the item may have moved",
+    "recheck": "its page is yet to be downloaded again",
+    "field": "a field has gone empty on most items",
+    "file": "its file has failed to download",
+}
+"""Each completes "held back because"."""
+
+_BATCH = 500
+
+
+class Unsettled(msgspec.Struct, array_like=True):
+    """An item that no page yields, that pages disagree on, or whose new version may be faulty."""
+
+    since: float
+    slip: int = 0  # the page on which a slip of the crawl could have lost it
+    doubts: int = 0  # runs that have held it back
+    is_removed: bool = False  # its entry is kept for a while, as the log of that
+    lacks: list[tuple[str, str]] = []  # usual fields that its new version has not, by callback
+    cause: Cause = "run"
+
+
+def unsettled(store: Store) -> Iterator[list[tuple[str, Unsettled, Entry]]]:
+    """Batches of the items that are neither settled nor removed, with their names and entries."""
+    notes = (
+        pair for pair in values.load_all(store, UNSETTLED, Unsettled) if not pair[1].is_removed
+    )
+    for batch in batched(notes, _BATCH):
+        entries = map(Entry.load, store.get(ITEMS, [name for name, _ in batch]))
+        yield [(*pair, entry) for pair, entry in zip(batch, entries, strict=True)]
+
+
+def held_back(store: Store) -> Iterator[tuple[ItemChange, Cause]]:
+    """Each record that the change feed would have, were it not held back, and the cause of that."""
+    for name, note, entry in (each for batch in unsettled(store) for each in batch):
+        if due := entry.due:
+            yield (
+                ItemChange(int(name, 16), Event(due[0], note.since, 0, due[1]), entry.last_emitted),
+                note.cause,
+            )
