@@ -21,7 +21,6 @@ from scrapy_freshness.changes.entries import (
     Row,
     Rows,
     Version,
-    differing,
     name_of,
 )
 from scrapy_freshness.changes.held import UNSETTLED, Unsettled
@@ -29,6 +28,7 @@ from scrapy_freshness.changes.identities import Identities, PageItems, Sighting
 from scrapy_freshness.frontier.context import Context
 from scrapy_freshness.serialization import Secrets, fields
 from scrapy_freshness.serialization.fields import Fields
+from scrapy_freshness.serialization.ignored import IgnoredFields
 from scrapy_freshness.stores import values
 
 UNTRACKED = "untracked pages"
@@ -40,7 +40,8 @@ Edit = Callable[[int, Entry], Iterable[ItemChange]]
 
 
 class Ledger:
-    def __init__(self, context: Context, secrets: Secrets) -> None:
+    def __init__(self, context: Context, secrets: Secrets, ignored: IgnoredFields) -> None:
+        self._ignored = ignored
         self.identities = Identities(context.config.item_key)
         self.news: deque[ItemChange] = deque()
         """What has been stored, and is yet to be put out."""
@@ -178,11 +179,12 @@ class Ledger:
 
     def _differs(self, old: Version, new: Version) -> bool:
         """Whether versions differ in more than the order of a list that comes in any order."""
-        health, names = self._context.health, differing(old, new)
-        reordered = set(fields.reordered(old.data, new.data, names))
+        health, skipped = self._context.health, {*old.ignored, *new.ignored}
+        found = fields.compare(old.data, new.data, self._ignored)
+        reordered = {name for name, is_reordered in found.items() if is_reordered}
         for name in reordered:
             health.note_reordered(name)
-        return not (reordered & health.shuffled).issuperset(names)
+        return bool(found.keys() - skipped - (reordered & health.shuffled))
 
     def edit(
         self, edits: Mapping[int, Sequence[Edit]], notes: Mapping[int, Unsettled] | None = None

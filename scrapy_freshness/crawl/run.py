@@ -89,7 +89,7 @@ class Run(ABC):
         self._queries = queries = PostQueries(context.store)
         links = LinkReader(crawler.request_fingerprinter.fingerprint, codec, secrets, queries)
         obstacles = Obstacles(crawler.settings, config, secrets, self.frontier, client)
-        self._ledger = ledger = Ledger(context, secrets) if config.keeps_items else None
+        self._ledger = ledger = Ledger(context, secrets, ignored) if config.keeps_items else None
         self.changes = ledger and Changes(crawler, context, ledger, client, feeds)
         self.check = check = ReplayCheck(engine, context, self.frontier.callbacks)
         has_jar = crawler.settings.getbool("COOKIES_ENABLED")

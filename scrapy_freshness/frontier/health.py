@@ -252,7 +252,7 @@ class Health:
             if is_shut_out or locked >= max(FEWEST, _LOCKED_SHARE * answered):
                 self._lose_session()
                 working.discard(kind)
-            elif has_answers:
+            elif has_answers and SESSION not in self.failures:
                 working.add(kind)
         return frozenset(working)
 

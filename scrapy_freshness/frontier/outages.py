@@ -74,6 +74,8 @@ class OutageDetector:
             FetchReason.HINTED,
             FetchReason.UNLINKED,
         )
+        # What else has become of an unlinked page is not stored, and so can do no harm.
+        is_expected |= visit.reason is FetchReason.UNLINKED and download.status != "gone"
         is_revisit = visit.known and visit.state is State.ANSWERING
         if is_expected or not is_revisit or download.status == "unavailable":
             return

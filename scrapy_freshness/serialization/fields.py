@@ -1,11 +1,10 @@
 """An item's fields as the feeds get them, and as they are kept for a later comparison."""
 
-from collections.abc import Iterable
 from typing import Any
 
 from itemadapter import ItemAdapter
 
-from scrapy_freshness.serialization.ignored import sort_lists
+from scrapy_freshness.serialization.ignored import IgnoredFields, sort_lists
 from scrapy_freshness.serialization.secrets import Secrets
 from scrapy_freshness.serialization.tree import Flattener, Tree, pack, rebuild, unpack
 
@@ -43,14 +42,11 @@ def differing(old: bytes, new: bytes) -> list[str]:
     return [name for name in before | after if before.get(name, ()) != after.get(name, ())]
 
 
-def reordered(old: bytes, new: bytes, names: Iterable[str]) -> list[str]:
-    """Those of the differing fields whose lists differ only in their order."""
-    before, after = unpack(old), unpack(new)
-    return [
-        name
-        for name in names
-        if sort_lists(before.get(name, ())) == sort_lists(after.get(name, ()))
-    ]
+def compare(old: bytes, new: bytes, ignored: IgnoredFields) -> dict[str, bool]:
+    """The frozen fields that differ in what is not ignored, each with whether only in order."""
+    before, after = ignored.strip(unpack(old)), ignored.strip(unpack(new))
+    pairs = ((name, before.get(name, ()), after.get(name, ())) for name in before | after)
+    return {name: sort_lists(a) == sort_lists(b) for name, a, b in pairs if a != b}
 
 
 def _flatten(value: Any) -> Tree:

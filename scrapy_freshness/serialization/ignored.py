@@ -23,6 +23,17 @@ class IgnoredFields:
     def __bool__(self) -> bool:
         return bool(self._names)
 
+    def strip(self, tree: Tree) -> Tree:
+        """Take all that is ignored out of a tree that was flattened whole, in place."""
+        pending = [self.prune(tree)]
+        drop_file_statuses(tree)
+        while pending and self._names:
+            if type(inner := pending.pop()) is dict:
+                for name in self._names.intersection(inner):
+                    del inner[name]
+            pending += _children(inner)
+        return tree
+
     def prune(self, tree: Tree) -> Tree:
         """Take the paths out of a tree, in place."""
         self.matched.update(".".join(path) for path in self._paths if _remove(tree, path))

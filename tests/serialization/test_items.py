@@ -230,7 +230,7 @@ def test_stored_data_can_name_only_loaded_data_classes(tag, name):
 def test_digests_are_the_same_in_another_process():
     item = "{'a': {'x', 'y', 'z'}, 'b': {1: frozenset('pqr')}}"
     script = (
-        "from scrapy_freshness.serialization import *;"
+        "from scrapy_freshness.serialization.items import *;"
         f"print(ItemReader(IgnoredFields()).capture({item}).digest)"
     )
     output = subprocess.check_output([sys.executable, "-c", script])

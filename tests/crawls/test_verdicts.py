@@ -1,0 +1,274 @@
+"""The change feed does not cry wolf, and a run says when it has failed."""
+
+import json
+import os
+import random
+import resource
+import signal
+
+import pytest
+from scrapy.pipelines.files import FilesPipeline
+
+from tests.crawling import Loopback, ShopSpider
+from tests.crawls.test_changes import EMITS, FULL, Table, delist, kinds
+from tests.website import Answer, html, redirect
+
+SEEDS = range(int(os.environ.get("TEST_SEEDS", 4)))
+JSON = {"Content-Type": "application/json"}
+SIGN_IN = html("<form method=post><input name=user><input type=password></form>", "Sign in")
+
+
+class Api:
+    """Rows in pages of five. `fault` names what goes wrong, until it is set to None."""
+
+    FAULTS = "few rows", "empty page", "repeated page", "shift", "blank field", "401", "503"
+
+    def __init__(self, rng, count=60):
+        self.rng, self.prices, self.last = rng, dict.fromkeys(range(count), 1), count
+        self.fault, self.page = None, 3
+
+    def edit(self):
+        """Returns the skus that are new or edited."""
+        self.last += 1
+        self.prices[self.last] = 0
+        edited = {self.last, *self.rng.sample(sorted(self.prices), 2)}
+        self.prices |= {sku: self.prices[sku] + 1 for sku in edited}
+        return edited
+
+    @property
+    def items(self):
+        return {sku: {"sku": sku, "price": price} for sku, price in self.prices.items()}
+
+    def __call__(self, hit):
+        if not hit.path.startswith("/rows"):
+            return None
+        page, rows, fault = (
+            int(hit.path.rpartition("=")[2]),
+            [*self.items.values()][::-1],
+            self.fault,
+        )
+        is_hit, is_past = page == self.page, page >= self.page
+        if fault in ("401", "503") and is_past:
+            return Answer("No", int(fault))
+        start = (
+            5 * (page - 1)
+            - 5 * (fault == "repeated page" and is_hit)
+            + (fault == "shift" and is_past)
+        )
+        rows = (
+            rows[::3] if fault == "few rows" else [] if fault == "empty page" and is_hit else rows
+        )
+        found = [
+            row | {"price": None} if fault == "blank field" else row for row in rows[start:][:5]
+        ]
+        return Answer(json.dumps({"rows": found, "more": 5 * page < len(rows)}), headers=JSON)
+
+
+class Paged(Loopback):
+    paths = ["/rows?page=1"]
+
+    def parse(self, response, page=1):
+        yield from response.json()["rows"]
+        if response.json()["more"]:
+            yield response.follow(f"/rows?page={page + 1}", cb_kwargs={"page": page + 1})
+
+
+@pytest.mark.parametrize("seed", SEEDS)
+def test_a_table_loses_no_row_to_one_bad_run_and_follows_real_changes(site, crawls, seed):
+    rng = random.Random(seed)
+    api = site.guard = Api(rng)
+    settings = [FULL, {"FRESHNESS_TARGET": 1}][seed // 2 % 2] | {"RETRY_ENABLED": False}
+    table = Table(crawls, "sku", FRESHNESS_EMIT=["all", "changed"][seed % 2], **settings)
+    table.run(Paged), table.run(Paged)
+    # Consecutive seeds take turns, so that a few of them cover every fault.
+    for fault in (Api.FAULTS[(2 * seed + turn) % len(Api.FAULTS)] for turn in range(2)):
+        api.edit()
+        api.fault, api.page, before = fault, rng.randint(2, 11), dict(table.rows)
+        table.run(Paged, errors=True)
+        assert table.rows.keys() >= api.prices.keys() & before.keys(), fault
+        assert None not in {row["price"] for row in table.rows.values()}, fault
+        api.fault, edited = None, api.edit()
+        table.run(Paged)
+        assert table.rows.keys() >= api.prices.keys(), fault
+        assert all(table.rows[sku] == api.items[sku] for sku in edited), fault
+    for sku in rng.sample(sorted(api.prices), rng.choice([1, 8, 30])):
+        del api.prices[sku]
+    assert any(table.run(Paged) is None or table.rows == api.items for _ in range(4))
+
+
+def test_a_removal_waits_only_where_a_slip_could_explain_it(site, crawls):
+    api = site.guard = Api(None)
+    table = Table(crawls, "sku")
+    table.run(Paged), table.run(Paged)
+    del api.prices[57], api.prices[40]  # in the middle of the first page, and at the fourth's end
+    told = [[(r["item"]["sku"], r["because"]) for r in table.run(Paged)] for _ in range(2)]
+    assert told == [[(57, "unlisted")], [(40, "unlisted")]]
+    assert (table.result.stat("verdict"), table.result.stat("requests/revisited/requested")) == (
+        "ok",
+        1,
+    )
+
+
+def test_a_usual_loss_is_no_cause_for_doubt(site, crawls):
+    api, rng = Api(None, 200), random.Random(1)
+    site.guard, table = api, Table(crawls, "sku", **FULL)
+    for _ in range(4):
+        table.run(Paged)
+        assert table.result.stat("verdict") == "ok"
+        for sku in rng.sample(sorted(api.prices), len(api.prices) * 9 // 100):
+            del api.prices[sku]
+
+
+def test_a_held_record_needs_a_download_to_bear_it_out(site, shop, crawls):
+    table = Table(crawls)
+    table.run(), table.run()
+    site.guard = lambda hit: (
+        site.pages[hit.path].replace('"price"', '"cost"') if hit.path in site.pages else None
+    )
+    assert (table.run(**FULL), table.result.stat("verdict")) == ([], "doubted")
+    assert "gone empty on most items: price" in table.result.log
+    site.guard = None
+    assert table.run(FRESHNESS_BUDGET="1/run") == []
+    assert {item["price"] for item in table.result.items} == set(map(str, shop.prices.values()))
+
+
+def test_one_field_that_goes_empty_is_an_ordinary_change(site, shop, crawls):
+    table = Table(crawls, CLOSESPIDER_PAGECOUNT=23, **FULL)
+    table.run()
+    site.pages["/p/3"] = site.pages["/p/3"].replace('"price"', '"cost"')
+    assert [record["before"] for record in table.run()] == [{"price": "103"}]
+
+
+class TakesAnyPage(ShopSpider):
+    def parse_product(self, response):
+        path = response.meta.get("redirect_urls", [response.url])[0].rpartition("/")[2]
+        yield {"name": f"Product {path}", "price": response.css(".price::text").get()}
+
+
+@pytest.mark.parametrize("trouble", ["login form", "401", "start page", "floor"])
+def test_a_run_that_fails_says_so(site, shop, crawls, trouble):
+    table = Table(crawls, RETRY_ENABLED=False)
+    table.run(TakesAnyPage)
+    site.pages["/login"], is_product = SIGN_IN, lambda hit: hit.path.startswith("/p/")
+    site.guard = {
+        "login form": lambda hit: is_product(hit) and redirect(f"/login?next={hit.path}"),
+        "401": lambda hit: is_product(hit) and Answer("No", 401),
+        "start page": lambda hit: Answer("No", 503),
+        "floor": lambda hit: is_product(hit) and Answer("No", 503),
+    }[trouble]
+    floor = "90%" if trouble == "floor" else None
+    assert table.run(TakesAnyPage, errors=True, FRESHNESS_FLOOR=floor) == []
+    run = table.result
+    assert (run.exit_code, run.stat("verdict"), run.stats["finish_reason"]) == (
+        1,
+        "failed",
+        "finished",
+    )
+    site.guard = None
+    assert (table.run(TakesAnyPage, FRESHNESS_FLOOR=floor), table.result.stat("verdict")) == (
+        [],
+        "ok",
+    )
+
+
+@pytest.mark.parametrize("status", [403, 500])
+def test_a_response_stands_in_for_three_runs_and_a_week_and_never_in_full_mode(
+    site, shop, crawls, status
+):
+    table = Table(crawls, RETRY_ENABLED=False)
+    table.run()
+    site.pages["/p/3"] = Answer("No", status)
+    assert (table.run(**FULL), len(table.result.items)) == ([], 19)
+    seen = [(kinds(table.run(days=days)), len(table.result.items)) for days in (9, 0.1, 0.1, 0.1)]
+    removed = {"removed": 1} if status == 403 else {}
+    assert seen == [({}, 20), ({}, 20), (removed, 19), ({}, 19)]
+    shop.publish()
+    assert kinds(table.run()) == ({"added": 1} if removed else {})
+
+
+def test_a_removal_says_why(site, shop, crawls):
+    table = Table(crawls, **FULL)
+    table.run()
+    delist(shop, 4)
+    del site.pages["/p/5"]
+    assert {r["item"]["name"][-1]: r["because"] for r in table.run()} == {
+        "4": "unlisted",
+        "5": "gone",
+    }
+
+
+@EMITS
+def test_shuffled_lists_and_ignored_paths_are_no_change(shop, crawls, emit):
+    class Tagged(ShopSpider):
+        def parse_product(self, response):
+            for item in super().parse_product(response):
+                draw = random.Random(f"{item} {self.settings['FRESHNESS_CLOCK']()}")
+                offer = {"views": draw.random(), "sizes": self.settings["TEST_SIZES"]}
+                yield item | {"tags": draw.sample("abcde", 5), "offer": offer, "views": 1}
+
+    ignored = ["offer.views", "ofer.views"]
+    table = Table(
+        crawls, FRESHNESS_EMIT=emit, FRESHNESS_IGNORE_FIELDS=ignored, TEST_SIZES="SM", **FULL
+    )
+    counts = [crawls.run(Tagged) and len(table.read(once=False)) for _ in range(4)]
+    assert counts[2:] == [0, 0]
+    run = crawls.run(Tagged, TEST_SIZES="SML")
+    assert len(table.read(once=False)) == 20
+    assert "of this run had: ofer.views." in run.log
+
+
+class WithFiles(ShopSpider):
+    def parse_product(self, response):
+        for item in super().parse_product(response):
+            yield item | {"file_urls": [response.url.replace("/p/", "/files/")]}
+
+
+@EMITS
+def test_an_item_is_delivered_with_its_files_and_their_status_is_no_change(
+    site, shop, crawls, emit
+):
+    files = {"ITEM_PIPELINES": {FilesPipeline: 1}, "FILES_STORE": str(crawls.folder / "files")}
+    table, broken = Table(crawls, FRESHNESS_EMIT=emit, **files), {"/files/3", "/files/4"}
+    site.guard = lambda hit: (
+        hit.path.startswith("/files/") and Answer("A file", 404 if hit.path in broken else 200)
+    )
+    assert kinds(table.run(WithFiles, errors=True)) == {"added": 18}
+    broken.remove("/files/3")
+    (mended,) = table.run(WithFiles, errors=True)
+    assert (mended["item"]["name"], len(mended["item"]["files"])) == ("Product 3", 1)
+    (hopeless,) = table.run(WithFiles, errors=True)
+    assert (hopeless["item"]["name"], hopeless["item"]["files"]) == ("Product 4", [])
+
+
+@pytest.mark.parametrize("name", ["changes.jsonl", "changes.csv"])
+def test_a_disk_that_fills_in_mid_line_loses_no_record(shop, crawls, name):
+    class Cramped(ShopSpider):
+        """No file may grow beyond a few more bytes than the feed has, which the store is under."""
+
+        def __init__(self):
+            signal.signal(signal.SIGXFSZ, signal.SIG_IGN)
+            resource.setrlimit(resource.RLIMIT_FSIZE, (path.stat().st_size + 333,) * 2)
+
+    path = crawls.folder / name
+    crawls.settings |= {"FRESHNESS_CHANGES": str(path), **FULL}
+    crawls.run(ShopSpider)
+    with path.open("a") as file:
+        file.write("\n" * 5_000_000)
+    shop.reprice(*shop.prices)
+    full = crawls.run(Cramped, errors=True)
+    assert (full.exit_code, full.stat("verdict"), path.read_text()[-1] != "\n") == (
+        1,
+        "failed",
+        True,
+    )
+    crawls.run(ShopSpider)
+    lines = [line for line in path.read_text().splitlines() if "changed" in line]
+    assert all(line.count("changed") == 1 and line.endswith(("}", ",")) for line in lines)
+    assert all(any(str(price) in line for line in lines) for price in shop.prices.values())
+
+
+def test_the_feed_can_be_turned_off_and_a_list_is_refused(shop, crawls):
+    crawls.run(ShopSpider, FRESHNESS_CHANGES=False)
+    assert not (crawls.folder / "False").exists()
+    run = crawls.run(ShopSpider, errors=True, FRESHNESS_CHANGES=["a.jsonl", "b.jsonl"])
+    assert (run.exit_code, "give one URI" in run.log) == (1, True)
