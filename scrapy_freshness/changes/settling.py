@@ -51,7 +51,7 @@ class Settling:
                     note.doubts, note.cause = note.doubts + 1, cause
                     notes[name] = values.encode(note)
                     if cause in ("doubt", "slip", "field"):
-                        rechecks.add(self._witness(note, entry, standing)[0])
+                        rechecks.add(self._witness(entry, standing)[0])
                 else:
                     due[int(name, 16)] = [partial(self._put_out, self._is_gone(entry))]
                     notes[name] = None if entry.held else removed
@@ -108,12 +108,13 @@ class Settling:
         ):
             return "doubt"
         # A replay of the faulty response would bear anything out.
-        _, page = self._witness(note, entry, standing) if note.doubts else (0, Summary())
-        is_failing = page.failures and not page.has(Flag.GONE)
-        is_failing = is_failing and not has_failed_for_long(page, self._context.now())
-        return "recheck" if page.has(Flag.REQUESTED) or is_failing else None
+        key, page = self._witness(entry, standing) if note.doubts else (0, Summary())
+        if page.failures and not page.has(Flag.GONE):
+            record = Record.load(self._store.read("record", [key])[0]) or Record()
+            return None if has_failed_for_long(page, record, self._context.now()) else "recheck"
+        return "recheck" if page.has(Flag.REQUESTED) else None
 
-    def _witness(self, note: Unsettled, entry: Entry, standing: Standing) -> tuple[int, Summary]:
+    def _witness(self, entry: Entry, standing: Standing) -> tuple[int, Summary]:
         """The page whose download would bear a record out: its item's, or one that led there."""
         key = entry.versions[0].page
         for _ in range(_MOST_STEPS):

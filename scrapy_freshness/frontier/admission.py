@@ -71,9 +71,10 @@ def is_outdated(link: Link, page: Summary) -> bool:
     return bool(is_other_row and link.cb_data_digest != page.cb_data_digest)
 
 
-def has_failed_for_long(page: Summary, now: float) -> bool:
+def has_failed_for_long(page: Summary, record: Record, now: float) -> bool:
     """Whether a failing page's last good response is too old to stand in for it."""
-    return page.failures >= _STAND_IN_RUNS and now - page.visited > WEEK and not page.has(Flag.GONE)
+    is_long = page.failures >= _STAND_IN_RUNS and 0 < record.failing_since < now - WEEK
+    return is_long and not page.has(Flag.GONE)
 
 
 def obstacle(visit: Visit, now: float, *, only_changes: bool) -> int:

@@ -62,6 +62,7 @@ def _note_download(visit: Visit, download: Download, *, changed: bool) -> None:
     page.set(Flag.INTERRUPTED | Flag.REQUESTED | Flag.CHANGED | Flag.FIRST, False)
     page.set(Flag.RECOVERED, page.failures and not fails_again)
     page.failures = min(page.failures + 1, 255) if fails_again else int(download.status == "gone")
+    record.failing_since = (record.failing_since or download.time) if visit.failed else 0.0
     page.attempted, record.status = download.time, download.status
     record.reason = visit.problem or download.detail
     if visit.failed:

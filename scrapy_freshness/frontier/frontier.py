@@ -68,7 +68,7 @@ class Frontier:
             if not (visit.stored or visit.page.obstacle):
                 self._report_damage(visit, "response")
             flags = visit.page.flags | passing_flags | Flag.HAS_RESPONSE * bool(visit.stored)
-            is_expired = admission.has_failed_for_long(visit.page, context.now())
+            is_expired = admission.has_failed_for_long(visit.page, visit.record, context.now())
             flags, visit.may_stand_in = (
                 flags | Flag.EXPIRED * is_expired,
                 not (is_expired or run.full),

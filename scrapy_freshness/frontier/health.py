@@ -155,7 +155,7 @@ class Health:
             self._locked_in_a_row += 1
             self._add("locked", kind)
         if self._locked_in_a_row >= _LOCKED_IN_A_ROW:
-            self._lose_session()
+            self.lose_session()
 
     def works(self, kind: str) -> bool:
         """Whether the last run that had refusals of this kind found their site to work."""
@@ -250,13 +250,13 @@ class Health:
             refused = new if kind in working else refused
             is_shut_out = not answered and refused >= (FEWEST if has_answers else 2)
             if is_shut_out or locked >= max(FEWEST, _LOCKED_SHARE * answered):
-                self._lose_session()
+                self.lose_session()
                 working.discard(kind)
             elif has_answers and SESSION not in self.failures:
                 working.add(kind)
         return frozenset(working)
 
-    def _lose_session(self) -> None:
+    def lose_session(self) -> None:
         self.fail(
             SESSION, "Many pages refuse the crawl or ask for a login, so it has lost its session."
         )

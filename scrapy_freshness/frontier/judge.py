@@ -50,6 +50,8 @@ class Judge:
         if verdict and visit.state is State.ANSWERING:
             download.content = self._impacts.read(visit.record, verdict, document, self.detector)
         is_locked_out = code == 401 or (verdict and verdict.login_form)
+        if verdict and verdict.login_form:
+            self.outages.note_login_form(download.redirect_key or visit.key)
         if not (visit.known and visit.state is State.ANSWERING) or visit.entry:
             return self.settle(visit, download)
         health, page = self._context.health, visit.page
@@ -57,7 +59,9 @@ class Judge:
         if download.status != "unavailable":
             health.note_answer(kind)
         elif is_locked_out or code in _REFUSED:
-            is_lasting = has_failed_for_long(page, download.time) and health.works(kind)
+            is_lasting = has_failed_for_long(page, visit.record, download.time) and health.works(
+                kind
+            )
             if is_lasting or page.has(Flag.GONE):
                 download.status, visit.download = "gone", download
                 download.detail += " It has long been refused, while its site works."

@@ -38,7 +38,7 @@ class _Tally:
     def is_outage(self, fate: _Fate) -> bool:
         count, share = self.fates[fate], self.fates[fate] / self.fates.total()
         if fate == _NOT_FOUND:  # pages are deleted every day, and often several at once
-            is_widespread = self.sampled[fate] >= max(4, 0.2 * self.sampled.total())
+            is_widespread = self.sampled[fate] >= max(3, 0.2 * self.sampled.total())
             return is_widespread or (count >= 2 and count + self.cut_off >= 5 and share > 0.5)
         return fate in self.plain or (count >= 2 and share > 0.5) or (count >= 5 and share > 0.2)
 
@@ -51,10 +51,14 @@ class OutageDetector:
         self.suspects: dict[Visit, tuple[_Tally, _Fate]] = {}
         self._tallies: defaultdict[str, _Tally] = defaultdict(_Tally)
         self._error_pages: set[int] = set()  # where the addresses of deleted pages lead
+        self._login_pages: set[int] = set()
         self._since = time.monotonic()
 
     def note_lockout(self) -> None:
         self.lockouts += 1
+
+    def note_login_form(self, key: int) -> None:
+        self._login_pages.add(key)
 
     def note_gone(self, redirect_key: int) -> None:
         """A page is gone. If it redirects, that is to the site's not-found page."""
@@ -63,7 +67,7 @@ class OutageDetector:
     def watch(self, visit: Visit, download: Download) -> None:
         """Count a download that has its status, and overrule that if the outage is plain."""
         if time.monotonic() - self._since > _MEMORY_SECONDS:
-            self._tallies, self._error_pages = defaultdict(_Tally), set()
+            self._tallies, self._error_pages, self._login_pages = defaultdict(_Tally), set(), set()
             self._since = time.monotonic()
         self.suspects.pop(visit, None)  # a callback may have asked for a retry
         if download.status == "gone":
@@ -121,6 +125,8 @@ class OutageDetector:
         download.status = "unavailable"
         download.detail = f"It is one of many pages that suddenly {what}."
         self.note_lockout()
+        if download.redirect_key in self._login_pages:
+            self._health.lose_session()
         finding = f"Many pages of {(host := urls.host(visit.url))} suddenly {what}."
         meanwhile = "They count as unavailable, not as gone or changed,"
         self._health.doubt(f"{OUTAGE} {host}", finding, meanwhile)

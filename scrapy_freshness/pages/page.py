@@ -226,6 +226,7 @@ class Record(msgspec.Struct, array_like=True, omit_defaults=True):
     code: int = 0  # digest of the spider's code that made them
     untrue: Untrue | None = None
     renew_at: float = 0.0  # when the first signed URL in its items is half spent
+    failing_since: float = 0.0  # the first of its failures in a row
     # For its list
     marker: str = ""  # the piece of its request that says which page it is
     rows: bytes = b""

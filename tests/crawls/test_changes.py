@@ -80,7 +80,8 @@ def test_records(site, shop, crawls_on_each_store, emit):
     def record(change, number, now, **before):
         item = {"name": f"Product {number}", "price": now}
         time, url = "2030-03-19T17:46:40+00:00", site.url(f"/p/{number}")
-        return {"change": change, "url": url, "time": time, "item": item, "before": before}
+        why = {"because": {4: "unlisted", 5: "gone"}[number]} if change == "removed" else {}
+        return {"change": change, "url": url, "time": time, "item": item, "before": before} | why
 
     assert sorted(table.run(), key=lambda record: record["url"]) == [
         record("changed", 3, "1103", price="103"),
@@ -103,11 +104,14 @@ def test_random_sites_and_spiders(site, crawls, seed):
     traits = ["list items", "cb_kwargs", "api", "post", "related"]
     table = Table(crawls, "id", TEST_SHAPE=[t for t in traits if rng.random() < 0.5])
     crawls.settings |= {"FRESHNESS_EMIT": emit} | (FULL if emit == "changed" else {})
+    last = {}
     for _ in range(6):
         table.run(RandomSpider)
-        if "later runs bear it out" not in table.result.log:
-            whole = table.result if emit == "all" else crawls.plain(RandomSpider)
-            table.assert_holds(whole.items)
+        whole = table.result if emit == "all" else crawls.plain(RandomSpider)
+        now = {item["id"]: item for item in whole.items}
+        if table.result.stat("verdict") == "ok":  # but a removal may wait one run
+            assert now.items() <= table.rows.items() <= (last | now).items()
+        last = now
         shop.edit()
 
 
@@ -141,9 +145,10 @@ def test_a_row_that_only_moves_has_not_changed(site, crawls, emit, key):
     assert len(table.result.items) == (13 if emit == "all" else 1)
     del rows[1:3]
     rows[5] = rows[5][0], 99
-    expected = {"removed": 2, "changed": 1} if key else {"removed": 3, "added": 1}
-    assert kinds(table.run(Rows)) == expected
+    assert kinds(table.run(Rows)) == {"removed": 2, "changed" if key else "added": 1}
     assert len(table.result.items) == (11 if emit == "all" else 1)
+    # Without a key, the edited row's old self is lost at the edge of a page.
+    assert kinds(table.run(Rows)) == ({} if key else {"removed": 1})
 
 
 def test_without_a_key_a_pages_only_item_is_known_by_its_page(shop, crawls):
@@ -315,7 +320,7 @@ def test_formats_and_the_spiders_own_feed_settings(site, shop, crawls):
     crawls.run(ShopSpider, FRESHNESS_CHANGES=changes)
     with (crawls.folder / "changes.csv").open() as file:
         header, *rows = csv.reader(file)
-    assert (header, len(rows)) == (["change", "url", "time", "item", "before"], 20)
+    assert (header, len(rows)) == (["change", "url", "time", "item", "before", "because"], 20)
     assert not [cell for row in rows for cell in row if cell[0] in "=+-@"]
     assert len(json.loads((crawls.folder / "changes.json").read_text())) == 20
     assert len((crawls.folder / "items.csv").read_text().split()) == 1 + 20
@@ -560,7 +565,7 @@ def test_revisits_during_a_pass_cost_no_page_and_make_no_second_one(site, crawls
     wait_for_records(added=40, removed=2)
 
 
-def test_items_that_move_to_other_pages_hold_up_no_removal(site, crawls):
+def test_items_that_move_to_other_pages_raise_no_doubt(site, crawls):
     class Joining(ShopSpider):
         """The item comes from either of two pages, as if from whichever answers last."""
 
@@ -573,4 +578,8 @@ def test_items_that_move_to_other_pages_hold_up_no_removal(site, crawls):
     shop, table = Shop(site, products=40), Table(crawls, **FULL)
     table.run(Joining, arguments={"_turn": 0})
     delist(shop, 5)
-    assert kinds(table.run(Joining, arguments={"_turn": 1})) == {"removed": 1}
+    runs = [(table.run(Joining, arguments={"_turn": 1}), table.result) for _ in range(2)]
+    assert [(kinds(records), run.stat("verdict")) for records, run in runs] == [
+        ({}, "ok"),  # its last page yields nothing, which a slip could explain
+        ({"removed": 1}, "ok"),
+    ]

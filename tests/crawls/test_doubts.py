@@ -125,11 +125,11 @@ def test_a_product_that_moves_to_a_short_address_is_not_gone(site, shop, crawls,
     assert all(run.data == first.data for run in runs)
 
 
-def test_half_of_the_products_answer_404_for_a_day(site, crawls):
+def test_most_products_answer_404_for_a_day(site, crawls):
     shop = Shop(site, products=90)
     for _ in range(3):
         crawls.run(ShopSpider)
-    for number in range(45):
+    for number in range(60):
         del site.pages[f"/p/{number}"]
     run = crawls.run(ShopSpider)
     assert (run.signals, run.stat("items/removed"), len(run.items)) == ([], 0, len(shop.prices))

@@ -168,7 +168,9 @@ def test_a_login_that_expires_loses_nothing(shop, members, crawls, refusal):
     crawls.settings["FRESHNESS_BUDGET"] = "100%/run"
     first = crawls.run(StorableMember)
     members.pages_a_session, members.refusal = 8, refusal
-    run = crawls.run(StorableMember)
+    run = crawls.run(StorableMember, errors=True)
+    assert (run.stat("verdict"), run.exit_code) in {("doubted", 0), ("failed", 1)}
+    assert "Traceback" not in run.log
     assert run.stat("pages/unavailable") >= 14
     assert (run.stat("pages/gone"), run.data) == (0, first.data)
     members.pages_a_session = 1000

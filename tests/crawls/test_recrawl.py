@@ -115,7 +115,7 @@ def test_statuses_of_a_page_that_fails_goes_and_comes_back(site, shop, crawls):
         seen.append((status, told, len(run.items)))
     assert seen == [
         ("new", ["new"], 20),
-        ("unavailable", [], 20),
+        ("unavailable", [], 19),  # in full mode, no stored response stands in
         ("unchanged", [], 20),
         ("gone", ["gone"], 19),
         ("gone", [], 19),

@@ -145,13 +145,14 @@ class TakesAnyPage(ShopSpider):
         yield {"name": f"Product {path}", "price": response.css(".price::text").get()}
 
 
-@pytest.mark.parametrize("trouble", ["login form", "401", "start page", "floor"])
+@pytest.mark.parametrize("trouble", ["login form", "one login form", "401", "start page", "floor"])
 def test_a_run_that_fails_says_so(site, shop, crawls, trouble):
     table = Table(crawls, RETRY_ENABLED=False)
     table.run(TakesAnyPage)
     site.pages["/login"], is_product = SIGN_IN, lambda hit: hit.path.startswith("/p/")
     site.guard = {
         "login form": lambda hit: is_product(hit) and redirect(f"/login?next={hit.path}"),
+        "one login form": lambda hit: is_product(hit) and redirect("/login"),
         "401": lambda hit: is_product(hit) and Answer("No", 401),
         "start page": lambda hit: Answer("No", 503),
         "floor": lambda hit: is_product(hit) and Answer("No", 503),
@@ -179,9 +180,9 @@ def test_a_response_stands_in_for_three_runs_and_a_week_and_never_in_full_mode(
     table.run()
     site.pages["/p/3"] = Answer("No", status)
     assert (table.run(**FULL), len(table.result.items)) == ([], 19)
-    seen = [(kinds(table.run(days=days)), len(table.result.items)) for days in (9, 0.1, 0.1, 0.1)]
+    seen = [(kinds(table.run(days=days)), len(table.result.items)) for days in (1, 1, 4, 2, 1)]
     removed = {"removed": 1} if status == 403 else {}
-    assert seen == [({}, 20), ({}, 20), (removed, 19), ({}, 19)]
+    assert seen == [({}, 20), ({}, 20), ({}, 20), (removed, 19), ({}, 19)]
     shop.publish()
     assert kinds(table.run()) == ({"added": 1} if removed else {})
 
