@@ -321,7 +321,7 @@ def test_formats_and_the_spiders_own_feed_settings(site, shop, crawls):
     with (crawls.folder / "changes.csv").open() as file:
         header, *rows = csv.reader(file)
     assert (header, len(rows)) == (["change", "url", "time", "item", "before", "because"], 20)
-    assert not [cell for row in rows for cell in row if cell[0] in "=+-@"]
+    assert not [cell for row in rows for cell in row if cell.startswith(tuple("=+-@"))]
     assert len(json.loads((crawls.folder / "changes.json").read_text())) == 20
     assert len((crawls.folder / "items.csv").read_text().split()) == 1 + 20
     for uri, message in {"changes.json": "no valid JSON", "s4://a/b": "cannot be used"}.items():
