@@ -110,7 +110,9 @@ def visits(sample: Budgets) -> Chart | None:
 
     rates = np.sort(sample.rates[planned])
     best = sample.allocate(rates, np.ones(len(rates)), float(sample.visits[planned].sum()))
-    steps = np.unique(np.searchsorted(rates, np.geomspace(rates[0], rates[-1], _CURVE)[:-1]))
+    # Rounding can put a step beyond the last rate, so that rate is left out of the search.
+    steps = np.searchsorted(rates[:-1], np.geomspace(rates[0], rates[-1], _CURVE))
+    optimum = [Mark(rates[n], best[n]) for n in np.union1d(steps, [len(rates) - 1])]
     highest = max(float(np.quantile(sample.visits, 0.99)), float(best.max()))
     return Chart(
         logarithmic(sample.rates.min(), sample.rates.max(), "Estimated changes a day"),
@@ -118,7 +120,7 @@ def visits(sample: Budgets) -> Chart | None:
         [
             dots("Planned page", "main cloud", planned),
             dots("In every run", "guide cloud", sample.every_run),
-            Series("Optimal", "second", [Mark(rates[n], best[n]) for n in [*steps, -1]], line=True),
+            Series("Optimal", "second", optimum, line=True),
         ],
     )
 
