@@ -11,7 +11,7 @@ from scrapy_freshness.importance.weights import Weights
 from scrapy_freshness.model import describe
 from scrapy_freshness.pages.page import ROOT, Flag, Record, Summary
 from scrapy_freshness.pages.reasons import FetchReason
-from scrapy_freshness.report import changes
+from scrapy_freshness.report import changes, lists
 from scrapy_freshness.report.snapshot import Snapshot
 from scrapy_freshness.report.why import explain_decision
 from scrapy_freshness.units import DAY
@@ -68,7 +68,11 @@ class PageFacts:
         self.history = past = describe(page.history) if page.has(Flag.SEEN) else None
         self.change = last_change(past.changed_at, record) if past and past.changed_at else None
         self.item_changes = item_changes(snapshot, index, self.change)
-        self.estimate = _estimate(snapshot, index) if snapshot.counted[index] else None
+        self.its_list, self.was_answered = lists.of_page(snapshot, index), snapshot.answered[index]
+        self.by_rows = bool(self.its_list and self.its_list.by_rows)
+        """Whether its list decides when it is downloaded, so that the page's own rate does not."""
+        is_modelled = snapshot.counted[index] and not self.by_rows
+        self.estimate = _estimate(snapshot, index) if is_modelled else None
         self.due = FetchReason(snapshot.reasons[index])
         """Why a run that started now would download it."""
         self.every_run = bool(snapshot.every_run[index])
@@ -76,13 +80,13 @@ class PageFacts:
         self.unlinked_since = snapshot.unlinked_since(index)
         self.rests_until = snapshot.rests_until(index, record.url)
         self.max_interval = page.max_interval or snapshot.config.max_interval
-        is_planned = self.estimate and not page.failures
+        is_planned = self.estimate and not (page.failures or page.has(Flag.VERSIONED))
         self.next_visit = snapshot.next_visit(index) if is_planned else None
 
     def as_data(self) -> dict[str, Any]:
         """Return the page's entry in `explain --json`."""
         record, page, past = self.record, self.summary, self.history
-        fetch_reason = _slug(page.reason) if self.snapshot.was_answered(page) else None
+        fetch_reason = _slug(page.reason) if self.was_answered else None
         lost_links = {"since": self.unlinked_since, "left_plan": not self.in_plan}
         return {
             "url": record.url,
@@ -115,6 +119,9 @@ class PageFacts:
             "last_change": self.change,
             "text_change": record.excerpt and asdict(record.excerpt),
             "item_changes": self.item_changes,
+            "list": self.its_list,
+            "rebuilt": page.has(Flag.REBUILT),
+            "versioned": page.has(Flag.VERSIONED),
             "estimate": self.estimate,
             "due": _slug(self.due),
             "every_run": self.every_run,

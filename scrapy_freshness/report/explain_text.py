@@ -5,7 +5,7 @@ from datetime import datetime
 
 from scrapy_freshness.pages.page import Flag
 from scrapy_freshness.pages.reasons import FetchReason
-from scrapy_freshness.report import changes, words
+from scrapy_freshness.report import changes, lists, words
 from scrapy_freshness.report.explain import Estimate, PageFacts
 from scrapy_freshness.units import DAY, format_duration
 
@@ -31,6 +31,12 @@ def describe(page: PageFacts) -> str:
         ("Its items", _items(page)),
         ("History", _history(page, now)),
     ]
+    if its_list := page.its_list:
+        rows.append(("Its list", lists.describe(its_list)))
+        if (fresh := its_list.expected_freshness) is not None:
+            rows.append(
+                ("Up to date", f"{words.share(fresh)} of its list's rows are expected to be.")
+            )
     if estimate:
         rows += [
             ("Rate", _rate(estimate)),
@@ -62,6 +68,7 @@ def _stored_copy(page: PageFacts, now: float) -> str:
     return words.join(
         " ",
         has_copy and f"The site last vouched for it {_when(summary.visited, now)}.",
+        has_copy and summary.has(Flag.REBUILT) and "It has since been rebuilt with other rows.",
         obstacle and f"It cannot be replayed: {obstacle.cause}.",
     )
 
@@ -167,6 +174,8 @@ def _next_visit(page: PageFacts, now: float) -> str:
     if page.every_run:
         often = f"Every {format_duration(snapshot.config.entry_interval)}"
         return f"{often if continuous else 'In every run'}, because {page.due.cause}."
+    if page.due == FetchReason.LIST_SAMPLE or (page.due == FetchReason.LIST_END and page.by_rows):
+        return _next_reading(page)
     if page.due:
         text = f"{'Now' if continuous else 'In the next run'}, because {page.due.cause}."
         hinted = page.due == FetchReason.PLANNED and page.estimate and page.estimate.hints
@@ -176,15 +185,34 @@ def _next_visit(page: PageFacts, now: float) -> str:
     if page.rests_until:
         wait = format_duration(page.rests_until - now)
         return f"Not before {words.moment(page.rests_until)}, in {wait}: it is backing off."
+    if page.by_rows:
+        return _next_reading(page)
+    latest = f"It goes first once {format_duration(page.max_interval)} have passed without one."
+    if page.summary.has(Flag.VERSIONED) and not page.summary.failures:
+        spare = " or the budget has room for it" if snapshot.config.budget else ""
+        return f"When its freshness_version changes, or it is sampled{spare}. {latest}"
     if page.next_visit is None:
         return "As soon as the budget allows."
-    latest = f"It goes first once {format_duration(page.max_interval)} have passed without one."
     if snapshot.pace is None and not continuous:
         return f"When a visit is worth enough; a second run will tell how soon. {latest}"
     if page.next_visit - now <= (snapshot.run_gap or 0):
         return f"Soon, as its chance of a change grows. {latest}"
     wait = format_duration(page.next_visit - now)
     return f"In about {wait} ({words.moment(page.next_visit)}), unless news comes first. {latest}"
+
+
+def _next_reading(page: PageFacts) -> str:
+    """Say when a page is next downloaded, if its list is read by its rows."""
+    config = page.snapshot.config
+    if page.due == FetchReason.LIST_END:
+        condition = " if the budget has room" if config.has_budget else ""
+        return f"In the next run{condition}, because {page.due.cause}."
+    if page.due:
+        return "Perhaps in the next run, as its turn in its list's sample is near."
+    return (
+        "When its list needs it: as an end or a sample, to find a row that has come or gone, or "
+        f"for stale rows. It goes first once a row is {format_duration(config.max_interval)} old."
+    )
 
 
 def _when(time: float, now: float) -> str:

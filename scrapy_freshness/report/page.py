@@ -24,7 +24,8 @@ def render(snapshot: Snapshot) -> str:
     bins, history = snapshot.forecast.calibration(), snapshot.table.histories
     stale, weights, visited = snapshot.stale, snapshot.weights, history["visited"][:]
     found = visited - history["quiet"][:]
-    stalest = _highest(snapshot, stale * weights, snapshot.counted[: len(stale)] & (stale > 0))
+    modelled = (snapshot.counted & ~snapshot.eligibility.by_rows)[: len(stale)]
+    stalest = _highest(snapshot, stale * weights, modelled & (stale > 0))
     changed = _highest(snapshot, found, snapshot.table.has(Flag.SEEN) & (history["changes"][:] > 0))
     return fill(
         "report.html",

@@ -20,6 +20,7 @@ from scrapy_freshness.frontier.context import Context
 from scrapy_freshness.frontier.fleet import Heartbeat, current_run
 from scrapy_freshness.frontier.hosts import SITES
 from scrapy_freshness.frontier.pauses import pause_ends
+from scrapy_freshness.lists.state import LISTS, ListState
 from scrapy_freshness.pages.page import Flag, Indices, Mask, Record, Summary
 from scrapy_freshness.pages.reasons import FetchReason
 from scrapy_freshness.planner import backoff
@@ -80,7 +81,7 @@ class Snapshot:
         self.table.refresh()
         with progress.waiting("Planning", len(self.table)):
             self.eligibility, self.reasons = self._planner.dry_run()
-            self.counted = self.eligibility.counted
+            self.counted, self.lists = self.eligibility.counted, self._planner.lists.lists
             self.stale = self.forecast.stale()
             self.weights = self.estimates.weights(self.counted)
 
@@ -108,7 +109,9 @@ class Snapshot:
     def needed_for_target(self) -> int:
         """Return the revisits that FRESHNESS_TARGET would take without a budget."""
         may, longest = self.eligibility.may[: self.table.seen], self.estimates.max_intervals()
-        return len(self.forecast.choose(may, self.weights, longest, count=None, overdue=0))
+        # The lists that are read by their rows keep to the target by themselves.
+        weights = self.weights * ~self.eligibility.by_rows[: self.table.seen]
+        return len(self.forecast.choose(may, weights, longest, count=None, overdue=0))
 
     def budget_use(self) -> BudgetUse | None:
         if not self.config.budget:
@@ -193,9 +196,20 @@ class Snapshot:
     def in_plan(self, index: int) -> bool:
         return bool(self.eligibility.in_plan[index])
 
-    def was_answered(self, page: Summary) -> bool:
-        """Tell whether the last run that started has downloaded or replayed a page."""
-        return bool(self.run and page.run == self.run.id and not page.has(Flag.QUEUED))
+    @cached_property
+    def answered(self) -> Mask:
+        """The pages that the last run that started has downloaded or replayed."""
+        is_stamped = self.table.rows["run"] == (self.run.id if self.run else -1)
+        return np.asarray(is_stamped & ~self.table.has(Flag.QUEUED))
+
+    def last_reading(self, list_id: int) -> ListState | None:
+        """Return a list's state, if the last run that started has read it by its rows."""
+        state = self._list_states.get(str(list_id))
+        return state if state and self.run and state.time >= self.run.started else None
+
+    @cached_property
+    def _list_states(self) -> dict[str, ListState]:
+        return dict(values.load_all(self.store, LISTS, ListState))
 
     def is_retired(self, page: Summary) -> bool:
         """Tell whether enough downloads have confirmed that a page is gone."""

@@ -11,10 +11,10 @@ from scrapy_freshness import urls
 from scrapy_freshness.hints.sources import HintSource, known_sources
 from scrapy_freshness.pages.reasons import FetchReason
 from scrapy_freshness.planner.runlog import RunLog
-from scrapy_freshness.report import words
+from scrapy_freshness.report import lists, words
 from scrapy_freshness.report.snapshot import Snapshot
 
-_MOST_SOURCES = 10
+_MOST_SOURCES, _MOST_LISTS = 10, 5
 _SOURCE_FIELDS = "url", "kind", "configured", "pages", "given_up", "retry"
 _OTHER_PAGES = {
     "unfetched": "not yet downloaded",
@@ -67,6 +67,7 @@ def as_data(snapshot: Snapshot) -> dict[str, Any]:
         "needed_for_target": config.budget and snapshot.needed_for_target(),
         "budget": snapshot.budget_use(),
         "host_budget": config.host_budget and str(config.host_budget),
+        "lists": lists.facts(snapshot, snapshot.lists),
         "hints": [rating._asdict() for rating in _hint_ratings(snapshot)],
         "sources": [
             {field: getattr(source, field) for field in _SOURCE_FIELDS}
@@ -102,6 +103,7 @@ def as_text(snapshot: Snapshot) -> str:
         ("Last hour" if log and log.mode == "continuous" else "Last run", _last_run(snapshot)),
         ("", shares),
         ("It claimed", _claim(log) if log else ""),
+        ("Lists", _lists(snapshot)),
         ("Hints", [*map(_hint, _hint_ratings(snapshot))] or "none"),
         ("Sources", [*map(_source, known_sources(snapshot.store)[:_MOST_SOURCES])]),
         ("Workers", [*_workers(snapshot)]),
@@ -184,6 +186,11 @@ def _claim(log: RunLog) -> str:
     failure = log.entry_failure and f"the entry chain failed at {log.entry_failure}"
     check = failure or sample_finding(log) or "it drew no blind sample"
     return f"{words.share(log.fresh_after)} up to date; {check}"
+
+
+def _lists(snapshot: Snapshot) -> list[str]:
+    found = lists.facts(snapshot, snapshot.lists)
+    return [*map(lists.describe, found[:_MOST_LISTS]), *words.more(len(found) - _MOST_LISTS)]
 
 
 def _source(source: HintSource) -> str:

@@ -11,14 +11,14 @@ from scrapy_freshness.pages.reasons import FetchReason
 from scrapy_freshness.planner import backoff
 from scrapy_freshness.planner.budget import BudgetAccount
 from scrapy_freshness.planner.runlog import last_settings
-from scrapy_freshness.report import words
+from scrapy_freshness.report import lists, words
 from scrapy_freshness.report.snapshot import Snapshot
 from scrapy_freshness.units import format_duration
 
 
 def explain_decision(snapshot: Snapshot, index: int, page: Summary, url: str) -> str:
     """Say what the last run did with a page and why. In continuous mode, say why it is due."""
-    eligibility, answered = snapshot.eligibility, snapshot.was_answered(page)
+    eligibility, answered = snapshot.eligibility, snapshot.answered[index]
     if snapshot.config.continuous:
         due = FetchReason(snapshot.reasons[index])
         if snapshot.every_run[index]:
@@ -43,7 +43,8 @@ def explain_decision(snapshot: Snapshot, index: int, page: Summary, url: str) ->
         cause = _why_spared(snapshot, index, page, url, then)
     else:
         cause = "that run ended without coming to it"
-    outcome = "Replayed" if answered and not page.obstacle else "Not downloaded"
+    is_stored = answered and not page.obstacle
+    outcome = lists.how_answered(snapshot, index) if is_stored else "Not downloaded"
     return f"{outcome} in the {run}, because {cause}."
 
 
@@ -60,11 +61,17 @@ def _why_spared(snapshot: Snapshot, index: int, page: Summary, url: str, config:
     if backoff.rests_until(snapshot.table, snapshot.config, snapshot.now)[index] > began:
         failures = words.count(page.failures, "failure")
         return "it is gone" if page.has(Flag.GONE) else f"it rests after {failures}"
+    if page.has(Flag.VERSIONED):
+        return "its freshness_version was that of its last download"
     if page.attempted and abs(began - page.attempted) < config.min_interval:
         least = format_duration(config.min_interval)
         return f"its last download was within FRESHNESS_MIN_INTERVAL ({least})"
-    if snapshot.eligibility.by_rows[index]:
+    its_list, was_read = lists.of_page(snapshot, index), snapshot.last_reading(page.pagination_id)
+    if its_list and its_list.downloaded and was_read:
         return "the downloaded pages of its list showed which rows it holds"
+    if its_list and its_list.by_rows and (was_read or config.continuous):
+        unpaid = config.has_budget and not config.continuous
+        return "the budget had no room for its list" if unpaid else "no page of its list was due"
     account = BudgetAccount(snapshot.store, config)
     hosts, pages = np.unique(snapshot.table.rows["host"][snapshot.counted], return_counts=True)
     account.advance(
