@@ -46,7 +46,7 @@ def facts(snapshot: Snapshot, list_ids: Collection[int]) -> list[ListFacts]:
                 rebuilt=state.rebuilt if state else 0,
                 by_rows=not members.why_whole,
                 why_whole=members.why_whole or (state and state.why_whole) or None,
-                why_not_rebuilt=state and _why_not_rebuilt(snapshot, state),
+                why_not_rebuilt=_why_not_rebuilt(snapshot, state) if state else None,
                 expected_freshness=state.freshness(snapshot.now) if state and is_measured else None,
             )
         )
