@@ -16,6 +16,7 @@ from scrapy_freshness.changes.entries import ITEMS, PAGES, Entry, Rows, name_of
 from scrapy_freshness.config import Config
 from scrapy_freshness.detection import Detector, Document, Selectors
 from scrapy_freshness.hints.listings import add_hints, listing
+from scrapy_freshness.lists.row_hints import row_digests
 from scrapy_freshness.model import Listing, Traits, begin, observe
 from scrapy_freshness.pages.page import Record, Summary, pack_keys
 from scrapy_freshness.pages.responses import ResponseArchive
@@ -88,8 +89,12 @@ class _Copier:
 
     def cards(self, number: int) -> Listing:
         url, body = f"{self._site.url}/list-{number}", self._site.list_page(number).encode()
-        cards = self._detector.cards(Document(url, body, _HTML))
-        return listing("cards", url, START, cards.items())
+        products = range(number * LIST_SIZE, (number + 1) * LIST_SIZE)
+        links = [self._site.url + product_path(n) for n in products]
+        digests = row_digests(Document(url, body, _HTML), links)
+        # A crawl keeps the low 32 bits of a row's digest, and never zero.
+        cards = [(links[at], (digest & 0xFFFFFFFF) or 1) for at, digest in digests.items()]
+        return listing("cards", url, START, cards)
 
     def _page(self, url: str, like: str, parent: int = 0, body: bytes = b"") -> Write:
         key, model = _key(url), self._models[_key(like)]
