@@ -1,4 +1,4 @@
-"""One crawl of the catalogue in a process of its own, and what it cost."""
+"""One crawl of a site on loopback in a process of its own, and what it cost."""
 
 import json
 import os
@@ -16,8 +16,10 @@ from scrapy import Request, Spider, signals
 from scrapy.crawler import AsyncCrawlerProcess
 from scrapy.utils.asyncio import create_looping_call
 from scrapy.utils.defer import deferred_from_coro
+from scrapy.utils.misc import load_object
 
 if TYPE_CHECKING:
+    from benchmarks.archive import Archive
     from benchmarks.catalogue import Catalogue
 
 LIST_SIZE = 100
@@ -79,7 +81,8 @@ def empty_store(kind: str, folder: str) -> Iterator[str]:
         yield server.url
 
 
-def crawl(site: "Catalogue", **settings: object) -> Cost:
+def crawl(site: "Catalogue | Archive", **settings: object) -> Cost:
+    """The setting SPIDER may give the import path of another spider than the catalogue's."""
     settings = {**_QUIET, "SITE": site.url, "NOW": START + site.day * DAY, **settings}
     settings["PAGES"] = site.size + site.size // LIST_SIZE
     command = [sys.executable, "-m", __name__, json.dumps(settings)]
@@ -95,7 +98,7 @@ def _memory(name: str) -> float:
 def _measure(settings: dict) -> Cost:
     cost = Cost()
     process = AsyncCrawlerProcess(settings | {"FRESHNESS_CLOCK": lambda: settings["NOW"]})
-    crawler = process.create_crawler(CatalogueSpider)
+    crawler = process.create_crawler(load_object(settings.get("SPIDER", CatalogueSpider)))
 
     def on_start():
         cost.startup = time.process_time()
