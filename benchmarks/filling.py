@@ -22,6 +22,7 @@ from scrapy_freshness.pages.page import Record, Summary, pack_keys
 from scrapy_freshness.pages.responses import ResponseArchive
 from scrapy_freshness.planner.estimates import PageEstimates
 from scrapy_freshness.serialization import RequestCodec, Secrets
+from scrapy_freshness.serialization.ignored import IgnoredFields
 from scrapy_freshness.stores import values
 from scrapy_freshness.stores.protocol import Store, Write
 
@@ -68,7 +69,7 @@ class _Copier:
     def __init__(self, sample: Store, store: Store, site: Catalogue) -> None:
         self._site, self._random = site, random.Random(1)
         self._archive, self._spider = ResponseArchive(store), CatalogueSpider()
-        self._codec = RequestCodec(self._spider, Secrets({}), frozenset())
+        self._codec = RequestCodec(self._spider, Secrets({}), IgnoredFields())
         self._detector = Detector(Selectors())
         self._models = {write.key: write for pages in _pages(sample) for write in pages}
         self._model_ledger = {table: dict(sample.entries(table)) for table in (ITEMS, PAGES)}

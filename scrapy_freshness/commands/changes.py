@@ -6,6 +6,7 @@ import math
 from scrapy.settings import Settings
 
 from scrapy_freshness.changes import log
+from scrapy_freshness.changes.held import held_back
 from scrapy_freshness.commands import target
 from scrapy_freshness.commands.arguments import checked
 from scrapy_freshness.errors import InputError
@@ -30,6 +31,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         help=f"the latest N of each kind of change (default: {_SHOWN}, and all with --json)",
     )
     parser.add_argument("--json", action="store_true", help="print the change feed's records")
+    parser.add_argument("--held", action="store_true", help="only the records that are held back")
 
 
 def run(options: argparse.Namespace, settings: Settings) -> None:
@@ -37,13 +39,20 @@ def run(options: argparse.Namespace, settings: Settings) -> None:
     with target.opened(options, settings) as source:
         since = -math.inf if options.since is None else source.config.clock() - options.since
         found = log.recent(source.store, since, limit)
+        held = list(held_back(source.store))
         if not (found.counts or source.config.keeps_items):
             raise InputError(
                 'with FRESHNESS_REPLAY = "lists", no items are kept to compare: set '
                 "FRESHNESS_ITEM_KEY or FRESHNESS_CHANGES"
             )
-    if options.json:
+    if options.json and options.held:
+        records = [changes.record(change) | {"held": cause} for change, cause in held[:limit]]
+        print(words.as_json(records))
+    elif options.json:
         print(words.as_json(list(map(changes.record, found.changes))))
+    elif options.held:
+        print(changes.describe_held(held, limit) or "No record is held back.")
     else:
         span = "" if options.since is None else f" in the last {format_duration(options.since)}"
-        print(changes.describe(found, f"{source.namespace}{span}"))
+        told = changes.describe(found, f"{source.namespace}{span}")
+        print(words.join("\n\n", told, changes.describe_held(held, limit)))

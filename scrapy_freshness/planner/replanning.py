@@ -64,8 +64,8 @@ class Replanner:
             self._news += len(picks)
 
     def note_committed(self, visits: Sequence[Visit]) -> None:
-        for visit in (each for each in visits if each.download):
-            self._news += 1
+        for visit in (each for each in visits if each.download or each.is_rebuilt):
+            self._news += bool(visit.download)
             if visit.reason is FetchReason.SAMPLE and visit.page.has(Flag.CHANGED):
                 self._surprises += 1
                 before = Record.load(visit.leased.record) or visit.record

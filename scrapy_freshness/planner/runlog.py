@@ -39,6 +39,7 @@ _PLANNING_FIELDS = (
     "pagerank",
     "depth_weight",
     "weigh_by_size",
+    "rebuild_lists",
 )
 
 

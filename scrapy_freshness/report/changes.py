@@ -2,12 +2,14 @@
 
 import json
 import math
-from collections.abc import Iterator, Mapping
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 from scrapy.utils.serialize import ScrapyJSONEncoder
 
 from scrapy_freshness.changes.entries import ItemChange, Kind
+from scrapy_freshness.changes.held import CAUSES, Cause
 from scrapy_freshness.changes.log import Latest
 from scrapy_freshness.detection.explanation import excerpt
 from scrapy_freshness.report import words
@@ -60,12 +62,31 @@ def describe(latest: Latest, subject: str) -> str:
     text = [f"Items of {subject}: {totals}."]
     for kind in filter(latest.counts.get, _KINDS):
         changes = [change for change in latest.changes if change.event.kind == kind]
-        text += ["", kind.capitalize()]
-        for change in changes:
-            text.append(f"  {words.moment(change.event.time)}  {change.event.version.url}".rstrip())
-            text += (f"    {line}" for line in lines(record(change)))
-        text += words.more(latest.counts[kind] - len(changes), "  and {} more (see --limit)")
+        text += ["", kind.capitalize(), *_listed(changes, latest.counts[kind])]
     return printable("\n".join(text))
+
+
+def describe_held(held: Sequence[tuple[ItemChange, Cause]], limit: int | None) -> str:
+    """List the records that are held back, by kind and cause, with at most `limit` of each."""
+    groups = defaultdict[tuple[Kind | None, Cause], list[ItemChange]](list)
+    for change, cause in held:
+        groups[change.event.kind, cause].append(change)
+    sections = (
+        [f"Held back: {held_group(len(changes), *group)}", *_listed(changes[:limit], len(changes))]
+        for group, changes in groups.items()
+    )
+    return printable("\n\n".join(map("\n".join, sections)))
+
+
+def held_group(count: int, kind: Kind | None, cause: Cause) -> str:
+    return f"{count:,} {kind}, because {CAUSES[cause]}"
+
+
+def _listed(changes: Sequence[ItemChange], total: int) -> Iterator[str]:
+    for change in changes:
+        yield f"  {words.moment(change.event.time)}  {change.event.version.url}".rstrip()
+        yield from (f"    {line}" for line in lines(record(change)))
+    yield from words.more(total - len(changes), "  and {} more (see --limit)")
 
 
 def _shown(value: Any) -> str:

@@ -44,6 +44,7 @@ def render(snapshot: Snapshot) -> str:
         budgets=budgets,
         spending=status.spending(snapshot.last_ended),
         sample_finding=status.sample_finding(snapshot.last_ended),
+        held=status.held_groups(snapshot),
         clusters=list(_clusters(snapshot)),
         stalest=[(r.url, visited[n], weights[n], stale[n]) for n, r in stalest],
         changes=[_change(snapshot, n, record, float(found[n])) for n, record in changed],

@@ -3,6 +3,7 @@
 No other module of `report` calls the frontier or the planner, except for `why`.
 """
 
+from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
@@ -14,6 +15,8 @@ import msgspec
 import numpy as np
 
 from scrapy_freshness import urls
+from scrapy_freshness.changes.entries import Kind
+from scrapy_freshness.changes.held import Cause, held_back
 from scrapy_freshness.config import Config
 from scrapy_freshness.detection import Site
 from scrapy_freshness.frontier.context import Context
@@ -97,6 +100,11 @@ class Snapshot:
             "gone": int(gone.sum()),
             "unlinked": int((~eligibility.linked & ~gone).sum()),
         }
+
+    @cached_property
+    def held(self) -> Counter[tuple[Kind | None, Cause]]:
+        """The number of records that the change feed holds back, by their kind and cause."""
+        return Counter((change.event.kind, cause) for change, cause in held_back(self.store))
 
     def expected_freshness(self) -> float | None:
         """Return the share of the pages that are up to date now, or None without pages."""

@@ -11,7 +11,7 @@ from scrapy_freshness import urls
 from scrapy_freshness.hints.sources import HintSource, known_sources
 from scrapy_freshness.pages.reasons import FetchReason
 from scrapy_freshness.planner.runlog import RunLog
-from scrapy_freshness.report import lists, words
+from scrapy_freshness.report import changes, lists, words
 from scrapy_freshness.report.snapshot import Snapshot
 
 _MOST_SOURCES, _MOST_LISTS = 10, 5
@@ -74,6 +74,10 @@ def as_data(snapshot: Snapshot) -> dict[str, Any]:
             for source in known_sources(snapshot.store)[:_MOST_SOURCES]
         ],
         "last_run": snapshot.last_ended,
+        "held": [
+            {"change": kind, "cause": cause, "records": count}
+            for (kind, cause), count in snapshot.held.most_common()
+        ],
         "interrupted": snapshot.interrupted,
         "workers": [
             {
@@ -103,6 +107,8 @@ def as_text(snapshot: Snapshot) -> str:
         ("Last hour" if log and log.mode == "continuous" else "Last run", _last_run(snapshot)),
         ("", shares),
         ("It claimed", _claim(log) if log else ""),
+        ("Verdict", [log.verdict, *log.findings] if log else ""),
+        ("Held back", held_groups(snapshot)),
         ("Lists", _lists(snapshot)),
         ("Hints", [*map(_hint, _hint_ratings(snapshot))] or "none"),
         ("Sources", [*map(_source, known_sources(snapshot.store)[:_MOST_SOURCES])]),
@@ -116,6 +122,11 @@ def as_text(snapshot: Snapshot) -> str:
 def spending(log: RunLog | None) -> list[RequestShare]:
     """Say where a run's requests went, the largest share first."""
     return _shares(Counter(log.reasons) + Counter(log.other)) if log else []
+
+
+def held_groups(snapshot: Snapshot) -> list[str]:
+    """Say how many of the change feed's records are held back, for each kind and cause."""
+    return [changes.held_group(count, *group) for group, count in snapshot.held.most_common()]
 
 
 def sample_finding(log: RunLog | None) -> str:

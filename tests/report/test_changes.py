@@ -11,8 +11,9 @@ from scrapy import Request
 from scrapy_freshness.pages.page import Record
 from tests.crawling import ShopSpider
 from tests.crawls.test_secrets import SECRET, everything_stored
+from tests.crawls.test_verdicts import Api, Paged
 from tests.report.test_report import MARKUP, report, rows
-from tests.report.verbs import contents, explain, output, printed
+from tests.report.verbs import contents, explain, output, printed, status
 from tests.stores.files import as_reader
 from tests.website import html
 
@@ -178,3 +179,33 @@ def test_a_backup_keeps_the_log_and_the_values_to_compare_with(shop, crawls, sto
     crawls.run(ShopSpider)
     news = {record["change"]: record["before"] for record in listed(crawls, "--since", "1h")}
     assert news == {"changed": {"price": "2103"}, "removed": {}}
+
+
+def test_held_records_and_the_verdict_are_shown_until_the_site_recovers(site, crawls_on_each_store):
+    crawls, api = crawls_on_each_store, Api(None)
+    crawls.settings |= FULL | {"FRESHNESS_ITEM_KEY": "sku"}
+    site.guard = api
+    crawls.run(Paged)
+    api.fault = "few rows"
+    crawls.run(Paged)
+    found, finding = status(crawls), "40 of 60 items are missing, which is far more than usual."
+    assert found["held"] == [{"change": "removed", "cause": "doubt", "records": 40}]
+    assert found["last_run"]["verdict"] == "doubted"
+    assert finding in found["last_run"]["findings"]
+    group, page = "40 removed, because its run is doubted", Selector(report(crawls))
+    for text in output(crawls, "status", "shop"), " ".join(page.css("aside ::text").getall()):
+        assert ("doubted" in text, finding in text, group in text) == (True, True, True)
+    assert f"Held back: {group}" in output(crawls, "changes", "shop")
+    assert output(crawls, "changes", "shop", "--held", "--limit", 3).endswith(
+        "and 37 more (see --limit)"
+    )
+    assert {record["change"] for record in listed(crawls)} == {"added"}
+    held = listed(crawls, "--held")
+    assert {record["item"]["sku"] for record in held} == set(range(60)) - set(range(59, -1, -3))
+    assert {(record["change"], record["held"]) for record in held} == {("removed", "doubt")}
+
+    api.fault = None
+    crawls.run(Paged)
+    assert (status(crawls)["held"], status(crawls)["last_run"]["verdict"]) == ([], "ok")
+    assert output(crawls, "changes", "shop", "--held") == "No record is held back."
+    assert not Selector(report(crawls)).css("aside")
