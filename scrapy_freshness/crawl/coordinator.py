@@ -184,7 +184,7 @@ class Coordinator:
             visit = fetch.visit
             is_tied = visit.entry or visit.is_claimed or visit.is_repeat or visit.is_recovery_pass
             is_ready = visit.state is State.WAITING and visit.demand.pick != FetchReason.PENDING
-            if visit.key and is_ready and not is_tied:
+            if visit.key and is_ready and not (is_tied or visit.page.pagination_id):
                 visit.link = self._links.read(visit, with_request=True)
                 if visit.link.request:
                     given.append(visit)

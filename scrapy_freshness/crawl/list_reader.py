@@ -47,8 +47,8 @@ class ListReader:
         self.touched = time.monotonic()
         self._downloading, self._early = set[int](), dict[int, Early]()
         self._first_picks: Picks | None = None
-        self._has_looked = self._is_settling = self._is_foreign = False
-        self._sent, self._reserved = set[int](), set[int]()
+        self._has_looked = self._is_settling = False
+        self._sent = set[int]()  # looked ahead at, and not yet asked for
         if context.config.mode == "full":
             self.reading.give_up("FRESHNESS_MODE is full")
 
@@ -58,13 +58,13 @@ class ListReader:
         self.unasked.remove(page)
         self.open.add(page)
         await self._changed.until(lambda: not self._is_settling)
-        if pick.is_download:
-            reading.reasons.setdefault(page, pick)
+        if is_needed := pick.is_download or reading.is_in_head(page):
+            reading.reasons.setdefault(page, pick if pick.is_download else FetchReason.PAGINATION)
         if self._first_picks is None:
             self._first_picks = reading.begin(
                 *self._terms, has_items=bool(self.stored.records[0].sketches)
             )
-        is_due = page in reading.reasons and (not page or self._has_looked or pick.is_download)
+        is_due = page in reading.reasons and (not page or self._has_looked or is_needed)
         if not (is_due or reading.why_whole):
             self._is_settling = True
             try:
@@ -72,8 +72,6 @@ class ListReader:
             finally:
                 self._is_settling = False
                 self._changed.notify()
-        if self._is_foreign:
-            return FetchReason.REPLAY, None
         if isinstance(answer := reading.answer(page), list):
             if rebuilt := await self._client.peek(reading.rebuild, page, answer, self.stored.body):
                 return FetchReason.REPLAY, rebuilt
@@ -95,11 +93,6 @@ class ListReader:
     def close(self) -> None:
         """End the reading, and store what it has learned."""
         context, state, unused = self._context, self.stored.state, len(self._sent)
-        left = {self.stored.keys[page] for page in self.unasked} & self._reserved
-        if left:
-            self._client.later(context.leases.give_back, left)
-        if self._is_foreign:
-            return
         self.reading.end()
         reasons = Counter(reason.is_revisit for reason in self.reading.reasons.values())
         state.credit = max(state.credit - reasons[True], 0)
@@ -115,25 +108,11 @@ class ListReader:
     async def _settle(self, model: Request, own: int) -> None:
         """Download pages until the rows between them add up."""
         reading, picks = self.reading, {} if self._has_looked else self._first_picks
-        if not self._has_looked and len(self._context.fleet.run.workers) > 1:
-            await self._reserve(own)
         self._has_looked = True
         await self._await_downloads()
-        while not (reading.why_whole or self._is_foreign) and (
-            picks := picks or reading.next_pages()
-        ):
+        while not reading.why_whole and (picks := picks or reading.next_pages()):
             await self._look_at(picks, model, own)
             picks = {}
-
-    async def _reserve(self, own: int) -> None:
-        """Take the list's pages from the fleet, or leave them to the worker that has."""
-        context, pages = self._context, ({own} | self.unasked | self.open) - self._downloading
-        keys = [self.stored.keys[page] for page in pages if page and page not in self.reading.seen]
-        take = context.leases.take if context.fleet.run.is_endless else context.leases.reserve
-        self._reserved = set(await self._client.call(take, keys))
-        self._is_foreign = not self._reserved
-        if len(self._reserved) < len(keys):
-            self.reading.give_up("several workers have answered its pages")
 
     async def _await_downloads(self) -> None:
         """Wait for the pages under way, unless they wait too, as a retry may for a free place."""
@@ -152,18 +131,23 @@ class ListReader:
             reading.give_up("the spider did not ask for the pages that were last looked ahead at")
 
         async def look(page: int) -> None:
-            if (request := requests[page]) and not reading.why_whole:
-                self._sent.add(page)
-                if not (answer := await self._look_ahead.download(request)):
-                    return reading.give_up("one of its pages has failed")
+            if not (request := requests[page]) or reading.why_whole:
+                return
+            if not self._look_ahead.may_send(request):
+                reading.give_up("its site has asked for a pause, or the crawl was closing")
+                return
+            self._sent.add(page)
+            if answer := await self._look_ahead.download(request):
                 self._early[page], response = answer
                 assert reading.locator
                 is_page = response.status == 200
                 found = rows.read(document_of(response), reading.locator) if is_page else []
                 reading.see(page, found, is_ahead=True)
-            return None
+            else:
+                reading.give_up("one of its pages has failed")
 
         if all(requests.values()):
-            await gather(look, sorted(requests), _AT_ONCE)
+            at_once = min(self._engine.downloader.total_concurrency or _AT_ONCE, _AT_ONCE)
+            await gather(look, sorted(requests), at_once)
         else:
             reading.give_up("its requests cannot be made ahead of the spider")

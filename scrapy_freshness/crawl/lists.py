@@ -5,7 +5,8 @@ since rows shift between its pages.
 """
 
 import time
-from collections.abc import Awaitable, Callable, Collection, Mapping
+from collections.abc import Awaitable, Callable, Collection, Iterator, Mapping
+from contextlib import contextmanager
 
 from scrapy.core.engine import ExecutionEngine
 
@@ -48,9 +49,11 @@ class Lists:
         self._of_visits: dict[CrawlVisit, ListReader] = {}
         self._picks: dict[int, Mapping[int, FetchReason]] = {}
         self._due, self._opening = set[int](), set[int]()
+        self._refused = set[int]()  # those that could not be opened, until the next index
+        self._leased: dict[int, set[int]] = {}  # the keys that each reading has taken
 
     def use_index(self, index: ListIndex) -> None:
-        self._index = index
+        self._index, self._refused = index, set()
 
     def is_short(self, list_id: int) -> bool:
         return self._index.is_short(list_id)
@@ -113,8 +116,10 @@ class Lists:
         self._picks, self._due = {}, set()
 
     def _close(self, reader: ListReader) -> None:
-        if self._readers.get(reader.stored.list_id) is reader:
-            del self._readers[reader.stored.list_id]
+        if self._readers.get(list_id := reader.stored.list_id) is reader:
+            del self._readers[list_id]
+            unasked = {reader.stored.keys[page] for page in reader.unasked}
+            self._client.later(self._context.leases.give_back, self._leased.pop(list_id) & unasked)
             reader.close()
 
     async def _reader_for(self, visit: CrawlVisit, list_id: int) -> ListReader | None:
@@ -123,40 +128,52 @@ class Lists:
         if reader and reader.pages.get(visit.key) in reader.unasked:
             return reader
         may_begin = visit.is_claimed or visit.caller.origin == Flag.START
-        if visit.key not in keys or (visit.caller.is_revisit and not may_begin):
+        may_begin |= not visit.caller.is_revisit
+        if list_id in self._refused or not (may_begin and visit.key in keys):
             return None
         if reader:
             if reader.open or time.monotonic() - reader.touched < _IDLE_SECONDS:
                 return None
             self._close(reader)
-        self._opening.add(list_id)
-        try:
-            stored, terms = await self._client.call(
-                self._open, list_id, keys.tolist(), visit.page.host
-            )
-        finally:
-            self._opening.remove(list_id)
-            self._changed.notify()
-        if not stored.is_regular:
+        with self._alone_at(list_id):
+            opened = await self._client.call(self._open, list_id, keys.tolist(), visit.page.host)
+        if not opened:
+            self._refused.add(list_id)
             return None
+        self._leased[list_id], stored, terms = opened
         parts = self._engine, self._context, self._client, self._changed, self._look_ahead
         reader = self._readers[list_id] = ListReader(*parts, stored, terms)
         return reader
 
     def _open(
         self, list_id: int, keys: list[int], host: int
-    ) -> tuple[StoredList, tuple[float, float]]:
-        stored = StoredList(self._context.store, self._archive, list_id, keys)
-        return stored, (self._terms.allowance(stored, host), self._terms.hint_worth(host))
+    ) -> tuple[set[int], StoredList, tuple[float, float]] | None:
+        """Lease and load a whole list. None if another worker has, or has had, a part of it."""
+        context, leases = self._context, self._context.leases
+        free = [key for key in keys if key not in leases.held]
+        taken = set(leases.take(free) if context.fleet.run.is_endless else leases.reserve(free))
+        if len(taken) == len(free):
+            stored = StoredList(context.store, self._archive, list_id, keys)
+            if stored.is_regular:
+                terms = self._terms.allowance(stored, host), self._terms.hint_worth(host)
+                return taken, stored, terms
+        leases.give_back(taken)
+        return None
+
+    @contextmanager
+    def _alone_at(self, list_id: int) -> Iterator[None]:
+        """Have a list's other pages wait."""
+        self._opening.add(list_id)
+        try:
+            yield
+        finally:
+            self._opening.remove(list_id)
+            self._changed.notify()
 
     async def _pick_together(self, visit: CrawlVisit, list_id: int) -> FetchReason:
         if list_id in self._due:
             return FetchReason.PAGINATION
         if list_id not in self._picks and (members := self._index.lists.get(list_id)):
-            self._opening.add(list_id)
-            try:
+            with self._alone_at(list_id):
                 self._picks[list_id] = await self._ask_plan(members.keys.tolist())
-            finally:
-                self._opening.remove(list_id)
-                self._changed.notify()
         return self._picks.get(list_id, {}).get(visit.key, FetchReason.PENDING)

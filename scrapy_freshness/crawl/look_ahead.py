@@ -40,10 +40,11 @@ class LookAhead:
                     return request
         return None
 
+    def may_send(self, request: Request) -> bool:
+        return not (compat.is_closing(self._engine) or self._pauses.left(urls.host(request.url)))
+
     async def download(self, request: Request) -> tuple[Early, Response] | None:
         """Returns the answer to keep, and the response as a callback would get it. Else None."""
-        if self._pauses.left(urls.host(request.url)):
-            return None
         variant, self._raw[request] = self._links.codec.variant(request), None
         request.meta.update({OWN: True, "dont_redirect": True, "dont_retry": True})
         before = set(request.meta)

@@ -21,6 +21,7 @@ from scrapy_freshness.crawl.loop import Condition, next_turn
 from scrapy_freshness.crawl.page_rows import RowReader
 from scrapy_freshness.crawl.records import CURRENT, Answer, Fetch, Stage
 from scrapy_freshness.crawl.replay_check import ReplayCheck
+from scrapy_freshness.crawl.request_check import RequestCheck
 from scrapy_freshness.crawl.requests import Requests
 from scrapy_freshness.crawl.statuses import Statuses
 from scrapy_freshness.crawl.visits import Visits
@@ -44,10 +45,12 @@ class SpiderOutput:
         changed: Condition,
         lists: Lists,
         rows: RowReader,
+        request_check: RequestCheck,
     ) -> None:
         self._engine, self._follow_ups, self._requests = engine, follow_ups, requests
         self._visits, self._statuses, self._items, self._changed = visits, statuses, items, changed
         self._check, self._lists, self._rows = check, lists, rows
+        self._request_check = request_check
         self.at_work: dict[int, Fetch] = {}
         """The fetches whose output is not through yet, by the id of their response or failure."""
         compat.wrap_downloads(engine, self._on_result)
@@ -153,7 +156,7 @@ class SpiderOutput:
                     is_checked = self._visits.is_checked(visit)
                     if await self._items.comes_out(fetch, output, body, is_checked=is_checked):
                         yield output
-            requests += self._rows.take_left_out(visit, yielded)
+            requests += self._request_check.take_left_out(visit, yielded)
             self._schedule(fetch, requests, last=True)
             if response:
                 self._rows.note_output(fetch, response, yielded)
@@ -212,7 +215,7 @@ class SpiderOutput:
             return
         batch, requests[:] = requests[:], []
         if fetch.visit.rebuilt and self._visits.is_checked(fetch.visit):
-            batch = self._rows.screen(fetch.visit, batch)
+            batch = self._request_check.screen(fetch.visit, batch)
         fetch.callee.follow_ups = self._follow_ups.among(fetch, batch, last=last)
         token = CURRENT.set((fetch, fetch.stage))
         try:

@@ -1,56 +1,43 @@
-"""Reads the rows of a page that has been through its callback: for hints, and for its list."""
+"""Reads the rows of a page that has been through its callback, and keeps them with the page."""
 
 import logging
 import zlib
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, field
 from weakref import WeakKeyDictionary
 
 from msgspec.structs import replace
 from scrapy import Request
 from scrapy.http import Response
 
-from scrapy_freshness.crawl import sitemaps
 from scrapy_freshness.crawl.documents import document_of
 from scrapy_freshness.crawl.links import LinkReader
 from scrapy_freshness.crawl.list_reader import ListReader
 from scrapy_freshness.crawl.lists import Lists
+from scrapy_freshness.crawl.page_hints import PageHints
 from scrapy_freshness.crawl.places import Places
 from scrapy_freshness.crawl.queries import PostQueries
 from scrapy_freshness.crawl.records import Answer, CrawlVisit, Fetch
 from scrapy_freshness.crawl.replay_check import ReplayCheck
-from scrapy_freshness.crawl.store_client import StoreClient
 from scrapy_freshness.detection import Document
 from scrapy_freshness.frontier.context import Context
 from scrapy_freshness.frontier.visit import State
-from scrapy_freshness.hints.listings import add_hints, listing
 from scrapy_freshness.lists import positions, rows
 from scrapy_freshness.lists.reading import Output
-from scrapy_freshness.lists.row_hints import row_digests
 from scrapy_freshness.lists.state import PageRows, RowLink
-from scrapy_freshness.pages.page import Flag
 from scrapy_freshness.serialization import Secrets, responses
 from scrapy_freshness.stores import values
 
 logger = logging.getLogger(__name__)
 
-_FEWEST_LINKS = 2
 _MOST_LOCATORS = 1000
-
-
-@dataclass(slots=True)
-class _Found:
-    page: PageRows | None = None
-    content_type: str = ""
-    withheld: list[Request] = field(default_factory=list)  # of a rebuilt page
 
 
 class RowReader:
     def __init__(
         self,
         context: Context,
-        client: StoreClient,
+        hints: PageHints,
         links: LinkReader,
         secrets: Secrets,
         places: Places,
@@ -58,10 +45,10 @@ class RowReader:
         check: ReplayCheck,
         queries: PostQueries,
     ) -> None:
-        self._queries = queries
-        self._context, self._client, self._links, self._secrets = context, client, links, secrets
-        self._places, self._lists, self._check = places, lists, check
-        self._found = WeakKeyDictionary[CrawlVisit, _Found]()
+        self._context, self._hints, self._links, self._secrets = context, hints, links, secrets
+        self._places, self._lists, self._check, self._queries = places, lists, check, queries
+        # Until its visit ends: a page's rows, and the type of its content
+        self._found = WeakKeyDictionary[CrawlVisit, tuple[PageRows, str]]()
         self._locators: dict[int, rows.Locator] = {}  # by list
 
     def begin(self, fetch: Fetch) -> None:
@@ -80,30 +67,6 @@ class RowReader:
         else:
             visit.rebuilt = None
 
-    def screen(self, visit: CrawlVisit, requests: list[Request]) -> list[Request]:
-        """A rebuilt page's requests, less those that its rows did not give. A download decides."""
-        if not (visit.rebuilt and (place := self._lists.reader_of(visit))):
-            return requests
-        reader, _ = place
-        known, passed = reader.reading.links_of(visit.rebuilt.sources), []
-        for request in requests:
-            link = known.get(key := self._links.key(request))
-            if key in reader.pages or (
-                link and link.data == self._links.codec.passed_data(request)
-            ):
-                passed.append(request)
-            else:
-                visit.incomplete = "A rebuilt page has given a request that its rows did not."
-                self._found.setdefault(visit, _Found()).withheld.append(request)
-        return passed
-
-    def take_left_out(self, visit: CrawlVisit, requests: Sequence[Request]) -> list[Request]:
-        """The withheld requests that a second call has left out, having seen them before."""
-        if visit.attempts < 2 or not (found := self._found.get(visit)):
-            return []
-        withheld, found.withheld, given = found.withheld, [], set(map(self._links.key, requests))
-        return [request for request in withheld if self._links.key(request) not in given]
-
     def note_output(self, fetch: Fetch, response: Response, requests: Sequence[Request]) -> None:
         """Call when a callback has yielded its last, with all its requests."""
         visit, is_own = fetch.visit, not fetch.is_follow_up
@@ -117,13 +80,13 @@ class RowReader:
             self._queries.note(fetch.request, fetch.callback_name, key, response, outputs)
         with self._guard(visit):
             if fetch.answer is not Answer.REPLAY and visit.state is State.ANSWERING:
-                digests = fetch.callee.row_digests = self._read_hints(fetch, document, requests)
+                digests = fetch.callee.row_digests = self._hints.read(fetch, document, requests)
             if is_own and visit.key:
                 self._read_rows(visit, document, requests, digests)
 
     def conclude(self, visit: CrawlVisit) -> None:
         """Note an ended visit's place and rows on its page. Call once its responses are sealed."""
-        page, record, found = visit.page, visit.record, self._found.pop(visit, _Found())
+        page, record, found = visit.page, visit.record, self._found.pop(visit, None)
         if not visit.reached_spider or visit.failed or visit.error:
             return
         place = self._places.final(visit)
@@ -136,17 +99,14 @@ class RowReader:
             page.pagination_id, record.marker = 0, ""
         visit.is_rebuilt = bool(visit.rebuilt and visit.attempts == 1 and visit.exchanges is None)
         if visit.rebuilt and visit.is_rebuilt:
-            visit.exchanges = [
-                *visit.stored[:-1],
-                responses.with_body(visit.stored[-1], visit.rebuilt.body),
-            ]
+            rebuilt = responses.with_body(visit.stored[-1], visit.rebuilt.body)
+            visit.exchanges = [*visit.stored[:-1], rebuilt]
             self._context.count("requests/rebuilt")
-            if visit.links and not page.has(Flag.REBUILT):  # it vouches no more for its former rows
-                self._add_hints(visit, visit.url, [])
-        if found.page and place:
+            self._hints.withdraw(visit)
+        if found and place:
             with self._guard(visit):
-                self._fit_to_stored(visit, found.page, found.content_type)
-            record.rows, page.rows = values.encode(found.page), len(found.page.rows)
+                self._fit_to_stored(visit, *found)
+            record.rows, page.rows = values.encode(found[0]), len(found[0].rows)
         elif visit.download or not place:
             record.rows, page.rows = b"", 0
 
@@ -158,37 +118,6 @@ class RowReader:
         except Exception:
             logger.exception("Could not read the rows of %s.", visit.url)
 
-    def _read_hints(
-        self, fetch: Fetch, document: Document, requests: Sequence[Request]
-    ) -> dict[int, int]:
-        """Store the hints of a page's rows, a sitemap or a feed. Returns the rows' digests."""
-        visit, store = fetch.visit, self._context.store
-        download = None if fetch.is_follow_up else visit.download
-        is_same = fetch.is_stored or (download and download.verdict and download.verdict.identical)
-        url, is_same = (
-            visit.url if download else document.url,
-            is_same and not visit.page.has(Flag.REBUILT),
-        )
-        if requests and not (is_same or document.tree):
-            self._client.later(sitemaps.read_own, store, document.body, url, self._context.now())
-        if len(requests) < _FEWEST_LINKS:
-            return {}
-        if is_same and not self._lists.reader_of(visit):
-            self._add_hints(visit, url, None)
-            return {}
-        found = row_digests(document, list(map(self._links.text, requests)))
-        digests = {requests[at]: (digest & 0xFFFFFFFF) or 1 for at, digest in found.items()}
-        if entries := [(self._secrets.redact(r.url), d) for r, d in digests.items() if not r.body]:
-            self._add_hints(visit, url, entries)
-        return {self._links.key(request): digest for request, digest in digests.items()}
-
-    def _add_hints(
-        self, visit: CrawlVisit, url: str, entries: list[tuple[str, int]] | None
-    ) -> None:
-        store, now = self._context.store, self._context.now()
-        source = f"{url}?{visit.key}" if visit.request.body else url  # queries share their URL
-        self._client.later(lambda: add_hints(store, [listing("cards", source, now, entries)]))
-
     def _read_rows(
         self,
         visit: CrawlVisit,
@@ -197,11 +126,8 @@ class RowReader:
         digests: dict[int, int],
     ) -> None:
         member, is_stored = self._lists.reader_of(visit), visit.is_replay
-        if (
-            member
-            and visit.rebuilt
-            and (visit.attempts > 1 or visit.problem or self._check.doubts(visit))
-        ):
+        is_faulty = visit.attempts > 1 or visit.problem or self._check.doubts(visit)
+        if member and visit.rebuilt and is_faulty:
             member[0].stored.state.note_fault()
         if is_stored and visit.record.rows and not (visit.rebuilt and visit.attempts == 1):
             return
@@ -223,8 +149,7 @@ class RowReader:
         if place and not page.rows:
             own = sum(self._links.codec.kind(each) != visit.callback_name for each in requests)
             self._locate(visit, place.list_id, document, page, max(len(visit.items), own))
-        found = self._found.setdefault(visit, _Found())
-        found.page, found.content_type = page, document.content_type
+        self._found[visit] = page, document.content_type
 
     def _teach(
         self, visit: CrawlVisit, reader: ListReader, at: int, document: Document, page: PageRows

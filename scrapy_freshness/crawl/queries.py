@@ -3,6 +3,7 @@
 import re
 import zlib
 from collections.abc import Sequence
+from urllib.parse import unquote_to_bytes
 
 import msgspec
 from scrapy import Request
@@ -66,14 +67,11 @@ class PostQueries:
     ) -> None:
         """Take in a downloaded response to the POST `key`, with digests of its items and links."""
         name, cookies = _name(request, callback_name), response.headers.getlist(b"Set-Cookie")
-        sets_cookie = {each.partition(b";")[0].strip() for each in cookies} - {
-            *sent_cookies(request)
-        }
-        is_fit = outputs and response.status == 200 and not sets_cookie and _may_be_query(request)
-        is_full = (
-            name not in self._earlier and len(self._earlier | self._learned) >= _MOST_ENDPOINTS
-        )
-        if name in self._proven or not is_fit or is_full:
+        new_cookies = {each.partition(b";")[0].strip() for each in cookies}
+        new_cookies.difference_update(sent_cookies(request))
+        is_fit = outputs and response.status == 200 and not new_cookies and _may_be_query(request)
+        known = self._earlier.keys() | self._learned.keys()
+        if name in self._proven or not (is_fit and (name in known or len(known) < _MOST_ENDPOINTS)):
             return
         answers = self._learned.setdefault(name, _Endpoint()).answers
         earlier = self._earlier.get(name, _Endpoint()).answers.get(key)
@@ -91,4 +89,5 @@ def _name(request: Request, callback_name: str) -> str:
 
 
 def _may_be_query(request: Request) -> bool:
-    return request.method == "POST" and not (logs_in(request) or _MUTATION.search(request.body))
+    is_mutation = _MUTATION.search(unquote_to_bytes(request.body))
+    return request.method == "POST" and not (is_mutation or logs_in(request))

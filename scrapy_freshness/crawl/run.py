@@ -26,12 +26,14 @@ from scrapy_freshness.crawl.lost_pages import LostPages
 from scrapy_freshness.crawl.obstacles import Obstacles
 from scrapy_freshness.crawl.output import SpiderOutput
 from scrapy_freshness.crawl.own_requests import OwnRequests
+from scrapy_freshness.crawl.page_hints import PageHints
 from scrapy_freshness.crawl.page_rows import RowReader
 from scrapy_freshness.crawl.places import Places
 from scrapy_freshness.crawl.queries import PostQueries
 from scrapy_freshness.crawl.queues import Queues, ScrapyQueue
 from scrapy_freshness.crawl.records import CrawlVisit
 from scrapy_freshness.crawl.replay_check import ReplayCheck
+from scrapy_freshness.crawl.request_check import RequestCheck
 from scrapy_freshness.crawl.requests import Requests
 from scrapy_freshness.crawl.responses import Responses
 from scrapy_freshness.crawl.routes import Routes
@@ -94,7 +96,8 @@ class Run(ABC):
         self._lists = lists = Lists(
             engine, context, client, changed, look_ahead, self.planner, archive, self._decide_list
         )
-        rows = RowReader(context, client, links, secrets, places, lists, check, queries)
+        hints = PageHints(context, client, links, secrets)
+        rows = RowReader(context, hints, links, secrets, places, lists, check, queries)
         self.requests = requests = Requests(
             engine, context, queues, links, obstacles, changed, places, lists
         )
@@ -121,7 +124,17 @@ class Run(ABC):
         )
         follow_ups = FollowUps(self.frontier.callbacks, links, lambda key: requests.index.get(key))
         self.output = SpiderOutput(
-            engine, follow_ups, requests, visits, statuses, items, check, changed, lists, rows
+            engine,
+            follow_ups,
+            requests,
+            visits,
+            statuses,
+            items,
+            check,
+            changed,
+            lists,
+            rows,
+            RequestCheck(links, lists),
         )
         self.coordinator = Coordinator(
             engine, context, client, queues, requests, links, changed, self._hand_over

@@ -6,6 +6,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from scrapy_freshness.lists.positions import FIRST
 from scrapy_freshness.pages.page import Flag, Indices, Keys, Mask
 from scrapy_freshness.pages.roles import Role
 from scrapy_freshness.pages.table import PageTable
@@ -59,8 +60,16 @@ def _why_whole(pages: NDArray[np.void]) -> str:
         return "its pages have follow-ups, or no rows that can be read"
     if (sizes[:-1] != sizes[0]).any() or sizes[-1] > sizes[0] or sizes[0] < 2:
         return "its pages differ in their numbers of rows"
-    steps = np.diff(later["position"])
-    return "" if steps[0] > 0 and (steps == steps[0]).all() else "its pages are not consecutive"
+    if (pages["flags"] & Flag.INTERRUPTED).any():
+        return "a crawl was killed while it read the list"
+    return "" if _are_consecutive(full["position"]) else "its pages are not consecutive"
+
+
+def _are_consecutive(positions: NDArray[np.float64]) -> bool:
+    """A first page that names no position stands for 0 or 1."""
+    first, (to_second, step, *steps) = positions[0], np.diff(positions).tolist()
+    is_first_next = to_second <= step + 2 * (first == FIRST)
+    return bool(step > 0 and is_first_next and all(each == step for each in steps))
 
 
 def _series_ends(table: PageTable, linked: Mask) -> Indices:

@@ -92,9 +92,25 @@ class ListReading:
         # A list of links leaves the rest of a budget to the pages behind them.
         self._stale_share *= not (self._config.budget and has_items)
         last = len(self._pages) - 1
-        stale = [self._forecast.stale(self._stored(page)) for page in range(last + 1)]
-        ends = dict.fromkeys([0, last], FetchReason.LIST_END)
-        return self._afford(ends | dict.fromkeys(choice.sample(stale), FetchReason.LIST_SAMPLE))
+        stored = [self._stored(page) for page in range(last + 1)]
+        stale, ages = list(map(self._forecast.stale, stored)), list(map(self._forecast.age, stored))
+        ends = sorted({0, last} - self.reasons.keys(), key=lambda page: (-ages[page], page))
+        sample = sorted(choice.sample(stale), key=lambda page: -stale[page])
+        # An allowance that the ends would use up goes to them and to the other pages by turns.
+        is_owed = allowance < len(ends) + 1 and any(ages[end] < min(ages[1:-1]) for end in ends)
+        reasons = dict.fromkeys(sample, FetchReason.LIST_SAMPLE)
+        reasons |= dict.fromkeys(ends, FetchReason.LIST_END)
+        return self._afford(reasons if is_owed else {p: reasons[p] for p in ends + sample})
+
+    def is_in_head(self, page: int) -> bool:
+        """Whether a page follows only pages of new rows, and is downloaded without a look ahead.
+
+        A spider may stop at the first known row. Until a list has been read once, it may also be
+        one that stops at the first page without a new row.
+        """
+        if page != len(self.seen) or not (before := self.seen.get(page - 1)):
+            return False
+        return before.count(NEW) >= (len(before) if self.state.time else 1)
 
     def next_pages(self) -> Picks:
         """The pages to look at next. If there are none, each other page can be answered."""
@@ -117,6 +133,8 @@ class ListReading:
         if rows is None:
             self.give_up("a page has too many rows, or has failed")
             return
+        if len(rows) > self._size:
+            self.give_up("its pages hold another number of rows than they did")
         if self._downloads.get(page) == rows:  # it was looked ahead at, and now reaches the spider
             return
         self._downloads[page] = rows
@@ -206,7 +224,8 @@ class ListReading:
     def end(self) -> None:
         """Bring the list's state up to what the reading has found."""
         self._forecast.update()
-        stale = sum(map(self._forecast.stale, self._answered.values()))
+        unseen = set(range(len(self._pages))) - self._downloads.keys()
+        stale = sum(self._forecast.stale(self._answered.get(p, self._stored(p))) for p in unseen)
         self._forecast.end(1 - stale / len(self._rows))
         self.state.why_whole, self.state.rebuilt = self.why_whole, len(self._rebuilt - {*self.seen})
 

@@ -51,15 +51,11 @@ class ListState(msgspec.Struct):
     was_surprised: bool = False
     # Its rows
     changes: Incidence = msgspec.field(default_factory=Incidence)
-    hints: Incidence = msgspec.field(
-        default_factory=Incidence
-    )  # changes in the rows behind its links
+    hints: Incidence = msgspec.field(default_factory=Incidence)  # in the rows behind its links
     # What holds for one version of the spider's code
     code: int = 0
     unread: dict[int, int] = {}  # by field: positive if its changes leave the output as it was
-    shifts: Incidence = msgspec.field(
-        default_factory=Incidence
-    )  # shifted rows that kept their output
+    shifts: Incidence = msgspec.field(default_factory=Incidence)  # that left a row's output alone
     faults: int = 0  # of rebuilt pages
     rest: int = 0  # the readings for which it is not rebuilt
     # Its requests
@@ -83,13 +79,8 @@ class ListState(msgspec.Struct):
 
     def begin_reading(self, code: int) -> None:
         if code != self.code:
-            self.code, self.unread, self.shifts, self.faults, self.rest = (
-                code,
-                {},
-                Incidence(),
-                0,
-                0,
-            )
+            self.code, self.unread, self.shifts = code, {}, Incidence()
+            self.faults = self.rest = 0
         self.rest = max(self.rest - 1, 0)
         if self.shifts.exposure > _MOST_EVIDENCE:  # so that one page can turn the verdict
             self.shifts.add(0, 0, fade=_MOST_EVIDENCE / self.shifts.exposure)
