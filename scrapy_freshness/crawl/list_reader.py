@@ -41,7 +41,13 @@ class ListReader:
         self._changed, self._look_ahead, self._terms = changed, look_ahead, terms
         self.stored, self.pages = stored, {key: page for page, key in enumerate(stored.keys)}
         stored.state.begin_reading(context.code)
-        self.reading = ListReading(stored.pages, stored.state, context.config, context.now())
+        self.reading = ListReading(
+            stored.pages,
+            stored.state,
+            context.config,
+            context.now(),
+            has_cursors=stored.has_cursors,
+        )
         self.unasked, self.open = set(self.pages.values()), set[int]()
         """The pages that the spider has yet to ask for, and those whose visits are under way."""
         self.touched = time.monotonic()
@@ -58,6 +64,7 @@ class ListReader:
         self.unasked.remove(page)
         self.open.add(page)
         await self._changed.until(lambda: not self._is_settling)
+        reading.note_asked(page)
         if is_needed := pick.is_download or reading.is_in_head(page):
             reading.reasons.setdefault(page, pick if pick.is_download else FetchReason.PAGINATION)
         if self._first_picks is None:

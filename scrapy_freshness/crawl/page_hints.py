@@ -34,7 +34,7 @@ class PageHints:
         if requests and not (is_same or document.tree):
             self._client.later(sitemaps.read_own, store, document.body, url, self._context.now())
         if len(requests) < _FEWEST_LINKS:
-            return {}
+            return self._of_lone_row(visit, requests)
         if is_same and not visit.is_in_reading:
             self._add(visit, url, None)
             return {}
@@ -42,12 +42,21 @@ class PageHints:
         digests = {requests[at]: (digest & 0xFFFFFFFF) or 1 for at, digest in found.items()}
         if entries := [(self._secrets.redact(r.url), d) for r, d in digests.items() if not r.body]:
             self._add(visit, url, entries)
-        return {self._links.key(request): digest for request, digest in digests.items()}
+        by_key = {self._links.key(request): digest for request, digest in digests.items()}
+        return by_key or self._of_lone_row(visit, requests)
 
     def withdraw(self, visit: CrawlVisit) -> None:
         """A page that has been rebuilt vouches no more for its former rows."""
         if visit.links and not visit.page.has(Flag.REBUILT):
             self._add(visit, visit.url, [])
+
+    def _of_lone_row(self, visit: CrawlVisit, requests: Sequence[Request]) -> dict[int, int]:
+        """Rows are found by their likeness. A list's last one may have none, but passes data on."""
+        codec = self._links.codec
+        rows = [each for each in requests[:3] if codec.kind(each) != visit.callback_name]
+        if not visit.continues or len(rows) != 1 or len(requests) > 2:
+            return {}
+        return {self._links.key(rows[0]): codec.passed_data(rows[0]) & 0xFFFFFFFF}
 
     def _add(self, visit: CrawlVisit, url: str, entries: list[tuple[str, int]] | None) -> None:
         store, now = self._context.store, self._context.now()

@@ -83,6 +83,11 @@ def place_after(text: str, previous: str, place: Place | None, *, is_only: bool)
     return Place(list_id, position + 1, max(sorted(pieces), key=len, default="")[:_LONGEST_MARKER])
 
 
+def is_cursor(url: str, marker: str, previous_marker: str) -> bool:
+    """Whether a list's page goes by something else than a page number or a named offset."""
+    return not (number_in(url) or _has_next_number(marker, previous_marker))
+
+
 def with_marker(text: str, marker: str, other: str) -> Iterator[str]:
     """The texts that may ask for the page with the `other` marker, given one that has `marker`."""
     if marker and other:

@@ -50,9 +50,20 @@ class ListReading:
     """Pages are known by their indexes. Nothing here touches a store, or sends a request."""
 
     def __init__(
-        self, pages: Sequence[PageRows], state: ListState, config: Config, now: float
+        self,
+        pages: Sequence[PageRows],
+        state: ListState,
+        config: Config,
+        now: float,
+        *,
+        has_cursors: bool = False,
     ) -> None:
-        """`pages` are the stored ones that have rows. All but the last have equally many."""
+        """`pages` are the stored ones that have rows. All but the last have equally many.
+
+        Cursors are taken to name rows, until one proves to name a place. A page that gains or loses
+        a row then shifts no other, but leads the spider away from the stored pages behind it.
+        """
+        self._has_cursors = has_cursors
         self.state, self.why_whole, self.locator = state, "", pages[0].locator
         self._pages, self._config, self._now = pages, config, now
         self._rows = [row for page in pages for row in page.rows]
@@ -100,7 +111,13 @@ class ListReading:
         is_owed = allowance < len(ends) + 1 and any(ages[end] < min(ages[1:-1]) for end in ends)
         reasons = dict.fromkeys(sample, FetchReason.LIST_SAMPLE)
         reasons |= dict.fromkeys(ends, FetchReason.LIST_END)
-        return self._afford(reasons if is_owed else {p: reasons[p] for p in ends + sample})
+        picks = self._afford(reasons if is_owed else {p: reasons[p] for p in ends + sample})
+        return {} if self.state.cursors_name_rows else picks
+
+    def note_asked(self, page: int) -> None:
+        """The spider asks for a stored page."""
+        if before := self.seen.get(page - 1):
+            self._test_cursor(before[-1], page * self._size - 1)
 
     def is_in_head(self, page: int) -> bool:
         """Whether a page follows only pages of new rows, and is downloaded without a look ahead.
@@ -125,7 +142,8 @@ class ListReading:
         self.reasons |= picks
         picks = picks or self._afford(self._pick(aligned))
         # The others are downloaded when the spider asks for them.
-        return dict(list(picks.items())[: self._room // (1 if wanted else 2)])
+        room = self._room if wanted else 0 if self._has_cursors else self._room // 2
+        return dict(list(picks.items())[:room])
 
     def see(self, page: int, rows: list[ListRow] | None, *, is_ahead: bool = False) -> None:
         """Take in the rows of a downloaded page."""
@@ -141,6 +159,8 @@ class ListReading:
         self._answered.pop(page, None)
         self._guesses[page] = [self._index.guess(row.marks) for row in rows]
         seen = self.seen[page] = assign({page: self._guesses[page]})[page]
+        if page and seen:
+            self._test_cursor(seen[0], page * self._size)
         if not self._alignment or seen != self._alignment.pages.get(page):
             self._alignment = None
         self._has_news |= is_ahead or not self._alignment
@@ -227,6 +247,13 @@ class ListReading:
         unseen = set(range(len(self._pages))) - self._downloads.keys()
         stale = sum(self._forecast.stale(self._answered.get(p, self._stored(p))) for p in unseen)
         self._forecast.end(1 - stale / len(self._rows))
+        full = ((rows[-1], (page + 1) * self._size - 1) for page, rows in self.seen.items() if rows)
+        has_left = any(
+            place < len(self._rows) - 1 and row not in (NEW, place) for row, place in full
+        )
+        self.state.cursors_name_rows = self._has_cursors and (
+            self.state.cursors_name_rows or has_left
+        )
         self.state.why_whole, self.state.rebuilt = self.why_whole, len(self._rebuilt - {*self.seen})
 
     @cached_property
@@ -235,6 +262,11 @@ class ListReading:
 
     def _stored(self, page: int) -> list[int]:
         return list(range(page * self._size, min((page + 1) * self._size, len(self._rows))))
+
+    def _test_cursor(self, row: int, place: int) -> None:
+        """A cursor names a place if another stored row has come to stand next to it."""
+        if self._has_cursors and not _is_in_place(row, place):
+            self._has_cursors, self._alignment, self._has_news = False, None, True
 
     def _differences(self, page: int) -> list[set[int]]:
         """The fields in which each row of a downloaded page differs from its stored self."""
@@ -277,7 +309,7 @@ class ListReading:
             len(rows) == len(stored[page]) and all(map(_is_in_place, rows, stored[page]))
             for page, rows in self.seen.items()
         )
-        return stored if is_still and self._config.has_budget else self.seen
+        return stored if self._has_cursors or (is_still and self._config.has_budget) else self.seen
 
     def _pick(self, aligned: Alignment) -> Picks:
         """The pages that the target or the budget calls for, the most urgent first."""

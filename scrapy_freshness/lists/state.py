@@ -62,6 +62,7 @@ class ListState(msgspec.Struct):
     credit: float = 0.0  # the part of the budget that it has not spent
     credited: float = 0.0  # when that was last added to
     picked: float = 0.0  # when a reading last took a sample
+    cursors_name_rows: bool = False  # a shift has led the spider away from its stored pages
     debt: float = 0.0  # for pages that were looked at, and that the spider did not ask for
 
     @property

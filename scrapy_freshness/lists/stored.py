@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from functools import lru_cache
 
+from scrapy_freshness.lists.positions import is_cursor
 from scrapy_freshness.lists.state import LISTS, ListState, PageRows
 from scrapy_freshness.pages.page import Record
 from scrapy_freshness.pages.responses import ResponseArchive
@@ -35,6 +36,11 @@ class StoredList:
         """Whether its pages are still full, as they were when the run began."""
         sizes = [len(page.rows) for page in self.pages]
         return len(set(sizes[:-1])) == 1 and sizes[0] >= sizes[-1]
+
+    @property
+    def has_cursors(self) -> bool:
+        second, third = self.records[1:3]
+        return is_cursor(third.url, third.marker, second.marker)
 
     def save_state(self) -> None:
         values.save(self._store, str(self.list_id), self.state, LISTS)

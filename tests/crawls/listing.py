@@ -19,7 +19,7 @@ ORDERS = {
     "updated": lambda row: -row["price"],
     "shuffled": lambda row: row["luck"],
 }
-PAGINGS = "next", "empty", "404", "offsets", "starts", "header", "cursor", "post"
+PAGINGS = "header", "post", "404", "cursor", "empty", "next", "offsets", "starts"
 
 
 class Listing:
@@ -59,7 +59,7 @@ class Listing:
 
     def markup(self, rows):
         return "".join(
-            f'<li class="row"><a href="/row/{row["id"]}">{row["name"]}</a> <b>{row["price"]}</b></li>'
+            '<li class="row"><a href="/row/{id}">{name}</a> <b>{price}</b></li>'.format(**row)
             for row in rows
         )
 
@@ -74,14 +74,17 @@ class Listing:
     def _page(self, query):
         rows, page = self.ordered(), int(query.get("page", 1))
         start = int(query.get("offset", (page - 1) * self.size))
-        if "after" in query:
+        if "cursor" in query:  # a cursor that stands for an offset
+            start = int(query["cursor"].strip("x"), 16)
+        elif "after" in query:
             start = 1 + next((at for at, r in enumerate(rows) if r["name"] == query["after"]), -1)
         shown, headers, more = rows[start : start + self.size], {}, ""
         if not shown and self.paging == "404":
             return Answer("Not found", 404)
         if start + self.size < len(rows):
-            more = f"after={shown[-1]['name']}" if self.paging == "cursor" else f"page={page + 1}"
-            more = f"/list?{more}"
+            cursors = {"cursor": f"after={shown[-1]['name']}"}
+            cursors["place"] = f"cursor=x{start + self.size:x}x"
+            more = "/list?" + cursors.get(self.paging, f"page={page + 1}")
         if self.paging == "header" and more:
             headers["Link"], more = f'<{more}>; rel="next"', ""
         if self.is_html:
@@ -149,7 +152,7 @@ class ListSpider(Loopback):
             yield self.page(page + 1)
         elif link := re.match(rb"<(.*)>", response.headers.get("Link", b"")):
             yield response.follow(link[1].decode())
-        elif paging in ("next", "cursor") and data["next"]:
+        elif paging in ("next", "cursor", "place") and data["next"]:
             yield response.follow(data["next"])
 
 

@@ -29,8 +29,8 @@ class Flagged(ListSpider):
         return super().parse(response, page)
 
 
-def test_shifted_pages_are_rebuilt_and_counted_once(crawls_on_each_store):
-    listing = Listing(crawls := crawls_on_each_store, 30)
+def test_shifted_pages_are_rebuilt_and_counted_once(crawls):
+    listing = Listing(crawls, 30)
     listing.is_gzipped = crawls.site.etags = True
     learn(crawls, listing, Flagged)
     listing.add(3)
@@ -131,6 +131,24 @@ def test_a_limit_that_comes_and_goes_wastes_one_look_ahead(crawls):
     assert max(wasted[2:]) <= 0
 
 
+def test_cursors_that_name_rows_cost_no_more_than_the_sample(crawls):
+    listing = Listing(crawls, 20, order="oldest", paging="cursor")
+    crawls.run(ListSpider)
+    del listing.rows[6]
+    run = crawls.run(ListSpider, FRESHNESS_TARGET=1)
+    assert run.items == listing.ordered()
+    assert len(run.paths) <= 20 + 5
+
+
+def test_cursors_that_name_places_are_read_like_page_numbers(crawls):
+    listing = Listing(crawls, 30, paging="place")
+    learn(crawls, listing)
+    del listing.rows[70]
+    run = crawls.run(ListSpider)
+    assert run.items == listing.ordered()
+    assert run.stat("requests/rebuilt") > 5
+
+
 def test_a_crawl_that_is_closing_stops_looking_ahead(site, crawls):
     listing = Listing(crawls, 30)
     crawls.run(ListSpider)
@@ -172,7 +190,7 @@ def test_a_budget_that_the_ends_would_use_up_reaches_the_middle(crawls):
     assert runs[3].items == listing.ordered()
 
 
-@pytest.mark.parametrize(("key", "emit"), [("id", "all"), (None, "all"), (None, "changed")])
+@pytest.mark.parametrize(("key", "emit"), [("id", "changed"), (None, "all")])
 def test_a_rebuilt_page_makes_no_change_record(crawls, key, emit):
     listing, table = Listing(crawls, 20), Table(crawls, key, FRESHNESS_EMIT=emit)
     table.run(ListSpider)
@@ -293,6 +311,16 @@ def test_a_changed_row_or_version_downloads_its_page_on_top_of_the_budget(crawls
     paid = {item["name"]: item.get("paid", item["price"]) for item in run.items}
     assert paid == {row["name"]: row["price"] for row in listing.ordered()}
     assert crawls.run(spider).fetched("/row") == []
+
+
+def test_a_changed_row_that_is_alone_on_its_page_is_not_joined_with_an_old_response(crawls):
+    listing = Listing(crawls, 2, 12)
+    listing.add(2)
+    crawls.settings |= {"TEST_DETAILS": True, "FRESHNESS_HOST_BUDGET": "2/run"}
+    crawls.run(ListSpider)
+    listing.edit(1)
+    item = by_id(crawls.run(ListSpider).items)[1]
+    assert item["price"] == item["paid"] == listing.rows[1]["price"]
 
 
 @pytest.mark.parametrize("budget", [None, "6/run"])

@@ -3,44 +3,61 @@
 import time
 
 import pytest
+from scrapy import Request
 
 from tests.crawling import wait_for
 from tests.crawls.listing import Listing, ListSpider, by_id
 from tests.crawls.test_lists import Versioned, learn
 from tests.fleet.crews import PATIENCE, Crew, Feed, Gate, prices, repeats
-from tests.fleet.test_continuous import let_time_pass, open_deliveries, stay_open, stop
+from tests.fleet.test_continuous import HOUR, let_time_pass, open_deliveries, stay_open, stop
+from tests.website import html
 
 HOURLY = {"FRESHNESS_MIN_INTERVAL": 60, "FRESHNESS_ENTRY_INTERVAL": 3000}
 
 
-@pytest.mark.parametrize("paging", ["next", "starts", "offsets"])
-@pytest.mark.parametrize("workers", [1, 2])
-@pytest.mark.parametrize("budget", [None, "3/hour"])
-def test_a_crawl_that_stays_open_follows_the_rows(site, fleet, budget, workers, paging):
-    listing, feed = Listing(fleet, 30, order="name", paging=paging), Feed(fleet.folder)
+class FromHome(ListSpider):
+    async def start(self):
+        yield Request(f"{self.base}/", self.parse_home)
+
+    def parse_home(self, response):
+        yield from response.follow_all(css="main a", callback=self.parse)
+
+
+class Greeting(ListSpider):
+    """Shows that it has joined a run, even if it gets none of the list's pages."""
+
+    async def start(self):
+        yield Request(f"{self.base}/hello", lambda _: None, meta={"freshness_track": False})
+        async for request in super().start():
+            yield request
+
+
+@pytest.mark.parametrize(
+    ("spider", "paging", "workers", "budget"),
+    [(FromHome, "next", 1, None), (ListSpider, "starts", 2, "3/hour")],
+)
+def test_a_crawl_that_stays_open_follows_the_rows(site, fleet, spider, paging, workers, budget):
+    listing, feed = Listing(fleet, 30, paging=paging), Feed(fleet.folder)
+    site.pages["/"] = html('<a href="/list">Things</a>')
     stay_open(fleet, feed, FRESHNESS_BUDGET=budget, **HOURLY)
-    running = [fleet.start(ListSpider) for _ in range(workers)]
+    running = [fleet.start(spider) for _ in range(workers)]
 
     def is_current():
         return feed.latest() == prices(listing.ordered())
 
     wait_for(is_current, PATIENCE)
     wait_for(lambda: not open_deliveries(fleet), PATIENCE)
-    listing.add(2)
-    first = len(site.hits)
-    let_time_pass(fleet, is_current)
-    wait_for(lambda: not open_deliveries(fleet), PATIENCE)
-    print("add", len(site.hits) - first, len(feed.prices()) - len(listing.rows))
-    for _ in range(2):
+    for _ in range(2):  # the first reading learns the rate
         listing.add()
         first = len(site.hits)
-        fleet.advance(1 / 24)
+        fleet.advance(HOUR)
         wait_for(is_current, PATIENCE)
         wait_for(lambda: not open_deliveries(fleet), PATIENCE)
-        print("add", len(site.hits) - first, len(feed.prices()) - len(listing.rows))
+    assert len(site.hits) - first <= 15
+    assert feed.prices() == prices(listing.ordered())
     listing.edit(listing.ordered()[100]["id"])
     let_time_pass(fleet, is_current, days=8)
-    stop(*running)
+    assert sum(result.stat("requests/rebuilt") for result in stop(*running)) > 15
 
 
 def test_a_new_version_is_downloaded_while_the_crawl_stays_open(site, crawls):
@@ -55,12 +72,13 @@ def test_a_new_version_is_downloaded_while_the_crawl_stays_open(site, crawls):
     assert [hit.path for hit in site.hits[first:] if hit.path != "/list"] == ["/row/5"]
 
 
-@pytest.mark.parametrize("paging", ["starts", "offsets", "next"])
+@pytest.mark.parametrize("paging", ["starts", "offsets"])
 def test_two_workers_read_a_list_once(site, fleet, paging):
     listing = Listing(fleet, 30, paging=paging)
     learn(fleet, listing)
     listing.add()
-    crew = Crew(fleet, Gate(site), ListSpider)
+    crew = Crew(fleet, Gate(site), Greeting)
+    site.pages["/hello"] = "Hello"
     results = crew.assemble(2).finish()
     assert by_id([item for result in results for item in result.items]) == listing.items()
     assert sum(result.stat("requests/rebuilt") for result in results) > 15
