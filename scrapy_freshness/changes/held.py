@@ -5,7 +5,8 @@ from typing import Literal
 
 import msgspec
 
-from scrapy_freshness.changes.entries import ITEMS, Entry, Event, ItemChange
+from scrapy_freshness.changes.entries import ITEMS, PAGES, Entry, Event, ItemChange, Rows, name_of
+from scrapy_freshness.planner.unlinking import missing_pages
 from scrapy_freshness.stores import values
 from scrapy_freshness.stores.encoding import batched
 from scrapy_freshness.stores.protocol import Store
@@ -19,7 +20,7 @@ Cause = Literal["run", "doubt", "slip", "gaps", "recheck", "field", "file"]
 
 CAUSES: dict[Cause, str] = {
     "run": "no whole run has ended since",
-    "doubt": "its run is doubted",
+    "doubt": "a run is doubted or has failed",
     "slip": "a slip of the crawl could explain it",
     "gaps": "a list fails, to which the item may have moved",
     "recheck": "its page is yet to be downloaded again",
@@ -56,7 +57,20 @@ def held_back(store: Store) -> Iterator[tuple[ItemChange, Cause]]:
     """Each record that the change feed would have, were it not held back, and the cause of that."""
     for name, note, entry in (each for batch in unsettled(store) for each in batch):
         if due := entry.due:
-            yield (
-                ItemChange(int(name, 16), Event(due[0], note.since, 0, due[1]), entry.last_emitted),
-                note.cause,
-            )
+            event = Event(due[0], note.since, 0, due[1])
+            yield ItemChange(int(name, 16), event, entry.last_emitted), note.cause
+    yield from ((change, "doubt") for change in _on_missing_pages(store))
+
+
+def _on_missing_pages(store: Store) -> Iterator[ItemChange]:
+    """The removals of the items that are only on pages which a doubted run was not asked for."""
+    time, keys = missing_pages(store)
+    missing = set(keys.tolist())
+    for key in sorted(missing):
+        rows = (values.load(store, name_of(key), Rows, PAGES) or Rows(0, [])).rows
+        identities = sorted({row.identity for row in rows})
+        entries = map(Entry.load, store.get(ITEMS, [*map(name_of, identities)]))
+        for identity, entry in zip(identities, entries, strict=True):
+            last, pages = entry.last_emitted, {version.page for version in entry.held}
+            if last and pages <= missing and min(pages, default=None) == key:
+                yield ItemChange(identity, Event("removed", time, 0, last), last)

@@ -5,6 +5,8 @@ from collections.abc import Container, Iterable, Iterator
 from functools import partial
 from typing import NamedTuple
 
+from msgspec.structs import replace
+
 from scrapy_freshness.changes.entries import Entry, ItemChange
 from scrapy_freshness.changes.held import FILE, UNSETTLED, Cause, Unsettled, unsettled
 from scrapy_freshness.changes.ledger import Ledger
@@ -46,6 +48,8 @@ class Settling:
             due, notes, rechecks = {}, dict[str, bytes | None](), set[int]()
             for name, note, entry in batch:
                 if entry.is_missing and not self._may_remove(note, standing):
+                    if note.cause == "run" and not self._health.is_sound:
+                        notes[name] = values.encode(replace(note, cause="doubt"))
                     continue
                 if cause := entry.due and self._cause(note, entry, standing):
                     note.doubts, note.cause = note.doubts + 1, cause
@@ -68,7 +72,9 @@ class Settling:
         """Doubt the run if it has lost far more items than usual, less those that have come."""
         lost = slips = fresh = 0
         for _, note, entry in (each for batch in unsettled(self._store) for each in batch):
-            if entry.is_missing and self._may_remove(note, standing):
+            # The others have been judged with their own run, and wait only to be borne out.
+            is_open = note.cause in ("run", "doubt")
+            if entry.is_missing and is_open and self._may_remove(note, standing):
                 lost, slips = lost + 1, slips + bool(note.slip)
                 fresh += note.doubts < DOUBTED_RUNS
         losses, added = values.load(self._store, _LOSSES, Losses), self._ledger.take_added()

@@ -18,6 +18,7 @@ from scrapy_freshness.units import DAY
 
 _BATCH = 500
 _ENTRIES_TO_RETURN = 3
+_YIELDS_REQUESTS = Flag.HAS_LINKS | Flag.HAS_FOLLOW_UPS
 _LOGGED_SECONDS, _LOGGED_REMOVALS = 30 * DAY, 10_000
 
 
@@ -65,7 +66,7 @@ class Upkeep:
         if not page or (page.has(Flag.GONE) and not page.pagination_id):
             return False
         parent = self._summary(page.parent)
-        is_faulty = parent and (parent.failures or not parent.has(Flag.HAS_LINKS))
+        is_faulty = parent and (parent.failures or not parent.has(_YIELDS_REQUESTS))
         return bool(page.pagination_id or is_faulty or (parent and parent.pagination_id))
 
     def _summary(self, key: int) -> Summary | None:

@@ -28,6 +28,7 @@ def conclude(
     """
     page, download, news = visit.page, visit.download, visit.pending_status
     page.set(Flag.ERRED, visit.error and (not visit.failed if download else page.has(Flag.ERRED)))
+    page.set(Flag.JUST_REBUILT, visit.is_rebuilt)
     page.reason = visit.reason if download else FetchReason.REPLAY
     if download:
         is_old = download.status == ("gone" if page.has(Flag.GONE) else "unchanged")

@@ -53,6 +53,7 @@ class Flag:
     EVER_REQUESTS: Final = 1 << 16
     SIBLINGS_YIELD: Final = 1 << 23  # its callback has made items of other pages
     REBUILT: Final = 1 << 24  # its stored response has other rows than its last download
+    JUST_REBUILT: Final = 1 << 25  # its last visit made it so
     # Its host
     RECOVERED: Final = 1 << 19  # its last download ended a series of failures
     NOT_MODIFIED: Final = 1 << 20  # its last good download was a 304

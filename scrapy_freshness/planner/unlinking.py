@@ -14,8 +14,9 @@ from scrapy_freshness.pages.unlinked import Unlinked
 from scrapy_freshness.planner.turnover import PageUrl, turned_over
 from scrapy_freshness.stores import values
 from scrapy_freshness.stores.encoding import batched
+from scrapy_freshness.stores.protocol import Store
 
-_LOSSES = "lost links"
+_LOSSES, _MISSING = "lost links", "missing pages"
 _ASKED = "asked"  # the table in which a worker that leaves puts the keys that its spider asked for
 _LEAST_SHARE, _LEAST_CUT_OFF = 0.2, 0.05
 _BATCH = 2000
@@ -25,6 +26,12 @@ def doubts_loss(last: Losses, lost: int, cut: int, pages: int) -> bool:
     """Whether to doubt a run that has `lost` so many of its `pages`, and `cut` of them off."""
     is_many = lost > _LEAST_SHARE * pages or cut > _LEAST_CUT_OFF * pages
     return is_many and last.is_unusual(lost, pages) and last.doubted < DOUBTED_RUNS
+
+
+def missing_pages(store: Store) -> tuple[float, Keys]:
+    """When the last whole run ended, and the pages that it doubted and was not asked for."""
+    time, keys = values.load(store, _MISSING, tuple[float, bytes]) or (0.0, b"")
+    return time, np.frombuffer(keys, np.uint64, len(keys) // 8)
 
 
 class Unlinking:
@@ -88,6 +95,7 @@ class Unlinking:
             finding = f"The spider did not ask for {count} pages."
             self._context.health.doubt(LINKS, finding, "They count as missing, not as removed,")
         values.save(self._store, _LOSSES, self._losses)
+        values.save(self._store, _MISSING, (self._context.now(), self.missing.tobytes()))
         self._context.count("pages/unlinked", self._unlinked.expire(self._context.now()))
         self._store.put(_ASKED, dict.fromkeys(dict(self._store.entries(_ASKED))))
 

@@ -5,7 +5,6 @@ from collections.abc import Collection
 import msgspec
 
 from scrapy_freshness.lists.state import ListState
-from scrapy_freshness.pages.page import Flag
 from scrapy_freshness.pages.reasons import FetchReason
 from scrapy_freshness.report import words
 from scrapy_freshness.report.snapshot import Snapshot
@@ -59,20 +58,6 @@ def of_page(snapshot: Snapshot, index: int) -> ListFacts | None:
     members = snapshot.lists.get(list_id)
     is_member = members and snapshot.table.keys[index] in members.keys
     return facts(snapshot, [list_id])[0] if is_member else None
-
-
-def how_answered(snapshot: Snapshot, index: int) -> str:
-    """Say whether the last run rebuilt or replayed a page that it answered from the store.
-
-    A page shows only that it was rebuilt since its last download. Its list's count tells when.
-    """
-    table, its_list = snapshot.table, of_page(snapshot, index)
-    marked = table.has(Flag.REBUILT) & (table.rows["reason"] == FetchReason.REPLAY)
-    if not (its_list and its_list.rebuilt and marked[index]):
-        return "Replayed"
-    pages = table.find(snapshot.lists[int(table.rows["pagination_id"][index])].keys)
-    is_certain = its_list.rebuilt >= (marked & snapshot.answered)[pages].sum()
-    return "Rebuilt" if is_certain else "Rebuilt or replayed"
 
 
 def describe(one: ListFacts) -> str:

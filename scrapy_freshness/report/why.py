@@ -44,7 +44,8 @@ def explain_decision(snapshot: Snapshot, index: int, page: Summary, url: str) ->
     else:
         cause = "that run ended without coming to it"
     is_stored = answered and not page.obstacle
-    outcome = lists.how_answered(snapshot, index) if is_stored else "Not downloaded"
+    how = "Rebuilt" if page.has(Flag.JUST_REBUILT) else "Replayed"
+    outcome = how if is_stored else "Not downloaded"
     return f"{outcome} in the {run}, because {cause}."
 
 

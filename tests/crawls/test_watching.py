@@ -135,4 +135,4 @@ def test_the_log_warns_when_most_pages_stop_yielding(shop, crawls):
             pass
 
     assert "yield none" not in crawls.run(ShopSpider).log
-    assert crawls.run(Broken).log.count("Many pages that had items yield none") == 1
+    assert crawls.run(Broken).log.count("WARNING: Many pages that had items yield none") == 1

@@ -188,11 +188,11 @@ def test_held_records_and_the_verdict_are_shown_until_the_site_recovers(site, cr
     crawls.run(Paged)
     api.fault = "few rows"
     crawls.run(Paged)
-    found, finding = status(crawls), "40 of 60 items are missing, which is far more than usual."
+    found, finding = status(crawls), "The spider did not ask for 8 of its 12 pages."
     assert found["held"] == [{"change": "removed", "cause": "doubt", "records": 40}]
     assert found["last_run"]["verdict"] == "doubted"
     assert finding in found["last_run"]["findings"]
-    group, page = "40 removed, because its run is doubted", Selector(report(crawls))
+    group, page = "40 removed, because a run is doubted", Selector(report(crawls))
     for text in output(crawls, "status", "shop"), " ".join(page.css("aside ::text").getall()):
         assert ("doubted" in text, finding in text, group in text) == (True, True, True)
     assert f"Held back: {group}" in output(crawls, "changes", "shop")

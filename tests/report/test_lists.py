@@ -93,7 +93,7 @@ def test_only_the_last_run_makes_a_page_rebuilt(site, crawls):
     del rows[300]
     run = crawls.run(Api)
     unshifted = paths.intersection(spared(run, range(1, 30)))
-    assert facts(crawls, min(unshifted))["why"].startswith("Rebuilt or replayed in the last run")
+    assert facts(crawls, min(unshifted))["why"].startswith("Replayed in the last run")
 
 
 def test_why_a_list_is_downloaded_whole(site, crawls):
