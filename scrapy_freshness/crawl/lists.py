@@ -50,6 +50,7 @@ class Lists:
         self._picks: dict[int, Mapping[int, FetchReason]] = {}
         self._due, self._opening = set[int](), set[int]()
         self._refused = set[int]()  # those that could not be opened, until the next index
+        self._headed = set[int]()  # those whose first page this worker's spider has asked for
         self._leased: dict[int, set[int]] = {}  # the keys that each reading has taken
 
     def use_index(self, index: ListIndex) -> None:
@@ -62,6 +63,11 @@ class Lists:
         """The reading that a visit belongs to, and its page there."""
         reader = self._of_visits.get(visit)
         return (reader, reader.pages[visit.key]) if reader else None
+
+    def note_asked(self, visit: CrawlVisit) -> None:
+        members = self._index.lists.get(visit.page.pagination_id)
+        if members and members.keys[0] == visit.key:
+            self._headed.add(visit.page.pagination_id)
 
     def awaits(self, visit: CrawlVisit) -> bool:
         """Whether a link that a continuous crawl comes across has to be followed for its list."""
@@ -128,7 +134,9 @@ class Lists:
         if reader and reader.pages.get(visit.key) in reader.unasked:
             return reader
         may_begin = visit.is_claimed or visit.caller.origin == Flag.START
-        may_begin |= not visit.caller.is_revisit
+        # A reading leases the whole list, so another worker's spider could not get its head.
+        has_head = list_id in self._headed or not self._context.fleet.others
+        may_begin |= has_head and not visit.caller.is_revisit
         if list_id in self._refused or not (may_begin and visit.key in keys):
             return None
         if reader:

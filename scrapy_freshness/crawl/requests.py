@@ -165,6 +165,7 @@ class Requests:
             key, page, request, caller, name, received=received, is_repeat=bool(repeat)
         )
         self._places.mark(visit, parent)
+        self._lists.note_asked(visit)
         if caller.entry:
             self.entry.consider(visit)
         fetch = Fetch(request, visit, caller, name)

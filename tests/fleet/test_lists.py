@@ -8,7 +8,7 @@ from scrapy import Request
 from tests.crawling import wait_for
 from tests.crawls.listing import Listing, ListSpider, by_id
 from tests.crawls.test_lists import Versioned, learn
-from tests.fleet.crews import PATIENCE, Crew, Feed, Gate, prices, repeats
+from tests.fleet.crews import PATIENCE, Crew, Feed, Gate, prices, repeats, worker_of
 from tests.fleet.test_continuous import HOUR, let_time_pass, open_deliveries, stay_open, stop
 from tests.website import html
 
@@ -100,3 +100,19 @@ def test_a_worker_that_joins_in_the_middle_of_a_list_takes_none_of_its_pages(sit
     first, second = crew.finish()
     assert (first.items, second.items) == (listing.ordered(), [])
     assert crew.fetched("/list", by=1) == ["/list"]
+
+
+def test_a_worker_that_is_led_into_the_middle_of_a_list_leaves_its_head_to_the_other(site, fleet):
+    listing = Listing(fleet, 30)
+    site.pages["/"] = html('<a href="/list">Things</a>')
+    learn(fleet, listing, FromHome)
+    site.pages["/"] = lambda hit: html(
+        f'<a href="/list{"?page=20" if worker_of(hit) else ""}">Things</a>'
+    )
+    crew = Crew(fleet, gate := Gate(site), FromHome)
+    crew.assemble(2, lambda hit: worker_of(hit) == 0 or hit.path == "/list?page=30")
+    wait_for(lambda: crew.fetched("/list?page=30"), PATIENCE)
+    gate.hold(lambda hit: hit.path == "/list?page=30")
+    time.sleep(0.5)  # in which the first worker asks for the head
+    gate.open()
+    assert by_id([item for result in crew.finish() for item in result.items]) == listing.items()
