@@ -9,11 +9,12 @@ from scrapy.extensions.feedexport import FeedSlot, FileFeedStorage
 
 _JSON_LINES = "jsonlines", "jsonl", "jl"
 _CHUNK = 1 << 16
+_CSV_STARTS = "change,", "added,", "changed,", "removed,"
 _BEFORE = 4  # the column of a change's last cell of JSON
 
 
 def mend(slot: FeedSlot, *, holds_changes: bool) -> None:
-    """Remove an incomplete last record, which comes again, or end a complete one's line."""
+    """Remove an incomplete last record, which comes again, or else end the last line."""
     storage, options = slot.storage, slot.feed_options
     is_csv = holds_changes and slot.format == "csv"
     is_appended = isinstance(storage, FileFeedStorage) and "a" in storage.write_mode
@@ -27,10 +28,10 @@ def mend(slot: FeedSlot, *, holds_changes: bool) -> None:
         with open(storage.path, "r+b") as file:
             file.seek(start := _last_line(file))
             if line := file.read().decode("utf-8-sig", "replace"):
-                if _is_complete(line, is_csv=is_csv):
-                    file.write(b"\n")
-                else:
+                if _is_torn(line.rstrip("\0\r"), is_csv=is_csv):
                     file.truncate(start)
+                else:
+                    file.write(b"\n")
 
 
 def _last_line(file: BinaryIO) -> int:
@@ -42,9 +43,14 @@ def _last_line(file: BinaryIO) -> int:
     return 0
 
 
-def _is_complete(line: str, *, is_csv: bool) -> bool:
-    try:
-        json.loads(next(csv.reader([line], strict=True))[_BEFORE] if is_csv else line)
-    except (ValueError, IndexError, csv.Error):
+def _is_torn(line: str, *, is_csv: bool) -> bool:
+    """Whether a line is the start of one record. What another program has saved is not."""
+    starts = _CSV_STARTS if is_csv else ("{",)
+    if "\r" in line or not any(line[: len(each)] == each[: len(line)] for each in starts):
         return False
-    return True
+    try:
+        text = next(csv.reader([line], strict=True))[_BEFORE] if is_csv else line
+        json.JSONDecoder().raw_decode(text)
+    except (ValueError, IndexError, csv.Error):
+        return True
+    return False

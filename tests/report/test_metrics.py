@@ -42,6 +42,8 @@ def test_metrics_and_progress_during_a_run(site, shop, crawls):
     assert metrics["freshness_requests_total", "revisited", "shop"] >= 1
     assert metrics["freshness_fetches_total", "shop", "unchanged"] >= 1
     assert metrics["freshness_pages", "shop"] == 23
+    verdicts = [metrics["freshness_verdict", "shop", each] for each in ("ok", "doubted", "failed")]
+    assert verdicts == [1, 0, 0]
     assert metrics["freshness_budget_left", "shop"] == left < 20
     assert 0 < metrics["freshness_expected_freshness", "shop"] < 1
     assert all(name.startswith("freshness_") for name, *_ in metrics)
