@@ -128,7 +128,7 @@ class Tokens:
 
     def fill(self, exchange: Exchange, request: Request, visit: CrawlVisit) -> Exchange:
         """A stored exchange with this run's values. Raises UnstorableError if it needs others."""
-        if stand_ins.MARK.encode() not in responses.text_of(exchange):
+        if not responses.has_stand_in(exchange):
             return exchange
         values = self._values(request)
         exchange = responses.edit(exchange, partial(stand_ins.fill, values=values))

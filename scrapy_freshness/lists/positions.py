@@ -6,6 +6,7 @@ Each function takes a request as one text: its URL, and its body on a second lin
 import re
 import zlib
 from collections.abc import Iterator
+from functools import lru_cache
 from typing import NamedTuple
 
 FIRST = -1
@@ -47,6 +48,7 @@ class Number(NamedTuple):
         return step > 0 if self.is_offset else step == 1
 
 
+@lru_cache(64)  # since a page's own request is compared with each that it yields
 def number_in(text: str) -> Number | None:
     for found in _POSITION.finditer(text):
         digits = found[5] or ((found[2] or found[3]) and found[4]) or ""

@@ -179,6 +179,8 @@ def unambiguous(values_and_names: Iterable[tuple[str, str]]) -> dict[str, str]:
 
 def redact(url: str, witness: Witness = lambda name, value: None) -> str:
     """A URL, or any text, with each credential that shows by name or shape replaced by `***`."""
+    if not ("=" in url or "@" in url or _SHAPE_HINT.search(url)):
+        return url
 
     def hide(name: str, value: str) -> str:
         witness(name, value)

@@ -111,6 +111,11 @@ def text_of(response: Response | Exchange) -> bytes:
     return b"\n".join([headers, attributes.encode(errors="replace"), response.body])
 
 
+def has_stand_in(exchange: Exchange) -> bool:
+    others = repr((exchange.headers, exchange.attributes))
+    return stand_ins.MARK.encode() in exchange.body or stand_ins.MARK in others
+
+
 def edit(exchange: Exchange, change: Callable[[bytes], bytes]) -> Exchange:
     """An exchange whose body, headers and attributes have been through `change`."""
 

@@ -6,6 +6,7 @@ import threading
 from base64 import b64decode
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
+from functools import lru_cache
 from typing import Any
 
 from scrapy import Request
@@ -77,9 +78,9 @@ class Secrets:
     def learn_from_transport(self, request: Request) -> None:
         """Remember the credentials in what a request sends."""
         redact(request.url, self.remember)
-        for name in request.headers:
-            if name.title() != b"Referer":
-                for value in request.headers.getlist(name):
+        for name, values in request.headers.items():
+            for value in values if name.title() != b"Referer" else ():
+                if _shows_a_credential(name, value):
                     self.is_secret_header(name, value)
         if request.cookies:
             self._remember_all("cookies", request.cookies)
@@ -89,7 +90,7 @@ class Secrets:
     def is_secret_header(self, name: bytes, value: bytes) -> bool:
         """Whether a header holds a credential, which is then remembered."""
         label, text = name.decode("latin-1"), value.decode("latin-1")
-        if is_credential(label, text) or (not _HARMLESS_HEADER.match(label) and is_opaque(text)):
+        if _is_credential_as_a_whole(label, text):
             self._remember_all(label, text)
             return True
         return self.redact(text) != text
@@ -252,6 +253,16 @@ class Secrets:
                 }
                 known = self._known = dict(sorted(found.items(), key=lambda pair: -len(pair[0])))
         return known
+
+
+def _is_credential_as_a_whole(header: str, value: str) -> bool:
+    return is_credential(header, value) or (not _HARMLESS_HEADER.match(header) and is_opaque(value))
+
+
+@lru_cache(256)  # since most requests send the same headers
+def _shows_a_credential(header: bytes, value: bytes) -> bool:
+    text = value.decode("latin-1")
+    return _is_credential_as_a_whole(header.decode("latin-1"), text) or redact(text) != text
 
 
 def _names_secret(name: str, tree: Tree) -> bool:
