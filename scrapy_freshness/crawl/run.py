@@ -75,7 +75,7 @@ class Run(ABC):
         self.engine, self.spider, self.context, self.config = engine, spider, context, config
         self.frontier, self.planner = Frontier(context), Planner(context)
         self.changed = changed = Condition()
-        self.client = client = StoreClient(self._commit)
+        self.client = client = StoreClient(self._commit, is_local=not context.store.shared)
         self.queues = queues = Queues(queue, context.worker)
         self.feeds = feeds = Feeds(
             crawler,

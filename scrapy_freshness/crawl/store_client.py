@@ -5,7 +5,7 @@ Calls run one at a time, in order, and `call` first stores what has piled up sin
 
 import asyncio
 from collections.abc import Callable, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor, wait
 from functools import partial
 from typing import Any, ParamSpec, TypeVar
 
@@ -18,11 +18,16 @@ from scrapy_freshness.frontier.visit import Visit
 P = ParamSpec("P")
 T = TypeVar("T")
 
+_SHORT_SECONDS = 0.02
+
 
 class StoreClient:
-    def __init__(self, commit: Callable[[Sequence[Visit], Sequence[PageItems]], None]) -> None:
-        self._commit = commit
+    def __init__(
+        self, commit: Callable[[Sequence[Visit], Sequence[PageItems]], None], *, is_local: bool
+    ) -> None:
+        self._commit, self._is_local = commit, is_local
         self._thread = ThreadPoolExecutor(1, "freshness-store")
+        self._last: Future[Any] | None = None
         self._visits: list[Visit] = []
         self._items: list[PageItems] = []
         self._chores: list[Callable[[], object]] = []
@@ -59,6 +64,11 @@ class StoreClient:
     async def peek(self, function: Callable[P, T], *args: P.args, **kwargs: P.kwargs) -> T:
         """Run `function` on the store's thread, without storing anything first."""
         future = self._thread.submit(function, *args, **kwargs)
+        # A local store needs only the CPU, and two threads that take turns at the GIL waste that.
+        # Only the first call in line is waited for, so that a long one holds the loop up just once.
+        is_first, self._last = not self._last or self._last.done(), future
+        if self._is_local and is_first:
+            wait([future], _SHORT_SECONDS)
         if is_asyncio_available():
             return await asyncio.wrap_future(future)
         from twisted.internet import reactor
