@@ -118,7 +118,7 @@ class Settling:
         if page.failures and not page.has(Flag.GONE):
             record = Record.load(self._store.read("record", [key])[0]) or Record()
             return None if has_failed_for_long(page, record, self._context.now()) else "recheck"
-        return "recheck" if page.has(Flag.REQUESTED) else None
+        return "recheck" if page.has(Flag.REQUESTED | Flag.DOUBTED) else None
 
     def _witness(self, entry: Entry, standing: Standing) -> tuple[int, Summary]:
         """The page whose download would bear a record out: its item's, or one that led there."""
@@ -154,4 +154,5 @@ class Settling:
 
 
 def _request_download(key: int, page: Summary, record: Record) -> None:
-    page.set(Flag.REQUESTED)
+    """The plan does not pick single pages of a paginated list, so those go on top of a budget."""
+    page.set(Flag.REQUESTED if page.pagination_id else Flag.DOUBTED)

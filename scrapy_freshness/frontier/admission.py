@@ -18,7 +18,7 @@ _EVERY_TIME = FetchReason.ENTRY, FetchReason.FORCED, FetchReason.REPEATED
 # A 304 would save little on a hinted page, and a false one would be blamed on the hint.
 _UNCONDITIONAL = (
     *(FetchReason.FULL, FetchReason.SAMPLE, FetchReason.HINTED),
-    *(FetchReason.UNVERIFIED, FetchReason.UNDELIVERED, FetchReason.OUTDATED),
+    *(FetchReason.UNVERIFIED, FetchReason.UNDELIVERED, FetchReason.OUTDATED, FetchReason.RECHECK),
 )
 _NEEDS_A_BODY = Flag.FORCED | Flag.GONE | Flag.HAS_FOLLOW_UPS | Flag.ERRED | Flag.REQUESTED
 

@@ -60,7 +60,7 @@ def http_date(header: bytes) -> float | None:
 def _note_download(visit: Visit, download: Download, *, changed: bool) -> None:
     page, record, was_gone = visit.page, visit.record, visit.page.has(Flag.GONE)
     fails_again = visit.failed or (was_gone and download.status == "gone")
-    page.set(Flag.INTERRUPTED | Flag.REQUESTED | Flag.CHANGED | Flag.FIRST, False)
+    page.set(Flag.INTERRUPTED | Flag.REQUESTED | Flag.DOUBTED | Flag.CHANGED | Flag.FIRST, False)
     page.set(Flag.RECOVERED, page.failures and not fails_again)
     page.failures = min(page.failures + 1, 255) if fails_again else int(download.status == "gone")
     record.failing_since = (record.failing_since or download.time) if visit.failed else 0.0

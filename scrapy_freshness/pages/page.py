@@ -38,7 +38,8 @@ class Flag:
     UNDELIVERED: Final = 1 << 5  # its callback, a pipeline or a feed failed on its last version
     ERRED: Final = 1 << 6  # its callback failed on the download too
     QUEUED: Final = 1 << 7  # `run` has left it to whichever worker is free
-    REQUESTED: Final = 1 << 8  # a user, or a record that is held back, wants it downloaded
+    REQUESTED: Final = 1 << 8  # it is to be downloaded, even if the budget is spent
+    DOUBTED: Final = 1 << 17  # a record is held back until its next download
     # Its request
     START: Final = 1 << 9
     IDLE: Final = 1 << 10  # the spider asks for it, or for an ancestor, when it is idle

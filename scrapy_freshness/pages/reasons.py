@@ -50,6 +50,7 @@ class FetchReason(IntEnum):
     LIST_END = 74
     LIST_SAMPLE = 75
     OUTDATED = 76
+    RECHECK = 77
 
     @classmethod
     def _missing_(cls, value: object) -> "FetchReason":
@@ -152,6 +153,7 @@ _WORDS = {
         "on request",
         "`scrapy freshness refetch` named it, or a change was held back for it",
     ),
+    _R.RECHECK: ("to bear out a change", "the change feed holds a record back for it"),
     _R.UNLINKED: ("no longer linked", "it has lost its links, so it may have been deleted"),
     _R.MISDATED: ("dated in the future", "its last download is dated in the future"),
     _R.UNVERIFIED: (

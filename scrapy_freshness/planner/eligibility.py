@@ -62,10 +62,12 @@ class Eligibility:
 
         retired = gone & ~self.linked & (rows["failures"] >= backoff.RETIRED)
         retry = (gone & was_unlinked & asked) | (failing & ~self.resting & ~retired)
+        retry |= gone & has(Flag.DOUBTED)
         is_list = (rows["role"] >= Role.LIST) & ~self.by_rows
         duties = {
             FetchReason.INTERRUPTED: has(Flag.INTERRUPTED),
             FetchReason.RETRY: retry | (has(Flag.ERRED) & is_old & config.has_budget),
+            FetchReason.RECHECK: healthy & has(Flag.DOUBTED),
             FetchReason.LIST: healthy & is_list & (not config.budget),
             FetchReason.LIST_END: healthy & is_old & table.mask(lists.series_ends),
             FetchReason.UNVERIFIED: (

@@ -110,8 +110,8 @@ class Planner:
         """The expected share of up-to-date pages among those that the spider should have.
 
         A page of a paginated list counts once for each of its items.
-        What could not be checked is not claimed: a page that fails, is missing from a doubted run
-        or is cut off, and of the other replayed ones the share in which the sample has failed.
+        What could not be checked is not claimed: a page that fails, is doubted or missing, or is
+        cut off, and of the other replayed ones the share in which the sample has failed.
         Until a sample is due, the changes that the last one had not expected are taken to go on.
         """
         sample, fresh = self.sample, np.zeros(len(self.table), np.float32)
@@ -128,6 +128,7 @@ class Planner:
         missed = 0 if self.is_sample_due else rate * abs(self._context.now() - since)
         fresh[~eligibility.downloaded] *= (1 - failed) * math.exp(-missed)
         fresh[unchecked := self.unlinking.unchecked(eligibility.in_plan) | eligibility.failing] = 0
+        fresh[self.table.has(Flag.DOUBTED)] = 0
         wanted = eligibility.counted | unchecked
         weights = np.where(lists != 0, np.maximum(items, 1), 1)[wanted]
         return float(np.average(fresh[wanted], weights=weights)) if wanted.any() else 1.0

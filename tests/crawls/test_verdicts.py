@@ -11,7 +11,7 @@ from scrapy.pipelines.files import FilesPipeline
 
 from tests.crawling import Loopback, ShopSpider
 from tests.crawls.test_changes import EMITS, FULL, Table, delist, kinds
-from tests.website import Answer, html, redirect
+from tests.website import Answer, Shop, html, redirect
 
 SEEDS = range(int(os.environ.get("TEST_SEEDS", 4)))
 JSON = {"Content-Type": "application/json"}
@@ -128,8 +128,25 @@ def test_a_held_record_needs_a_download_to_bear_it_out(site, shop, crawls):
     assert (table.run(**FULL), table.result.stat("verdict")) == ([], "doubted")
     assert "gone empty on most items: price" in table.result.log
     site.guard = None
-    assert table.run(FRESHNESS_BUDGET="1/run") == []
+    assert table.run(FRESHNESS_BUDGET="8/run") == []
+    run = table.result
+    assert (run.stat("requests/revisited"), run.stat("requests/revisited/recheck")) == (8, 8)
+    assert run.stat("expected_freshness") < 0.5
+    assert table.run() == []
     assert {item["price"] for item in table.result.items} == set(map(str, shop.prices.values()))
+
+
+def test_a_purge_is_borne_out_within_the_budget(site, crawls):
+    shop, table = Shop(site, products=100), Table(crawls)
+    table.run(), table.run()
+    for number in range(0, 100, 3):
+        site.pages[f"/p/{number}"] = Answer("No", 410)
+    table.run(errors=True, **FULL)
+    assert (len(table.rows), table.result.stat("verdict")) == (len(shop.prices), "doubted")
+    for _ in range(9):
+        table.run(errors=True, FRESHNESS_BUDGET="30/run")
+        assert table.result.stat("requests/revisited") <= 30
+    assert len(table.rows) == 66
 
 
 def test_one_field_that_goes_empty_is_an_ordinary_change(site, shop, crawls):
