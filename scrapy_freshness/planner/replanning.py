@@ -70,7 +70,9 @@ class Replanner:
                 self._surprises += 1
                 before = Record.load(visit.leased.record) or visit.record
                 self._has_new_code |= before.code not in (0, visit.record.code)
-            if visit.page.role != Role.LEAF and not visit.page.has(Flag.FIRST):
+            if visit.page.has(Flag.FIRST):  # a list that has grown pushes links onto a new page
+                self._gained_links |= visit.links & self._lost_links
+            elif visit.page.role != Role.LEAF:
                 self._lost_links |= set(visit.links_before) - visit.links
                 self._gained_links |= visit.links.difference(visit.links_before)
 

@@ -313,6 +313,19 @@ def test_a_changed_row_or_version_downloads_its_page_on_top_of_the_budget(crawls
     assert crawls.run(spider).fetched("/row") == []
 
 
+@pytest.mark.parametrize("pages", [4, 16])
+def test_a_link_that_is_pushed_onto_a_new_or_rebuilt_page_is_not_taken_for_lost(crawls, pages):
+    class Linking(Versioned):
+        def parse_row(self, response, row):
+            yield response.follow(f"/row/{row['id']}", self.parse_details)
+
+    listing = Listing(crawls, pages)
+    learn(crawls, listing, Linking)
+    listing.add()
+    run = crawls.run(Linking)
+    assert (run.stat("requests/new"), run.stat("requests/revisited/hinted")) == (2, 0)
+
+
 def test_a_changed_row_that_is_alone_on_its_page_is_not_joined_with_an_old_response(crawls):
     listing = Listing(crawls, 2, 12)
     listing.add(2)
