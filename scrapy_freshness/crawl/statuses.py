@@ -101,6 +101,8 @@ class Statuses:
             if not visit.is_replay:
                 self._judge.dropped_redirect(visit, key, fetch.request.url)
                 visit.unannounced = (None,)
+            elif visit.unused:  # another page has the target now, and this copy would go stale
+                visit.exchanges = list(visit.used)
 
     def revise(self, visit: CrawlVisit) -> None:
         """Let the output of an ended visit decide its status, where it had no body to judge."""

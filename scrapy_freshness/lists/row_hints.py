@@ -24,14 +24,16 @@ class _Targets:
     """Requests by their words, since a spider may wrap a link, strip it, or build one of an id."""
 
     def __init__(self, texts: Sequence[str]) -> None:
-        self._words = list(map(_words, texts))
-        counts = Counter(word for words in self._words for word in words)
-        common = {word for word, count in counts.items() if count > max(len(texts) / 2, 1)}
-        self._telling = [words - common for words in self._words]
+        # Repeats count apart, since an id may also be a word that all share, as in /shop/7/item/7.
+        repeats = [Counter(_words(text)) for text in texts]
+        pairs = [[(word, n) for word in each for n in range(each[word])] for each in repeats]
+        counts, most = Counter(pair for own in pairs for pair in own), max(len(texts) / 2, 1)
+        self._words = list(map(set, repeats))
+        self._telling = [{word for word, n in own if counts[word, n] <= most} for own in pairs]
 
     def match(self, values: Sequence[str]) -> dict[int, int]:
         """For each request that one of the values has led to, the index of that value."""
-        words, holders = list(map(_words, values)), defaultdict[str, list[int]](list)
+        words, holders = [set(_words(value)) for value in values], defaultdict[str, list[int]](list)
         for index, own in enumerate(words):
             for word in own:
                 holders[word].append(index)
@@ -116,5 +118,5 @@ def _says_more(row: Element) -> bool:
     return len(texts) > 1
 
 
-def _words(text: str) -> set[str]:
-    return set(_WORD.findall(unquote(unquote(text[:2000]))))
+def _words(text: str) -> list[str]:
+    return _WORD.findall(unquote(unquote(text[:2000])))

@@ -51,7 +51,7 @@ def test_a_list_is_heard_before_its_pages_overflow(site, crawls, monkeypatch, et
     crawls.settings |= LISTS | {"CONCURRENT_REQUESTS": 4}
     crawls.run(ShopSpider)
     for day in range(3):
-        shop.reprice(*range(day, PRODUCTS, 23))
+        shop.reprice(*(numbers := range(day, PRODUCTS, 23)))
         run = crawls.run(ShopSpider)
-    assert {item["name"] for item in run.items} == {f"Product {n}" for n in range(2, PRODUCTS, 23)}
+        assert {item["name"] for item in run.items} == {f"Product {n}" for n in numbers}
     assert len(run.fetched("/p/")) < PRODUCTS / 8

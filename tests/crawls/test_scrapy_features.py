@@ -43,6 +43,20 @@ def test_redirects_to_pages_already_seen(site, shop, crawls):
         assert crawls.run(ShopSpider, days=9, FRESHNESS_BUDGET="7/run").data == expected
 
 
+def test_two_pages_that_take_turns_at_one_redirect_bring_no_old_version_back(site, shop, crawls):
+    class Pair(ShopSpider):
+        def parse(self, response):
+            for rank, number in enumerate(self.settings["TEST_ORDER"]):
+                yield response.follow(f"/p/{number}", self.parse_product, priority=-10 * rank)
+
+    moves(site, {"/p/3": "/p/4", "/p/5": "/p/4"})
+    crawls.settings |= {"CONCURRENT_REQUESTS": 1, "FRESHNESS_BUDGET": "0/run"}
+    crawls.run(Pair, TEST_ORDER="35")
+    shop.reprice(4)
+    for order in "53", "35":
+        assert [item["price"] for item in crawls.run(Pair, TEST_ORDER=order).items] == ["1104"]
+
+
 def test_a_known_page_that_starts_to_redirect(site, shop, crawls):
     crawls.run(ShopSpider)
     moves(site, {"/p/1": "/p/2", "/p/3": "/p/3?new", "/p/5": "/"})

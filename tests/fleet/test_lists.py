@@ -62,7 +62,7 @@ def test_a_crawl_that_stays_open_follows_the_rows(site, fleet, spider, paging, w
 
 def test_a_new_version_is_downloaded_while_the_crawl_stays_open(site, crawls):
     listing, feed = Listing(crawls, 1, 12), Feed(crawls.folder)
-    stay_open(crawls, feed, FRESHNESS_BUDGET="1/day", **HOURLY)
+    stay_open(crawls, feed, FRESHNESS_BUDGET="0/day", **HOURLY)
     worker = crawls.start(Versioned)
     wait_for(lambda: feed.latest() == prices(listing.ordered()), PATIENCE)
     listing.edit(5)

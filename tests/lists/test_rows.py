@@ -125,6 +125,7 @@ def grid(cards):
     "request_for",
     [
         SITE + "/p/{}",
+        SITE + "/shop/52/p/{}",
         "https://proxy.example/?key=7&url=https%3A%2F%2Fsite.example%2Fp%2F{}",
         SITE + '/api/products\n{{"id": {}}}',
     ],
