@@ -14,6 +14,7 @@ from scrapy_freshness.frontier.admission import has_failed_for_long
 from scrapy_freshness.frontier.context import Context
 from scrapy_freshness.frontier.health import DOUBTED_RUNS, SESSION, Losses
 from scrapy_freshness.pages.page import Flag, Record, Summary
+from scrapy_freshness.pages.table import read_summary
 from scrapy_freshness.stores import values
 from scrapy_freshness.terminal import printable
 
@@ -124,7 +125,7 @@ class Settling:
         """The page whose download would bear a record out: its item's, or one that led there."""
         key = entry.versions[0].page
         for _ in range(_MOST_STEPS):
-            page = self._summary(key)
+            page = read_summary(self._store, key) or Summary()
             if key not in standing.unlinked:
                 return key, page
             key = page.parent
@@ -132,11 +133,8 @@ class Settling:
 
     def _is_gone(self, entry: Entry) -> bool:
         """Whether a missing item's own page is gone. A list's last page goes as its rows leave."""
-        page = self._summary(entry.versions[0].page) if entry.is_missing else Summary()
-        return page.has(Flag.GONE) and not page.pagination_id
-
-    def _summary(self, key: int) -> Summary:
-        return Summary.load(self._store.read("summary", [key])[0]) or Summary()
+        page = entry.is_missing and read_summary(self._store, entry.versions[0].page)
+        return bool(page and page.has(Flag.GONE) and not page.pagination_id)
 
     def _put_out(self, is_gone: bool, identity: int, entry: Entry) -> Iterable[ItemChange]:
         if len({version.digest for version in entry.held}) > 1 and not self._warned:

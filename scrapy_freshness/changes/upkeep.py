@@ -12,6 +12,7 @@ from scrapy_freshness.changes.identities import PageItems
 from scrapy_freshness.changes.ledger import FORGOTTEN, UNTRACKED, Ledger
 from scrapy_freshness.frontier.context import Context
 from scrapy_freshness.pages.page import Flag, Record, Summary
+from scrapy_freshness.pages.table import read_summary
 from scrapy_freshness.stores import values
 from scrapy_freshness.stores.encoding import batched
 from scrapy_freshness.units import DAY
@@ -62,15 +63,12 @@ class Upkeep:
 
     def _may_have_slipped(self, key: int) -> bool:
         """Whether a page that nobody asks for is a list's, or was on one that may be faulty."""
-        page = self._summary(key)
+        page = read_summary(self._store, key)
         if not page or (page.has(Flag.GONE) and not page.pagination_id):
             return False
-        parent = self._summary(page.parent)
+        parent = read_summary(self._store, page.parent)
         is_faulty = parent and (parent.failures or not parent.has(_YIELDS_REQUESTS))
         return bool(page.pagination_id or is_faulty or (parent and parent.pagination_id))
-
-    def _summary(self, key: int) -> Summary | None:
-        return Summary.load(self._store.read("summary", [key])[0])
 
     def drop_forgotten(self) -> Iterator[None]:
         """Drop the items of forgotten pages that the spider has not found again."""
@@ -89,11 +87,8 @@ class Upkeep:
         """Delete the entries of the items that were removed long ago, and whose consumers know."""
         store, deliveries = self._store, self._context.deliveries
         times = (x.since for _, x in values.load_all(store, UNSETTLED, Unsettled) if x.is_removed)
-        latest, oldest = (
-            heapq.nlargest(_LOGGED_REMOVALS, times),
-            self._context.now() - _LOGGED_SECONDS,
-        )
-        oldest = max([oldest, *latest[_LOGGED_REMOVALS - 1 :]])
+        latest = heapq.nlargest(_LOGGED_REMOVALS, times)
+        oldest = max([self._context.now() - _LOGGED_SECONDS, *latest[_LOGGED_REMOVALS - 1 :]])
         open_deliveries = {deliveries.current, *deliveries.lost, *deliveries.pending}
         notes = values.load_all(store, UNSETTLED, Unsettled)
         for names in batched((n for n, x in notes if x.is_removed and x.since <= oldest), _BATCH):

@@ -39,7 +39,7 @@ def run(options: argparse.Namespace, settings: Settings) -> None:
     with target.opened(options, settings) as source:
         since = -math.inf if options.since is None else source.config.clock() - options.since
         found = log.recent(source.store, since, limit)
-        held = list(held_back(source.store))
+        held = list(held_back(source.store)) if options.held or not options.json else []
         if not (found.counts or source.config.keeps_items):
             raise InputError(
                 'with FRESHNESS_REPLAY = "lists", no items are kept to compare: set '

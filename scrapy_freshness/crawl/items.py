@@ -110,9 +110,10 @@ class Items:
         # What the spider makes of an error or a login form says nothing of the page.
         if download and download.status == "unavailable" and not visit.is_replay:
             return
-        if visit.reached_spider:
-            self._tally(visit)
-        if not (self._ledger and visit.reached_spider):
+        if not visit.reached_spider:
+            return
+        self._tally(visit)
+        if not self._ledger:
             return
         key = visit.key or self._links.key(visit.request)
         is_gone = download.status == "gone" if download else page.has(Flag.GONE)

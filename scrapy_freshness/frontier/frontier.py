@@ -69,10 +69,8 @@ class Frontier:
                 self._report_damage(visit, "response")
             flags = visit.page.flags | passing_flags | Flag.HAS_RESPONSE * bool(visit.stored)
             is_expired = admission.has_failed_for_long(visit.page, visit.record, context.now())
-            flags, visit.may_stand_in = (
-                flags | Flag.EXPIRED * is_expired,
-                not (is_expired or run.full),
-            )
+            flags |= Flag.EXPIRED * is_expired
+            visit.may_stand_in = not (is_expired or run.full)
             obstacle = admission.obstacle(visit, context.now(), only_changes=run.only_changes)
             page = replace(visit.page, flags=flags, obstacle=obstacle)
             visit.begin_attempt(decide(page, visit.demand, run))

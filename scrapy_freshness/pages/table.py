@@ -175,3 +175,8 @@ def _decode(summaries: list[bytes]) -> NDArray[np.void]:
     rows = np.frombuffer(bytearray().join(sized), SUMMARY)
     rows[~LIMITS.allow_each(rows)] = np.frombuffer(_BLANK, SUMMARY)
     return rows
+
+
+def read_summary(store: Store, key: int) -> Summary | None:
+    """One page's summary as it is stored now. None if it is missing or damaged."""
+    return Summary.load(store.read("summary", [key])[0])

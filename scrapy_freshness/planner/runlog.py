@@ -180,10 +180,8 @@ class RunLogger:
         log.other[SITEMAPS] = own.get(SITEMAPS, 0)
         for slug, count in own.items():
             if slug != SITEMAPS and count:
-                log.fetched, log.reasons[slug] = (
-                    log.fetched + count,
-                    log.reasons.get(slug, 0) + count,
-                )
+                log.fetched += count
+                log.reasons[slug] = log.reasons.get(slug, 0) + count
         if dry_run is not None:
             skipped = fetched & (rows["reason"] == FetchReason.FULL) & ~table.mask(dry_run)
             log.would_skip, log.would_miss = int(skipped.sum()), int((skipped & changed).sum())

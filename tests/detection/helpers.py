@@ -58,3 +58,16 @@ def second(old, new, **options):
 def versions(source):
     """A source with the first, and with the second, wording of each slot."""
     return SLOT.sub(r"\2", source), SLOT.sub(r"\3", source)
+
+
+def card(number, price, age=1):
+    return (
+        f"<div class=card><a href=/p/{number}><img src=/{number}.jpg></a><h3>"
+        f"<a href=/p/{number}>Tea {number}</a></h3><p>${price}</p><i>{age} days ago</i>"
+        "<a href=/brand>Leafwise</a></div>"
+    )
+
+
+def in_threes(cards):
+    rows = (cards[start : start + 3] for start in range(0, len(cards), 3))
+    return "".join(f"<div class=row>{''.join(row)}</div>" for row in rows)

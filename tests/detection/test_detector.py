@@ -6,7 +6,7 @@ from lxml import etree
 from parsel import Selector
 
 from scrapy_freshness.detection import Detector, Document, Selectors, Site
-from tests.detection.helpers import STORY, Visitor, document, page, second
+from tests.detection.helpers import STORY, Visitor, card, document, in_threes, page, second
 
 
 def test_a_change_has_a_size_and_names_its_regions_without_quoting_them():
@@ -238,17 +238,8 @@ def test_moving_parts_of_a_line(old, new, status):
     assert second(page(f"<div>{old}</div>"), page(f"<div>{new}</div>")) == status
 
 
-def card(number, price, age=1):
-    return (
-        f"<div class=card><a href=/p/{number}><img src=/{number}.jpg></a><h3>"
-        f"<a href=/p/{number}>Tea {number}</a></h3><p>${price}</p><i>{age} days ago</i>"
-        "<a href=/brand>Leafwise</a></div>"
-    )
-
-
 def grid(cards):
-    rows = (cards[start : start + 3] for start in range(0, len(cards), 3))
-    return page("".join(f"<div class=row>{''.join(row)}</div>" for row in rows))
+    return page(in_threes(cards))
 
 
 def test_shuffled_cards_are_no_change_but_swapped_prices_are():

@@ -7,6 +7,7 @@ import pytest
 from scrapy_freshness.detection import Document
 from scrapy_freshness.lists import rows
 from scrapy_freshness.lists.row_hints import row_digests
+from tests.detection.helpers import card, in_threes
 from tests.website import html
 
 SITE = "https://site.example"
@@ -108,17 +109,8 @@ def test_a_page_with_too_many_rows_is_not_read():
     assert rows.locate(page(f"<ul>{'<li>x</li>' * len(many)}</ul>"), len(many)) is None
 
 
-def card(number, price, age=1):
-    return (
-        f"<div class=card><a href=/p/{number}><img src=/{number}.jpg></a><h3>"
-        f"<a href=/p/{number}>Tea {number}</a></h3><p>${price}</p><i>{age} days ago</i>"
-        "<a href=/brand>Leafwise</a></div>"
-    )
-
-
 def grid(cards):
-    lines = (cards[start : start + 3] for start in range(0, len(cards), 3))
-    return page("".join(f"<div class=row>{''.join(line)}</div>" for line in lines))
+    return page(in_threes(cards))
 
 
 @pytest.mark.parametrize(
