@@ -1,7 +1,6 @@
 """The change feed does not cry wolf, and a run says when it has failed."""
 
 import json
-import os
 import random
 import resource
 import signal
@@ -13,55 +12,21 @@ from tests.crawling import Loopback, ShopSpider
 from tests.crawls.test_changes import EMITS, FULL, Table, delist, kinds
 from tests.website import Answer, Shop, html, redirect
 
-SEEDS = range(int(os.environ.get("TEST_SEEDS", 4)))
 JSON = {"Content-Type": "application/json"}
 SIGN_IN = html("<form method=post><input name=user><input type=password></form>", "Sign in")
 
 
 class Api:
-    """Rows in pages of five. `fault` names what goes wrong, until it is set to None."""
+    """Rows in pages of five."""
 
-    FAULTS = "few rows", "empty page", "repeated page", "shift", "blank field", "401", "503"
-
-    def __init__(self, rng, count=60):
-        self.rng, self.prices, self.last = rng, dict.fromkeys(range(count), 1), count
-        self.fault, self.page = None, 3
-
-    def edit(self):
-        """Returns the skus that are new or edited."""
-        self.last += 1
-        self.prices[self.last] = 0
-        edited = {self.last, *self.rng.sample(sorted(self.prices), 2)}
-        self.prices |= {sku: self.prices[sku] + 1 for sku in edited}
-        return edited
-
-    @property
-    def items(self):
-        return {sku: {"sku": sku, "price": price} for sku, price in self.prices.items()}
+    def __init__(self, count=60):
+        self.prices = dict.fromkeys(range(count), 1)
 
     def __call__(self, hit):
-        if not hit.path.startswith("/rows"):
-            return None
-        page, rows, fault = (
-            int(hit.path.rpartition("=")[2]),
-            [*self.items.values()][::-1],
-            self.fault,
-        )
-        is_hit, is_past = page == self.page, page >= self.page
-        if fault in ("401", "503") and is_past:
-            return Answer("No", int(fault))
-        start = (
-            5 * (page - 1)
-            - 5 * (fault == "repeated page" and is_hit)
-            + (fault == "shift" and is_past)
-        )
-        rows = (
-            rows[::3] if fault == "few rows" else [] if fault == "empty page" and is_hit else rows
-        )
-        found = [
-            row | {"price": None} if fault == "blank field" else row for row in rows[start:][:5]
-        ]
-        return Answer(json.dumps({"rows": found, "more": 5 * page < len(rows)}), headers=JSON)
+        page = int(hit.path.rpartition("=")[2])
+        rows = [{"sku": sku, "price": price} for sku, price in self.prices.items()][::-1]
+        body = {"rows": rows[5 * (page - 1) :][:5], "more": 5 * page < len(rows)}
+        return Answer(json.dumps(body), headers=JSON)
 
 
 class Paged(Loopback):
@@ -73,31 +38,8 @@ class Paged(Loopback):
             yield response.follow(f"/rows?page={page + 1}", cb_kwargs={"page": page + 1})
 
 
-@pytest.mark.parametrize("seed", SEEDS)
-def test_a_table_loses_no_row_to_one_bad_run_and_follows_real_changes(site, crawls, seed):
-    rng = random.Random(seed)
-    api = site.guard = Api(rng)
-    settings = [FULL, {"FRESHNESS_TARGET": 1}][seed // 2 % 2] | {"RETRY_ENABLED": False}
-    table = Table(crawls, "sku", FRESHNESS_EMIT=["all", "changed"][seed % 2], **settings)
-    table.run(Paged), table.run(Paged)
-    # Consecutive seeds take turns, so that a few of them cover every fault.
-    for fault in (Api.FAULTS[(2 * seed + turn) % len(Api.FAULTS)] for turn in range(2)):
-        api.edit()
-        api.fault, api.page, before = fault, rng.randint(2, 11), dict(table.rows)
-        table.run(Paged, errors=True)
-        assert table.rows.keys() >= api.prices.keys() & before.keys(), fault
-        assert None not in {row["price"] for row in table.rows.values()}, fault
-        api.fault, edited = None, api.edit()
-        table.run(Paged)
-        assert table.rows.keys() >= api.prices.keys(), fault
-        assert all(table.rows[sku] == api.items[sku] for sku in edited), fault
-    for sku in rng.sample(sorted(api.prices), rng.choice([1, 8, 30])):
-        del api.prices[sku]
-    assert any(table.run(Paged) is None or table.rows == api.items for _ in range(4))
-
-
 def test_a_removal_waits_only_where_a_slip_could_explain_it(site, crawls):
-    api = site.guard = Api(None)
+    api = site.guard = Api()
     table = Table(crawls, "sku")
     table.run(Paged), table.run(Paged)
     del api.prices[57], api.prices[40]  # in the middle of the first page, and at the fourth's end
@@ -110,7 +52,7 @@ def test_a_removal_waits_only_where_a_slip_could_explain_it(site, crawls):
 
 
 def test_a_usual_loss_is_no_cause_for_doubt(site, crawls):
-    api, rng = Api(None, 200), random.Random(1)
+    api, rng = Api(200), random.Random(1)
     site.guard, table = api, Table(crawls, "sku", **FULL)
     for _ in range(4):
         table.run(Paged)

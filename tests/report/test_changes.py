@@ -182,11 +182,11 @@ def test_a_backup_keeps_the_log_and_the_values_to_compare_with(shop, crawls, sto
 
 
 def test_held_records_and_the_verdict_are_shown_until_the_site_recovers(site, crawls_on_each_store):
-    crawls, api = crawls_on_each_store, Api(None)
+    crawls, api = crawls_on_each_store, Api()
     crawls.settings |= FULL | {"FRESHNESS_ITEM_KEY": "sku"}
     site.guard = api
     crawls.run(Paged)
-    api.fault = "few rows"
+    whole, api.prices = api.prices, dict.fromkeys(range(2, 60, 3), 1)
     crawls.run(Paged)
     found, finding = status(crawls), "The spider did not ask for 8 of its 12 pages."
     assert found["held"] == [{"change": "removed", "cause": "doubt", "records": 40}]
@@ -204,7 +204,7 @@ def test_held_records_and_the_verdict_are_shown_until_the_site_recovers(site, cr
     assert {record["item"]["sku"] for record in held} == set(range(60)) - set(range(59, -1, -3))
     assert {(record["change"], record["held"]) for record in held} == {("removed", "doubt")}
 
-    api.fault = None
+    api.prices = whole
     crawls.run(Paged)
     assert (status(crawls)["held"], status(crawls)["last_run"]["verdict"]) == ([], "ok")
     assert output(crawls, "changes", "shop", "--held") == "No record is held back."
