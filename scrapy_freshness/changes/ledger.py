@@ -204,8 +204,9 @@ class Ledger:
                     unsettled[name_of(identity)] = values.encode(notes[identity])
             if unsettled:
                 store.put(UNSETTLED, unsettled)
-            if any(news_of.values()):
+            if told := [identity for identity, changes in news_of.items() if changes]:
                 context.deliveries.open()
+                context.deliveries.add_items(context.deliveries.current, told)
             pending = self._write(olds, new)
             news += (c for each in olds.keys() - set(pending) for c in news_of[each])
         self.news += news
@@ -250,6 +251,7 @@ class Ledger:
             return ()
 
         self._context.deliveries.close([failed], delivered=False)
+        self._context.deliveries.add_items(failed, {change.identity for change in changes})
         self.edit({change.identity: [mark] for change in changes})
 
     def redeliver(self, identities: Collection[int], lost: Collection[int]) -> None:

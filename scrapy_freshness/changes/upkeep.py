@@ -4,7 +4,7 @@ Most are generators that pause after a batch, so that their changes can go out i
 """
 
 import heapq
-from collections.abc import Iterator, Sequence
+from collections.abc import Container, Iterator, Sequence
 
 from scrapy_freshness.changes.entries import ITEMS, PAGES, Entry, name_of
 from scrapy_freshness.changes.held import UNSETTLED, Unsettled
@@ -30,15 +30,18 @@ class Upkeep:
     def redeliver(self) -> Iterator[None]:
         deliveries = self._context.deliveries
         if lost := deliveries.lost - deliveries.redelivered - self._ledger.failed:
-            owed = (
-                int(name, 16)
-                for name, data in self._store.entries(ITEMS)
-                if any(event.delivery in lost for event in Entry.load(data).events)
-            )
+            batches = (batch for delivery in lost for batch in deliveries.items(delivery))
+            owed = (each for batch in batches for each in batch or self._find_items(lost))
             for batch in batched(owed, _BATCH):
                 self._ledger.redeliver(batch, lost)
                 yield
             deliveries.note_redelivered(lost)
+
+    def _find_items(self, deliveries: Container[int]) -> Iterator[int]:
+        """Search the whole ledger for the items that have a record in one of the deliveries."""
+        for name, data in self._store.entries(ITEMS):
+            if any(event.delivery in deliveries for event in Entry.load(data).events):
+                yield int(name, 16)
 
     def drop_pages(self, unlinked: Sequence[int], *, untracked: bool) -> Iterator[None]:
         """Drop the items of pages that have left the plan, and of requests that were not made."""

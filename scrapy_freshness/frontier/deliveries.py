@@ -3,15 +3,20 @@
 A version is stored as soon as its items have passed the pipelines, tagged with the worker's open
 delivery. Confirming a delivery removes its one entry, however many versions it has. While the entry
 stays and its worker is dead, its versions are lost, and their pages are replayed and put out again.
+
+A delivery that holds records of the change feed lists their items in a table of its own.
 """
 
 import time
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from itertools import count
 
+from scrapy_freshness.pages.page import pack_keys, unpack_keys
 from scrapy_freshness.stores.protocol import Store
 from scrapy_freshness.stores.values import new_id
 
 _TABLE = "deliveries"
+_ITEMS = "delivery {}"
 _FAILED = b"failed"
 _REWRITE_SECONDS = 1.0
 
@@ -21,7 +26,7 @@ class Deliveries:
         """With `has_ledger`, a lost delivery may also hold records of the change feed."""
         self._store, self._owner, self._has_ledger = store, b"%d" % worker, has_ledger
         self._written: float | None = None
-        self.current = new_id()
+        self.current, self._batches = new_id(), count()
         self.lost = self.redelivered = frozenset[int]()
         self.pending = frozenset[int]()
         """Those of other workers. This worker's own are confirmed in order, or fail together."""
@@ -39,6 +44,17 @@ class Deliveries:
         if self._written is None or time.monotonic() - self._written > _REWRITE_SECONDS:
             self._store.put(_TABLE, {str(self.current): self._owner})
             self._written = time.monotonic()
+
+    def add_items(self, delivery: int, identities: Iterable[int]) -> None:
+        """Call before the items' entries are written with records of this delivery."""
+        self._store.put(_ITEMS.format(delivery), {str(next(self._batches)): pack_keys(identities)})
+
+    def items(self, delivery: int) -> Iterator[tuple[int, ...]]:
+        """Batches of the items that have a record in a delivery.
+
+        An empty one stands for any item: format 2 did not list them.
+        """
+        return (unpack_keys(data) for _, data in self._store.entries(_ITEMS.format(delivery)))
 
     def seal(self) -> list[int]:
         """Start the next delivery. Returns the last one, unless no version is in it."""
@@ -58,4 +74,7 @@ class Deliveries:
 
     def close(self, deliveries: Iterable[int], *, delivered: bool) -> None:
         if entries := dict.fromkeys(map(str, deliveries), None if delivered else _FAILED):
+            # The lists go first, so that a crash leaves none without its delivery.
+            for table in map(_ITEMS.format, entries if delivered else ()):
+                self._store.put(table, {name: None for name, _ in self._store.entries(table)})
             self._store.put(_TABLE, entries)

@@ -104,6 +104,12 @@ def _make_large(store: Store, table: str, name: str, old: bytes | None, data: by
         store.put(values.PARTS, {part: None})  # a crawl has replaced the value meanwhile
 
 
+def _mark_open_deliveries(store: Store) -> None:
+    """Note that any item may have a record in an unconfirmed delivery. See `Deliveries.items`."""
+    for delivery, _ in store.entries("deliveries"):
+        store.put(f"delivery {delivery}", {"any": b""})
+
+
 def _drop_old_tables(store: Store) -> None:
     """Remove the tables that only format 1 has. No later format may use their names."""
     for table in "starts", "idle", "losses", "wanted":
@@ -116,5 +122,6 @@ _STEPS: list[Callable[[Store], None]] = [
     _convert_pages,
     _convert_unlinked_pages,
     _convert_weights,
+    _mark_open_deliveries,
     _drop_old_tables,
 ]

@@ -19,6 +19,12 @@ MIGRATION = "migration", "pending"
 A store sets the entry as it switches its own layout. The rest is up to `pages.migration`.
 """
 
+SPREAD_TABLES = "items", "items by page"
+"""The tables that grow with the crawl. A store on several servers spreads their entries over all.
+
+It keeps every other table on one, so that even a failover leaves their writes in order.
+"""
+
 Part = Literal["summary", "record", "links", "response"]
 """A page's parts. The summary is small and of fixed width: plans and skips read nothing else."""
 

@@ -107,6 +107,8 @@ def test_a_paused_job_goes_on(release, upgraded, tmp_path):
         (old.ONE, "sqlite", "changed", "name"),
         (old.TWO, "sqlite", "changed", "name"),
         (old.TWO, "redis_server", "all", "name"),
+        (old.TWO, "cluster", "changed", "name"),
+        (old.TWO, "backup", "changed", "name"),
         (old.TWO, "backup", "all", "name"),
     ],
     ids=str,

@@ -24,7 +24,7 @@ from scrapy_freshness.pages.reasons import FetchReason
 from scrapy_freshness.pages.roles import Role
 from scrapy_freshness.pages.unlinked import Unlinked
 from scrapy_freshness.stores import MEMORY, backup, open_store, values
-from scrapy_freshness.stores.protocol import FORMAT, MIGRATION, RECLAIMED, Write
+from scrapy_freshness.stores.protocol import FORMAT, MIGRATION, RECLAIMED, SPREAD_TABLES, Write
 from scrapy_freshness.stores.redis.servers import Servers
 from scrapy_freshness.stores.sqlite import store as sqlite_store
 from tests.migration import old, shop
@@ -35,6 +35,7 @@ from tests.stores.pages import Interrupted, Interrupting, contents
 FORK = multiprocessing.get_context("fork")
 
 only_format_1 = pytest.mark.parametrize("release", [old.ONE], ids=str)
+only_format_2 = pytest.mark.parametrize("release", [old.TWO], ids=str)
 only_on_sqlite = pytest.mark.parametrize("kind", ["sqlite"])
 
 
@@ -220,6 +221,32 @@ def test_a_failure_at_any_request_of_the_switch_is_made_up_for(old_store, monkey
         assert migrated(stored) == expected, calls
         assert (stored.format, stored.has_items) == (FORMAT, False)
     assert calls > 5
+
+
+@only_format_2
+@pytest.mark.parametrize("kind", ["cluster"])
+def test_a_process_that_stood_still_in_the_switch_leaves_the_ledger_alone(old_store, monkeypatch):
+    def overtake():
+        patch.undo()
+        with closing(open_store(*stored.place)) as store:
+            for table in SPREAD_TABLES:
+                assert dict(store.entries(table)) == before[table]
+                assert store.get(table, list(before[table])) == list(before[table].values())
+                store.put(table, dict.fromkeys(before[table]))
+        crawled.append(True)
+
+    before, run = old.contents(old.TWO, "all").tables, Servers.run
+    for calls in count(1):
+        stored, crawled = old_store(), []
+        late = Interrupting(SimpleNamespace(location="", run=run), calls, overtake)
+        with monkeypatch.context() as patch:
+            patch.setattr(Servers, "run", lambda *a, late=late, **o: late.run(*a, **o))
+            store = open_store(*stored.place)
+        with closing(store):
+            if not crawled:
+                break
+            assert set(store.tables()).isdisjoint(SPREAD_TABLES), calls
+    assert calls > 8
 
 
 def test_processes_that_start_together_all_succeed(old_store):

@@ -8,7 +8,8 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from scrapy_freshness.stores import NoNamespaceError, namespaces
-from scrapy_freshness.stores.protocol import PARTS, RECLAIMED, Leased, Write
+from scrapy_freshness.stores.encoding import slug
+from scrapy_freshness.stores.protocol import PARTS, RECLAIMED, SPREAD_TABLES, Leased, Write
 from tests.stores.pages import FOREVER, contents, join, keys, page, save
 
 EDGE_KEYS = [0, 1, 2**63 - 1, 2**63, 2**64 - 1]
@@ -186,6 +187,32 @@ def test_swap(store):
     assert not store.swap("budget", "spent", None, b"1")
     assert store.swap("budget", "spent", b"", b"1")
     assert (store.get("budget", ["spent"]), store.tables()) == ([b"1"], ["budget"])
+
+
+@pytest.mark.parametrize("table", SPREAD_TABLES)
+def test_a_table_that_is_spread_is_like_any_other(store, table):
+    store.put(table, entries := {f"{n:x}": b"%d" % n for n in range(1200)})
+    assert store.get(table, ["absent", *entries]) == [None, *entries.values()]
+    assert (sorted(store.entries(table)), store.tables()) == (sorted(entries.items()), [table])
+    assert [store.swap(table, "a", old, b"new") for old in (None, b"10")] == [False, True]
+    store.put(table, dict.fromkeys(entries.keys() - {"a"}))
+    assert contents(store)[1] == {table: {"a": b"new"}}
+    store.clear()
+    assert (store.tables(), store.get(table, ["a"])) == ([], [None])
+
+
+def test_a_cluster_has_a_part_of_the_ledger_on_each_shard(cluster, connect, namespace):
+    store = connect(cluster.url)
+    for table in "items", "other":
+        store.put(table, {f"{n:x}": b"x" for n in range(1600)})
+
+    def sizes(table):
+        pattern = f"*{slug(namespace)}*:table:{table}"
+        found = ((node, key) for node in cluster.nodes for key in node.command("KEYS", pattern))
+        return [node.command("HLEN", key) for node, key in found]
+
+    assert [60 < size < 140 for size in sizes("items")] == [True] * 16
+    assert sizes("other") == [1600]
 
 
 def test_an_entry_larger_than_a_batch(store):

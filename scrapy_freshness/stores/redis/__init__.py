@@ -15,12 +15,13 @@ def open_store(url: str, namespace: str, *, create: bool) -> RedisStore:
         on_failure.callback(servers.close)
         total, is_old = registry.read(servers, namespace, create=create)
         shards = Shards(servers, namespace, total)
+        store = RedisStore(shards)
         if is_old:
-            upgrade(shards, namespace)
+            upgrade(store, shards, namespace)
         if create:
             shards.on_each("open")
         on_failure.pop_all()
-    return RedisStore(shards)
+    return store
 
 
 def namespaces(url: str) -> list[str]:

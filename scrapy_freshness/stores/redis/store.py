@@ -120,7 +120,7 @@ class RedisStore(LeaseMethods, TableMethods):
         # The pages go first: without its tables, an undelivered page would pass for delivered.
         self._shards.on_each("clear")
         for table in self.tables():
-            self._write("remove", table)
+            self._drop(table)
 
     def namespaces(self) -> list[str]:
         return registry.namespaces(self._servers)
