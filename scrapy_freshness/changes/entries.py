@@ -46,6 +46,7 @@ class Version(msgspec.Struct, array_like=True):
     digest: int
     data: bytes  # its fields
     ignored: list[str]  # those that count for no change, such as the time of the scrape
+    lacks: list[tuple[str, str]] = []  # usual fields that it has not, each with its callback
 
 
 class Event(msgspec.Struct, array_like=True):

@@ -39,7 +39,6 @@ class Unsettled(msgspec.Struct, array_like=True):
     slip: int = 0  # the page on which a slip of the crawl could have lost it
     doubts: int = 0  # runs that have held it back
     is_removed: bool = False  # its entry is kept for a while, as the log of that
-    lacks: list[tuple[str, str]] = []  # usual fields that its new version has not, by callback
     cause: Cause = "run"
 
 

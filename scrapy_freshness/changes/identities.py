@@ -22,7 +22,7 @@ class Sighting:
     digest: int | None = None  # None if `changed` output has kept it from the pipelines
     compared: Collection[str] = ()  # the fields that count
     moved_as: int = 0  # its identity, if it was kept back because another page had delivered it
-    lacks: Sequence[tuple[str, str]] = ()  # see `Unsettled`
+    lacks: Sequence[tuple[str, str]] = ()  # see `Version`
 
 
 @dataclass(slots=True)

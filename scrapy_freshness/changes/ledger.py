@@ -84,9 +84,6 @@ class Ledger:
                 continue
             for identity in _slipped(stored.rows, rows, page):
                 notes[identity].slip = page.key
-            for row, item in found.items():
-                if item.lacks:
-                    notes[row.identity].lacks = list(item.lacks)
             for identity, edit in self._edits(page, stored, found).items():
                 edits[identity].append(edit)
             name = name_of(page.key)
@@ -154,7 +151,8 @@ class Ledger:
                     return msgspec.structs.replace(version, page=page.key, url=page.url)
         ignored = [str(name) for name in item.fields if item.compared and name not in item.compared]
         data = fields.freeze(item.fields, self._secrets)
-        return Version(page.key, page.url, item.origin, item.digest or item.origin, data, ignored)
+        digest = item.digest or item.origin
+        return Version(page.key, page.url, item.origin, digest, data, ignored, list(item.lacks))
 
     def tell(
         self,

@@ -103,11 +103,11 @@ class Settling:
                 return "doubt"
             if is_new and (note.slip or standing.has_gaps):
                 return "slip" if note.slip else "gaps"
-        elif FILE in note.lacks:
+        elif FILE in (lacks := entry.held[-1].lacks):
             return "file" if note.doubts < DOUBTED_RUNS else None
-        elif not note.lacks:
+        elif not lacks:
             return None
-        elif health.emptied_fields.intersection(note.lacks):
+        elif health.emptied_fields.intersection(lacks):
             return "field"
         # A run that was cut short, or has lost its session, could not tell if the field is empty.
         elif SESSION in health.failures or (
@@ -137,7 +137,9 @@ class Settling:
         return bool(page and page.has(Flag.GONE) and not page.pagination_id)
 
     def _put_out(self, is_gone: bool, identity: int, entry: Entry) -> Iterable[ItemChange]:
-        if len({version.digest for version in entry.held}) > 1 and not self._warned:
+        # A bad run may have missed the page that an edited item has left.
+        is_shared = len({version.digest for version in entry.held}) > 1 and self._health.is_sound
+        if is_shared and not self._warned:
             self._warned = True
             logger.warning(
                 "Different items have the same FRESHNESS_ITEM_KEY, at %s. Each is reported when it "

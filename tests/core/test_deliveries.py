@@ -60,7 +60,8 @@ def test_a_lost_delivery_is_made_again_from_its_own_items(store, read):
     assert Worker(store).redeliver() == [20, 21]
     assert read == {name_of(20), name_of(21)}
     # That worker has died too.
-    assert (last := Worker(store)).redeliver() == [20, 21]
+    last = Worker(store)
+    assert last.redeliver() == [20, 21]
     last.confirm()
     assert Worker(store).redeliver() == []
     assert [table for table in store.tables() if table.startswith("deliver")] == []

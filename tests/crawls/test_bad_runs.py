@@ -21,6 +21,7 @@ FAULTS = (
     *("few rows", "lost session", "full disk", "empty page", "403", "shift", "revoked token"),
     *("blank field", "503", "repeated page", "login form in place"),
 )
+EVERY_PAGE = {"FRESHNESS_TARGET": 1}
 BAD_RUNS = 3  # of one history, so that four seeds cover every fault
 DAYS = 2  # between runs
 RUNS_IN_A_WEEK = 4
@@ -55,7 +56,7 @@ class Market:
 
     def spoil(self, *faults):
         """Set what goes wrong in the next run, and where."""
-        rng, self.faults, self.served, self._without_file = self.rng, faults, {}, set()
+        rng, self.faults, self._served, self._without_file = self.rng, faults, {}, set()
         self._page = rng.randint(2, max(len(self.prices) // 5 - 1, 2))
         self._requests_left = rng.randint(1, len(self.prices))
         refused = rng.sample(sorted(self.prices), len(self.prices) // rng.choice([1, 3, 20]))
@@ -78,10 +79,9 @@ class Market:
         products = map(self.product, self.prices.keys() - self.barred)
         return {item["id"]: item for item in [*map(self.row, self.prices), *products]}
 
-    @property
-    def found(self):
-        """The items that this run was given whole."""
-        return [item for name, item in self.served.items() if name not in self._without_file]
+    def whole(self, names):
+        """Those of the named items that this run has been given without a fault."""
+        return [self._served[name] for name in self._served.keys() & names - self._without_file]
 
     def __call__(self, hit):
         with self._lock:
@@ -115,13 +115,13 @@ class Market:
         if "blank field" in faults:
             rows = [row | {"price": None} for row in rows]
         else:
-            self.served |= {row["id"]: row for row in rows}
+            self._served |= {row["id"]: row for row in rows}
         return Answer(json.dumps({"rows": rows, "more": 5 * page < len(skus)}), headers=JSON)
 
     def _detail(self, sku):
         if sku in self._refused or sku not in self.prices:
             return Answer("No", 403 if sku in self.prices else 404)
-        item = self.served[f"product {sku}"] = self.product(sku)
+        item = self._served[f"product {sku}"] = self.product(sku)
         tags = random.Random(f"{sku} {self.today}").sample(item["tags"], 5)
         return html(
             f"<p>A fine product, made to last.<p>Price: <b>{item['price']}</b>"
@@ -145,19 +145,24 @@ class MarketSpider(Loopback):
 
     def parse(self, response, page=1):
         for row in response.json()["rows"]:
-            yield row
+            yield self.note(row)
             yield response.follow(f"/p/{row['sku']}", self.product, cb_kwargs={"sku": row["sku"]})
         if response.json()["more"]:
             yield response.follow(f"/rows?page={page + 1}", cb_kwargs={"page": page + 1})
 
     def product(self, response, sku):
-        yield {
+        item = {
             "id": f"product {sku}",
             "price": response.css("b::text").get(),
             "last_seen": response.css("i::text").get(),
             "tags": response.css("main li::text").getall(),
             "file_urls": [f"{self.base}/files/{sku}"],
         }
+        yield self.note(item)
+
+    def note(self, item):
+        self.crawler.stats.inc_value(f"yielded/{item['id']}")
+        return item
 
 
 class History:
@@ -182,10 +187,11 @@ class History:
         room = is_full and table.path.stat().st_size + market.rng.randint(1, 100)
         result = self._crawls.run(MarketSpider, days=0, errors=True, TEST_ROOM=room)
         self._runs += 1
-        self._true += market.found
+        found = market.whole({name.removeprefix("yielded/") for name in result.stats})
+        self._true += found
         for record in table.read():
             self._apply(record, faults)
-        self._owed += market.found
+        self._owed += found
         if is_full and not table.path.read_text().endswith("\n"):
             assert (result.exit_code, result.stat("verdict")) == (1, "failed"), faults
         else:
@@ -214,7 +220,7 @@ class History:
 def test_a_table_loses_no_row_to_one_bad_run_and_follows_real_changes(site, crawls, seed):
     rng = random.Random(seed)
     market = site.guard = Market(rng, crawls.settings["FRESHNESS_CLOCK"])
-    mode = [FULL, {"FRESHNESS_TARGET": 1}][seed // 2 % 2]
+    mode = [FULL, EVERY_PAGE, {}][seed % 3]
     history = History(crawls, market, FRESHNESS_EMIT=["all", "changed"][seed % 2], **mode)
     history.run(), history.run()
     market.barred = set(rng.sample(sorted(market.prices), 2))
@@ -226,6 +232,7 @@ def test_a_table_loses_no_row_to_one_bad_run_and_follows_real_changes(site, craw
         if 2 * (turn + 1) <= RUNS_IN_A_WEEK:
             assert all(f"product {sku}" in history.rows for sku in market.barred & {*market.prices})
     market.purge(rng.choice([1, 6, 20]))
+    crawls.settings |= EVERY_PAGE  # a page that is replayed cannot show its change
     for _ in range(4):
         history.run(edits=False)
         if history.rows == market.items:

@@ -78,6 +78,17 @@ def test_a_held_record_needs_a_download_to_bear_it_out(site, shop, crawls):
     assert {item["price"] for item in table.result.items} == set(map(str, shop.prices.values()))
 
 
+def test_a_row_that_lacks_a_field_waits_though_it_has_moved_to_another_page(site, crawls):
+    api = site.guard = Api()
+    table = Table(crawls, "sku", **FULL)
+    table.run(Paged), table.run(Paged)
+    whole, api.prices = api.prices, dict.fromkeys(range(0, 60, 2))
+    assert (table.run(Paged), table.result.stat("verdict")) == ([], "doubted")
+    assert "same FRESHNESS_ITEM_KEY" not in table.result.log
+    api.prices = whole
+    assert table.run(Paged) == []
+
+
 def test_a_purge_is_borne_out_within_the_budget(site, crawls):
     shop, table = Shop(site, products=100), Table(crawls)
     table.run(), table.run()
