@@ -100,6 +100,8 @@ def test_all_that_was_learned_is_kept(release, old_store, connect):
     assert Unlinked(store, 0).rows["key"].tolist() == [KEYS[f"/p/{shop.UNLINKED}"]]
     assert unpack(values.load_large(store, "model"))
     assert ImportedWeights.shared(store).refresh()
+    for delivery in before.tables["deliveries"]:
+        assert tables.pop(f"delivery {delivery}") == {"any": b""}
     if release == old.TWO:
         assert tables == before.tables
         return
