@@ -8,6 +8,7 @@ from scrapy_freshness.hints.listings import add_hints
 from scrapy_freshness.model import Listing
 from scrapy_freshness.model.arrays import among
 from scrapy_freshness.pages.page import Flag, Keys, Mask, Record
+from scrapy_freshness.pages.reasons import FetchReason
 from scrapy_freshness.pages.roles import Role
 from scrapy_freshness.pages.table import PageTable
 from scrapy_freshness.pages.unlinked import Unlinked
@@ -60,7 +61,8 @@ class Unlinking:
         absorbed, cut_off = self._left_behind(linked)
         # Pages that are kept lose nothing with their links.
         lost = ~(linked | before | absorbed | bool(self._context.config.keep_unlinked))
-        is_new = before | (table.has(Flag.FIRST) & (table.rows["run"] == run))
+        downloaded = (table.rows["run"] == run) & (table.rows["reason"] != FetchReason.REPLAY)
+        is_new = before | (table.has(Flag.FIRST) & downloaded)
         replaced = self._replaced(lost, linked & is_new)
         lost &= ~replaced
         losses = values.load(self._store, _LOSSES, Losses) or Losses()

@@ -144,3 +144,14 @@ def test_pages_that_have_long_been_gone_are_found_when_they_return(site, crawls)
     assert len({f"/p/{number}" for number in range(12)} & {*run.paths}) <= 3
     shop.publish()
     assert len(crawls.run(ShopSpider).items) == 60
+
+
+def test_an_old_page_does_not_take_the_place_of_a_lost_one_with_another_date(site, crawls):
+    days = [f"/p/2026-{month:02}-{day:02}" for month in range(1, 6) for day in range(1, 21)]
+    site.pages |= {path: html(f"<p>The news of {path}.</p>", path) for path in days}
+    site.pages["/"] = html('<a class="list" href="/list/0">News</a>')
+    for listed in days, days[40:]:
+        links = "".join(f'<li><a class="p" href="{path}">News</a>' for path in listed)
+        site.pages["/list/0"] = html(f"<ul>{links}</ul>")
+        run = crawls.run(ShopSpider)
+    assert "did not ask for 40 of its" in run.log
