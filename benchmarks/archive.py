@@ -38,8 +38,8 @@ HTTP_CACHE = {
     "HTTPCACHE_POLICY": "scrapy.extensions.httpcache.RFC2616Policy",
 }
 _SYLLABLES = [first + second for first in "bdfgklmnprstv" for second in "aeiou"]
-_WORDS = [first + second for first in _SYLLABLES for second in _SYLLABLES]
-_MENU = "".join(f'<li><a href="/topic/{word}">{word.title()}</a>' for word in _WORDS[::70])
+WORDS = [first + second for first in _SYLLABLES for second in _SYLLABLES]
+_MENU = "".join(f'<li><a href="/topic/{word}">{word.title()}</a>' for word in WORDS[::70])
 
 Table = dict[str, dict[str, object]]
 """Items by their paths."""
@@ -89,7 +89,7 @@ class Post:
 
     @property
     def path(self) -> str:
-        return f"/posts/{_WORDS[self.number % len(_WORDS)]}-{self.number}"
+        return f"/posts/{WORDS[self.number % len(WORDS)]}-{self.number}"
 
     def item(self) -> dict[str, object]:
         return {"path": self.path, "title": self.title, "paragraphs": list(self.paragraphs)}
@@ -138,7 +138,7 @@ class Archive(closing):
         return Post(number, time, time, self._sentence(6), paragraphs)
 
     def _sentence(self, words: int) -> str:
-        return " ".join(self._random.choices(_WORDS, k=words)).capitalize()
+        return " ".join(self._random.choices(WORDS, k=words)).capitalize()
 
     def _answer(self, hit: Hit) -> Answer | str | None:
         self._site.hits.clear()
