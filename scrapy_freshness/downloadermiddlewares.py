@@ -8,6 +8,7 @@ from scrapy.http import Response
 
 from scrapy_freshness.crawl import compat
 from scrapy_freshness.crawl.browser_cookies import BrowserCookies
+from scrapy_freshness.crawl.large_responses import LargeResponses
 from scrapy_freshness.crawl.responses import Responses
 from scrapy_freshness.crawl.worker import addon_of
 
@@ -29,11 +30,16 @@ class _Middleware:
 class EarlyReplayMiddleware(_Middleware):
     """The first: a browser's middleware would answer before the last one is asked."""
 
+    def __init__(self, crawler: Crawler) -> None:
+        super().__init__(crawler)
+        self._large = LargeResponses()
+
     async def process_request(self, request: Request) -> Request | Response | None:
         return await self._responses.begin(request)
 
-    def process_response(self, request: Request, response: Response) -> Response:
+    async def process_response(self, request: Request, response: Response) -> Response:
         compat.show_proxy(request)
+        await self._large.wait_for_turn(response)
         return response
 
 

@@ -1,6 +1,7 @@
 """How URLs from sitemaps, list pages and users' files are matched with known pages."""
 
 import re
+from functools import lru_cache
 
 from w3lib.url import safe_url_string
 from xxhash import xxh3_64_intdigest
@@ -40,6 +41,7 @@ def loose_address(url: str) -> int:
     return address(f"http://{site}{path.rstrip('/')}{'?' if query else ''}{query}")
 
 
+@lru_cache(256)  # since each step of a visit asks for it
 def host(url: str) -> str:
     """The host and port of a URL, without credentials."""
     return _DEFAULT_PORT.sub("", split(url)[0].lower())

@@ -17,7 +17,13 @@ from scrapy_freshness.pages.page import Flag
 from scrapy_freshness.pages.responses import Asker
 from scrapy_freshness.serialization import Secrets
 from scrapy_freshness.serialization.credentials import PASSWORD, redact
-from scrapy_freshness.serialization.sent import fields_of, given_cookies, logs_in, sent_cookies
+from scrapy_freshness.serialization.sent import (
+    fields_of,
+    given_cookies,
+    header_lists,
+    logs_in,
+    sent_cookies,
+)
 from scrapy_freshness.stores import values
 from scrapy_freshness.stores.protocol import Store
 
@@ -72,11 +78,8 @@ class Askers:
         asker = {ACCOUNT: _digest(sorted(account))} if account else {}
         if is_early or fetch.is_follow_up:
             return asker
-        headers = {
-            name.title(): b",".join(each)
-            for name, each in request.headers.items()
-            if name.title() not in _OF_THE_PAGE
-        }
+        titled = [(name.title(), each) for name, each in header_lists(request.headers)]
+        headers = {name: b",".join(each) for name, each in titled if name not in _OF_THE_PAGE}
         for name in (cookie.get("name") for cookie in given_cookies(request)):
             self._own_cookies.add(name if isinstance(name, bytes) else str(name).encode())
         kind = _digest((urlparse_cached(request).netloc, jar, fetch.callback_name))

@@ -13,13 +13,13 @@ from collections.abc import Collection
 from enum import IntEnum
 
 import numpy as np
-from numpy.lib.stride_tricks import sliding_window_view
 from numpy.typing import NDArray
 from xxhash import xxh3_64_intdigest
 
 from scrapy_freshness.serialization import stand_ins
 
-_RECENT = 32  # texts that are kept whole, for tokens that do not look random
+# Texts that are kept whole, for tokens that do not look random
+_RECENT, _RECENT_BYTES = 32, 4 << 20
 _MOST_ROWS = 20_000_000  # about 400 MB of disk, after which a crawl that stays open starts afresh
 _MOST_UNSORTED, _BUCKETS, _UNSORTED = 1 << 15, 512, -1
 _ROW = np.dtype([("digest", np.uint64), ("page", np.uint64), ("origin", np.uint8)])
@@ -48,31 +48,37 @@ class Holders:
             " CREATE INDEX by_bucket ON held (bucket)"
         )
         self._rows = self._unsorted = 0
-        self._recent: deque[tuple[int, Origin, bytes, Collection[str]]] = deque(maxlen=_RECENT)
+        self._recent: deque[tuple[int, Origin, bytes, Collection[str]]] = deque()
+        self._recent_bytes = 0
 
     def add(self, key: int, origin: Origin, text: bytes, known: Collection[str] = ()) -> None:
         """Note what a page holds, less the values that were `known` before it came."""
-        forms = " ".join(form for value in known for form in stand_ins.spellings(value))
-        self._insert(_digests(text) - _digests(forms.encode()), key, origin)
+        digests = _digests(text)
+        if forms := " ".join(form for value in known for form in stand_ins.spellings(value)):
+            digests = np.setdiff1d(digests, _digests(forms.encode()), assume_unique=True)
+        self._insert(digests, key, origin)
         self.add_briefly(key, origin, text, known)
 
     def add_briefly(
         self, key: int, origin: Origin, text: bytes, known: Collection[str] = ()
     ) -> None:
         """Like `add` at no cost, but only the next few pages can find it."""
+        while len(self._recent) >= _RECENT or self._recent_bytes > _RECENT_BYTES:
+            self._recent_bytes -= len(self._recent.popleft()[2])
         self._recent.append((key, origin, text, known))
+        self._recent_bytes += len(text)
 
     def of(self, token: str) -> set[tuple[int, Origin]]:
         """The pages that have held a token, by their keys."""
         own = xxh3_64_intdigest(token.encode(errors="replace"))
         forms = map(str.encode, set(stand_ins.spellings(token)))
-        parts = [_digests(_SHORT_START.sub(b"", form)) or _digests(form) for form in forms]
+        parts = [_digests(_SHORT_START.sub(b"", f)).tolist() or _digests(f).tolist() for f in forms]
         rows = self._read(_UNSORTED, *{digest % _BUCKETS for digest in {own}.union(*parts)})
         found: set[tuple[int, Origin]] = set()
         for digests in filter(None, [{own}, *parts]):
             found |= set.intersection(*(_holders(rows, digest) for digest in digests))
         for holder in (recent := self.recent(token)) - found:
-            self._insert([own], *holder)  # so that the answer stays the same
+            self._insert(np.array([own], np.uint64), *holder)  # so that the answer stays the same
         return found | recent
 
     def recent(self, token: str) -> set[tuple[int, Origin]]:
@@ -83,9 +89,9 @@ class Holders:
             if token not in known and stand_ins.holds_value(text, token)
         }
 
-    def _insert(self, digests: Collection[int], key: int, origin: Origin) -> None:
+    def _insert(self, digests: NDArray[np.uint64], key: int, origin: Origin) -> None:
         rows = np.empty(len(digests), _ROW)
-        rows["digest"], rows["page"], rows["origin"] = list(digests), key, origin
+        rows["digest"], rows["page"], rows["origin"] = digests, key, origin
         self._write(_UNSORTED, rows)
         self._unsorted += len(rows)
         if self._unsorted > _MOST_UNSORTED:
@@ -118,20 +124,23 @@ def _holders(rows: NDArray[np.void], digest: int) -> set[tuple[int, Origin]]:
     return {(page, Origin(origin)) for _, page, origin in rows[rows["digest"] == digest].tolist()}
 
 
-def _digests(text: bytes) -> set[int]:
+def _digests(text: bytes) -> NDArray[np.uint64]:
     """A digest of each run of letters and digits that may be a token, or a part of one."""
     if len(text) < _SHORTEST:
-        return set()
+        return _FACTORS[:0]
     padded = b"%b%b " % (b" " * 2 * _SHORTEST, _INLINE_FILE.sub(b"", text))
     data = np.frombuffer(padded, np.uint8)
-    inside = (data - ord("0") < 10) | ((data | 0x20) - ord("a") < 26)
-    begins_run = inside
-    for step in 1, 2, 4:  # until it tells where eight letters and digits in a row begin
+    is_digit = data - ord("0") < 10
+    inside = is_digit | ((data | 0x20) - ord("a") < 26)
+    begins_run, digit_ahead = inside, is_digit
+    for step in 1, 2, 4:  # until they tell of the eight bytes from each place on
         begins_run = begins_run[:-step] & begins_run[step:]
-    ends = np.flatnonzero(begins_run[:-1] & ~inside[_SHORTEST:]) + _SHORTEST
-    tails = sliding_window_view(data, _TAIL)[ends - _TAIL].T.copy()
-    for at in range(_TAIL - _SHORTEST):  # blank what comes before a shorter run
-        tails[at] *= begins_run[ends - _TAIL + at]
-    has_digit = (tails - ord("0") < 10).any(axis=0)
-    is_long = begins_run[ends - 2 * _SHORTEST]
-    return set((_FACTORS @ tails[:, has_digit | is_long]).tolist())
+        digit_ahead = digit_ahead[:-step] | digit_ahead[step:]
+    # Each of these has an element for each place, from the 16th on, at which a run could end.
+    is_end = begins_run[_SHORTEST:-1] > inside[2 * _SHORTEST :]
+    has_digit = digit_ahead[_SHORTEST:-1] | digit_ahead[2 * _SHORTEST - _TAIL :][: len(is_end)]
+    ends = np.flatnonzero(is_end & (has_digit | begins_run[: len(is_end)])) + 2 * _SHORTEST
+    places = ends[:, None] + np.arange(-_TAIL, 0)
+    tails = data[places]
+    tails[:, :-_SHORTEST] *= begins_run[places[:, :-_SHORTEST]]  # what comes before a shorter run
+    return np.unique(tails @ _FACTORS)

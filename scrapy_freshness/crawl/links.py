@@ -78,7 +78,9 @@ class LinkReader:
     def read(self, visit: CrawlVisit, *, with_request: bool) -> Link:
         """Call before the downloader's middlewares alter the visit's request."""
         request, caller, data, unstorable = visit.request, visit.caller, b"", ""
-        self._secrets.learn(request)
+        if self._secrets:  # which may have made room for others while the request waited
+            self._secrets.learn_from_transport(request)
+        self._secrets.learn_from_data(request)
         try:
             data = self.codec.freeze(request) if with_request else b""
         except UnstorableError as error:

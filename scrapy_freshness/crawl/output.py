@@ -119,7 +119,7 @@ class SpiderOutput:
 
     def _finish(self, outcome: object, result: Response | Failure) -> object:
         fetch = self.at_work.pop(id(result))
-        fetch.stage = Stage.OVER
+        fetch.stage, fetch.exchange, fetch.early = Stage.OVER, None, None
         self._follow_ups.after_callback(fetch)
         if isinstance(result, Response):
             compat.untie_selector(result)

@@ -122,6 +122,10 @@ class CrawlVisit(Visit):
         self.is_downloaded = self.is_answered = False
         self.tokens, self.cookie_rank, self.posts, self.next_page = frozenset(), 0, 0, ""
 
+    def drop_responses(self) -> None:
+        Visit.drop_responses(self)
+        self.used, self.unused, self.unannounced, self.rebuilt = [], [], (), None
+
     @property
     def is_used(self) -> bool:
         """Whether the spider has made anything of it. The links before a failure do not count."""

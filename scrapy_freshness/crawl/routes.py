@@ -19,7 +19,7 @@ from scrapy.settings import BaseSettings
 from scrapy_freshness.hints.sites import origin_of, site_name
 from scrapy_freshness.serialization.credentials import redact, suspicion
 from scrapy_freshness.serialization.meta import control_meta, stored_meta
-from scrapy_freshness.serialization.sent import given_cookies
+from scrapy_freshness.serialization.sent import given_cookies, header_lists
 
 # What concerns one page or its callback, and not the way to its host.
 _PAGE_HEADER = re.compile(rb"(?i)referer$|range$|host$|content-|if-")
@@ -163,7 +163,7 @@ def route_of(request: Request) -> Route:
     if "_rotating_proxy" in request.meta:  # so that the pool picks a proxy again
         meta["_rotating_proxy"] = True
     return Route(
-        {name: list(v) for name, v in request.headers.items() if not _PAGE_HEADER.match(name)},
+        {n: list(v) for n, v in header_lists(request.headers) if not _PAGE_HEADER.match(n)},
         meta,
         tuple(given_cookies(request)),
         request.url,

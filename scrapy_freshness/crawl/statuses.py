@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from contextlib import suppress
+from dataclasses import replace
 
 from scrapy.crawler import Crawler
 from scrapy.exceptions import IgnoreRequest
@@ -186,7 +187,8 @@ class Statuses:
                 stored is own and stand_ins.MARK.encode() in stored.body
             ):
                 with suppress(UnstorableError):
-                    return document_of(responses.thaw(stored, fetch.request))
+                    # Without a shared tree, the detector can let go of its own early.
+                    return replace(document_of(responses.thaw(stored, fetch.request)), tree=None)
         return None
 
     def _announce(self, visit: Visit, status: Status, response: Response | None) -> None:

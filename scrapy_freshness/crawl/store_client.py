@@ -55,6 +55,8 @@ class StoreClient:
         def work() -> T:
             if visits or items:
                 self._commit(visits, items)
+            for visit in visits:
+                visit.drop_responses()
             for chore in chores:
                 chore()
             return function(*args, **kwargs)

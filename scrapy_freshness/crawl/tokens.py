@@ -199,7 +199,7 @@ class Tokens:
         exchanges = [responses.without_credentials(responses.edit(e, hide)) for e in visit.used]
         if known and (secrets.found_in(rest := _text(exchanges)) or secrets.may_remain_in(rest)):
             return [], FetchReason.SECRET
-        was_masked = stand_ins.MARK.encode() in _text(visit.stored)
+        was_masked = any(map(responses.has_stand_in, visit.stored))
         visit.masks_a_secret = bool(visit.stored) and not was_masked
         return exchanges, FetchReason.SECRET if hands_over else FetchReason.REPLAY
 

@@ -226,14 +226,15 @@ class Visits:
         return bool(visit.failed and has_stand_in and not (has_run or is_over or is_needless))
 
     def _count_download(self, visit: CrawlVisit) -> None:
+        if not (visit.key and visit.reason.is_download):
+            return
         group, slug = visit.reason.group, visit.reason.slug
         if visit.is_repeat:
             group, slug = "untracked", "dont_filter"
         elif visit.delivery == "lost" and visit.page.has(Flag.FIRST) and visit.reason.is_revisit:
             group = slug = "new"
-        if visit.key and visit.reason.is_download:
-            self._count(f"requests/{group}")
-            self._count(f"requests/{group}/{slug}", group != slug)
+        self._count(f"requests/{group}")
+        self._count(f"requests/{group}/{slug}", group != slug)
 
 
 def _size(visit: CrawlVisit) -> int:

@@ -182,11 +182,13 @@ def _judge_revisit(new: Reading, stored: bytes, previous: Document | None, site:
         if old.source == new.source:
             return _as_before(header, stored, new.body, site)
     elif previous:
-        last = Reading(previous, new.selection)
-        if new.source and new.source == last.source and new.content.source:
-            header = new.header._replace(body=last.body)
+        reading = Reading(previous, new.selection)
+        if new.source and new.source == reading.source and new.content.source:
+            header = new.header._replace(body=reading.body)
             return _as_before(header, new.fingerprint.pack(header), new.body, site)
-        header, old = last.header._replace(rested=bool(header and header.rested)), last.fingerprint
+        header = reading.header._replace(rested=bool(header and header.rested))
+        old, last = reading.fingerprint, reading.content
+        del reading  # whose tree would stay in memory while the new version is read
     if not (header and old):
         if header and header.version != VERSION:
             return _unusable(new, site) or _verdict(new, "unchanged", _UPGRADED)
@@ -211,7 +213,7 @@ def _judge_revisit(new: Reading, stored: bytes, previous: Document | None, site:
     # The stored response costs a parse, and can excuse no plain edit of the main content.
     may_be_relaid = old.noise != now.noise and not (extent.added and extent.removed)
     if previous and zones and (Zone.MAIN not in zones or may_be_relaid):
-        look_closer(differences, (last or Reading(previous, new.selection)).content, content, site)
+        look_closer(differences, last or Reading(previous, new.selection).content, content, site)
     return _conclude(new, differences, extent, site)
 
 

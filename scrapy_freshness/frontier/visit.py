@@ -143,6 +143,12 @@ class Visit:
         self.error = self.refused = self.incomplete = ""
         self.is_index = False
 
+    def drop_responses(self) -> None:
+        """Call after its commit. Connections and timers may keep a visit for long."""
+        self.stored, self.exchanges = (), None
+        if self.download:
+            self.download.verdict = self.download.content = None
+
     @property
     def known(self) -> bool:
         return self.page.has(Flag.SEEN)

@@ -38,6 +38,7 @@ class Exchange(msgspec.Struct, array_like=True, omit_defaults=True):
     added_meta: list[str]  # the keys that its download added to the request's meta
     early: bool = False  # a middleware gave it, before the request reached the downloader
     asker: Asker | None = None
+    may_be_masked: bool = True  # False spares each replay the search for stand-ins
 
     @property
     def is_placeholder(self) -> bool:

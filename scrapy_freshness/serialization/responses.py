@@ -1,8 +1,8 @@
 """Scrapy's responses as exchanges, which can be stored, and back."""
 
 from base64 import b64encode
-from collections.abc import Callable, Iterator
-from functools import partial
+from collections.abc import Callable
+from functools import lru_cache, partial
 from ipaddress import ip_address
 from typing import Any
 
@@ -16,6 +16,7 @@ from scrapy_freshness.serialization import stand_ins
 from scrapy_freshness.serialization.classes import find_class, storable_name
 from scrapy_freshness.serialization.credentials import is_credential_header
 from scrapy_freshness.serialization.errors import UnstorableError
+from scrapy_freshness.serialization.sent import header_lists
 
 STORED, REBUILT = "stored", "rebuilt"
 """The flags of a replayed response, and of one among those whose rows have been shifted."""
@@ -28,6 +29,7 @@ _COOKIE_HEADERS = ("set-cookie", "cookie")
 # Servers often send a default Content-Type with a 304.
 _OF_THE_BODY = b"Content-Length", b"Content-Encoding", b"Content-Type", b"Transfer-Encoding"
 _DATES = b"Date", b"Age", b"Expires"
+_ip_address = lru_cache(256)(ip_address)
 
 
 def is_blank(response: Response) -> bool:
@@ -50,9 +52,9 @@ def freeze(response: Response, request: Request, digest: int) -> Exchange:
         )
     except (TypeError, ValueError, OverflowError, RecursionError):
         raise UnstorableError("class", f"{cls} holds an object") from None
-    headers = response.headers
-    kept = {name: headers.getlist(name) for name in headers if name.title() != b"Set-Cookie"}
-    return Exchange(digest, response.status, kept, response.body, cls, attributes, [])
+    kept = {n: each for n, each in header_lists(response.headers) if n.title() != b"Set-Cookie"}
+    status, body = response.status, response.body
+    return Exchange(digest, status, kept, body, cls, attributes, [], may_be_masked=False)
 
 
 def with_body(exchange: Exchange, body: bytes, *, is_marked: bool = False) -> Exchange:
@@ -60,7 +62,7 @@ def with_body(exchange: Exchange, body: bytes, *, is_marked: bool = False) -> Ex
     length = {n: [b"%d" % len(body)] for n in exchange.headers if n.title() == b"Content-Length"}
     flags = [*exchange.attributes.get("flags", ()), *[REBUILT] * is_marked]
     headers, attributes = exchange.headers | length, exchange.attributes | {"flags": flags}
-    return msgspec.structs.replace(exchange, body=body, headers=headers, attributes=attributes)
+    return _altered(exchange, body=body, headers=headers, attributes=attributes)
 
 
 def revalidated(exchange: Exchange, not_modified: Response) -> Exchange:
@@ -77,13 +79,11 @@ def thaw(exchange: Exchange, request: Request) -> Response:
     """The stored response as an answer to `request`, with the flag `STORED`."""
     cls: type[Response] = find_class(exchange.cls, Response)
     try:
-        attributes = {
-            "url": request.url,
-            **_map(exchange.attributes, partial(_restore, exchange.body)),
-        }
+        restore = partial(_restore, exchange.body)
+        attributes = {"url": request.url, **_map(exchange.attributes, restore)}
         attributes["flags"] = [*attributes.get("flags", ()), STORED]
         if "ip_address" in attributes:
-            attributes["ip_address"] = ip_address(attributes["ip_address"])
+            attributes["ip_address"] = _ip_address(attributes["ip_address"])
         return cls(
             status=exchange.status, headers=exchange.headers, body=exchange.body, **attributes
         )
@@ -91,11 +91,14 @@ def thaw(exchange: Exchange, request: Request) -> Response:
         raise UnstorableError("class", f"{exchange.cls} takes other arguments") from None
 
 
-def headers_of(response: Response | Exchange) -> Iterator[tuple[str, str]]:
+def headers_of(response: Response | Exchange) -> list[tuple[str, str]]:
     """The name and value of each header but the cookies."""
-    for name, values in response.headers.items():
-        if name.title() != b"Set-Cookie":
-            yield from ((_as_text(name), _as_text(value)) for value in values)
+    return [
+        (name.decode("latin-1"), value.decode("latin-1"))
+        for name, values in header_lists(response.headers)
+        if name.title() != b"Set-Cookie"
+        for value in values
+    ]
 
 
 def text_of(response: Response | Exchange) -> bytes:
@@ -112,8 +115,10 @@ def text_of(response: Response | Exchange) -> bytes:
 
 
 def has_stand_in(exchange: Exchange) -> bool:
-    others = repr((exchange.headers, exchange.attributes))
-    return stand_ins.MARK.encode() in exchange.body or stand_ins.MARK in others
+    return exchange.may_be_masked and (
+        stand_ins.MARK.encode() in exchange.body
+        or stand_ins.MARK in repr((exchange.headers, exchange.attributes))
+    )
 
 
 def edit(exchange: Exchange, change: Callable[[bytes], bytes]) -> Exchange:
@@ -126,7 +131,7 @@ def edit(exchange: Exchange, change: Callable[[bytes], bytes]) -> Exchange:
 
     headers, attributes = _map(exchange.headers, changed), _map(exchange.attributes, changed)
     body = change(exchange.body)
-    return msgspec.structs.replace(exchange, headers=headers, attributes=attributes, body=body)
+    return _altered(exchange, headers=headers, attributes=attributes, body=body)
 
 
 def without_credentials(exchange: Exchange) -> Exchange:
@@ -154,9 +159,15 @@ def without_credentials(exchange: Exchange) -> Exchange:
             for key, each in value.items()
         }
 
-    headers = walk(exchange.headers, "", is_headers=True)
-    attributes = walk(exchange.attributes, "", is_headers=False)
-    return msgspec.structs.replace(exchange, headers=headers, attributes=attributes)
+    parts = exchange.headers, exchange.attributes
+    headers, attributes = walk(parts[0], "", is_headers=True), walk(parts[1], "", is_headers=False)
+    if (headers, attributes) == parts:
+        return exchange
+    return _altered(exchange, headers=headers, attributes=attributes)
+
+
+def _altered(exchange: Exchange, **parts: Any) -> Exchange:
+    return msgspec.structs.replace(exchange, **parts, may_be_masked=True)
 
 
 def _attributes(response: Response) -> dict[str, Any]:
@@ -192,17 +203,17 @@ def _trim(value: Any, body: bytes, *, is_headers: bool = False) -> Any:
 
 
 def _restore(body: bytes, value: Any) -> Any:
-    if value == _BODY_AS_TEXT:
-        return body.decode()
-    return b64encode(body).decode() if value == _BODY_AS_BASE64 else value
+    if type(value) is not Ext:
+        return value
+    return (body if value == _BODY_AS_TEXT else b64encode(body)).decode()
 
 
 def _is_cookies(key: object, value: Any, *, is_headers: bool) -> bool:
     """Whether an entry is a header of cookies or a list of them, which a bakery's data is not."""
-    name = _as_text(key).lower()
     if is_headers:
-        return name in _COOKIE_HEADERS
-    return name.endswith("cookies") and isinstance(value, list) and any(map(_is_pair, value))
+        return _as_text(key).lower() in _COOKIE_HEADERS
+    is_list = isinstance(value, list) and _as_text(key).lower().endswith("cookies")
+    return is_list and any(map(_is_pair, value))
 
 
 def _is_pair(value: Any) -> bool:
@@ -210,6 +221,7 @@ def _is_pair(value: Any) -> bool:
     return isinstance(value, dict) and "name" in value and "value" in value
 
 
+@lru_cache(256)
 def _names_headers(key: object) -> bool:
     return _as_text(key).lower().endswith("headers")
 

@@ -22,7 +22,7 @@ from scrapy_freshness.serialization.credentials import (
     suspicion,
     unambiguous,
 )
-from scrapy_freshness.serialization.sent import fields_of, sent_cookies, sent_text
+from scrapy_freshness.serialization.sent import fields_of, header_lists, sent_cookies, sent_text
 from scrapy_freshness.serialization.tree import Tag, Tree, texts
 
 # Values are kept by name, so that a flood of one-time signatures cannot push out the password.
@@ -68,17 +68,16 @@ class Secrets:
             self.configured |= {f"{name} {n}": v for n, v in named if v not in self._words}
             self._spellings, self._known = {}, None
 
-    def learn(self, request: Request) -> None:
-        """Remember the credentials in a request's URL, headers, cookies, body and meta."""
-        self.learn_from_transport(request)
+    def learn_from_data(self, request: Request) -> None:
+        """Remember the credentials in a request's meta and `cb_kwargs`."""
         with suppress(RecursionError):
-            self.mask(request.meta, sent=False)
-            self.mask(request.cb_kwargs, sent=False)
+            for data in filter(None, (request.meta, request.cb_kwargs)):
+                self.mask(data, sent=False)
 
     def learn_from_transport(self, request: Request) -> None:
         """Remember the credentials in what a request sends."""
         redact(request.url, self.remember)
-        for name, values in request.headers.items():
+        for name, values in header_lists(request.headers):
             for value in values if name.title() != b"Referer" else ():
                 if _shows_a_credential(name, value):
                     self.is_secret_header(name, value)

@@ -2,6 +2,7 @@
 
 import json
 import re
+from collections.abc import Iterable
 from typing import Any
 from urllib.parse import parse_qsl, unquote_plus
 
@@ -20,10 +21,15 @@ _PASSWORD_FIELD = re.compile(
 )
 
 
+def header_lists(headers: dict[Any, Any]) -> Iterable[tuple[bytes, list[bytes]]]:
+    """Each header with its values. Scrapy's own `items` looks every name up again."""
+    return dict.items(headers)
+
+
 def sent_text(request: Request) -> bytes:
     """What a request sends, less its cookies and its referrer."""
-    headers = request.headers
-    sent = (b"".join(headers.getlist(name)) for name in headers if name.title() not in _PASSED_ON)
+    headers = header_lists(request.headers)
+    sent = (b"".join(values) for name, values in headers if name.title() not in _PASSED_ON)
     return b"\n".join([request.url.encode(), request.body, *sent])
 
 

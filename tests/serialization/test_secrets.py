@@ -90,7 +90,8 @@ def post(body):
 )
 def test_a_value_once_seen_is_known_under_any_name(request_):
     secrets = Secrets({})
-    secrets.learn(request_)
+    secrets.learn_from_transport(request_)
+    secrets.learn_from_data(request_)
     assert secrets.redact(URL + "?x=Zq8+xT4%2BmW2%2FvLp9") == URL + "?x=***"
     assert secrets.found_in(f"see {VALUE}.".encode())
     assert not secrets.found_in(b"currency: EURO")
@@ -105,13 +106,13 @@ def test_a_password_that_is_a_plain_word_counts_only_where_it_is_sent():
     secrets, page = Secrets({"db_password": "Product"}), b"<h1>Product 7</h1>"
     assert secrets.redact(URL + "Product?p=Product&q=Products") == URL + "Product?p=***&q=Products"
     assert not secrets.found_in(page)
-    secrets.learn(post("password=Product"))
+    secrets.learn_from_transport(post("password=Product"))
     assert secrets.found_in(page) == {"Product"}
 
 
 def test_a_flood_of_signatures_takes_no_memory_and_hides_nothing():
     secrets = Secrets({"token": "from-an-argument"})
-    secrets.learn(post("password=from-the-login"))
+    secrets.learn_from_transport(post("password=from-the-login"))
     urls = [f"{URL}?sig=a{number}b{number}c0ffee" for number in range(1500)]
     secrets.redact(urls[0])
     tracemalloc.start()
