@@ -74,7 +74,7 @@ class _Copier:
         self._models = {write.key: write for pages in _pages(sample) for write in pages}
         self._model_ledger = {table: dict(sample.entries(table)) for table in (ITEMS, PAGES)}
         self.ledger: dict[str, dict[str, bytes]] = {ITEMS: {}, PAGES: {}}
-        self._pasts = [self._past() for _ in range(_PASTS)]
+        self._pasts = [past(self._random) for _ in range(_PASTS)]
 
     def list_with_products(self, number: int) -> list[Write]:
         site, first = self._site, number * LIST_SIZE
@@ -102,7 +102,7 @@ class _Copier:
         page, record = Summary.load(model.summary), Record.load(model.record)
         # The last visit files the history under this page's own groups.
         traits = Traits(url, record.callback_name, None)
-        history = self._visit(*self._random.choice(self._pasts), START, traits)
+        history = visit(self._random, *self._random.choice(self._pasts), START, traits)
         page = replace(
             page, address=urls.address(url), parent=parent or page.parent, history=history
         )
@@ -132,15 +132,17 @@ class _Copier:
             self.ledger[ITEMS][name_of(key)] = entry.dump()
             self.ledger[PAGES][name_of(key)] = values.encode(rows)
 
-    def _past(self) -> tuple[bytes, float]:
-        """A history of all visits but the last, and when it ends."""
-        traits = Traits(self._site.url, "", None)
-        times = sorted(START - self._random.uniform(1, 30) * DAY for _ in range(_VISITS - 1))
-        history = begin(traits, times[0], None)
-        for before, time in pairwise(times):
-            history = self._visit(history, before, time, traits)
-        return history, times[-1]
 
-    def _visit(self, history: bytes, before: float, time: float, traits: Traits) -> bytes:
-        changed = self._random.random() < (time - before) / DAY / DAYS_BETWEEN_EDITS
-        return observe(history, traits, time, changed=changed, modified=None, new_links=0)
+def past(draw: random.Random) -> tuple[bytes, float]:
+    """A history of all visits but the last, and when it ends."""
+    traits = Traits("http://127.0.0.1", "", None)
+    times = sorted(START - draw.uniform(1, 30) * DAY for _ in range(_VISITS - 1))
+    history = begin(traits, times[0], None)
+    for before, time in pairwise(times):
+        history = visit(draw, history, before, time, traits)
+    return history, times[-1]
+
+
+def visit(draw: random.Random, history: bytes, before: float, time: float, traits: Traits) -> bytes:
+    changed = draw.random() < (time - before) / DAY / DAYS_BETWEEN_EDITS
+    return observe(history, traits, time, changed=changed, modified=None, new_links=0)

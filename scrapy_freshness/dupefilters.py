@@ -1,23 +1,21 @@
 """Scrapy's duplicate filter in a fifth of the memory, for runs that skip a million requests."""
 
-from collections import defaultdict
 from functools import cached_property
 
 from scrapy import Request
 from scrapy.dupefilters import RFPDupeFilter
-from xxhash import xxh3_128_digest
+from xxhash import xxh3_128_intdigest
+
+from scrapy_freshness.keyset import KeySet
+
+_WIDTH = 11  # bytes of each digest: a billion requests collide once in 600 million crawls
 
 
 class CompactDupeFilter(RFPDupeFilter):
     @cached_property
-    def _buckets(self) -> defaultdict[int, bytearray]:
-        """Digests end to end. A match across two of them is as unlikely as a collision."""
-        return defaultdict(bytearray)
+    def _digests(self) -> KeySet:
+        return KeySet(_WIDTH)
 
     def request_seen(self, request: Request) -> bool:
-        digest = xxh3_128_digest(self.fingerprinter.fingerprint(request))
-        bucket, rest = self._buckets[int.from_bytes(digest[:2]) & 0xFFF], digest[2:12]
-        if rest in bucket:
-            return True
-        bucket.extend(rest)
-        return False
+        digest = xxh3_128_intdigest(self.fingerprinter.fingerprint(request))
+        return not self._digests.add(digest >> 128 - 8 * _WIDTH)

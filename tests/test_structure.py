@@ -26,7 +26,7 @@ LAYERS = [
     {"hints", "importance", "lists"},
     {"config", "pages"},
     {"detection", "model", "stores", "csvfile"},
-    {"errors", "spill", "terminal", "units", "urls"},
+    {"errors", "keyset", "spill", "terminal", "units", "urls"},
 ]
 LAYER = {part: number for number, parts in enumerate(LAYERS) for part in parts}
 FREE_OF_SCRAPY = {"simulation"}.union(*LAYERS[LAYER["planner"] :])

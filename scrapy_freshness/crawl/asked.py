@@ -5,8 +5,8 @@ from collections import Counter
 import numpy as np
 
 from scrapy_freshness.crawl.records import Caller
+from scrapy_freshness.keyset import KeySet
 from scrapy_freshness.pages.page import Flag, Keys
-from scrapy_freshness.planner.index import KeySet
 
 
 class Asked:

@@ -1,14 +1,12 @@
 """What the scheduler must know of each page at once, without asking the store."""
 
-import sys
 from bisect import bisect_left
-from collections import defaultdict
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from scrapy_freshness.pages.page import Flag, Keys, Summary
+from scrapy_freshness.pages.page import Flag, Summary
 from scrapy_freshness.pages.table import PageTable
 
 PARENT_BITS = 0xFFFFFFFF
@@ -45,21 +43,3 @@ class PageIndex:
         if at == len(self._keys) or self._keys[at] != key:
             return None
         return Summary(**{name: column[at] for name, column in self._columns.items()})
-
-
-class KeySet:
-    """A set of keys in a tenth of the memory of Python's own."""
-
-    def __init__(self) -> None:
-        # Keys end to end. A match across two of them is as unlikely as a collision.
-        self._buckets: defaultdict[int, bytearray] = defaultdict(bytearray)
-
-    def add(self, key: int) -> bool:
-        """Add a key. False if it was there already."""
-        bucket, packed = self._buckets[key & 0xFFF], key.to_bytes(8, sys.byteorder)
-        if is_new := packed not in bucket:
-            bucket.extend(packed)
-        return is_new
-
-    def keys(self) -> Keys:
-        return np.frombuffer(b"".join(self._buckets.values()), np.uint64)

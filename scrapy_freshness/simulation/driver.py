@@ -6,7 +6,7 @@ with closing(Driver(site, Config(budget=parse_budget("5%/run")))) as driver:
 """
 
 import zlib
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -20,13 +20,14 @@ from scrapy_freshness.frontier.decision import Conditions, Demand, decide
 from scrapy_freshness.frontier.frontier import Frontier
 from scrapy_freshness.frontier.visit import Download, ItemDigests, Link, Options, Visit
 from scrapy_freshness.hints.listings import add_hints
+from scrapy_freshness.keyset import KeySet
 from scrapy_freshness.model import Listing
 from scrapy_freshness.pages.page import ROOT, Flag, Summary
 from scrapy_freshness.pages.reasons import FetchReason
 from scrapy_freshness.pages.responses import Exchange
 from scrapy_freshness.planner.eligibility import starts_entry
 from scrapy_freshness.planner.planner import Planner
-from scrapy_freshness.planner.rounds import Rounds
+from scrapy_freshness.planner.rounds import Picks, Rounds
 from scrapy_freshness.stores import MEMORY, open_store
 
 _CONDITIONS = Conditions(only_changes=True)
@@ -68,7 +69,8 @@ class Driver:
         """Crawl once, with the sitemaps and feeds in `listings`. Returns the downloads in order."""
         config = replace(self.config, emit="changed", replay="lists", clock=lambda: now)
         add_hints(self.store, listings)
-        return _Crawl(Context(self.store, config), self._site, self._lists).run(starts)
+        crawl = SimulatedCrawl(Context(self.store, config), self._site, self._lists)
+        return [visit for visit in crawl.run(starts) if visit.download]
 
     def close(self) -> None:
         self.store.close()
@@ -79,7 +81,7 @@ def revisits(visits: Iterable[Visit]) -> list[Visit]:
     return [visit for visit in visits if visit.reason.is_revisit]
 
 
-class _Crawl:
+class SimulatedCrawl:
     """Stands in for Scrapy and the spider. The decisions and the rounds are a real crawl's."""
 
     def __init__(
@@ -89,37 +91,36 @@ class _Crawl:
         self._frontier, planner = Frontier(context), Planner(context)
         self._frontier.join(planner.refund)
         self._rounds, self._index = Rounds(context, planner), planner.index(FetchReason.PENDING)
-        self._asked, self._ready, self._held = set[int](), list[Visit](), dict[int, Visit]()
+        self._asked, self._ready, self._held = KeySet(), list[Visit](), dict[int, Visit]()
 
-    def run(self, starts: Iterable[PageRequest]) -> list[Visit]:
-        visits = []
+    def run(self, starts: Iterable[PageRequest]) -> Iterator[Visit]:
+        """Crawl once. Yields each visit when it has been committed."""
         try:
             self._ask(starts, None)
             while self._ready or self._held:
-                visits += self._visit_ready()
+                yield from self._visit_ready()
                 if self._held and not self._ready:
-                    picks = self._rounds.next_round(
-                        np.fromiter(self._held, np.uint64), complete=True
-                    )
-                    for key, pick in (picks or {}).items():
-                        self._offer(self._held.pop(key), pick)
+                    held = np.fromiter(self._held, np.uint64)
+                    self._release(self._rounds.next_round(held, complete=True) or {})
             self._frontier.save()
-            asked = np.fromiter(self._asked, np.uint64)
+            asked = self._asked.keys()
             self._rounds.finish(asked, "finished", finished=True, whole=True, entry_failure=None)
         finally:
             self._frontier.leave(delivered=True, finished=True)
-        return [visit for visit in visits if visit.download]
+
+    def _release(self, picks: Picks) -> None:
+        for key, pick in picks.items():
+            self._offer(self._held.pop(key), pick)
 
     def _ask(self, targets: Iterable[PageRequest], parent: Visit | None) -> None:
         place = (parent.key, parent.page.depth + 1, 0) if parent else (ROOT, 0, Flag.START)
         for target in targets:
             key = xxh3_64_intdigest(target.url.encode())
-            known = self._index.get(key)
+            known, is_first = self._index.get(key), self._asked.add(key)
             if parent:
                 parent.links.add(key)
-                parent.new_links += not (known or key in self._asked)
-            if key not in self._asked:
-                self._asked.add(key)
+                parent.new_links += is_first and not known
+            if is_first:
                 page = known or Summary()
                 link = Link(target.url, target.kind, *place, target.options)
                 entry = not parent and bool(starts_entry(page.flags))

@@ -7,7 +7,7 @@ import pytest
 from scrapy import Request
 from scrapy.dupefilters import RFPDupeFilter
 
-from scrapy_freshness import spill
+from scrapy_freshness import keyset, spill
 from scrapy_freshness.dupefilters import CompactDupeFilter
 from scrapy_freshness.model import Traits, begin
 from scrapy_freshness.pages.page import Flag, Summary
@@ -47,6 +47,17 @@ def test_a_spilled_array_reads_as_one_in_memory(monkeypatch):
         for key in (rng.integers(1000, size=50), indices, slice(*rng.integers(1100, size=2))):
             assert column[key].tobytes() == array[key].tobytes()
             assert column["pair"][key].tolist() == array["pair"][key].tolist()
+
+
+@pytest.mark.parametrize("width", [8, 11])
+def test_a_key_set_agrees_with_pythons_and_keeps_its_buckets_short(width):
+    draw, ours, pythons = random.Random(1), keyset.KeySet(width), set()
+    keys = [draw.getrandbits(8 * width) for _ in range(20_000)]
+    for key in draw.choices(keys, k=50_000):
+        assert ours.add(key) == (key not in pythons)
+        pythons.add(key)
+    assert sorted(ours.keys().tolist()) == sorted(key % 2**64 for key in pythons)
+    assert max(map(len, ours._buckets)) < 3 * keyset._BUCKET_KEYS * width
 
 
 def test_the_compact_filter_agrees_with_scrapys():
