@@ -18,6 +18,7 @@ from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ProcessPoolExecutor
 from contextlib import closing
 from dataclasses import dataclass, replace
+from functools import cache
 from itertools import islice, product
 from multiprocessing import get_context
 from pathlib import Path
@@ -30,8 +31,9 @@ from scrapy_freshness.config import Config
 from scrapy_freshness.frontier.context import Context
 from scrapy_freshness.frontier.visit import Visit
 from scrapy_freshness.hints.listings import add_hints, listing
-from scrapy_freshness.model import Listing, Traits, host_id
-from scrapy_freshness.pages.page import Record, Summary, pack_keys
+from scrapy_freshness.model import HISTORY, Listing, Traits
+from scrapy_freshness.model.traits import TWIN, locate
+from scrapy_freshness.pages.page import ROOT, SUMMARY, Record, pack_keys
 from scrapy_freshness.planner import replanning
 from scrapy_freshness.planner.estimates import PageEstimates
 from scrapy_freshness.planner.planner import Planner
@@ -49,6 +51,8 @@ SAMPLE, SAMPLE_DAYS = 2000, 6  # products that are really crawled, to be copied,
 _PASTS = 5000
 _AT_ONCE = 16  # requests, as in Scrapy
 
+Page = tuple[str, int]  # its kind and its number
+
 
 @dataclass
 class Shop:
@@ -59,7 +63,7 @@ class Shop:
     hosts: int = 1
     day: int = 0
 
-    def pages(self) -> Iterator[tuple[str, int]]:
+    def pages(self) -> Iterator[Page]:
         lists = self.size // self.list_size
         counts = {"front": 1, "shelf": -(-lists // SHELF_SIZE), "list": lists, "product": self.size}
         return ((kind, number) for kind, count in counts.items() for number in range(count))
@@ -77,6 +81,12 @@ class Shop:
             return "list", lists[number * SHELF_SIZE : (number + 1) * SHELF_SIZE]
         return "product", range(number * self.list_size, (number + 1) * self.list_size)
 
+    def parent(self, kind: str, number: int) -> int:
+        if kind == "product":
+            return _key(self.url("list", number // self.list_size))
+        above = ("shelf", number // SHELF_SIZE) if kind == "list" else ("front", 0)
+        return ROOT if kind == "front" else _key(self.url(*above))
+
     def price(self, number: int) -> int:
         return 100 + (self.day + number % DAYS_BETWEEN_EDITS) // DAYS_BETWEEN_EDITS
 
@@ -90,7 +100,9 @@ class Shop:
         if kind == "product":
             price = self.price(number)
             name = number if price > 100 else number % SAMPLE  # until its edit, it is a copy
-            return Answer(f"Product {name} is made to last, at ${price}.".encode(), item={"$": price})
+            return Answer(
+                f"Product {name} is made to last, at ${price}.".encode(), item={"$": price}
+            )
         below, numbers = self.below(kind, number)
         links = [PageRequest(self.url(below, each), kind=below) for each in numbers]
         return Answer(f"This {kind} has all that you need.".encode(), links=links)
@@ -100,14 +112,18 @@ class LargeCrawl(SimulatedCrawl):
     """Goes depth first, reads the lists' cards, and makes room among held pages as a crawl does."""
 
     def __init__(self, store: Store, shop: Shop, config: Config) -> None:
-        config = replace(config, emit="changed", replay="lists", clock=lambda: START + shop.day * DAY)
+        config = replace(
+            config, emit="changed", replay="lists", clock=lambda: START + shop.day * DAY
+        )
         self._shop, self._context = shop, Context(store, config)
         super().__init__(self._context, shop.answer, {})
 
     def _visit_ready(self) -> list[Visit]:
         later, self._ready = self._ready[:-_AT_ONCE], self._ready[-_AT_ONCE:]
         # In place of stored answers. The links of a page are the same each day.
-        self._lists = {v.key: self._site(v.url) for v in self._ready if not v.demand.pick.is_download}
+        self._lists = {
+            v.key: self._site(v.url) for v in self._ready if not v.demand.pick.is_download
+        }
         visits = super()._visit_ready()
         while len(self._held) >= replanning.MOST_HELD:
             overflow = islice(self._held, replanning.MOST_HELD // 10)
@@ -119,7 +135,7 @@ class LargeCrawl(SimulatedCrawl):
     def _download(self, visit: Visit) -> Answer:
         kind, number = _named(visit.url)
         if kind == "list":
-            add_hints(self._context.store, [self._shop.cards(number)])
+            self._context.hints.add([self._shop.cards(number)])
         return super()._download(visit)
 
 
@@ -131,7 +147,7 @@ def crawl(store: Store, shop: Shop, config: Config) -> Iterator[Visit]:
 
 def fill(store: Store, shop: Shop) -> None:
     """Store the shop as it was on day 0, by copying the pages of a small one that is crawled."""
-    from benchmarks import filling  # noqa: PLC0415 - it imports Scrapy, which a run is not to pay for
+    from benchmarks import filling
 
     small, draw = Shop(SAMPLE, shop.list_size), random.Random(1)
     with closing(open_store(MEMORY, NAMESPACE)) as sample:
@@ -140,26 +156,14 @@ def fill(store: Store, shop: Shop) -> None:
         models = {page: sample.snapshot([_key(small.url(*page))])[0] for page in small.pages()}
         for table in sample.tables():
             store.put(table, dict(sample.entries(table)))
-    pasts, pages = [filling.past(draw) for _ in range(_PASTS)], list(shop.pages())
-    parents = {"list": ("shelf", SHELF_SIZE), "product": ("list", shop.list_size)}
-
-    def copy(kind: str, number: int) -> Write:
-        model = models[kind, number % SAMPLE if kind == "product" else 0]
-        page, record = Summary.load(model.summary), Record.load(model.record)
-        url = record.url = shop.url(kind, number)
-        page.address, page.host, links = urls.address(url), host_id(urls.host(url)), None
-        traits = Traits(url, record.callback_name, None)
-        page.history = filling.visit(draw, *draw.choice(pasts), START, traits)
-        if kind in parents:
-            page.parent = _key(shop.url(parents[kind][0], number // parents[kind][1]))
-        if kind != "product":
-            links = pack_keys(_key(each.url) for each in shop.answer(url).links)
-        return Write(_key(url), page.dump(), record.dump(), links, model.response or None)
-
+    traits = Traits(shop.url("front", 0), "", None)
+    pasts = (filling.visit(draw, *filling.past(draw), START, traits) for _ in range(_PASTS))
+    copier = _Copier(shop, models, np.frombuffer(b"".join(pasts), HISTORY))
     # In the order of their keys, the pages are appended to the store's tables.
+    pages = list(shop.pages())
     order = np.argsort(np.fromiter((_key(shop.url(*page)) for page in pages), np.uint64))
     for some in np.array_split(order, len(order) // 5000 + 1):
-        store.restore([copy(*pages[at]) for at in some.tolist()])
+        store.restore(copier.copies([pages[at] for at in some.tolist()]))
     for some in np.array_split(np.arange(shop.size // shop.list_size), shop.size // 50_000 + 1):
         add_hints(store, list(map(shop.cards, some.tolist())))
     # The model takes in the cards, as it does at the end of a run.
@@ -169,11 +173,47 @@ def fill(store: Store, shop: Shop) -> None:
     estimates.save()
 
 
+class _Copier:
+    def __init__(self, shop: Shop, models: dict[Page, Write], histories: np.ndarray) -> None:
+        self._shop, self._models, self._histories = shop, models, histories
+        self._records = {page: Record.load(model.record) for page, model in models.items()}
+        self._random = np.random.default_rng(1)
+
+    def copies(self, pages: list[Page]) -> list[Write]:
+        shop, writes, columns = self._shop, [], []
+        for kind, number in pages:
+            like = kind, number % SAMPLE if kind == "product" else 0
+            model, record, links = self._models[like], self._records[like], None
+            url = record.url = shop.url(kind, number)
+            if kind != "product":
+                links = pack_keys(_key(each.url) for each in shop.answer(url).links)
+            writes.append((_key(url), record.dump(), links, model.response or None))
+            place = _place(url.rpartition("/")[0], record.callback_name)
+            columns.append((model.summary, urls.address(url), shop.parent(kind, number), place))
+        models, addresses, parents, places = zip(*columns, strict=True)
+        summaries = np.frombuffer(bytearray().join(models), SUMMARY)
+        rows, histories, places = summaries["row"], summaries["history"], np.array(places)
+        histories[:] = self._random.choice(self._histories, len(pages))
+        rows["address"], rows["parent"] = addresses, parents
+        rows["host"] = histories["host"] = places[:, 0]
+        histories["groups"] = places[:, 1:]
+        histories["groups"][:, TWIN] = rows["address"] >> 32  # no page has a twin
+        stored = summaries.view(f"V{SUMMARY.itemsize}").tolist()
+        return [Write(key, each, *rest) for each, (key, *rest) in zip(stored, writes, strict=True)]
+
+
+@cache
+def _place(folder: str, callback_name: str) -> list[int]:
+    """The host and the groups of a folder's pages."""
+    host, groups = locate(Traits(f"{folder}/0", callback_name, None))
+    return [host, *groups]
+
+
 def _key(url: str) -> int:
     return xxh3_64_intdigest(url.encode())
 
 
-def _named(url: str) -> tuple[str, int]:
+def _named(url: str) -> Page:
     *_, kind, number = url.split("/")
     return kind, int(number)
 
@@ -212,7 +252,10 @@ def measure(folder: Path, shop: Shop, budget: str | None) -> str:
     with closing(open_store(str(folder), NAMESPACE)) as store:
         for visit in crawl(store, shop, config):
             kind, number = _named(visit.url)
-            downloads, found = downloads + 1, found + (kind == "product" and shop.price(number) > 100)
+            downloads, found = (
+                downloads + 1,
+                found + (kind == "product" and shop.price(number) > 100),
+            )
     cpu, wall = time.process_time() - cpu, time.monotonic() - began
     peak = int(re.search(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())[1]) / 1024
     return (

@@ -46,10 +46,14 @@ class SpilledArray:
                 here = slice(start - indices.start, stop - indices.start)
                 yield self._window(number), here, slice(start - base, stop - base)
         else:
-            numbers = indices // WINDOW
-            for number in np.flatnonzero(np.bincount(numbers)).tolist():
-                places = np.flatnonzero(numbers == number)
-                yield self._window(number), places, indices[places] % WINDOW
+            order = None if (indices[1:] >= indices[:-1]).all() else np.argsort(indices)
+            ordered, start = indices if order is None else indices[order], 0
+            while start < len(ordered):
+                number = int(ordered[start]) // WINDOW
+                stop = int(ordered.searchsorted(ordered.dtype.type((number + 1) * WINDOW)))
+                places = slice(start, stop) if order is None else order[start:stop]
+                yield self._window(number), places, ordered[start:stop] - number * WINDOW
+                start = stop
 
     def _window(self, number: int) -> NDArray[np.void]:
         """A mapping counts as the process's memory until it is dropped."""

@@ -10,7 +10,7 @@ from scrapy_freshness.crawl.records import CrawlVisit, Fetch
 from scrapy_freshness.crawl.store_client import StoreClient
 from scrapy_freshness.detection import Document
 from scrapy_freshness.frontier.context import Context
-from scrapy_freshness.hints.listings import add_hints, listing
+from scrapy_freshness.hints.listings import listing
 from scrapy_freshness.lists.row_hints import row_digests
 from scrapy_freshness.pages.page import Flag
 from scrapy_freshness.serialization import Secrets
@@ -26,13 +26,13 @@ class PageHints:
 
     def read(self, fetch: Fetch, document: Document, requests: Sequence[Request]) -> dict[int, int]:
         """Take in a downloaded page. Returns the digests of its requests' rows, by their keys."""
-        visit, store = fetch.visit, self._context.store
+        visit, hints = fetch.visit, self._context.hints
         download = None if fetch.is_follow_up else visit.download
         url = visit.url if download else document.url
         is_same = fetch.is_stored or (download and download.verdict and download.verdict.identical)
         is_same = is_same and not visit.page.has(Flag.REBUILT)
         if requests and not (is_same or document.tree):
-            self._client.later(sitemaps.read_own, store, document.body, url, self._context.now())
+            self._client.later(sitemaps.read_own, hints, document.body, url, self._context.now())
         if len(requests) < _FEWEST_LINKS:
             return self._of_lone_row(visit, requests)
         if is_same and not visit.is_in_reading:
@@ -59,6 +59,6 @@ class PageHints:
         return {self._links.key(rows[0]): codec.passed_data(rows[0]) & 0xFFFFFFFF}
 
     def _add(self, visit: CrawlVisit, url: str, entries: list[tuple[str, int]] | None) -> None:
-        store, now = self._context.store, self._context.now()
+        hints, now = self._context.hints, self._context.now()
         source = f"{url}?{visit.key}" if visit.request.body else url  # queries share their URL
-        self._client.later(lambda: add_hints(store, [listing("cards", source, now, entries)]))
+        self._client.later(lambda: hints.add([listing("cards", source, now, entries)]))

@@ -15,7 +15,7 @@ from scrapy_freshness.crawl.own_requests import Errand, NotSentError, OwnRequest
 from scrapy_freshness.crawl.store_client import StoreClient
 from scrapy_freshness.errors import InputError
 from scrapy_freshness.frontier.context import Context
-from scrapy_freshness.hints.listings import add_hints, listing
+from scrapy_freshness.hints.listings import HintInbox, listing
 from scrapy_freshness.hints.matching import KnownPages
 from scrapy_freshness.hints.reading import CrawlView, Purpose, SourceReading, Walk
 from scrapy_freshness.hints.replies import SourceReply, SourceRequest, SourceUpdater
@@ -26,7 +26,6 @@ from scrapy_freshness.pages.reasons import FetchReason
 from scrapy_freshness.planner.hint_budget import HintBudget
 from scrapy_freshness.planner.planner import Planner
 from scrapy_freshness.serialization import Secrets
-from scrapy_freshness.stores.protocol import Store
 from scrapy_freshness.terminal import printable
 
 logger = logging.getLogger(__name__)
@@ -170,12 +169,12 @@ def _cause(error: Exception) -> str:
     return f"the download failed with {name}"
 
 
-def read_own(store: Store, body: bytes, url: str, now: float) -> None:
+def read_own(hints: HintInbox, body: bytes, url: str, now: float) -> None:
     """Store the hints in a response to the spider's own request, if it is a sitemap or a feed."""
     try:
         if looks_like_index(body):
             index = read_index(body, url)
             entries = [*zip(index.urls, index.dates, strict=True), *index.children]
-            add_hints(store, [listing(index.kind, url, now, entries)])
+            hints.add([listing(index.kind, url, now, entries)])
     except InputError as error:
         logger.debug("No hints from one of the spider's sitemaps or feeds: %s", error)

@@ -10,6 +10,7 @@ from scrapy_freshness.frontier.health import Health
 from scrapy_freshness.frontier.hosts import Hosts
 from scrapy_freshness.frontier.leases import Leases
 from scrapy_freshness.frontier.pauses import Pauses
+from scrapy_freshness.hints.listings import HintInbox
 from scrapy_freshness.stores.protocol import Store
 
 
@@ -29,7 +30,7 @@ class Context:
         self.deliveries = Deliveries(store, self.worker, has_ledger=config.keeps_items)
         self.leases = Leases(store, self.fleet, self.deliveries)
         self.hosts, self.pauses = Hosts(store), Pauses(store, self.now)
-        self.health = Health(store)
+        self.health, self.hints = Health(store), HintInbox(store)
         self._counts, self._lock = Counter[str](), threading.Lock()
 
     def count(self, name: str, amount: int = 1) -> None:

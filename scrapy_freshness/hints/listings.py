@@ -4,7 +4,7 @@ Workers leave these listings in the store, where whoever plans finds them.
 """
 
 import logging
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 
 import msgspec
 import numpy as np
@@ -33,31 +33,52 @@ def listing(
     return Listing(kind, urls.address(source), site, now, addresses, values, entries is None)
 
 
-def add_hints(store: Store, listings: Sequence[Listing]) -> None:
-    if listings:
-        store.put(HINTS, {f"{new_id()}:{new_id()}": each.dump() for each in listings})
+def add_hints(store: Store, listings: Sequence[Listing]) -> list[str]:
+    """Store listings. Returns their names, by which a store that sorts gives the oldest first."""
+    named = {f"{each.seen:015.3f}:{new_id()}:{new_id()}": each.dump() for each in listings}
+    if named:
+        store.put(HINTS, named)
+    return list(named)
 
 
 class HintInbox:
-    """The stored listings, each given out once."""
+    """The stored listings, each of which is taken once."""
 
     def __init__(self, store: Store) -> None:
         self._store = store
         self._read: set[str] = set()
+        self._added: list[str] = []
 
-    def take(self) -> list[Listing]:
-        listings = []
+    def add(self, listings: Sequence[Listing]) -> None:
+        """Store listings of this worker's own, which `peek` finds without a search."""
+        self._added += add_hints(self._store, listings)
+
+    def peek(self) -> list[Listing]:
+        """What was added since the last `peek` or `take`. It is still there to be taken."""
+        names, self._added = self._added, []
+        return list(_loaded(self._store.get(HINTS, names) if names else ()))
+
+    def take(self) -> Iterator[Listing]:
+        self._added = []
         for name, data in self._store.entries(HINTS):
             if name not in self._read:
                 self._read.add(name)
-                try:
-                    listings.append(Listing.load(data))
-                except (msgspec.DecodeError, ValueError):
-                    logger.warning("A stored hint is corrupt and is ignored.")
-        return listings
+                yield from _loaded([data])
 
     def clear(self) -> None:
-        """Delete the listings that were given out. Call once the model has been saved."""
+        """Delete the listings that were taken. Call once the model has been saved."""
         if self._read:
             self._store.put(HINTS, dict.fromkeys(self._read))
-            self._read = set()
+        self.reset()
+
+    def reset(self) -> None:
+        """Let every stored listing be taken again."""
+        self._read, self._added = set(), []
+
+
+def _loaded(stored: Iterable[bytes | None]) -> Iterator[Listing]:
+    for data in filter(None, stored):
+        try:
+            yield Listing.load(data)
+        except (msgspec.DecodeError, ValueError):
+            logger.warning("A stored hint is corrupt and is ignored.")

@@ -4,7 +4,7 @@ from collections.abc import Callable, Collection, Iterator
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 
 from scrapy_freshness.spill import Column
 
@@ -49,6 +49,19 @@ def find(ordered: NDArray[Any], wanted: NDArray[Any]) -> tuple[Indices, Mask]:
     places = np.searchsorted(ordered, wanted)
     np.minimum(places, len(ordered) - 1, out=places)
     return places, ordered[places] == wanted
+
+
+class Lookup:
+    """Finds values in a column that is in no order."""
+
+    def __init__(self, values: NDArray[Any]) -> None:
+        self._order = np.argsort(values)
+        self._ordered = values[self._order]
+
+    def known(self, wanted: ArrayLike) -> Indices:
+        """The places of those of the wanted values that are there."""
+        places, found = find(self._ordered, np.asarray(wanted, self._ordered.dtype))
+        return self._order[places[found]]
 
 
 def ranks(keys: NDArray[np.integer[Any]]) -> Indices:

@@ -1,12 +1,13 @@
 """What the histories say of every page at one moment, before hints are applied."""
 
+from functools import cached_property
+
 import numpy as np
 
 from scrapy_freshness.model import bursts, rates
 from scrapy_freshness.model.arrays import Addresses, Floats, Indices
 from scrapy_freshness.model.groups import Level
 from scrapy_freshness.model.history import Histories
-from scrapy_freshness.model.traits import FOLDER, TWIN
 
 _CLUSTER_WEIGHT = 0.2  # of the cluster in a page's future rate, since bursts hit all its pages
 _TWIN_EVIDENCE = 1.7  # how fast its own expected changes fall with the time that twins cover
@@ -21,12 +22,24 @@ class Beliefs:
     def __init__(self, addresses: Addresses, visited: Floats, order: Indices, now: float) -> None:
         self.now, self.order, self.addresses, self.visited = now, order, addresses, visited
         count = len(order)
-        self.visits, self.host, self.cluster, self.twin = np.zeros((4, count), np.uint32)
+        self.visits = np.zeros(count, np.uint32)
         self.changes = np.zeros(count, np.float32)  # expected since the last visit
         self.by_events = np.zeros(count, np.float32)  # expected from events, on top of `changes`
         self.rate = np.zeros(count, np.float32)  # changes a second
         self.new_links = np.zeros(count, np.float32)  # gained in a second
         self.shared = np.zeros(count, np.float16)  # the share of `changes` that a twin would show
+
+    @cached_property
+    def places(self) -> Indices:
+        """Where each page of the input stands in these columns."""
+        places = np.empty(len(self.order), np.int32)
+        places[self.order] = np.arange(len(places), dtype=np.int32)
+        return places
+
+    def narrow(self, places: Indices) -> None:
+        """Keep only the pages at these places, which must be in order."""
+        vars(self).pop("places", None)
+        vars(self).update({n: v[places] for n, v in vars(self).items() if n != "now"})
 
     def waited(self, pages: Indices | slice = slice(None)) -> Floats:
         """The seconds since these pages' last visits."""
@@ -37,8 +50,6 @@ class Beliefs:
         if by_events.any():  # zeros that are never written take no memory
             self.by_events[places] = by_events
         self.visits[places] = histories["visits"]
-        self.host[places] = histories["host"]
-        self.cluster[places], self.twin[places] = histories["groups"].T[[FOLDER, TWIN]]
 
     def infer(self, places: Indices, levels: dict[str, Level], estimates: rates.Rates) -> None:
         """Fill in the rates and the expected changes of the block of pages at `places`."""

@@ -1,7 +1,8 @@
 """How likely each page is to be out of date, from its history, its groups and hints."""
 
-from collections.abc import Callable, Iterator, Sequence
-from typing import Any, NamedTuple, get_args
+import copy
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import Any, NamedTuple, Self, get_args
 
 import numpy as np
 from numpy.typing import NDArray
@@ -9,7 +10,6 @@ from numpy.typing import NDArray
 from scrapy_freshness.model import groups
 from scrapy_freshness.model.allocation import Objective
 from scrapy_freshness.model.arrays import (
-    Addresses,
     Floats,
     Indices,
     Mask,
@@ -21,14 +21,16 @@ from scrapy_freshness.model.arrays import (
 from scrapy_freshness.model.beliefs import Beliefs
 from scrapy_freshness.model.hints import Hints
 from scrapy_freshness.model.history import CLOCK_SLACK, HISTORY, Histories, leave_out, spanning
-from scrapy_freshness.model.listing import Kind, Listing
+from scrapy_freshness.model.listing import Kind, Listing, in_batches
 from scrapy_freshness.model.pace import Pace
 from scrapy_freshness.model.rates import Rates, estimate
 from scrapy_freshness.model.reliability import MISSES, SourceReliability
 from scrapy_freshness.model.samples import Events
 from scrapy_freshness.model.state import Saving, pack, restore, unpack
+from scrapy_freshness.model.traits import FOLDER
 
 _MOST_OUTCOMES = 50_000  # of one update that are learned from, which bounds the memory
+_BATCHES, _LEAST_BATCH = 16, 250_000  # the same for the entries of listings
 _EVENT_LIFE = 12  # longest intervals, in which it leaves most pages' recent revisits
 _SOURCE_LIFE = 3  # longest intervals after which a source that is no longer read is forgotten
 _CALIBRATION_EDGES = np.array([0.01, 0.02, 0.05, 0.1, 0.2, 0.35, 0.5, 0.7, 0.9])
@@ -90,7 +92,7 @@ class Estimator:
         self,
         addresses: Records,
         histories: Records,
-        listings: Sequence[Listing],
+        listings: Iterable[Listing],
         now: float,
         vouched: Mask | None = None,
     ) -> None:
@@ -98,34 +100,37 @@ class Estimator:
 
         The spider itself tells when the `vouched` pages change, so only an event makes them stale.
         """
-        order = np.argsort(addresses[:]).astype(np.int32)
-        ordered = addresses[:][order]
         self.events.prune(now - _EVENT_LIFE * self.policy.max_interval, now + CLOCK_SLACK)
-        self._learn(ordered, histories, order)
+        self._learn(addresses, histories)
         self._clear()  # before the new columns take their place in memory
-        self._beliefs = Beliefs(ordered, histories["visited"][:][order], order, now)
+        order = np.argsort(addresses := addresses[:]).astype(np.int32)
+        addresses = addresses[order]
+        self._beliefs = Beliefs(addresses, histories["visited"][:][order], order, now)
         self._histories = histories
-        self.apply_hints(listings, now)
-        for places in groups.blocks(histories, order):
-            members = histories[order[places]]
+        self._apply_hints(listings, now)
+        for places, members in groups.read_blocks(histories, order):
             self._beliefs.note(places, members, self.events.changes(members))
             self._beliefs.infer(places, *self._estimate_rates(places, members))
         if vouched is not None:
             self._beliefs.changes[vouched[order]] *= MISSES[0]
 
-    def apply_hints(self, listings: Sequence[Listing], now: float) -> None:
-        """Take in more listings, and leave the rates as the last update found them."""
-        listings = [listing for listing in listings if listing.seen <= now + CLOCK_SLACK]
-        listings.sort(key=lambda listing: listing.seen)
-        for hints in self._hints:
-            hints.apply_hints(listings, self._beliefs, self._histories, now)
+    def named(self, listings: Sequence[Listing]) -> Indices:
+        """The places, in the order of the pages' addresses, of those that listings tell of."""
+        if not listings:
+            return np.zeros(0, np.intp)
+        entries = np.sort(np.concatenate([listing.addresses for listing in listings]))
+        places, found = find(self._beliefs.addresses, entries)
+        unchanged = (hints.unchanged(listings) for hints in filter(None, self._hints))
+        return np.concatenate([places[found], *unchanged])
 
     def rates(self) -> NDArray[np.float32]:
         """Each page's changes a second."""
         return self._aligned(self._beliefs.rate)
 
-    def changes(self) -> NDArray[np.float32]:
-        """The changes expected since each page's last visit."""
+    def changes(self, pages: Indices | None = None) -> NDArray[np.float32]:
+        """The changes expected since each page's last visit, or since those of `pages`."""
+        if pages is not None:
+            return np.asarray(self._expected(self._beliefs.places[pages]), np.float32)
         return self._aligned(self._whole(self._expected))
 
     def stale(self) -> NDArray[np.float32]:
@@ -138,7 +143,7 @@ class Estimator:
 
     def clusters(self) -> NDArray[np.uint32]:
         """The id of each page's cluster."""
-        return self._aligned(self._beliefs.cluster)
+        return self._groups(FOLDER)
 
     def sources(self) -> list[SourceReliability]:
         """How reliable each site's hints of each kind have been."""
@@ -155,7 +160,7 @@ class Estimator:
     def why(self, index: int) -> Explanation:
         """Explain one page's estimates. The histories must still be those of the last update."""
         beliefs, histories = self._beliefs, self._histories
-        page = int(np.argmax(beliefs.order == index))
+        page = int(beliefs.places[index])
         said = [about for hints in filter(None, self._hints) if (about := hints.about(page))]
         hint, source = max(
             said, key=lambda one: (one[0] is not None, one[1].reliability), default=(None, None)
@@ -167,12 +172,40 @@ class Estimator:
         return Explanation(
             rate=float(beliefs.rate[page]),
             own_rate=own_rate if beliefs.visits[page] > 1 else None,
-            cluster=int(beliefs.cluster[page]),
+            cluster=int(histories["groups"][np.array([index])][0, FOLDER]),
             cluster_rate=float(estimates.cluster[at]),
             stale=float(chance(self._expected(np.array([page])))[0]),
             hint=hint,
             source=source,
         )
+
+    def _apply_hints(self, listings: Iterable[Listing], now: float) -> None:
+        timely = (listing for listing in listings if listing.seen <= now + CLOCK_SLACK)
+        for some in in_batches(timely, max(len(self._beliefs.order) // _BATCHES, _LEAST_BATCH)):
+            for hints in self._hints:
+                hints.take(some, self._beliefs, now)
+        for hints in self._hints:
+            hints.follow(self._beliefs, self._histories)
+
+    def _excerpt(self, places: Indices, listings: Sequence[Listing], now: float) -> Self:
+        """A copy for the pages at these places, which has taken in more listings.
+
+        This one stays as it is, until an update is given the same listings.
+        """
+        some = copy.copy(self)
+        some._narrow(places, listings)
+        some._apply_hints(listings, now)
+        return some
+
+    def _narrow(self, places: Indices, listings: Sequence[Listing]) -> None:
+        self._beliefs = copy.copy(self._beliefs)
+        self._beliefs.narrow(places)
+        self._hints = [hints.excerpt(self._beliefs.addresses, listings) for hints in self._hints]
+
+    def _groups(self, level: int) -> NDArray[np.uint32]:
+        """Each page's group at one level. The histories must still be those of the last update."""
+        groups = self._histories["groups"]
+        return by_parts(lambda part: groups[part][:, level], len(groups))
 
     def _clear(self) -> None:
         self._beliefs = Beliefs(np.zeros(0, np.uint64), np.zeros(0), np.zeros(0, int), 0)
@@ -236,18 +269,24 @@ class Estimator:
             bits |= spanning(histories, middle)
         return bits
 
-    def _learn(self, addresses: Addresses, histories: Records, order: Indices) -> None:
+    def _learn(self, addresses: Records, histories: Records) -> None:
         """Score the last beliefs and the hints on the pages that have had one more visit since."""
-        old, visits = self._beliefs, histories["visits"][:]
+        old = self._beliefs
         if not len(old.order):
             return
 
         def is_revisited(part: slice) -> Mask:
-            pages, found = find(old.addresses, addresses[part])
-            return np.asarray(found & (visits[order[part]] == old.visits[pages] + 1))
+            # Most pages stand where they stood, which is quicker to check than to search.
+            wanted, pages = addresses[part], old.places[part]
+            pages = np.append(pages, np.zeros(len(wanted), np.int32))[: len(wanted)]
+            found = old.addresses[pages] == wanted
+            pages[moved], found[moved] = find(old.addresses, wanted[moved := ~found])
+            return np.asarray(found & (histories["visits"][part] == old.visits[pages] + 1))
 
-        places = np.flatnonzero(by_parts(is_revisited, len(order)))[:_MOST_OUTCOMES]
-        pages, latest = find(old.addresses, addresses[places])[0], histories[order[places]]
+        revisited = np.flatnonzero(by_parts(is_revisited, len(addresses)))
+        pages = find(old.addresses, addresses[revisited])[0]
+        first = np.argsort(pages, kind="stable")[:_MOST_OUTCOMES]
+        pages, latest = pages[first], histories[revisited[first]]
         # A visit that follows a wrong clock adds no gap, and so no outcome.
         gaps = latest["visited"] - old.visited[pages]
         counts = np.isclose(gaps, latest["gaps"][:, 0], atol=CLOCK_SLACK)
@@ -270,6 +309,4 @@ class Estimator:
 
     def _aligned(self, column: NDArray[Any]) -> NDArray[Any]:
         """A column of the beliefs, in the order of the last update's pages."""
-        result = np.empty_like(column)
-        result[self._beliefs.order] = column
-        return result
+        return column[self._beliefs.places]

@@ -1,7 +1,7 @@
 """Which pages to revisit first, within a budget or up to a target of freshness."""
 
-from collections.abc import Mapping
-from functools import partial
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -10,12 +10,49 @@ from scrapy_freshness.model import selection
 from scrapy_freshness.model.allocation import allocate, allocate_target
 from scrapy_freshness.model.arrays import Floats, Indices, Mask, chance
 from scrapy_freshness.model.estimator import Estimator
+from scrapy_freshness.model.listing import Listing
+from scrapy_freshness.model.traits import FOLDER, TWIN
 from scrapy_freshness.model.worth import Goal, Stakes, visit_worth
 
 ROUNDS = 5
 _HINT_WORTH_FOLLOWING = 0.2  # below what a new source starts with, or it could never earn trust
 _SMALLEST_ROUND = 8
 _FIRST_SAMPLE = 200  # pages that are enough to correct a run's first estimate of what it needs
+
+
+class WorthTerms(NamedTuple):
+    """What all worths of one ranking rest on."""
+
+    goal: Goal
+    gap: float  # the time until the next chance to visit
+    sizes: NDArray[np.uint16] | None  # each page's number of items
+
+
+class Ranking(NamedTuple):
+    """The pages to revisit, and why. All but `picks` are in the order of the pages' addresses."""
+
+    picks: NDArray[np.intp]  # most valuable first
+    need: float  # the budget, or else the staleness beyond what the target allows
+    places: Indices  # of the pages in that order
+    terms: WorthTerms
+    eligible: Mask
+    hinted: Mask
+    weights: Floats
+    lost: Floats  # the weight times the chance of being stale
+    worths: Floats
+    ranked: Indices  # the eligible ones within their hosts' caps
+    likely: Indices  # those that go whatever the target
+    ahead: Indices  # and whatever their worth: they are overdue, or tell of others
+
+
+class Reassessed(NamedTuple):
+    """As in a ranking, for the pages whose forecast some hints have moved."""
+
+    places: Indices
+    hinted: Mask
+    lost: Floats
+    worths: Floats
+    likely: Mask
 
 
 class Forecast(Estimator):
@@ -43,7 +80,7 @@ class Forecast(Estimator):
         size = -(-revisits // min(max(revisits // _SMALLEST_ROUND, 2), ROUNDS))
         return min(size, _FIRST_SAMPLE) if first else size
 
-    def choose(
+    def rank(
         self,
         eligible: Mask,
         weights: Floats,
@@ -54,31 +91,67 @@ class Forecast(Estimator):
         sampling: bool = False,
         host_caps: Mapping[int, int] | None = None,
         sizes: NDArray[np.uint16] | None = None,
-    ) -> NDArray[np.intp]:
-        """The pages to revisit, most valuable first: `count`, or all that the target calls for.
+    ) -> Ranking:
+        """Pick the pages to revisit: `count`, or all that the target calls for.
 
         Up to `overdue` pages that are past their longest interval come first. With `sampling`,
         the first picks are spread over the clusters. `sizes` are the pages' numbers of items.
         """
         beliefs = self._beliefs
-        if not len(beliefs.order):
-            return np.zeros(0, np.intp)
         eligible, stakes = eligible[beliefs.order], self._stakes(weights)
-        allow = partial(selection.within_caps, beliefs.host, host_caps)
         late = selection.overdue(eligible, beliefs.waited(), max_intervals[beliefs.order])
+        hosts = None if host_caps is None else self._histories["host"][:][beliefs.order]
+
+        def allow(pages: Indices, share: float = 1) -> Indices:
+            if hosts is None or host_caps is None:
+                return pages
+            return selection.within_caps(hosts, host_caps, pages, share)
+
+        goal: Goal = "target" if count is None else self.policy.objective
+        terms = WorthTerms(goal, self._gap(eligible), sizes)
+        worths = self._whole(
+            lambda part: visit_worth(stakes, part, beliefs.waited(part), goal, terms.gap)
+        )
+        ranked, lost = self._by_worth(eligible, worths, sampling=sampling), self._lost(stakes)
         if count is None:
-            ranked = self._rank(eligible, stakes, "target", sampling=sampling)
-            likely = self._whole(lambda part: self._is_likely(stakes, sizes, part))
-            first = allow(selection.ahead(late, ranked[likely[ranked]]))
-            ranked = allow(selection.ahead(first, ranked))
-            count = max(self._toward_target(ranked, stakes), len(first))
+            is_likely = self._whole(lambda part: self._is_likely(stakes, sizes, part))
+            ahead, likely = late, allow(selection.ahead(late, ranked[is_likely[ranked]]))
+            ranked = allow(selection.ahead(likely, ranked))
+            count, need = selection.needed(ranked, lost, stakes.weights, self.policy.target)
+            # The rates are a guess until some are tested.
+            count = max(count, len(likely), _SMALLEST_ROUND * (beliefs.visits.max(initial=0) == 1))
         else:
-            ranked = self._rank(eligible, stakes, self.policy.objective, sampling=sampling)
             # Pages that tell of others go early, so that this run can still act on their hints.
-            affordable = allow(ranked)[:count]
-            ranked = selection.ahead(affordable[stakes.reveals[affordable] > 0], ranked)
-            ranked = allow(selection.ahead(allow(late, 0.5)[: max(overdue, 0)], ranked))
-        return np.asarray(beliefs.order[ranked[: max(count, 0)]], np.intp)
+            affordable, likely, need = allow(ranked)[:count], late[:0], count
+            telling = affordable[stakes.reveals[affordable] > 0]
+            ahead = selection.ahead(allow(late, 0.5)[: max(overdue, 0)], telling)
+            ranked = allow(selection.ahead(ahead, ranked))
+        picks = np.asarray(beliefs.order[ranked[: max(count, 0)]], np.intp)
+        columns = eligible, self._whole(self._is_hinted), stakes.weights, lost, worths
+        return Ranking(picks, need, beliefs.places, terms, *columns, ranked, likely, ahead)
+
+    def reassess(
+        self,
+        places: Indices,
+        listings: Sequence[Listing],
+        now: float,
+        weights: Floats,
+        terms: WorthTerms,
+    ) -> Reassessed:
+        """What a ranking would say of the pages at some places, had it known of more listings."""
+        places, events, whole = np.sort(places), not self.policy.budgeted, slice(None)
+        some = self._excerpt(places, listings, now)
+        changes = some._expected(whole, events=events)
+        stakes = Stakes(changes, some._beliefs.rate, weights[places], np.zeros_like(changes))
+        columns: tuple[NDArray[Any], ...] = (
+            places,
+            some._is_hinted(whole),
+            some._lost(stakes),
+            visit_worth(stakes, whole, some._beliefs.waited(), terms.goal, terms.gap),
+            some._is_likely(stakes, terms.sizes, whole) & (terms.goal == "target"),
+        )
+        has_moved = changes != self._expected(places, events=events)
+        return Reassessed(*(column[has_moved] for column in columns))
 
     @property
     def run_gap(self) -> float | None:
@@ -115,19 +188,20 @@ class Forecast(Estimator):
             reveals[sources] += shown
         return Stakes(changes, beliefs.rate, weights, reveals)
 
-    def _rank(self, eligible: Mask, stakes: Stakes, goal: Goal, *, sampling: bool) -> Indices:
-        """The eligible pages, by the falling worth of a visit."""
-        beliefs = self._beliefs
-        pages = np.flatnonzero(eligible).astype(np.int32)
-        # Until runs have been timed, the next is taken to be as far off as the last.
-        gap = self.run_gap or float(beliefs.waited(pages).min() if len(pages) else 0)
-        gap = max(gap, self.policy.min_interval, 1e-3)
-        worths = self._whole(
-            lambda part: visit_worth(stakes, part, beliefs.waited(part), goal, gap)
-        )
+    def _gap(self, eligible: Mask) -> float:
+        """Until runs have been timed, the next is taken to be as far off as the last."""
+        gap = self.run_gap or float(self._beliefs.waited()[eligible].min() if eligible.any() else 0)
+        return max(gap, self.policy.min_interval, 1e-3)
+
+    def _by_worth(self, eligible: Mask, worths: Floats, *, sampling: bool) -> Indices:
+        """The eligible pages in order, once their `worths` allow for what each tells of others."""
+        pages, shared = np.flatnonzero(eligible).astype(np.int32), self._beliefs.shared
         if sampling:
-            selection.favour_samples(pages, worths, beliefs.cluster)
-        return selection.rank(pages, worths, beliefs.twin, beliefs.shared)
+            selection.favour_samples(pages, worths, self._groups(FOLDER)[self._beliefs.order])
+        pages = selection.by_worth(pages, worths)
+        if not shared.any():
+            return pages
+        return selection.part_twins(pages, worths, self._groups(TWIN)[self._beliefs.order], shared)
 
     def _is_likely(self, stakes: Stakes, sizes: NDArray[np.uint16] | None, part: slice) -> Mask:
         """The pages that are revisited whatever the target.
@@ -138,12 +212,8 @@ class Forecast(Estimator):
         bars = np.where(self._is_hinted(part), _HINT_WORTH_FOLLOWING, 0.5)
         return np.asarray(chance(stakes.changes[part]) * items >= bars)
 
-    def _toward_target(self, ranked: Indices, stakes: Stakes) -> int:
-        """How many of the ranked pages must be revisited to meet the target."""
+    def _lost(self, stakes: Stakes) -> Floats:
+        """Each page's weight times its chance of being stale, as the target counts it."""
         # What a long run has downloaded ages while it lasts, and no revisit of others mends that.
         is_earlier = self._beliefs.visited < self.last_run
-        stale = chance(stakes.changes) * (is_earlier | self.policy.continuous)
-        count = selection.needed(ranked, stale, stakes.weights, self.policy.target)
-        if self._beliefs.visits.max() == 1:
-            count = max(count, _SMALLEST_ROUND)  # the rates are a guess until some are tested
-        return count
+        return chance(stakes.changes) * (is_earlier | self.policy.continuous) * stakes.weights

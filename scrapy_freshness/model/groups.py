@@ -1,5 +1,6 @@
 """The groups of a block of pages, numbered so that sums over them are quick."""
 
+from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
@@ -10,6 +11,7 @@ from scrapy_freshness.model.history import Histories
 from scrapy_freshness.model.traits import FOLDER, GROUPS, KIND, SECTION, TREE, TWIN
 
 BLOCK = 20_000  # pages that are modelled together, which bounds the memory
+_READINGS = 10
 
 
 class Level(NamedTuple):
@@ -47,6 +49,20 @@ def blocks(histories: Records, order: Indices) -> list[Indices]:
         return [np.arange(len(order))] if len(order) else []
     keys = by_parts(lambda part: _sort_keys(histories["groups"][part]), len(order))[order]
     return np.array_split(np.argsort(keys).astype(np.int32), -(-len(order) // BLOCK))
+
+
+def read_blocks(histories: Records, order: Indices) -> Iterator[tuple[Indices, Histories]]:
+    """Each block with its histories.
+
+    A block's pages are spread over all the records, which may be in a file. To go through that a
+    fixed number of times, however long it is, several blocks are read at once.
+    """
+    every = blocks(histories, order)
+    step = len(every) // _READINGS + 1
+    for some in (every[start : start + step] for start in range(0, len(every), step)):
+        read, ends = histories[order[np.concatenate(some)]], np.cumsum(list(map(len, some)))
+        yield from zip(some, map(np.copy, np.split(read, ends[:-1])), strict=True)
+        del read
 
 
 def _sort_keys(groups: NDArray[np.uint32]) -> NDArray[np.uint64]:

@@ -10,7 +10,16 @@ from collections.abc import Sequence
 import numpy as np
 from numpy.typing import NDArray
 
-from scrapy_freshness.model.arrays import Addresses, Floats, Indices, Mask, by_parts, find, parts
+from scrapy_freshness.model.arrays import (
+    Addresses,
+    Floats,
+    Indices,
+    Lookup,
+    Mask,
+    by_parts,
+    find,
+    parts,
+)
 from scrapy_freshness.model.listing import Kind, Listing
 from scrapy_freshness.model.state import Saved, Saving, restore
 from scrapy_freshness.spill import Column
@@ -55,6 +64,7 @@ class HintTable:
         self.addresses: Addresses = restore(saved, f"{self._name} pages", np.zeros(0, "<u8"))
         rows = np.frombuffer(saved.get(f"{self._name} rows", b""), ROW)
         self.rows = Column.of(ROW, [rows])
+        self._begin()
 
     def save(self, known: Addresses, oldest: float) -> Saving:
         """The arrays to store, without unknown pages and sources last confirmed before `oldest`."""
@@ -84,12 +94,35 @@ class HintTable:
     def apply_hints(self, listings: Sequence[Listing], known: Addresses, visited: Floats) -> None:
         """Take in listings. `known` and `visited` are those of the pages, in order of address."""
         self._replace([one for one in listings if not one.holds], known, visited)
-        if held := [one for one in listings if one.holds]:
-            order = np.argsort(self.sources["address"])
-            addresses = np.array([one.source for one in held], np.uint64)
-            places, found = find(self.sources["address"][order], addresses)
-            times = np.array([one.seen for one in held])
-            np.maximum.at(self.sources["confirmed"], order[places[found]], times[found])
+        self._begin()
+        held = [one for one in listings if one.holds]
+        is_known = np.isin(
+            np.array([one.source for one in held], np.uint64), self.sources["address"]
+        )
+        times = np.array([one.seen for one in held])[is_known]
+        np.maximum.at(self.sources["confirmed"], self.homes(held), times)
+
+    def homes(self, listings: Sequence[Listing]) -> Indices:
+        """The indices of those of the listings' sources that are known."""
+        return self._index.known([listing.source for listing in listings])
+
+    def excerpt(self, addresses: Addresses, listings: Sequence[Listing]) -> tuple[Saved, Indices]:
+        """The saved form of the rows and sources that bear on pages and listings, and their sites.
+
+        A row counts as dropped if an earlier excerpt was for a listing of its home that lacked it.
+        """
+        entries = np.sort(np.concatenate([addresses[:0], *(one.addresses for one in listings)]))
+        places, found = find(self.addresses, np.unique(np.append(addresses, entries)))
+        rows, homes = self.rows[places := places[found]], self.homes(listings)
+        dropped = listed(rows) & self._reread[rows["home"]] & ~self._relisted[places]
+        rows["until"][dropped] = self.sources["confirmed"][rows["home"][dropped]]
+        self._reread[self.homes([one for one in listings if not one.holds])] = True
+        self._relisted[places] |= find(entries, self.addresses[places])[1]
+        used = np.unique(np.append(rows["home"], homes))
+        rows["home"], sources = np.searchsorted(used, rows["home"]), self.sources[used]
+        saved = {"sources": sources, "pages": self.addresses[places], "rows": rows}
+        sites = np.append(sources["site"], np.array([one.site for one in listings], np.uint32))
+        return {f"{self._name} {n}": each.view(np.uint8).data for n, each in saved.items()}, sites
 
     def forget_future(self, now: float) -> None:
         """Forget listings that a wrong clock dated ahead, since they would outrank later ones."""
@@ -107,10 +140,17 @@ class HintTable:
             compared += np.bincount(rows["home"], ~np.isnan(rows["churn"]), count)
         return 1 - (churn / np.maximum(compared, 1)) ** 4
 
+    def _begin(self) -> None:
+        """Index the sources, and forget what excerpts have been made for."""
+        self._index = Lookup(self.sources["address"])
+        self._reread = np.zeros(len(self.sources), bool)
+        self._relisted = np.zeros(len(self.rows), bool)
+
     def _keep(self, pages: Mask) -> None:
         if not pages.all():
             kept = (self.rows[part][pages[part]] for part in parts(len(pages)))
             self.addresses, self.rows = self.addresses[pages], Column.of(ROW, kept)
+            self._begin()
 
     def _replace(self, listings: Sequence[Listing], known: Addresses, visited: Floats) -> None:
         """Put each listing in the place of its source's last one, and note what has moved."""
@@ -146,8 +186,7 @@ class HintTable:
         new["address"], new["listed"], new["confirmed"] = addresses, -np.inf, -np.inf
         new["site"] = [listing.site for listing in listings]
         sources = np.concatenate([self.sources, new[~np.isin(addresses, self.sources["address"])]])
-        order = np.argsort(sources["address"])
-        homes = order[find(sources["address"][order], addresses)[0]]
+        homes = Lookup(sources["address"]).known(addresses)
         timely = sources["listed"][homes] <= [listing.seen for listing in listings]
         self.sources = sources
         return homes[timely], [listings[index] for index in np.flatnonzero(timely)]

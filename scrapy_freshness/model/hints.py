@@ -1,6 +1,7 @@
 """How sitemaps, feeds and list pages move the forecast, each as far as it has earned."""
 
 from collections.abc import Sequence
+from functools import cached_property
 
 import numpy as np
 
@@ -31,6 +32,7 @@ class Hints:
         # Of the time since each page's last visit, the share in which its source was silent.
         self._silent = np.zeros(pages, np.float16)
         self._news = np.zeros(pages, np.float16)
+        vars(self).pop("_by_home", None)
 
     def __bool__(self) -> bool:
         """Whether any source of this kind has been read."""
@@ -39,15 +41,28 @@ class Hints:
     def save(self, known: Addresses, oldest: float) -> Saving:
         return {**self._table.save(known, oldest), **self._reliability.save()}
 
-    def apply_hints(
-        self, listings: Sequence[Listing], beliefs: Beliefs, histories: Records, now: float
-    ) -> None:
-        """Take in listings, and work out what has been said of each page since its last visit."""
+    def take(self, listings: Sequence[Listing], beliefs: Beliefs, now: float) -> None:
+        """Take in those of the listings that are of this kind. Call `follow` after the last."""
+        self._table.forget_future(now)
+        self._table.apply_hints(self._own(listings), beliefs.addresses, beliefs.visited)
+
+    def excerpt(self, addresses: Addresses, listings: Sequence[Listing]) -> "Hints":
+        """A copy with only what bears on these pages and listings."""
+        listings = self._own(listings)
+        saved, sites = self._table.excerpt(addresses, listings)
+        return Hints(self.kind, {**saved, **self._reliability.excerpt(sites)})
+
+    def unchanged(self, listings: Sequence[Listing]) -> Indices:
+        """The pages of the sources which, by these listings, are as they were."""
+        homes = self._table.homes([one for one in self._own(listings) if one.holds])
+        if not len(homes):
+            return homes
+        pages, ends = self._by_home
+        return np.concatenate([pages[ends[home] : ends[home + 1]] for home in homes.tolist()])
+
+    def follow(self, beliefs: Beliefs, histories: Records) -> None:
+        """Work out what has been said of each page since its last visit."""
         table = self._table
-        table.forget_future(now)
-        mine = [listing for listing in listings if listing.kind == self.kind]
-        mine = by_site(mine) if self.kind == "unlinked" else mine
-        table.apply_hints(mine, beliefs.addresses, beliefs.visited)
         if not len(table.rows):
             return
         self._extend_unchanged_listings(beliefs, histories)
@@ -69,7 +84,7 @@ class Hints:
 
     def factor(self, pages: Indices | slice) -> Floats:
         """The factor by which their sources' silence scales these pages' expected changes."""
-        miss = self._reliability.miss()[self._sites][self._home[pages]]
+        miss = self._reliability.miss()[self._sites[self._home[pages]]]
         return np.asarray(1 - self._silent[pages] * (1 - miss))
 
     def announced(self, pages: Indices) -> Floats:
@@ -79,8 +94,8 @@ class Hints:
 
     def extra(self, pages: Indices | slice) -> Floats:
         """The changes that hints add to those expected of these pages."""
-        strengths = strength(self._reliability.precision())[self._sites]
-        return np.asarray(self._news[pages] * strengths[self._home[pages]])
+        strengths = strength(self._reliability.precision())
+        return np.asarray(self._news[pages] * strengths[self._sites[self._home[pages]]])
 
     def learn(self, pages: Indices, usual: Floats, rest: Floats, changed: Mask) -> None:
         """Update the sources' reliability from which of these pages had changed.
@@ -146,6 +161,16 @@ class Hints:
             return None
         hint = "changed" if self._news[page] else "unchanged" if self._silent[page] else None
         return hint, self.sources()[self._sites[self._home[page]]]
+
+    def _own(self, listings: Sequence[Listing]) -> list[Listing]:
+        own = [listing for listing in listings if listing.kind == self.kind]
+        return by_site(own) if self.kind == "unlinked" else own
+
+    @cached_property
+    def _by_home(self) -> tuple[Indices, Indices]:
+        """The pages in the order of their sources, and where those of each source begin."""
+        ends = np.cumsum(np.bincount(self._home + 1, minlength=len(self._table.sources) + 1))
+        return np.argsort(self._home).astype(np.int32), ends
 
     def _trust(self) -> Floats:
         """Each site's precision times its recall. Lost links have only a precision."""

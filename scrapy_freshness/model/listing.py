@@ -1,6 +1,6 @@
 """What one reading of a sitemap, a feed or a list page said about other pages."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Literal, Self
 
@@ -46,6 +46,18 @@ class Listing:
             raise ValueError("a listing has one value for each address")
         addresses, values = np.frombuffer(one.addresses, "<u8"), np.frombuffer(one.values, "<f8")
         return cls(one.kind, one.source, one.site, one.seen, addresses, values, one.holds)
+
+
+def in_batches(listings: Iterable[Listing], entries: int) -> Iterator[list[Listing]]:
+    """At least one batch, each of about so many entries and in order of time."""
+    batch, size = list[Listing](), 0
+    for listing in listings:
+        if size >= entries:
+            yield sorted(batch, key=lambda one: one.seen)
+            batch, size = [], 0
+        batch.append(listing)
+        size += len(listing.addresses)
+    yield sorted(batch, key=lambda one: one.seen)
 
 
 def by_site(listings: Sequence[Listing]) -> list[Listing]:

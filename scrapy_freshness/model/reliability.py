@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from scrapy_freshness.model.arrays import Floats, Indices, Mask, chance, product
+from scrapy_freshness.model.arrays import Floats, Indices, Lookup, Mask, chance, product
 from scrapy_freshness.model.state import Saved, Saving, restore
 
 MISSES = np.array([0.002, 0.01, 0.03, 0.07, 0.15, 0.25, 0.4, 0.55, 0.75, 1])
@@ -47,6 +47,7 @@ class Reliability:
     def __init__(self, kind: str, saved: Saved) -> None:
         self._name = f"{kind} reliability"
         self.records = restore(saved, self._name, np.zeros(0, _RECORD))
+        self._index = Lookup(self.records["site"])
 
     def save(self) -> Saving:
         return {self._name: self.records.view(np.uint8).data}
@@ -58,8 +59,12 @@ class Reliability:
             added = np.zeros(len(new), _RECORD)
             added["site"] = new
             self.records = np.concatenate([self.records, added])
-        order = np.argsort(self.records["site"])
-        return order[np.searchsorted(self.records["site"], sites, sorter=order)].astype(np.int32)
+            self._index = Lookup(self.records["site"])
+        return self._index.known(sites).astype(np.int32)
+
+    def excerpt(self, sites: Indices) -> Saved:
+        """The saved form of these sites' records."""
+        return {self._name: self.records[np.unique(self._index.known(sites))].view(np.uint8).data}
 
     def miss(self) -> Floats:
         return _mean(self.records["miss"], MISSES)

@@ -42,9 +42,13 @@ class Finding(NamedTuple):
     def is_likely(self) -> bool:
         return self.doubt >= _LIKELY
 
+    @property
+    def is_suspicious(self) -> bool:
+        return self.doubt >= _SUSPICIOUS
+
     def next_size(self, size: int, first: int) -> int:
         """The size to which a sample grows while its finding is unclear, from `first` pages."""
-        is_plain = self.doubt < _SUSPICIOUS or (self.doubt > _CERTAIN and size >= 3 * first)
+        is_plain = not self.is_suspicious or (self.doubt > _CERTAIN and size >= 3 * first)
         return size if is_plain else min(2 * size + first, _MOST_WIDENED * first)
 
 

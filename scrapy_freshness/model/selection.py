@@ -12,14 +12,12 @@ _LARGE_CLUSTER = 20  # pages at which that is halved
 
 
 def within_caps(
-    hosts: NDArray[np.uint32], caps: Mapping[int, int] | None, pages: Indices, share: float = 1
+    hosts: NDArray[np.uint32], caps: Mapping[int, int], pages: Indices, share: float = 1
 ) -> Indices:
     """Those of the pages that fit into a share of their host's cap, the first ones first.
 
     `hosts` has the host of every page. A host that `caps` does not name may take no revisit.
     """
-    if caps is None:
-        return pages
     hosts, named = hosts[pages], sorted(caps)
     places, found = find(np.array(named, np.uint64), hosts.astype(np.uint64))
     limits = (share * np.array([*map(caps.get, named), 0], np.float32))[places] * found
@@ -27,9 +25,15 @@ def within_caps(
     return pages[ranks(hosts) < limits]
 
 
-def rank(pages: Indices, worths: Floats, twins: NDArray[np.uint32], shared: Floats) -> Indices:
-    """The pages by falling worth. Of twins, one goes ahead, and the others lose worth."""
-    pages = pages[np.argsort(-worths[pages])]
+def by_worth(pages: Indices, worths: Floats) -> Indices:
+    """The pages by falling worth."""
+    return pages[np.argsort(-worths[pages])]
+
+
+def part_twins(
+    pages: Indices, worths: Floats, twins: NDArray[np.uint32], shared: Floats
+) -> Indices:
+    """Order anew pages that are by falling worth. Of twins, all but the first lose worth."""
     twinned = pages[shared[pages] > 0]
     later = twinned[ranks(twins[twinned]) > 0]
     worths[later] *= 1 - shared[later]
@@ -41,7 +45,7 @@ def favour_samples(pages: Indices, worths: Floats, clusters: NDArray[np.uint32])
 
     Otherwise a round goes to the one cluster that is slightly ahead, and samples no other.
     """
-    pages = pages[np.argsort(-worths[pages])]
+    pages = by_worth(pages, worths)
     before, after = ranks(clusters[pages]), ranks(clusters[pages[::-1]])[::-1]
     for part in parts(len(pages)):
         sizes = after[part] / (after[part] + _LARGE_CLUSTER)
@@ -59,16 +63,25 @@ def ahead(first: Indices, pages: Indices) -> Indices:
     return np.concatenate([first, pages[~among(pages, first)]]) if len(first) else pages
 
 
-def needed(pages: Indices, stale: Floats, weights: Floats, target: float) -> int:
-    """How many of the pages, in order, must be revisited to leave `target` of all up to date."""
-    lost = stale * weights
+def needed(pages: Indices, lost: Floats, weights: Floats, target: float) -> tuple[int, float]:
+    """How many of the pages, in order, must be revisited to leave `target` of all up to date.
+
+    `lost` is each page's weight times its chance of being stale. Also returns by how much the sum
+    of that exceeds what the target allows.
+    """
+    excess = float(lost.sum(dtype=float) - (1 - target) * weights.sum(dtype=float))
+    if excess <= 0 or not len(pages):
+        return 0, excess
     mended = lost[pages].astype(float)
     np.cumsum(mended, out=mended)
-    excess = lost.sum(dtype=float) - (1 - target) * weights.sum(dtype=float)
-    if excess <= 0 or not len(pages):
-        return 0
-    if target < 1 and excess > mended[-1]:
+    need = within_reach(excess, mended[-1], float(weights[pages].sum(dtype=float)), target)
+    return min(int(np.searchsorted(mended, need)) + 1, len(pages)) * (need > 0), excess
+
+
+def within_reach(excess: float, mendable: float, weight: float, target: float) -> float:
+    """The staleness to mend, when pages of so much `weight` and staleness can be revisited."""
+    if target < 1 and excess > mendable:
         # Pages out of reach put the target out of reach. Fetching all the others over and over
         # would not help, so those are held to half of their own allowance.
-        excess = mended[-1] - (1 - target) * weights[pages].sum(dtype=float) / 2
-    return min(int(np.searchsorted(mended, excess)) + 1, len(pages)) if excess > 0 else 0
+        return float(mendable - (1 - target) * weight / 2)
+    return excess

@@ -22,9 +22,9 @@ _SMALL_STATE = 1 << 20  # bytes, which need no file
 class PageEstimates:
     """The model's arrays cover the table's first `table.seen` pages."""
 
-    def __init__(self, store: Store, config: Config) -> None:
+    def __init__(self, store: Store, config: Config, inbox: HintInbox | None = None) -> None:
         self.table, self._store, self._config = PageTable(store), store, config
-        self._weights, self._inbox = Weights(store, config), HintInbox(store)
+        self._weights, self._inbox = Weights(store, config), inbox or HintInbox(store)
 
     @cached_property
     def forecast(self) -> Forecast:
@@ -42,7 +42,7 @@ class PageEstimates:
     def reload(self) -> None:
         """Read again what another worker may have saved."""
         vars(self).pop("forecast", None)
-        self._inbox = HintInbox(self._store)
+        self._inbox.reset()
 
     def learn(self, now: float) -> None:
         """Bring the model up to the table, and to the hints that have come in."""
@@ -52,12 +52,6 @@ class PageEstimates:
         addresses = self.table.details["address"].first(self.table.seen)
         vouched = self.table.has(Flag.VERSIONED)[: self.table.seen]
         self.forecast.update(addresses, histories, self._inbox.take(), now, vouched)
-
-    def apply_hints(self, now: float) -> bool:
-        """Take in new hints alone, if there are any. The table must be as it was for `learn`."""
-        if listings := self._inbox.take():
-            self.forecast.apply_hints(listings, now)
-        return bool(listings)
 
     def save(self) -> None:
         with SpooledTemporaryFile(_SMALL_STATE) as file:

@@ -1,7 +1,11 @@
 """A plan: the revisits that a run would make from here on, were it to learn nothing more."""
 
+from collections.abc import Sequence
+
 import numpy as np
 
+from scrapy_freshness.model import Listing
+from scrapy_freshness.model.threshold import Threshold
 from scrapy_freshness.pages.page import Flag, Indices, Mask
 from scrapy_freshness.pages.reasons import FetchReason
 from scrapy_freshness.planner.budget import BudgetAccount
@@ -13,6 +17,7 @@ RETRY_SHARE = 0.25  # of a budget
 CAPPED = FetchReason.RETRY, FetchReason.PAGINATION
 """The duties that might otherwise take the whole of a budget, and so share that part of it."""
 
+_BY_THE_MODEL = FetchReason.PLANNED, FetchReason.HINTED, FetchReason.OVERDUE
 _FEWEST_ENDS = 4  # that a budget has room for. Beyond those, the ends of series take half of it
 
 
@@ -31,6 +36,7 @@ class Plan:
         self._eligibility, self._open, self.size = eligibility, open_pages, 0
         self.reasons: Reasons = np.zeros(len(open_pages), np.uint8)
         self._ranks = np.zeros(len(open_pages), np.int32)
+        self._threshold: Threshold | None = None
 
     def room(self, set_aside: int = 0) -> int | None:
         """The revisits that the budget has left beyond this plan."""
@@ -45,6 +51,32 @@ class Plan:
     def drop(self, pages: Indices) -> None:
         self.reasons[pages] = 0
 
+    def review(
+        self, pages: Indices, listings: Sequence[Listing], now: float, *, alone: bool
+    ) -> None:
+        """Pick anew among some pages of a `lasting` plan, by what has happened since it was made.
+
+        `listings` are new since the last review. Unless this worker is `alone`, others spend from
+        the account on pages that still count as undecided here.
+        """
+        if self._threshold:
+            pages = pages[pages < self._table.seen]
+            pages = pages[(self.reasons[pages] == 0) | self._is_by_model(pages)]
+            most = self._account.available if alone else None
+            picks, hinted = self._threshold.review(pages, listings, now, most)
+            is_overdue = self.reasons[picks] == FetchReason.OVERDUE
+            self.drop(pages)
+            self.reasons[picks] = _why(hinted, is_overdue)
+            self._ranks[picks] = self.size + np.arange(len(picks))
+
+    def close(self, pages: Indices, *, picked: bool = False) -> None:
+        """Note that pages have been decided. Call before those that were picked are dropped."""
+        if self._threshold:
+            pages = pages[pages < self._table.seen]
+            self._threshold.close(pages)
+            if picked:  # the others have had their own part of the budget
+                self._threshold.close(pages[self._is_by_model(pages)], picked=True)
+
     def fill(
         self,
         counted: Mask,
@@ -54,11 +86,13 @@ class Plan:
         retries: float,
         overdue: int,
         sampling: bool = False,
+        lasting: bool = False,
     ) -> None:
         """Add the duties, the model's picks and the sample.
 
         `counted` are the pages whose staleness is this plan's to mend. It takes up to `retries`
-        duties in `CAPPED`. For `overdue` and `sampling`, see `Forecast.choose`.
+        duties in `CAPPED`. For `overdue` and `sampling`, see `Forecast.rank`. A `lasting`
+        plan can be kept current with `review` and `close`.
         """
         estimates, seen, may = self._estimates, self._table.seen, self._eligibility.may
         self._add(sample.waiting(), FetchReason.SAMPLE)
@@ -66,7 +100,7 @@ class Plan:
         if self.room(lacking) != 0 and (eligible := (self._unpicked & may)[:seen]).any():
             weights = estimates.weights(self._eligibility.counted)
             weights *= (counted & (self.reasons == 0) & ~self._eligibility.by_rows)[:seen]
-            picks = estimates.forecast.choose(
+            ranking = estimates.forecast.rank(
                 eligible,
                 weights,
                 estimates.max_intervals(),
@@ -76,9 +110,10 @@ class Plan:
                 host_caps=self._account.host_caps(),
                 sizes=self._table.rows["items"],
             )
-            why = np.where(estimates.overdue(now)[picks], FetchReason.OVERDUE, FetchReason.PLANNED)
-            why[estimates.forecast.hinted()[picks]] = FetchReason.HINTED
-            self._add(picks, why, lacking)
+            picks, hinted = ranking.picks, ranking.hinted[ranking.places[ranking.picks]]
+            self._threshold = Threshold(estimates.forecast, ranking) if lasting else None
+            del ranking, weights
+            self._add(picks, _why(hinted, estimates.overdue(now)[picks]), lacking)
         # The sample is drawn last, from the pages that the plan would leave alone.
         room = self.room()
         drawn = sample.draw(
@@ -102,14 +137,15 @@ class Plan:
 
     def add_the_rest(self) -> None:
         """Add every page that may be picked."""
+        self._threshold = None
         self._add(np.flatnonzero(self._unpicked & self._eligibility.may), FetchReason.PLANNED)
 
     def sample_among(self, pages: Indices, sample: Sample, count: int) -> None:
         """Draw some of `pages` for the sample, in the place of others that would come later."""
-        drawn = sample.draw(pages[(self._unpicked & self._eligibility.may)[pages]], count)
-        later = np.setdiff1d(np.flatnonzero(self.reasons == FetchReason.SAMPLE), pages)[
-            : len(drawn)
-        ]
+        waiting = np.sort(sample.waiting())
+        waiting = waiting[self.reasons[waiting] == FetchReason.SAMPLE]
+        drawn = sample.draw(pages[self._is_unpicked(pages) & self._eligibility.may[pages]], count)
+        later = waiting[~np.isin(waiting, pages)][: len(drawn)]
         sample.withdraw(later)
         self.drop(later)
         self._ranks[drawn], self.reasons[drawn] = -1, FetchReason.SAMPLE
@@ -128,14 +164,26 @@ class Plan:
 
     @property
     def _unpicked(self) -> Mask:
-        return np.asarray(self._open & (self.reasons == 0))
+        return self._is_unpicked(slice(None))
+
+    def _is_unpicked(self, pages: Indices | slice) -> Mask:
+        return np.asarray(self._open[pages] & (self.reasons[pages] == 0))
+
+    def _is_by_model(self, pages: Indices) -> Mask:
+        return np.isin(self.reasons[pages], _BY_THE_MODEL, kind="sort")
 
     def _add(self, pages: Indices, reasons: FetchReason | np.ndarray, set_aside: int = 0) -> None:
         """Append those of the pages that are open, as far as there is room."""
-        chosen = np.flatnonzero(self._unpicked[pages])[: self.room(set_aside)]
+        chosen = np.flatnonzero(self._is_unpicked(pages))[: self.room(set_aside)]
         self.reasons[pages[chosen]] = np.broadcast_to(reasons, pages.shape)[chosen]
         self._ranks[pages[chosen]] = self.size + np.arange(len(chosen))
         self.size += len(chosen)
+
+
+def _why(hinted: Mask, overdue: Mask) -> Reasons:
+    """The reasons for the model's picks."""
+    why = np.where(overdue, np.uint8(FetchReason.OVERDUE), np.uint8(FetchReason.PLANNED))
+    return np.where(hinted, np.uint8(FetchReason.HINTED), why)
 
 
 def retry_allowance(available: int | None) -> float:

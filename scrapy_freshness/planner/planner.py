@@ -31,7 +31,8 @@ class Planner:
 
     def __init__(self, context: Context) -> None:
         store, config, self._context = context.store, context.config, context
-        self.estimates, self.account = PageEstimates(store, config), BudgetAccount(store, config)
+        self.estimates = PageEstimates(store, config, context.hints)
+        self.account = BudgetAccount(store, config)
         self.table, self.unlinked = self.estimates.table, Unlinked(store, config.keep_unlinked)
         self.unlinking = Unlinking(context, self.table, self.unlinked)
         self.sample, self._lists = Sample(self.estimates), None

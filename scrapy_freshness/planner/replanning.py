@@ -2,6 +2,9 @@
 
 A plan covers every page that the run has yet to answer, asked for or not. So a page that has to be
 picked or passed over now competes with those that are still to come.
+
+A new plan goes over all pages, so a large table gets only a few in a run. In between, the pages at
+hand are weighed by the latest hints against the last plan's threshold of worth.
 """
 
 from collections import Counter
@@ -11,6 +14,7 @@ import numpy as np
 
 from scrapy_freshness.frontier.context import Context
 from scrapy_freshness.frontier.visit import Visit
+from scrapy_freshness.model import groups
 from scrapy_freshness.pages.page import Flag, Indices, Keys, Mask, Record
 from scrapy_freshness.pages.reasons import FetchReason
 from scrapy_freshness.pages.roles import Role
@@ -27,6 +31,9 @@ PICKED, PASSED = 1, 2
 _PAGES_A_DOWNLOAD = 500  # that may be planned anew for each download, which bounds the CPU
 _MOST_UNFORESEEN = 20
 _MOST_FINAL_PLANS = 25
+# A large table is planned anew when a run has downloaded this share of it, and again each time that
+# its downloads have grown so many times over. And it gets this many plans for the last pages.
+_FIRST_SHARE, _GROWTH, _LARGE_FINAL_PLANS = 0.005, 5, 2
 
 
 class Replanner:
@@ -40,8 +47,12 @@ class Replanner:
         self._context, self._planner, self._table = context, planner, planner.table
         self._closed_run, self._unforeseen = closed_run, 0
         self.taken = Counter[FetchReason]()
-        self.round_size = self._refreshes = self._known_surprises = self._final_plans = 0
+        self.has_begun, self._refreshes = False, -1
+        self.round_size = self._known_surprises = self._final_plans = 0
         self._news = self._decided = self.sampled = self._surprises = 0  # since the last plan
+        self._earlier_news = self._endings = self._weighed = 0
+        self._outcomes: dict[int, bool] = {}  # whether each page sampled since then had changed
+        self._kept: Indices | None = None
         self._at_hand: Keys = np.zeros(0, np.uint64)
         self._has_new_code = False  # for which a sampled page has changed
         self._lost_links, self._gained_links = set[int](), set[int]()
@@ -52,8 +63,8 @@ class Replanner:
         return self._final_plans > 0
 
     @property
-    def has_begun(self) -> bool:
-        return self._refreshes > 0
+    def _is_large(self) -> bool:
+        return len(self._table) > groups.BLOCK
 
     def note_decided(self, decided: int, picks: Collection[FetchReason]) -> None:
         """So many pages have been decided, and some of them picked for these reasons."""
@@ -66,6 +77,8 @@ class Replanner:
     def note_committed(self, visits: Sequence[Visit]) -> None:
         for visit in (each for each in visits if each.download or each.is_rebuilt):
             self._news += bool(visit.download)
+            if visit.reason is FetchReason.SAMPLE and not visit.failed:
+                self._outcomes[visit.key] = visit.page.has(Flag.CHANGED)
             if visit.reason is FetchReason.SAMPLE and visit.page.has(Flag.CHANGED):
                 self._surprises += 1
                 before = Record.load(visit.leased.record) or visit.record
@@ -85,36 +98,73 @@ class Replanner:
         return bool(dropped)
 
     def find(self, held: Keys, *, eager: bool = False) -> Indices:
-        """The known pages' places in a current plan. If `eager`, any news is worth a new one."""
-        table, is_void = self._table, self._refreshes != self._table.refreshes
-        if self._closed_run and not is_void:
-            self._unforeseen += np.sum(table.rows["run"][self._known(held)] != self._closed_run)
-            if self._unforeseen > _MOST_UNFORESEEN:  # this run goes further than the last
-                self._closed_run, is_void = 0, True
-        eager |= self._surprises > self._known_surprises
-        eager |= self._news >= self.round_size or self._news * _PAGES_A_DOWNLOAD >= len(table)
-        stays_final = self.is_final and bool(np.isin(held, self._at_hand).all())
-        if is_void or (self._news and eager) or stays_final != self.is_final:
-            self._replan(held, final=stays_final)
-        elif 2 * self._decided >= MOST_HELD:
-            # The next pages to overflow were asked for after the plan, by lists that it never saw.
-            self._decided = 0
-            if self._planner.estimates.apply_hints(self._context.now()):
-                self._choose(held)
-        return self._known(held)
+        """The known pages' places in a plan that is current for them."""
+        self.keep_current(held, eager=eager)
+        return self._review(held)
 
     def find_finally(self, held: Keys) -> Indices:
         """The pages' places in a plan that counts on no others to come."""
-        if self._news or not self.is_final:
+        if not self._is_large:
+            is_due = self._news > 0 or not self.is_final
+        elif is_due := not self.is_final and self._endings < _LARGE_FINAL_PLANS:
+            self._endings += 1
+        if is_due:
             self._replan(held, final=True)
-        return self._known(held)
+        return self._review(held)
 
-    def _known(self, keys: Keys) -> Indices:
+    def keep_current(self, held: Keys, *, eager: bool = False) -> None:
+        """Make a new plan if it is time. If `eager`, any news is worth one for a small table."""
+        table, is_void = self._table, self._refreshes != self._table.refreshes
+        if self._closed_run and not is_void:
+            self._unforeseen += np.sum(table.rows["run"][self.known(held)] != self._closed_run)
+            if self._unforeseen > _MOST_UNFORESEEN:  # this run goes further than the last
+                self._closed_run, is_void = 0, True
+        stays_final = self.is_final and bool(np.isin(held, self._at_hand).all())
+        if is_void or stays_final != self.is_final or self._is_due(eager=eager):
+            self._replan(held, final=stays_final)
+
+    def known(self, keys: Keys) -> Indices:
         pages = self._table.find(keys)
         return pages[pages >= 0]
 
+    def kept(self) -> Indices:
+        """The picks among the pages that only FRESHNESS_KEEP_UNLINKED has in the plan."""
+        kept = np.flatnonzero(self.eligibility.kept) if self._kept is None else self._kept
+        kept = self._kept = kept[self.plan.reasons[kept] != 0]
+        return np.asarray(kept)
+
+    def forget(self) -> None:
+        """Free the plan's memory. The next look-up makes a new one."""
+        for name in ("plan", "eligibility"):
+            vars(self).pop(name, None)
+        self._kept, self._refreshes = None, -1
+
+    def _is_due(self, *, eager: bool) -> bool:
+        """Whether enough has been learned to pay for a new plan."""
+        news, pages = self._news, len(self._table)
+        is_surprised = self._surprises > self._known_surprises
+        if self._is_large:
+            # Among many pages, a few sampled ones are expected to have changed.
+            if is_surprised and self._weighed < len(self._outcomes):
+                self._weighed = len(self._outcomes)
+                if self._planner.sample.is_suspicious(self._outcomes):
+                    return True
+            return news >= max(_FIRST_SHARE * pages, (_GROWTH - 1) * self._earlier_news)
+        eager |= is_surprised or news >= self.round_size or news * _PAGES_A_DOWNLOAD >= pages
+        # The next pages to overflow were asked for after the plan, by lists that it never saw.
+        is_behind = 2 * self._decided >= MOST_HELD and bool(self._context.hints.peek())
+        return (news > 0 and eager) or is_behind
+
+    def _review(self, held: Keys) -> Indices:
+        context, pages = self._context, self.known(held)
+        if self._is_large:
+            listings = context.hints.peek()
+            self.plan.review(pages, listings, context.now(), alone=not context.fleet.others)
+        return pages
+
     def _replan(self, held: Keys, *, final: bool) -> None:
         context, planner, table = self._context, self._planner, self._table
+        self.forget()
         eligibility = self.eligibility = planner.refresh(held)
         self._at_hand, self._final_plans = held, self._final_plans + 1 if final else 0
         undecided = self._expected(held) & ~eligibility.answered & (table.marks == 0)
@@ -128,9 +178,10 @@ class Replanner:
             self._retries = retry_allowance(available)
             self._overdue = forecast.begin_run(int(eligibility.counted.sum()), available)
         self._choose(held)
-        self._refreshes = table.refreshes
+        self.has_begun, self._refreshes = True, table.refreshes
         self._known_surprises += self._surprises
-        self._news = self._decided = self.sampled = self._surprises = 0
+        self._earlier_news, self._outcomes = self._earlier_news + self._news, {}
+        self._news = self._decided = self.sampled = self._surprises = self._weighed = 0
 
     def _choose(self, held: Keys) -> None:
         """Make the plan, from the table and the model as they stand."""
@@ -150,6 +201,7 @@ class Replanner:
                 retries=self._retries - taken[FetchReason.RETRY],
                 overdue=self._overdue - taken[FetchReason.OVERDUE],
                 sampling=taken.total() < max(self.round_size, 1),
+                lasting=self._is_large,
             )
             # No history tells which pages' fields have moved if no earlier code has read them.
             if self._has_new_code and planner.sample.is_surprised and plan.room() is None:

@@ -91,9 +91,12 @@ class Rounds:
 
     def take_sample(self, held: Keys) -> Picks:
         """Decide only those of the held pages that the sample has drawn."""
-        self._sample_early(pages := self._plans.find(held))
-        drawn = np.intersect1d(pages, self._planner.sample.waiting())
-        return self._take(self._plans.plan.wanted(drawn))
+        plans, sample = self._plans, self._planner.sample
+        plans.keep_current(held)
+        if self._early_samples:
+            self._sample_early(plans.known(held))
+        drawn = np.sort(self._table.find(sample.waiting_among(held)))
+        return self._take(plans.plan.wanted(drawn[drawn >= 0]))
 
     def note_admitted(self, visits: Sequence[Visit]) -> None:
         """Charge for the revisits that the plan has not paid for, since no budget can cut them."""
@@ -134,6 +137,7 @@ class Rounds:
         if not fleet.is_alone:
             planner.unlinking.report_asked(asked)
             return None
+        self._plans.forget()
         if whole:
             planner.unlinking.unlink(asked, fleet.run.started)
             planner.unlinking.save()
@@ -147,15 +151,22 @@ class Rounds:
             return None
         return RunLogger(context, planner).write(eligibility, entry_failure, self._would_download)
 
+    @property
+    def _early_samples(self) -> int:
+        """How many pages are yet to be sampled early."""
+        sampled = self._plans.taken[FetchReason.SAMPLE]
+        return (_EARLY_SAMPLES - sampled) * (
+            sampled < min(_EARLY_SAMPLES, self._planner.sample.size)
+        )
+
     def _sample_early(self, pages: Indices) -> None:
         """Sample a few of the pages that are about to be replayed for good, if none was yet."""
-        sample, sampled = self._planner.sample, self._plans.taken[FetchReason.SAMPLE]
-        if sampled < min(_EARLY_SAMPLES, sample.size):
-            self._plans.plan.sample_among(pages, sample, _EARLY_SAMPLES - sampled)
+        if count := self._early_samples:
+            self._plans.plan.sample_among(pages, self._planner.sample, count)
 
     def _take_round(self, pages: Indices) -> Picks | None:
         """Take the next picks among `pages` and the kept ones, which go to the store's queue."""
-        kept = np.flatnonzero(self._plans.eligibility.kept & self._context.fleet.leads)
+        kept = self._plans.kept() if self._context.fleet.leads else pages[:0]
         pages, held = np.union1d(pages, kept), self._table.keys[pages]
         while len(wanted := self._plans.plan.wanted(pages)):
             sampled = int(np.isin(wanted, self._planner.sample.waiting()).sum())
@@ -169,6 +180,7 @@ class Rounds:
     def _decide(self, pages: Indices) -> Picks:
         """Take the pages that the plan wants, and pass the others over."""
         self._table.marks[pages] = PASSED
+        self._plans.plan.close(pages)
         passed = dict.fromkeys(self._table.keys[pages].tolist(), FetchReason.REPLAY)
         return passed | self._take(self._plans.plan.wanted(pages), len(pages))
 
@@ -176,11 +188,13 @@ class Rounds:
         """Lease the pages and pay for them, in order, as far as the budgets allow."""
         plan, table, leases = self._plans.plan, self._table, self._context.leases
         reasons, keys = plan.reasons[pages], table.keys[pages].tolist()
-        plan.drop(pages)
         reserved = leases.reserve(keys)
         self._pay(pages[[key in reserved for key in keys]])
         leases.give_back(reserved - self._paid.keys())
         is_taken = [key in reserved and key in self._paid for key in keys]
+        plan.close(pages[is_taken], picked=True)
+        plan.close(pages)
+        plan.drop(pages)
         pages, reasons = pages[is_taken], reasons[is_taken]
         table.marks[pages], picks = PICKED, self._picks(pages, reasons)
         self._plans.note_decided(decided, picks.values())

@@ -1,14 +1,15 @@
 """The blind sample: pages that would have been replayed, and are downloaded to check the plan."""
 
 import math
+from collections.abc import Mapping
 from itertools import repeat
 from typing import NamedTuple
 
 import numpy as np
 
 from scrapy_freshness.model import samples
-from scrapy_freshness.model.arrays import chance, parts
-from scrapy_freshness.pages.page import Flag, Indices, Mask
+from scrapy_freshness.model.arrays import among, chance, parts
+from scrapy_freshness.pages.page import Flag, Indices, Keys, Mask
 from scrapy_freshness.planner.estimates import PageEstimates
 
 _PAGE_SHARE, _BUDGET_SHARE = 0.2, 0.1  # at most, before a surprise
@@ -59,8 +60,12 @@ class Sample:
 
     def waiting(self) -> Indices:
         """The pages that are drawn, and not yet downloaded."""
-        pages = self._table.find([key for key, page in self._waiting.items() if page.is_blind])
+        pages = self._table.find(self._blind())
         return pages[pages >= 0]
+
+    def waiting_among(self, keys: Keys) -> Keys:
+        """Those of the keys whose pages are drawn, and not yet downloaded."""
+        return np.intersect1d(keys, self._blind(), assume_unique=True)
 
     def review(self, reachable: Mask) -> None:
         """Take in the downloads. Call after the table's refresh, and before the model's update.
@@ -83,6 +88,15 @@ class Sample:
         if len(self._found) > known:
             self._weigh()
 
+    def is_suspicious(self, outcomes: Mapping[int, bool]) -> bool:
+        """Whether the forecast is in doubt, with the `outcomes` since the last review."""
+        found = self._found + [(p, outcomes[k]) for k, p in self._waiting.items() if k in outcomes]
+        blind = np.array([(page.chance, changed) for page, changed in found if page.is_blind])
+        return len(blind) > 0 and samples.weigh(blind[:, 0], blind[:, 1] > 0).is_suspicious
+
+    def _blind(self) -> Keys:
+        return np.array([key for key, page in self._waiting.items() if page.is_blind], np.uint64)
+
     def _weigh(self) -> None:
         """The blind pages say whether the forecast is wrong, and then all others how far."""
         found = ((*page, has_changed) for page, has_changed in self._found)
@@ -101,7 +115,7 @@ class Sample:
 
     def draw(self, candidates: Indices, count: int) -> Indices:
         """Add up to `count` of the candidates. Every worker of a fleet draws the same ones."""
-        candidates = candidates[~self._table.mask(list(self._waiting))[candidates]]
+        candidates = candidates[~among(candidates, self._table.find(list(self._waiting)))]
         if count <= 0 or not len(candidates):
             return candidates[:0]
         if math.isfinite(self._widest):
@@ -110,12 +124,13 @@ class Sample:
             oldest = np.sort(visited)[: max(_CHOICE * count, int(_OLDEST_SHARE * len(visited)))]
             candidates = candidates[visited <= oldest[-1]]
         # A page that is taken for stale anyway, as many are under a budget, can be no surprise.
-        is_stale, pages = self._estimates.forecast.stale() >= 0.5, candidates[:0]
+        forecast, pages = self._estimates.forecast, candidates[:0]
         for part in parts(len(candidates)):
             pages = np.append(pages, candidates[part])
             lots = (self._table.keys[pages] ^ np.float64(self._time).view(np.uint64)) * _MIX
-            lots = (lots ^ lots >> np.uint64(29)) * _MIX
-            pages = pages[np.lexsort((lots, is_stale[pages]))[:count]]
+            pages = pages[np.argsort((lots ^ lots >> np.uint64(29)) * _MIX)]
+            is_stale = chance(forecast.changes(pages)) >= 0.5
+            pages = pages[np.argsort(is_stale, kind="stable")[:count]]
         self._watch(pages, is_blind=True)
         return pages
 
@@ -133,7 +148,7 @@ class Sample:
         table, forecast = self._table, self._estimates.forecast
         histories = self._table.histories[pages]
         # Less what this sample has added, which is the very thing to be measured.
-        changes = forecast.changes()[pages] - forecast.events.changes(histories, self._time)
+        changes = forecast.changes(pages) - forecast.events.changes(histories, self._time)
         chances, attempted = chance(changes.clip(0)), table.rows["attempted"][pages]
         watched = map(_Watched, chances.tolist(), attempted.tolist(), histories, repeat(is_blind))
         self._waiting.update(zip(table.keys[pages].tolist(), watched, strict=True))

@@ -4,7 +4,6 @@ import numpy as np
 
 from scrapy_freshness.frontier.context import Context
 from scrapy_freshness.frontier.health import DOUBTED_RUNS, LINKS, Losses
-from scrapy_freshness.hints.listings import add_hints
 from scrapy_freshness.model import Listing
 from scrapy_freshness.model.arrays import among
 from scrapy_freshness.pages.page import Flag, Keys, Mask, Record
@@ -80,10 +79,14 @@ class Unlinking:
 
     def suspect(self, keys: Keys) -> None:
         """Hint to the model that these pages, having lost links, may well be gone."""
-        rows, now = self._table.details[np.flatnonzero(self._table.mask(keys))], self._context.now()
-        for host in np.unique(rows["host"]).tolist():
-            pages = rows["address"][rows["host"] == host]
-            add_hints(self._store, [Listing("unlinked", 0, host, now, pages, np.zeros(len(pages)))])
+        pages, now, listings = self._table.find(keys), self._context.now(), []
+        pages = np.unique(pages[pages >= 0])
+        hosts, addresses = self._table.rows["host"][pages], self._table.details["address"][pages]
+        order = np.argsort(hosts, kind="stable")
+        for some in filter(len, np.split(order, np.flatnonzero(np.diff(hosts[order])) + 1)):
+            host = int(hosts[some[0]])
+            listings.append(Listing("unlinked", 0, host, now, addresses[some], np.zeros(len(some))))
+        self._context.hints.add(listings)
 
     def unchecked(self, in_plan: Mask) -> Mask:
         """The pages that a run cannot vouch for, since they are missing or cut off."""

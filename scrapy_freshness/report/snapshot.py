@@ -119,7 +119,7 @@ class Snapshot:
         may, longest = self.eligibility.may[: self.table.seen], self.estimates.max_intervals()
         # The lists that are read by their rows keep to the target by themselves.
         weights = self.weights * ~self.eligibility.by_rows[: self.table.seen]
-        return len(self.forecast.choose(may, weights, longest, count=None, overdue=0))
+        return len(self.forecast.rank(may, weights, longest, count=None, overdue=0).picks)
 
     def budget_use(self) -> BudgetUse | None:
         if not self.config.budget:

@@ -83,7 +83,7 @@ class Shop:
             self._follow(walk)
         reading.finish()
         inbox = HintInbox(self.store)
-        self.listings = inbox.take()
+        self.listings = list(inbox.take())
         inbox.clear()
         return [path for path in self.requested if path != "/robots.txt"]
 

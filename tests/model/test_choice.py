@@ -61,7 +61,7 @@ def test_any_run_uses_its_budget_within_the_caps(seed):
 def test_a_forecast_of_no_pages():
     forecast, none = model.Forecast(policy(), None), np.zeros(0, np.float32)
     forecast.update(np.zeros(0, np.uint64), np.zeros(0, model.HISTORY), [], 0)
-    assert forecast.choose(none > 0, none, none, count=5, overdue=2).tolist() == []
+    assert forecast.rank(none > 0, none, none, count=5, overdue=2).picks.tolist() == []
     assert forecast.next_visits(none, none, None).tolist() == forecast.stale().tolist() == []
     assert model.Forecast(policy(), b"".join(forecast.dump())).calibration() == []
 

@@ -63,14 +63,14 @@ class World:
         return forecast
 
     def choose(self, forecast, count, overdue=0, **options):
-        return forecast.choose(
+        return forecast.rank(
             self.histories["visited"] <= self.now - self.policy.min_interval,
             self.weights,
             np.full(self.size, self.policy.max_interval, np.float32),
             count=count,
             overdue=overdue,
             **options,
-        )
+        ).picks
 
     def run(self, budget, listings=()):
         """One batch run in a new forecast. Returns the pages that it revisited, in order."""
