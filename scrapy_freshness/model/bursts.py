@@ -52,7 +52,9 @@ def infer(waited: Floats, rates: Rates, levels: dict[str, Level]) -> tuple[Float
     group_rates = np.bincount(row_of, rates.cluster[page_of]) / np.bincount(row_of)
     prior = group_rates.astype(np.float32)[:, None] * shares * spreads * widths
     last_visit = place(waited)
-    observers = _coverage(row_of, last_visit[page_of], place(starts[-1])[page_of], prior.shape)
+    # A page that hints vouch for is an observer too, or following good hints would seem a burst.
+    watched_to = place(waited - rates.silence)
+    observers = _coverage(row_of, watched_to[page_of], place(starts[-1])[page_of], prior.shape)
     scale = 1 / (spreads + observers)
 
     # Pair each change with each slot of its gap, and each pair with each group of its page.

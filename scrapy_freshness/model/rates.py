@@ -78,6 +78,7 @@ class Rates(NamedTuple):
     changes: Floats  # that its own revisits found, faded
     exposure: Floats  # the time in which they could have found them, faded
     revisits: Revisits
+    silence: Floats
 
 
 def estimate(
@@ -117,7 +118,7 @@ def estimate(
         changes, exposure = evidence(page)
         page = _shrink(changes, exposure, (1 - TAIL) * cluster + TAIL * page, PAGE_PRIOR)
     links = _new_links(histories, revisits, levels["folder"])
-    return Rates(cluster, page, links, changes, exposure, revisits)
+    return Rates(cluster, page, links, changes, exposure, revisits, silence)
 
 
 def _new_links(histories: Histories, revisits: Revisits, folders: Level) -> Floats:
