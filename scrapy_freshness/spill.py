@@ -1,5 +1,6 @@
 """An array that takes little memory however long it grows: its rest is in a temporary file."""
 
+import mmap
 import tempfile
 import weakref
 from collections.abc import Iterable, Iterator
@@ -11,14 +12,16 @@ from numpy.typing import NDArray
 
 Indices = NDArray[np.signedinteger[Any]]
 
-WINDOW = 1 << 14
-"""Elements that stay in memory, and that are mapped from the file at a time."""
+WINDOW = 3 << 20
+"""Bytes that stay in memory, and that are mapped from the file at a time."""
 
 
 class SpilledArray:
     def __init__(self, dtype: np.dtype[np.void]) -> None:
         self.dtype = dtype
-        self._first = np.zeros(WINDOW, dtype)  # costs no memory until it is written
+        self._first = np.zeros(
+            WINDOW // dtype.itemsize, dtype
+        )  # costs no memory until it is written
         self._windows = 1
 
     def read(self, indices: Indices | range, fields: tuple[str, ...] = ()) -> NDArray[Any]:
@@ -39,25 +42,26 @@ class SpilledArray:
         self, indices: Indices | range
     ) -> Iterator[tuple[NDArray[np.void], Indices | slice, Indices | slice]]:
         """Each window that holds some, with their places among the indices and in the window."""
+        count = len(self._first)
         if isinstance(indices, range):
-            for number in range(indices.start // WINDOW, -(-indices.stop // WINDOW)):
-                base = number * WINDOW
-                start, stop = max(indices.start, base), min(indices.stop, base + WINDOW)
+            for number in range(indices.start // count, -(-indices.stop // count)):
+                base = number * count
+                start, stop = max(indices.start, base), min(indices.stop, base + count)
                 here = slice(start - indices.start, stop - indices.start)
                 yield self._window(number), here, slice(start - base, stop - base)
         else:
             order = None if (indices[1:] >= indices[:-1]).all() else np.argsort(indices)
             ordered, start = indices if order is None else indices[order], 0
             while start < len(ordered):
-                number = int(ordered[start]) // WINDOW
-                stop = int(ordered.searchsorted(ordered.dtype.type((number + 1) * WINDOW)))
+                number = int(ordered[start]) // count
+                stop = int(ordered.searchsorted(ordered.dtype.type((number + 1) * count)))
                 places = slice(start, stop) if order is None else order[start:stop]
-                yield self._window(number), places, ordered[start:stop] - number * WINDOW
+                yield self._window(number), places, ordered[start:stop] - number * count
                 start = stop
 
     def _window(self, number: int) -> NDArray[np.void]:
         """A mapping counts as the process's memory until it is dropped."""
-        size = self._first.nbytes
+        size = WINDOW + -WINDOW % mmap.ALLOCATIONGRANULARITY
         while self._windows <= number:
             # A full disk is an error here. Under a mapping of a sparse file it would be a crash.
             self._file.seek((self._windows - 1) * size)
@@ -66,7 +70,8 @@ class SpilledArray:
             self._windows += 1
         if not number:
             return self._first
-        return np.asarray(np.memmap(self._file, self.dtype, "r+", (number - 1) * size, WINDOW))
+        mapped = mmap.mmap(self._file.fileno(), size, offset=(number - 1) * size)
+        return np.frombuffer(mapped, self.dtype, len(self._first))
 
     @cached_property
     def _file(self) -> IO[bytes]:

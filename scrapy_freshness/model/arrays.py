@@ -42,6 +42,12 @@ def among(values: Records, wanted: Collection[int]) -> Mask:
     return by_parts(lambda part: np.isin(values[part], others), len(values))
 
 
+def distinct(values: NDArray[Any]) -> NDArray[Any]:
+    """`np.unique`, which for a plain call takes a way that is many times slower."""
+    values = np.sort(values)
+    return np.concatenate([values[:1], values[1:][values[1:] != values[:-1]]])
+
+
 def find(ordered: NDArray[Any], wanted: NDArray[Any]) -> tuple[Indices, Mask]:
     """Where each wanted value stands among the ordered ones, and whether it is there."""
     if not len(ordered):

@@ -17,6 +17,7 @@ from scrapy_freshness.model.arrays import (
     Lookup,
     Mask,
     by_parts,
+    distinct,
     find,
     parts,
 )
@@ -112,13 +113,13 @@ class HintTable:
         A row counts as dropped if an earlier excerpt was for a listing of its home that lacked it.
         """
         entries = np.sort(np.concatenate([addresses[:0], *(one.addresses for one in listings)]))
-        places, found = find(self.addresses, np.unique(np.append(addresses, entries)))
+        places, found = find(self.addresses, distinct(np.append(addresses, entries)))
         rows, homes = self.rows[places := places[found]], self.homes(listings)
         dropped = listed(rows) & self._reread[rows["home"]] & ~self._relisted[places]
         rows["until"][dropped] = self.sources["confirmed"][rows["home"][dropped]]
         self._reread[self.homes([one for one in listings if not one.holds])] = True
         self._relisted[places] |= find(entries, self.addresses[places])[1]
-        used = np.unique(np.append(rows["home"], homes))
+        used = distinct(np.append(rows["home"], homes))
         rows["home"], sources = np.searchsorted(used, rows["home"]), self.sources[used]
         saved = {"sources": sources, "pages": self.addresses[places], "rows": rows}
         sites = np.append(sources["site"], np.array([one.site for one in listings], np.uint32))
@@ -207,7 +208,7 @@ class HintTable:
 
     def _add_rows(self, addresses: Addresses) -> None:
         """Insert a blank row for each address that has none."""
-        new = np.unique(addresses[~find(self.addresses, addresses)[1]])
+        new = distinct(addresses[~find(self.addresses, addresses)[1]])
         if len(new):
             blank = np.array((0, 0, np.inf, -np.inf, -np.inf, 0, np.nan, 0), ROW)
             places = np.searchsorted(self.addresses, new)

@@ -1,11 +1,12 @@
 """Every page's summary in arrays, kept up with the store."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from scrapy_freshness.model.arrays import find
+from scrapy_freshness.model.arrays import find, parts
 from scrapy_freshness.pages.page import LIMITS, ROW, SUMMARY, Flag, Indices, Keys, Mask, Summary
 from scrapy_freshness.spill import Column, SpilledArray
 from scrapy_freshness.stores.protocol import Store
@@ -77,8 +78,10 @@ class PageTable:
         return np.where(found, self.order[places], np.intp(-1))
 
     def mask(self, keys: ArrayLike) -> Mask:
-        found, mask = self.find(keys), np.zeros(self._size, bool)
-        mask[found[found >= 0]] = True
+        wanted, mask = np.asarray(keys, np.uint64), np.zeros(self._size, bool)
+        for part in parts(len(wanted)):
+            found = self.find(np.sort(wanted[part]))
+            mask[found[found >= 0]] = True
         return mask
 
     def spread(self, keys: Keys, values: NDArray[Any], default: float) -> NDArray[Any]:
@@ -98,42 +101,43 @@ class PageTable:
         keys = list(set(keys))
         for start in range(0, len(keys), _BATCH):
             batch = keys[start : start + _BATCH]
-            self._apply(batch, self._store.read("summary", batch))
+            summaries = self._store.read("summary", batch)
+            rows = _decode([summary or _BLANK for summary in summaries])
+            rows["row"]["flags"][[summary is None for summary in summaries]] = _DELETED
+            self._apply(batch, rows, are_written=True)
         if keys:
             self._arrange()
 
     def _reload(self) -> None:
+        """Read every summary. The pages that are still there keep their places."""
         self._mark = self._store.mark()
-        self._size = 0
-        self._marks[:] = 0
+        self.rows["flags"][:] = _DELETED
         self._reserve(self._store.count())
         for batch in self._store.scan("summary"):
-            keys = np.array([key for key, _ in batch], np.uint64)
-            self._append(keys, _decode([summary for _, summary in batch]))
-        order = np.argsort(self.keys, kind="stable")
-        repeated = order[:-1][np.diff(self.keys[order]) == 0]
-        self.rows["flags"][repeated] = _DELETED
+            keys, summaries = zip(*batch, strict=True) if batch else ((), ())
+            self._apply(keys, _decode(summaries), are_written=False)
+        if len(self) > len(self.order) and not np.diff(np.sort(self.keys)).all():
+            order = np.argsort(self.keys, kind="stable")  # a scan may give a page twice
+            self.rows["flags"][order[:-1][np.diff(self.keys[order]) == 0]] = _DELETED
         self._arrange()
 
-    def _apply(self, batch: list[int], summaries: list[bytes | None]) -> None:
-        keys = np.array(batch, np.uint64)
-        rows = _decode([summary or _BLANK for summary in summaries])
-        rows["row"]["flags"][[summary is None for summary in summaries]] = _DELETED
-        found = self.find(keys)
-        known = found >= 0
-        self._write(found[known], rows[known])
-        self._marks[found[known]] = 0
-        self._append(keys[~known], rows[~known])
+    def _apply(self, batch: Sequence[int], rows: NDArray[np.void], *, are_written: bool) -> None:
+        """Unless the pages `are_written` for sure, those that a run has answered count as such."""
+        found = self.find(keys := np.array(batch, np.uint64))
+        if (known := found >= 0).any():
+            found, old = found[known], rows[known]
+            self._marks[found[are_written | (self._rows["run"][found] != old["row"]["run"])]] = 0
+            self._summaries.write(found, old)
+            self._rows[found] = old["row"][_BUSY]
+            keys, rows = keys[~known], rows[~known]
+        self._append(keys, rows)
 
     def _append(self, keys: Keys, rows: NDArray[np.void]) -> None:
         start, end = self._size, self._size + len(keys)
         self._reserve(end)
         self._keys[start:end], self._size = keys, end
-        self._write(np.arange(start, end), rows)
-
-    def _write(self, indices: Indices, summaries: NDArray[np.void]) -> None:
-        self._summaries.write(indices, summaries)
-        self._rows[indices] = summaries["row"][_BUSY]
+        self._summaries.write(range(start, end), rows)
+        self._rows[start:end] = rows["row"][_BUSY]
 
     def _reserve(self, size: int) -> None:
         if size > len(self._keys):
@@ -169,10 +173,12 @@ def _grown(column: NDArray[Any], capacity: int) -> NDArray[Any]:
     return grown
 
 
-def _decode(summaries: list[bytes]) -> NDArray[np.void]:
+def _decode(summaries: Sequence[bytes]) -> NDArray[np.void]:
     """A damaged summary gives that of a new page. So the run downloads it, and reports it then."""
-    sized = (each if len(each) == SUMMARY.itemsize else _BLANK for each in summaries)
-    rows = np.frombuffer(bytearray().join(sized), SUMMARY)
+    size = SUMMARY.itemsize
+    rows = np.frombuffer(
+        bytearray().join([s if len(s) == size else _BLANK for s in summaries]), SUMMARY
+    )
     rows[~LIMITS.allow_each(rows)] = np.frombuffer(_BLANK, SUMMARY)
     return rows
 

@@ -15,7 +15,7 @@ from scrapy_freshness.pages.table import PageTable
 from scrapy_freshness.stores.protocol import Write
 
 
-@pytest.mark.parametrize("window", [spill.WINDOW, 16])
+@pytest.mark.parametrize("window", [spill.WINDOW, 4000])
 def test_the_table_follows_the_store(store, monkeypatch, window):
     monkeypatch.setattr(spill, "WINDOW", window)
     draw, table, stored = random.Random(1), PageTable(store), {}
@@ -35,8 +35,28 @@ def test_the_table_follows_the_store(store, monkeypatch, window):
         assert table.find(table.details["address"][:]).tolist() == list(range(len(table)))
 
 
+@pytest.mark.parametrize("is_log_lost", [False, True])
+def test_a_mark_lasts_until_its_page_is_answered(store, monkeypatch, is_log_lost):
+    table = PageTable(store)
+    store.restore([Write(key, Summary(address=key).dump()) for key in range(5)])
+    table.refresh()
+    table.marks[table.find([1, 2, 3])] = 1
+    store.restore([Write(2, Summary(run=7).dump()), Write(9, Summary().dump())])
+    store.delete([3])
+    if is_log_lost:
+        monkeypatch.setattr(store, "changes", lambda _: None)
+    table.refresh()
+    assert dict(zip(table.keys.tolist(), table.marks, strict=True)) == {
+        0: 0,
+        1: 1,
+        2: 0,
+        4: 0,
+        9: 0,
+    }
+
+
 def test_a_spilled_array_reads_as_one_in_memory(monkeypatch):
-    monkeypatch.setattr(spill, "WINDOW", 64)
+    monkeypatch.setattr(spill, "WINDOW", 1024)
     rng = np.random.default_rng(1)
     array = np.zeros(1000, [("number", "<u8"), ("pair", "<u4", (2,))])
     array["number"], array["pair"] = np.arange(1000), rng.integers(99, size=(1000, 2))

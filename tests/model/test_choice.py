@@ -245,7 +245,7 @@ def test_working_in_parts_changes_no_plan(monkeypatch, budget):
 
     whole = crawl()
     monkeypatch.setattr(arrays, "_PART", 37)
-    monkeypatch.setattr(spill, "WINDOW", 16)
+    monkeypatch.setattr(spill, "WINDOW", 600)
     assert crawl() == whole
 
 
