@@ -4,6 +4,7 @@ Workers leave these listings in the store, where whoever plans finds them.
 """
 
 import logging
+from collections import deque
 from collections.abc import Iterable, Iterator, Sequence
 
 import msgspec
@@ -18,6 +19,7 @@ from scrapy_freshness.stores.values import new_id
 logger = logging.getLogger(__name__)
 
 HINTS = "hints"
+_MOST_ADDED = 20_000  # names, which pile up in a run that has nothing to plan
 
 
 def listing(
@@ -47,7 +49,7 @@ class HintInbox:
     def __init__(self, store: Store) -> None:
         self._store = store
         self._read: set[str] = set()
-        self._added: list[str] = []
+        self._added = deque[str](maxlen=_MOST_ADDED)
 
     def add(self, listings: Sequence[Listing]) -> None:
         """Store listings of this worker's own, which `peek` finds without a search."""
@@ -55,11 +57,12 @@ class HintInbox:
 
     def peek(self) -> list[Listing]:
         """What was added since the last `peek` or `take`. It is still there to be taken."""
-        names, self._added = self._added, []
+        names = list(self._added)
+        self._added.clear()
         return list(_loaded(self._store.get(HINTS, names) if names else ()))
 
     def take(self) -> Iterator[Listing]:
-        self._added = []
+        self._added.clear()
         for name, data in self._store.entries(HINTS):
             if name not in self._read:
                 self._read.add(name)
@@ -73,7 +76,7 @@ class HintInbox:
 
     def reset(self) -> None:
         """Let every stored listing be taken again."""
-        self._read, self._added = set(), []
+        self._read = set()
 
 
 def _loaded(stored: Iterable[bytes | None]) -> Iterator[Listing]:

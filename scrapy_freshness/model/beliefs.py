@@ -36,10 +36,9 @@ class Beliefs:
         places[self.order] = np.arange(len(places), dtype=np.int32)
         return places
 
-    def narrow(self, places: Indices) -> None:
-        """Keep only the pages at these places, which must be in order."""
-        vars(self).pop("places", None)
-        vars(self).update({n: v[places] for n, v in vars(self).items() if n != "now"})
+    def excerpt(self, places: Indices) -> "Beliefs":
+        """The pages at these places, which must be in order, with nothing inferred."""
+        return Beliefs(self.addresses[places], self.visited[places], self.order[places], self.now)
 
     def waited(self, pages: Indices | slice = slice(None)) -> Floats:
         """The seconds since these pages' last visits."""

@@ -1,8 +1,8 @@
 """How likely each page is to be out of date, from its history, its groups and hints."""
 
-import copy
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from typing import Any, NamedTuple, Self, get_args
+from functools import cached_property
+from typing import Any, NamedTuple, get_args
 
 import numpy as np
 from numpy.typing import NDArray
@@ -21,7 +21,7 @@ from scrapy_freshness.model.arrays import (
 from scrapy_freshness.model.beliefs import Beliefs
 from scrapy_freshness.model.hints import Hints
 from scrapy_freshness.model.history import CLOCK_SLACK, HISTORY, Histories, leave_out, spanning
-from scrapy_freshness.model.listing import Kind, Listing, in_batches
+from scrapy_freshness.model.listing import Kind, Listing, in_batches, timely
 from scrapy_freshness.model.pace import Pace
 from scrapy_freshness.model.rates import Rates, estimate
 from scrapy_freshness.model.reliability import MISSES, SourceReliability
@@ -149,6 +149,11 @@ class Estimator:
         """How reliable each site's hints of each kind have been."""
         return [source for hints in self._hints for source in hints.sources()]
 
+    @cached_property
+    def sitemap_recalls(self) -> dict[int, float]:
+        """The share of each site's changes that its sitemaps tell of."""
+        return {source.site: source.recall for source in self.sources() if source.kind == "sitemap"}
+
     def calibration(self) -> list[tuple[float, float, int]]:
         """Bins of (predicted chance of a change, share found changed, revisits)."""
         return [
@@ -180,27 +185,12 @@ class Estimator:
         )
 
     def _apply_hints(self, listings: Iterable[Listing], now: float) -> None:
-        timely = (listing for listing in listings if listing.seen <= now + CLOCK_SLACK)
-        for some in in_batches(timely, max(len(self._beliefs.order) // _BATCHES, _LEAST_BATCH)):
+        entries = max(len(self._beliefs.order) // _BATCHES, _LEAST_BATCH)
+        for some in in_batches(timely(listings, now), entries):
             for hints in self._hints:
                 hints.take(some, self._beliefs, now)
         for hints in self._hints:
             hints.follow(self._beliefs, self._histories)
-
-    def _excerpt(self, places: Indices, listings: Sequence[Listing], now: float) -> Self:
-        """A copy for the pages at these places, which has taken in more listings.
-
-        This one stays as it is, until an update is given the same listings.
-        """
-        some = copy.copy(self)
-        some._narrow(places, listings)
-        some._apply_hints(listings, now)
-        return some
-
-    def _narrow(self, places: Indices, listings: Sequence[Listing]) -> None:
-        self._beliefs = copy.copy(self._beliefs)
-        self._beliefs.narrow(places)
-        self._hints = [hints.excerpt(self._beliefs.addresses, listings) for hints in self._hints]
 
     def _groups(self, level: int) -> NDArray[np.uint32]:
         """Each page's group at one level. The histories must still be those of the last update."""
@@ -210,6 +200,7 @@ class Estimator:
     def _clear(self) -> None:
         self._beliefs = Beliefs(np.zeros(0, np.uint64), np.zeros(0), np.zeros(0, int), 0)
         self._histories = np.zeros(0, HISTORY)
+        vars(self).pop("sitemap_recalls", None)
         for hints in self._hints:
             hints.clear()
 
@@ -228,7 +219,7 @@ class Estimator:
         most = (found + 2 * found**0.5) / predicted  # so that chance alone raises no claim
         return 1.0 if self.policy.budgeted else float(np.clip(most, _LEAST_SCALE, 1))
 
-    def _is_hinted(self, pages: slice) -> Mask:
+    def _is_hinted(self, pages: Indices | slice) -> Mask:
         factor, extra = self._hint_terms(pages)
         return np.asarray(extra > self._beliefs.changes[pages] * factor)
 

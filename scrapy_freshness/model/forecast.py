@@ -1,7 +1,7 @@
 """Which pages to revisit first, within a budget or up to a target of freshness."""
 
 from collections.abc import Mapping, Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -10,7 +10,7 @@ from scrapy_freshness.model import selection
 from scrapy_freshness.model.allocation import allocate, allocate_target
 from scrapy_freshness.model.arrays import Floats, Indices, Mask, chance
 from scrapy_freshness.model.estimator import Estimator
-from scrapy_freshness.model.listing import Listing
+from scrapy_freshness.model.listing import Listing, timely
 from scrapy_freshness.model.traits import FOLDER, TWIN
 from scrapy_freshness.model.worth import Goal, Stakes, visit_worth
 
@@ -112,9 +112,12 @@ class Forecast(Estimator):
         worths = self._whole(
             lambda part: visit_worth(stakes, part, beliefs.waited(part), goal, terms.gap)
         )
-        ranked, lost = self._by_worth(eligible, worths, sampling=sampling), self._lost(stakes)
+        ranked = self._by_worth(eligible, worths, sampling=sampling)
+        lost = self._whole(
+            lambda part: self._lost(stakes.changes[part], stakes.weights[part], part)
+        )
         if count is None:
-            is_likely = self._whole(lambda part: self._is_likely(stakes, sizes, part))
+            is_likely = self._whole(lambda part: self._is_likely(stakes.changes[part], sizes, part))
             ahead, likely = late, allow(selection.ahead(late, ranked[is_likely[ranked]]))
             ranked = allow(selection.ahead(likely, ranked))
             count, need = selection.needed(ranked, lost, stakes.weights, self.policy.target)
@@ -138,20 +141,25 @@ class Forecast(Estimator):
         weights: Floats,
         terms: WorthTerms,
     ) -> Reassessed:
-        """What a ranking would say of the pages at some places, had it known of more listings."""
-        places, events, whole = np.sort(places), not self.policy.budgeted, slice(None)
-        some = self._excerpt(places, listings, now)
-        changes = some._expected(whole, events=events)
-        stakes = Stakes(changes, some._beliefs.rate, weights[places], np.zeros_like(changes))
-        columns: tuple[NDArray[Any], ...] = (
+        """Hear listings for the pages at some places, and weigh those anew as a ranking did.
+
+        The next update must be given the same listings, and must come before another ranking.
+        """
+        places, events, beliefs = np.sort(places), not self.policy.budgeted, self._beliefs
+        before = self._expected(places, events=events)
+        listings = sorted(timely(listings, now), key=lambda listing: listing.seen)
+        for hints in self._hints:
+            hints.hear(listings, places, beliefs, now)
+        changes = self._expected(places, events=events)
+        places, changes = places[changes != before], changes[changes != before]
+        stakes = Stakes(changes, beliefs.rate[places], weights[places], np.zeros_like(changes))
+        return Reassessed(
             places,
-            some._is_hinted(whole),
-            some._lost(stakes),
-            visit_worth(stakes, whole, some._beliefs.waited(), terms.goal, terms.gap),
-            some._is_likely(stakes, terms.sizes, whole) & (terms.goal == "target"),
+            self._is_hinted(places),
+            self._lost(changes, stakes.weights, places),
+            visit_worth(stakes, slice(None), beliefs.waited(places), terms.goal, terms.gap),
+            self._is_likely(changes, terms.sizes, places) & (terms.goal == "target"),
         )
-        has_moved = changes != self._expected(places, events=events)
-        return Reassessed(*(column[has_moved] for column in columns))
 
     @property
     def run_gap(self) -> float | None:
@@ -203,17 +211,19 @@ class Forecast(Estimator):
             return pages
         return selection.part_twins(pages, worths, self._groups(TWIN)[self._beliefs.order], shared)
 
-    def _is_likely(self, stakes: Stakes, sizes: NDArray[np.uint16] | None, part: slice) -> Mask:
+    def _is_likely(
+        self, changes: Floats, sizes: NDArray[np.uint16] | None, part: Indices | slice
+    ) -> Mask:
         """The pages that are revisited whatever the target.
 
         These have more likely changed than not, or have so many items that one of them has.
         """
         items = 1 if sizes is None else np.maximum(sizes[self._beliefs.order[part]], 1)
         bars = np.where(self._is_hinted(part), _HINT_WORTH_FOLLOWING, 0.5)
-        return np.asarray(chance(stakes.changes[part]) * items >= bars)
+        return np.asarray(chance(changes) * items >= bars)
 
-    def _lost(self, stakes: Stakes) -> Floats:
+    def _lost(self, changes: Floats, weights: Floats, part: Indices | slice) -> Floats:
         """Each page's weight times its chance of being stale, as the target counts it."""
         # What a long run has downloaded ages while it lasts, and no revisit of others mends that.
-        is_earlier = self._beliefs.visited < self.last_run
-        return chance(stakes.changes) * (is_earlier | self.policy.continuous) * stakes.weights
+        is_earlier = self._beliefs.visited[part] < self.last_run
+        return chance(changes) * (is_earlier | self.policy.continuous) * weights

@@ -46,11 +46,21 @@ class Hints:
         self._table.forget_future(now)
         self._table.apply_hints(self._own(listings), beliefs.addresses, beliefs.visited)
 
-    def excerpt(self, addresses: Addresses, listings: Sequence[Listing]) -> "Hints":
-        """A copy with only what bears on these pages and listings."""
-        listings = self._own(listings)
-        saved, sites = self._table.excerpt(addresses, listings)
-        return Hints(self.kind, {**saved, **self._reliability.excerpt(sites)})
+    def hear(
+        self, listings: Sequence[Listing], places: Indices, beliefs: Beliefs, now: float
+    ) -> None:
+        """Add what listings say to the columns of the pages at `places`, and leave the table alone.
+
+        That costs no more than those pages do. The listings must still be given to `take`.
+        """
+        if not (listings := self._own(listings)):
+            return
+        few = beliefs.excerpt(places)
+        saved, sites = self._table.excerpt(few.addresses, listings)
+        some = Hints(self.kind, {**saved, **self._reliability.excerpt(sites)})
+        some.take(listings, few, now)
+        some.follow(few, None)
+        self._add(places, some, len(beliefs.order))
 
     def unchanged(self, listings: Sequence[Listing]) -> Indices:
         """The pages of the sources which, by these listings, are as they were."""
@@ -60,12 +70,13 @@ class Hints:
         pages, ends = self._by_home
         return np.concatenate([pages[ends[home] : ends[home + 1]] for home in homes.tolist()])
 
-    def follow(self, beliefs: Beliefs, histories: Records) -> None:
+    def follow(self, beliefs: Beliefs, histories: Records | None) -> None:
         """Work out what has been said of each page since its last visit."""
         table = self._table
         if not len(table.rows):
             return
-        self._extend_unchanged_listings(beliefs, histories)
+        if histories is not None:
+            self._extend_unchanged_listings(beliefs, histories)
         self._sites = self._reliability.index(table.sources["site"])
         self._stability = table.stability()
         self.clear(len(beliefs.addresses))
@@ -161,6 +172,20 @@ class Hints:
             return None
         hint = "changed" if self._news[page] else "unchanged" if self._silent[page] else None
         return hint, self.sources()[self._sites[self._home[page]]]
+
+    def _add(self, places: Indices, some: "Hints", pages: int) -> None:
+        """Take over the columns of an excerpt, where they say more. There are so many `pages`."""
+        if not len(said := np.flatnonzero(some._home >= 0)):
+            return
+        if not self:
+            self.clear(pages)
+        places, sites = places[said], some._table.sources["site"][some._home[said]]
+        news = self._news[places] = np.maximum(self._news[places], some._news[said])
+        self._silent[places] = np.maximum(self._silent[places], some._silent[said]) * (news == 0)
+        # The table may lack their sources, so pages without a home get one that has only a site.
+        sites, homes = np.unique(sites[homeless := self._home[places] < 0], return_inverse=True)
+        self._home[places[homeless]] = len(self._sites) + homes
+        self._sites = np.append(self._sites, self._reliability.index(sites))
 
     def _own(self, listings: Sequence[Listing]) -> list[Listing]:
         own = [listing for listing in listings if listing.kind == self.kind]

@@ -8,6 +8,8 @@ import msgspec
 import numpy as np
 from numpy.typing import NDArray
 
+from scrapy_freshness.model.history import CLOCK_SLACK
+
 Kind = Literal["sitemap", "feed", "cards", "unlinked"]
 
 
@@ -46,6 +48,11 @@ class Listing:
             raise ValueError("a listing has one value for each address")
         addresses, values = np.frombuffer(one.addresses, "<u8"), np.frombuffer(one.values, "<f8")
         return cls(one.kind, one.source, one.site, one.seen, addresses, values, one.holds)
+
+
+def timely(listings: Iterable[Listing], now: float) -> Iterator[Listing]:
+    """Leave out the listings that a wrong clock has dated ahead."""
+    return (listing for listing in listings if listing.seen <= now + CLOCK_SLACK)
 
 
 def in_batches(listings: Iterable[Listing], entries: int) -> Iterator[list[Listing]]:

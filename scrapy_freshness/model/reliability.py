@@ -54,8 +54,8 @@ class Reliability:
 
     def index(self, sites: Indices) -> Indices:
         """Where each site stands in the records, which gain those that are new."""
-        new = np.setdiff1d(sites, self.records["site"])
-        if len(new):
+        if len(self._index.known(sites)) < len(sites):
+            new = np.setdiff1d(sites, self.records["site"])
             added = np.zeros(len(new), _RECORD)
             added["site"] = new
             self.records = np.concatenate([self.records, added])

@@ -81,16 +81,12 @@ class Threshold:
         news = self._forecast.reassess(named, self._listings, now, self._weights, self._terms)
         self._listings, self._named, places = [], set(), news.places
         old, tiers = self._tiers[places], np.where(news.likely, _LIKELY, _tiers(news.worths))
-        # Each hearing starts from the ranking's hints, so a later one must not undo a hint.
-        stays = (tiers < old) & (self._hinted[places] | (old == _AHEAD))
         self._tally(places, -1)
         if not self._has_budget:
-            lost = np.where(stays, self._lost[places], news.lost)
-            self._need += float((lost - self._lost[places]).sum(dtype=float))
-            self._lost[places] = lost
-        is_left = stays | (old == _CLOSED) | ((old == _CAPPED) & ~news.hinted)
+            self._need += float((news.lost - self._lost[places]).sum(dtype=float))
+        is_left = (old == _AHEAD) | (old == _CLOSED) | ((old == _CAPPED) & ~news.hinted)
         self._tiers[places] = np.where(is_left, old, tiers)
-        self._hinted[places] |= news.hinted
+        self._lost[places], self._hinted[places] = news.lost, news.hinted
         self._tally(places, 1)
 
     def _costs(self, places: Indices | slice) -> Floats:

@@ -42,10 +42,7 @@ class ListTerms:
 
     def hint_worth(self, host: int) -> float:
         """The share of a host's changes that no sitemap tells of."""
-        sources = self._planner.estimates.forecast.sources()
-        return 1 - max(
-            (s.recall for s in sources if (s.kind, s.site) == ("sitemap", host)), default=0
-        )
+        return 1 - self._planner.estimates.forecast.sitemap_recalls.get(host, 0)
 
     def _weigh(self) -> None:
         planner, table = self._planner, self._planner.table

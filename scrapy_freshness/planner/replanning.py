@@ -14,7 +14,6 @@ import numpy as np
 
 from scrapy_freshness.frontier.context import Context
 from scrapy_freshness.frontier.visit import Visit
-from scrapy_freshness.model import groups
 from scrapy_freshness.pages.page import Flag, Indices, Keys, Mask, Record
 from scrapy_freshness.pages.reasons import FetchReason
 from scrapy_freshness.pages.roles import Role
@@ -24,6 +23,9 @@ from scrapy_freshness.planner.planner import Planner
 
 MOST_HELD = 10_000
 """Pages that a run holds back. Each takes about 3.5 kB."""
+
+MOST_SMALL = 20_000
+"""Pages of a table that is small enough to be planned anew whenever that may help."""
 
 PICKED, PASSED = 1, 2
 """The table's marks for a page that has been decided, until it is committed."""
@@ -64,7 +66,7 @@ class Replanner:
 
     @property
     def _is_large(self) -> bool:
-        return len(self._table) > groups.BLOCK
+        return len(self._table) > MOST_SMALL
 
     def note_decided(self, decided: int, picks: Collection[FetchReason]) -> None:
         """So many pages have been decided, and some of them picked for these reasons."""

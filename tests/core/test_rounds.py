@@ -7,6 +7,8 @@ import pytest
 
 from scrapy_freshness.config import Config
 from scrapy_freshness.pages.reasons import FetchReason
+from scrapy_freshness.planner import replanning
+from scrapy_freshness.planner.planner import Planner
 from scrapy_freshness.planner.runlog import run_logs
 from scrapy_freshness.simulation.driver import Answer, Driver, PageRequest, revisits
 from scrapy_freshness.units import DAY
@@ -59,6 +61,36 @@ def shop():
     shop = Shop()
     with closing(shop.driver):
         yield shop
+
+
+@pytest.fixture
+def large_shop(shop, monkeypatch):
+    """A table too large to be planned anew at each round, with the number of `plans` of its run."""
+    monkeypatch.setattr(replanning, "MOST_SMALL", 100)
+    monkeypatch.setattr(replanning, "_FIRST_SHARE", 0.2)
+
+    def counting(*arguments):
+        shop.plans += 1
+        return plan(*arguments)
+
+    shop.plans, plan = 0, Planner.plan
+    monkeypatch.setattr(Planner, "plan", counting)
+    shop.stock(f"/p/{number}" for number in range(300))
+    shop.run(), shop.run(10), shop.run(10)
+    shop.plans = 0
+    return shop
+
+
+@pytest.mark.parametrize("settings", [{"budget": "50/run"}, {"host_budget": "50/run", "target": 1}])
+def test_a_large_table_spends_its_budget_exactly_with_two_plans(large_shop, settings):
+    assert len(large_shop.run(**settings)) == 50
+    assert large_shop.plans <= 2
+
+
+def test_a_large_table_is_planned_anew_for_a_surprise(large_shop):
+    assert len(large_shop.run()) < 100
+    large_shop.edit(large_shop.prices)
+    assert len(large_shop.run()) == 300
 
 
 def test_a_budget_by_time_carries_over_between_irregular_runs(shop):

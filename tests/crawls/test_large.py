@@ -8,6 +8,7 @@ from tests.crawling import ShopSpider
 from tests.website import PricedShop, Shop
 
 PRODUCTS = 600
+SMALL, LARGE = replanning.MOST_SMALL, 200  # limits by which the table counts as such
 BREADTH_FIRST = {"DEPTH_PRIORITY": 1, "SCHEDULER_MEMORY_QUEUE": "scrapy.squeues.FifoMemoryQueue"}
 LISTS = {"FRESHNESS_REPLAY": "lists", "FRESHNESS_EMIT": "changed"}
 
@@ -22,8 +23,15 @@ def shop(site):
     return Shop(site, products=PRODUCTS, lists=60)
 
 
-@pytest.mark.parametrize("settings", [{}, BREADTH_FIRST, LISTS], ids=["default", "fifo", "lists"])
-def test_a_sample_corrects_the_plan_for_the_pages_that_overflow(shop, crawls, settings):
+@pytest.mark.parametrize(
+    ("settings", "limit"),
+    [({}, SMALL), (BREADTH_FIRST, LARGE), (LISTS, LARGE)],
+    ids=["default", "fifo", "lists"],
+)
+def test_a_sample_corrects_the_plan_for_the_pages_that_overflow(
+    shop, crawls, monkeypatch, settings, limit
+):
+    monkeypatch.setattr(replanning, "MOST_SMALL", limit)
     crawls.settings |= settings | {"CONCURRENT_REQUESTS": 4}
     for _ in range(2):
         quiet = crawls.run(ShopSpider, days=20)
@@ -34,17 +42,20 @@ def test_a_sample_corrects_the_plan_for_the_pages_that_overflow(shop, crawls, se
     assert sum(int(item["price"]) > 1000 for item in sale.items) >= 0.8 * PRODUCTS
 
 
-def test_a_budget_is_kept_and_used(shop, crawls):
+@pytest.mark.parametrize("limit", [SMALL, LARGE])
+def test_a_budget_is_kept_and_used(shop, crawls, monkeypatch, limit):
+    monkeypatch.setattr(replanning, "MOST_SMALL", limit)
     first = crawls.run(ShopSpider)
     run = crawls.run(ShopSpider, FRESHNESS_BUDGET="150/run")
     assert run.stat("requests/revisited") + run.stat("requests/sitemaps") == 150
     assert run.data == first.data
 
 
-@pytest.mark.parametrize("etags", [False, True])
-def test_a_list_is_heard_before_its_pages_overflow(site, crawls, monkeypatch, etags):
+@pytest.mark.parametrize(("etags", "limit"), [(False, SMALL), (False, LARGE), (True, LARGE)])
+def test_a_list_is_heard_before_its_pages_overflow(site, crawls, monkeypatch, etags, limit):
+    monkeypatch.setattr(replanning, "MOST_SMALL", limit)
     site.etags = etags
-    # As with a million pages, where a few hundred downloads are not worth a new plan.
+    # As with many thousands of pages, where a few hundred downloads are not worth a new plan.
     monkeypatch.setattr(replanning, "_PAGES_A_DOWNLOAD", 0)
     monkeypatch.setattr(Forecast, "round_size", lambda *_, **__: PRODUCTS)
     shop = PricedShop(site, products=PRODUCTS, lists=60)
@@ -55,3 +66,13 @@ def test_a_list_is_heard_before_its_pages_overflow(site, crawls, monkeypatch, et
         run = crawls.run(ShopSpider)
         assert {item["name"] for item in run.items} == {f"Product {n}" for n in numbers}
     assert len(run.fetched("/p/")) < PRODUCTS / 8
+
+
+def test_a_list_is_heard_before_its_pages_where_none_is_held(site, crawls, monkeypatch):
+    monkeypatch.setattr(replanning, "MOST_SMALL", LARGE)
+    shop = PricedShop(site, products=PRODUCTS // 2, lists=10)
+    crawls.settings |= LISTS | {"CONCURRENT_REQUESTS": 1}
+    crawls.run(ShopSpider)
+    shop.reprice(*(numbers := range(0, PRODUCTS // 2, 23)))
+    run = crawls.run(ShopSpider)
+    assert {item["name"] for item in run.items} == {f"Product {n}" for n in numbers}
