@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 from scrapy_freshness.model import selection
 from scrapy_freshness.model.allocation import allocate, allocate_target
-from scrapy_freshness.model.arrays import Floats, Indices, Mask, chance
+from scrapy_freshness.model.arrays import Floats, Indices, Mask, chance, parts
 from scrapy_freshness.model.estimator import Estimator
 from scrapy_freshness.model.listing import Listing, timely
 from scrapy_freshness.model.traits import FOLDER, TWIN
@@ -50,8 +50,8 @@ class Reassessed(NamedTuple):
 
     places: Indices
     hinted: Mask
-    lost: Floats
     worths: Floats
+    lost: Floats
     likely: Mask
 
 
@@ -98,7 +98,7 @@ class Forecast(Estimator):
         the first picks are spread over the clusters. `sizes` are the pages' numbers of items.
         """
         beliefs = self._beliefs
-        eligible, stakes = eligible[beliefs.order], self._stakes(weights)
+        eligible = eligible[beliefs.order]
         late = selection.overdue(eligible, beliefs.waited(), max_intervals[beliefs.order])
         hosts = None if host_caps is None else self._histories["host"][:][beliefs.order]
 
@@ -108,29 +108,25 @@ class Forecast(Estimator):
             return selection.within_caps(hosts, host_caps, pages, share)
 
         goal: Goal = "target" if count is None else self.policy.objective
-        terms = WorthTerms(goal, self._gap(eligible), sizes)
-        worths = self._whole(
-            lambda part: visit_worth(stakes, part, beliefs.waited(part), goal, terms.gap)
-        )
+        terms, stakes = WorthTerms(goal, self._gap(eligible), sizes), self._stakes(weights)
+        weights, tells = stakes.weights, stakes.reveals > 0
+        worths, lost, is_likely = self._weigh_all(stakes, terms)
+        del stakes  # before the sorting, which takes the most memory
         ranked = self._by_worth(eligible, worths, sampling=sampling)
-        lost = self._whole(
-            lambda part: self._lost(stakes.changes[part], stakes.weights[part], part)
-        )
         if count is None:
-            is_likely = self._whole(lambda part: self._is_likely(stakes.changes[part], sizes, part))
             ahead, likely = late, allow(selection.ahead(late, ranked[is_likely[ranked]]))
             ranked = allow(selection.ahead(likely, ranked))
-            count, need = selection.needed(ranked, lost, stakes.weights, self.policy.target)
+            count, need = selection.needed(ranked, lost, weights, self.policy.target)
             # The rates are a guess until some are tested.
             count = max(count, len(likely), _SMALLEST_ROUND * (beliefs.visits.max(initial=0) == 1))
         else:
             # Pages that tell of others go early, so that this run can still act on their hints.
             affordable, likely, need = allow(ranked)[:count], late[:0], count
-            telling = affordable[stakes.reveals[affordable] > 0]
+            telling = affordable[tells[affordable]]
             ahead = selection.ahead(allow(late, 0.5)[: max(overdue, 0)], telling)
             ranked = allow(selection.ahead(ahead, ranked))
         picks = np.asarray(beliefs.order[ranked[: max(count, 0)]], np.intp)
-        columns = eligible, self._whole(self._is_hinted), stakes.weights, lost, worths
+        columns = eligible, self._whole(self._is_hinted), weights, lost, worths
         return Ranking(picks, need, beliefs.places, terms, *columns, ranked, likely, ahead)
 
     def reassess(
@@ -153,13 +149,7 @@ class Forecast(Estimator):
         changes = self._expected(places, events=events)
         places, changes = places[changes != before], changes[changes != before]
         stakes = Stakes(changes, beliefs.rate[places], weights[places], np.zeros_like(changes))
-        return Reassessed(
-            places,
-            self._is_hinted(places),
-            self._lost(changes, stakes.weights, places),
-            visit_worth(stakes, slice(None), beliefs.waited(places), terms.goal, terms.gap),
-            self._is_likely(changes, terms.sizes, places) & (terms.goal == "target"),
-        )
+        return Reassessed(places, self._is_hinted(places), *self._weigh(stakes, terms, places))
 
     @property
     def run_gap(self) -> float | None:
@@ -205,25 +195,40 @@ class Forecast(Estimator):
         """The eligible pages in order, once their `worths` allow for what each tells of others."""
         pages, shared = np.flatnonzero(eligible).astype(np.int32), self._beliefs.shared
         if sampling:
+            pages = selection.by_worth(pages, worths)
             selection.favour_samples(pages, worths, self._groups(FOLDER)[self._beliefs.order])
+            pages.sort()
         pages = selection.by_worth(pages, worths)
         if not shared.any():
             return pages
         return selection.part_twins(pages, worths, self._groups(TWIN)[self._beliefs.order], shared)
 
-    def _is_likely(
-        self, changes: Floats, sizes: NDArray[np.uint16] | None, part: Indices | slice
-    ) -> Mask:
-        """The pages that are revisited whatever the target.
+    def _weigh_all(self, stakes: Stakes, terms: WorthTerms) -> tuple[Floats, Floats, Mask]:
+        count = len(stakes.changes)
+        worths, lost, likely = (
+            np.empty(count, np.float32),
+            np.empty(count, np.float32),
+            np.empty(count, bool),
+        )
+        for part in parts(count):
+            some = Stakes(*(column[part] for column in stakes))
+            worths[part], lost[part], likely[part] = self._weigh(some, terms, part)
+        return worths, lost, likely
 
-        These have more likely changed than not, or have so many items that one of them has.
+    def _weigh(
+        self, stakes: Stakes, terms: WorthTerms, pages: Indices | slice
+    ) -> tuple[Floats, Floats, Mask]:
+        """Some pages' worths, their weighted staleness, and which go whatever the target.
+
+        The last have more likely changed than not, or have so many items that one of them has.
         """
-        items = 1 if sizes is None else np.maximum(sizes[self._beliefs.order[part]], 1)
-        bars = np.where(self._is_hinted(part), _HINT_WORTH_FOLLOWING, 0.5)
-        return np.asarray(chance(changes) * items >= bars)
-
-    def _lost(self, changes: Floats, weights: Floats, part: Indices | slice) -> Floats:
-        """Each page's weight times its chance of being stale, as the target counts it."""
+        beliefs, stale = self._beliefs, chance(stakes.changes)
         # What a long run has downloaded ages while it lasts, and no revisit of others mends that.
-        is_earlier = self._beliefs.visited[part] < self.last_run
-        return chance(changes) * (is_earlier | self.policy.continuous) * weights
+        is_earlier = (beliefs.visited[pages] < self.last_run) | self.policy.continuous
+        items = 1 if terms.sizes is None else np.maximum(terms.sizes[beliefs.order[pages]], 1)
+        bars = np.where(self._is_hinted(pages), _HINT_WORTH_FOLLOWING, 0.5)
+        return (
+            visit_worth(stakes, beliefs.waited(pages), terms.goal, terms.gap),
+            stale * is_earlier * stakes.weights,
+            (stale * items >= bars) & (terms.goal == "target"),
+        )

@@ -44,12 +44,16 @@ def favour_samples(pages: Indices, worths: Floats, clusters: NDArray[np.uint32])
     """Raise the worths of each cluster's best few pages, since they tell of all the rest.
 
     Otherwise a round goes to the one cluster that is slightly ahead, and samples no other.
+    The pages must be by falling worth.
     """
-    pages = by_worth(pages, worths)
-    before, after = ranks(clusters[pages]), ranks(clusters[pages[::-1]])[::-1]
-    for part in parts(len(pages)):
-        sizes = after[part] / (after[part] + _LARGE_CLUSTER)
-        worths[pages[part]] *= 1 + _SAMPLE_BONUS * sizes / (1 + before[part])
+    names, sizes = np.unique(clusters[pages], return_counts=True)
+    passed = np.zeros_like(sizes)
+    for some in (pages[part] for part in parts(len(pages))):
+        own = np.searchsorted(names, clusters[some])
+        before = passed[own] + ranks(own)
+        after = sizes[own] - before - 1
+        worths[some] *= 1 + _SAMPLE_BONUS * (after / (after + _LARGE_CLUSTER)) / (1 + before)
+        np.add.at(passed, own, 1)
 
 
 def overdue(eligible: Mask, waited: Floats, max_intervals: Floats) -> Indices:

@@ -25,12 +25,12 @@ class Stakes(NamedTuple):
     reveals: Floats  # new pages and weighted changes of others that it shows, each second
 
 
-def visit_worth(stakes: Stakes, part: slice, waited: Floats, goal: Goal, gap: float) -> Floats:
-    """The worth of a visit to a part of the pages, which were last seen `waited` seconds ago.
+def visit_worth(stakes: Stakes, waited: Floats, goal: Goal, gap: float) -> Floats:
+    """The worth of a visit to pages that were last seen `waited` seconds ago.
 
     `gap` is the time until the next chance to visit.
     """
-    pages, waited = Stakes(*(column[part].astype(float) for column in stakes)), waited.astype(float)
+    pages, waited = Stakes(*(column.astype(float) for column in stakes)), waited.astype(float)
     if goal == "age":
         values = _for_age(pages, waited + gap / 2, gap)
     else:

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from scrapy_freshness.frontier.context import Context
 from scrapy_freshness.frontier.decision import FLAGS_READ, Conditions, Demand, decide
 from scrapy_freshness.lists.index import ListIndex
-from scrapy_freshness.model.arrays import among
+from scrapy_freshness.model.arrays import among, distinct
 from scrapy_freshness.model.history import CLOCK_SLACK, last_changes
 from scrapy_freshness.pages.page import Flag, Indices, Mask, Summary
 from scrapy_freshness.pages.reasons import FetchReason
@@ -115,7 +115,7 @@ class Eligibility:
         for column in (rows["role"], rows["obstacle"], picks, entry):
             kinds <<= np.uint64(8)
             kinds |= np.uint8(0) if column is None else column
-        for kind in np.unique(kinds).tolist():
+        for kind in distinct(kinds).tolist():
             role, obstacle, pick, is_entry = (kind & 0xFFFFFFFF).to_bytes(4)
             page = Summary(flags=kind >> 32, role=role, obstacle=obstacle)
             request = Demand(FetchReason(pick), bool(is_entry), page.has(Flag.FORCED))

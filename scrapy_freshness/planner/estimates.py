@@ -72,7 +72,8 @@ class PageEstimates:
 
     def max_intervals(self) -> NDArray[np.float32]:
         own = self.table.details["max_interval"][: self.table.seen]
-        return np.where(own > 0, own, np.float32(self._config.max_interval))
+        usual = np.broadcast_to(np.float32(self._config.max_interval), own.shape)
+        return np.where(own > 0, own, usual) if own.any() else usual
 
     def overdue(self, now: float) -> Mask:
         """Which of the seen pages have waited for longer than their longest interval."""

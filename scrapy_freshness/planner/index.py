@@ -30,7 +30,7 @@ class PageIndex:
         # Memory views give Python's own integers, many times faster than numpy does.
         self._keys = table.sorted_keys.data
         self._columns: dict[str, Any] = {
-            name: column[table.order].data for name, column in columns.items()
+            name: _sorted(column, table).data for name, column in columns.items()
         }
 
     def has(self, flags: int) -> bool:
@@ -43,3 +43,10 @@ class PageIndex:
         if at == len(self._keys) or self._keys[at] != key:
             return None
         return Summary(**{name: column[at] for name, column in self._columns.items()})
+
+
+def _sorted(column: NDArray[Any], table: PageTable) -> NDArray[Any]:
+    """A column in the order of the keys. One that is the same for all pages takes no memory."""
+    if (column == column[:1]).all():
+        return np.broadcast_to(column[:1].copy(), column.shape)
+    return np.asarray(column[table.order])

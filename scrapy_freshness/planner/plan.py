@@ -98,11 +98,10 @@ class Plan:
         self._add(sample.waiting(), FetchReason.SAMPLE)
         self.add_duties(retries, lacking := sample.lacking)
         if self.room(lacking) != 0 and (eligible := (self._unpicked & may)[:seen]).any():
-            weights = estimates.weights(self._eligibility.counted)
-            weights *= (counted & (self.reasons == 0) & ~self._eligibility.by_rows)[:seen]
+            counted = (counted & (self.reasons == 0) & ~self._eligibility.by_rows)[:seen]
             ranking = estimates.forecast.rank(
                 eligible,
-                weights,
+                estimates.weights(self._eligibility.counted) * counted,
                 estimates.max_intervals(),
                 count=self.room(lacking),
                 overdue=overdue,
@@ -112,7 +111,7 @@ class Plan:
             )
             picks, hinted = ranking.picks, ranking.hinted[ranking.places[ranking.picks]]
             self._threshold = Threshold(estimates.forecast, ranking) if lasting else None
-            del ranking, weights
+            del ranking
             self._add(picks, _why(hinted, estimates.overdue(now)[picks]), lacking)
         # The sample is drawn last, from the pages that the plan would leave alone.
         room = self.room()
