@@ -32,11 +32,12 @@ class _Tally:
     sampled: Counter[_Fate | None] = field(default_factory=Counter)
     streak: Counter[_Fate] = field(default_factory=Counter)
     plain: set[_Fate] = field(default_factory=set)  # the fates that a streak has made outages
+    revisits: int = 0  # the sum of `fates`, of which each rewritten page adds one
     works: bool = False  # a page outside the entry chain has given an ordinary answer
     cut_off: int = 0  # links on the lists that answer 404
 
     def is_outage(self, fate: _Fate) -> bool:
-        count, share = self.fates[fate], self.fates[fate] / self.fates.total()
+        count, share = self.fates[fate], self.fates[fate] / self.revisits
         if fate == _NOT_FOUND:  # pages are deleted every day, and often several at once
             is_widespread = self.sampled[fate] >= max(3, 0.2 * self.sampled.total())
             return is_widespread or (count >= 2 and count + self.cut_off >= 5 and share > 0.5)
@@ -85,7 +86,9 @@ class OutageDetector:
             return
         tally = self._tallies[urls.host(visit.url)]
         tally.fates[fate] += 1
-        tally.sampled[fate] += visit.reason is FetchReason.SAMPLE
+        tally.revisits += 1
+        if visit.reason is FetchReason.SAMPLE:
+            tally.sampled[fate] += 1
         if fate is None:
             tally.works |= not visit.entry
             tally.streak.clear()
