@@ -5,7 +5,7 @@
 
 The store is filled directly, with a month of history for each page. What is measured is one run on
 it, a day later, in a process of its own. A fiftieth of the products have been edited, which their
-lists show. The command needs Linux, and 0.8 GB of temporary files for each million pages.
+lists show. The command needs Linux, and 0.9 GB of temporary files for each million pages.
 """
 
 import argparse
@@ -19,9 +19,11 @@ from concurrent.futures import ProcessPoolExecutor
 from contextlib import closing
 from dataclasses import dataclass, replace
 from functools import cache
+from inspect import isfunction
 from itertools import islice, product
 from multiprocessing import get_context
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import numpy as np
 from xxhash import xxh3_64_intdigest
@@ -37,11 +39,16 @@ from scrapy_freshness.pages.page import ROOT, SUMMARY, Record, pack_keys
 from scrapy_freshness.planner import replanning
 from scrapy_freshness.planner.estimates import PageEstimates
 from scrapy_freshness.planner.planner import Planner
+from scrapy_freshness.planner.replanning import Replanner
 from scrapy_freshness.planner.rounds import Rounds
+from scrapy_freshness.planner.unlinking import Unlinking
 from scrapy_freshness.simulation.driver import Answer, PageRequest, SimulatedCrawl
 from scrapy_freshness.stores import MEMORY, open_store
 from scrapy_freshness.stores.protocol import Store, Write
 from scrapy_freshness.units import DAY
+
+if TYPE_CHECKING:
+    from scrapy.crawler import Crawler
 
 NAMESPACE = "planning"
 START = 1_767_225_600.0
@@ -221,20 +228,26 @@ def _named(url: str) -> Page:
 class Stopwatch:
     """Adds up the CPU of all calls to the planner, with their reads and writes of the store."""
 
-    def __init__(self) -> None:
-        self.seconds, self._depth = 0.0, 0
-        for owner, names in (Planner, ["__init__", "index"]), (Rounds, list(vars(Rounds))):
-            for name in names:
-                if callable(method := getattr(owner, name)):
+    def __init__(self, report: Callable[[float], object] = float) -> None:
+        self.seconds, self._is_running, self._report = 0.0, False, report
+        for owner in (Planner, Rounds, Replanner, Unlinking):
+            for name, method in list(vars(owner).items()):
+                if isfunction(method) and (name == "__init__" or not name.startswith("_")):
                     setattr(owner, name, self._timed(method))
-        replanning.Replanner.note_committed = self._timed(replanning.Replanner.note_committed)
+
+    @classmethod
+    def from_crawler(cls, crawler: "Crawler") -> "Stopwatch":
+        """As an extension of a real crawl, it keeps its milliseconds in the stat `planning`."""
+        return cls(lambda seconds: crawler.stats.set_value("planning", int(seconds * 1000)))
 
     def _timed(self, method: Callable) -> Callable:
         def timed(*arguments, **options):
-            self._depth, began = self._depth + 1, time.process_time()
+            if self._is_running:
+                return method(*arguments, **options)
+            self._is_running, began = True, time.thread_time()
             result = method(*arguments, **options)
-            self._depth -= 1
-            self.seconds += 0 if self._depth else time.process_time() - began
+            self._is_running, self.seconds = False, self.seconds + time.thread_time() - began
+            self._report(self.seconds)
             return result
 
         return timed
@@ -257,7 +270,7 @@ def measure(folder: Path, shop: Shop, budget: str | None) -> str:
                 found + (kind == "product" and shop.price(number) > 100),
             )
     cpu, wall = time.process_time() - cpu, time.monotonic() - began
-    peak = int(re.search(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())[1]) / 1024
+    peak = int(re.search(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())[1]) * 1024e-6
     return (
         f"{downloads:11,}{found / (shop.size / DAYS_BETWEEN_EDITS):9.2%}{wall:9.1f}{cpu:8.1f}"
         f"{planning.seconds:13.1f}{planning.seconds / shop.size * 1e6:11.1f}{peak:7.0f}"

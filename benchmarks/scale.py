@@ -24,6 +24,7 @@ NAMESPACE = "scale"
 SAMPLE = 200  # products that are really crawled, to be copied
 SAMPLE_DAYS = 4  # in which their lists earn trust
 YARDSTICK = 1000  # pages of plain Scrapy, before and after each run
+STOPWATCH = {"benchmarks.planning.Stopwatch": 0}
 REPLAY = {"all": {}, "lists": LISTS}
 RUNS = {
     "batch": {},
@@ -64,7 +65,7 @@ def measure(site: Catalogue, size: int, replay: str, kind: str, run: str) -> str
         fill(site, store, size, settings)
         before = plain_cpu(site)
         site.size, site.day = size, 1
-        cost = crawl(site, FRESHNESS_STORE=store, **settings)
+        cost = crawl(site, FRESHNESS_STORE=store, EXTENSIONS=STOPWATCH, **settings)
         cost.expect(f"freshness/requests/{'revisited' if run == 'full' else 'skipped'}", size // 2)
         if run != "continuous":
             cost.expect("item_scraped_count", size if replay == "all" else 1)
@@ -73,6 +74,7 @@ def measure(site: Catalogue, size: int, replay: str, kind: str, run: str) -> str
         return (
             f"{cost.requests:10,}{cost.cpu:9.1f}{each * 1000:11.2f}{each / plain:7.2f}"
             f"{cost.peak:6.0f}{stored_bytes(store) / size / 1000:11.1f}"
+            f"{cost.stats['planning'] / 1000 / cost.cpu:10.1%}"
         )
 
 
@@ -92,6 +94,7 @@ def main() -> None:
     options = parser.parse_args()
     print(
         "replay store  run            pages  requests   CPU, s  ms a page  ratio    MB  kB a page"
+        "  planning"
     )
     with Catalogue(options.source, 0, distinct=SAMPLE) as site:
         cases = product(options.replay, options.stores, options.runs, options.pages)

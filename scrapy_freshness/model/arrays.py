@@ -16,6 +16,7 @@ Records = NDArray[Any] | Column
 """An array that may be too large for memory, and so is read by field or by parts."""
 
 _PART = 1 << 16
+_FEWEST_IN_STEP, _SPARSE = 256, 64
 
 
 def parts(count: int) -> Iterator[slice]:
@@ -52,8 +53,15 @@ def find(ordered: NDArray[Any], wanted: NDArray[Any]) -> tuple[Indices, Mask]:
     """Where each wanted value stands among the ordered ones, and whether it is there."""
     if not len(ordered):
         return np.zeros(len(wanted), np.intp), np.zeros(len(wanted), bool)
-    places = np.searchsorted(ordered, wanted)
-    np.minimum(places, len(ordered) - 1, out=places)
+    if _FEWEST_IN_STEP <= len(wanted) < len(ordered) // _SPARSE:
+        # Far apart, each search waits for the memory. Searches that go in step wait together.
+        places, size = np.zeros(len(wanted), np.intp), len(ordered)
+        while half := size // 2:
+            places += half * (ordered[half - 1 :][places] < wanted)
+            size -= half
+    else:
+        places = np.searchsorted(ordered, wanted)
+        np.minimum(places, len(ordered) - 1, out=places)
     return places, ordered[places] == wanted
 
 

@@ -111,6 +111,7 @@ class Estimator:
         for places, members in groups.read_blocks(histories, order):
             self._beliefs.note(places, members, self.events.changes(members))
             self._beliefs.infer(places, *self._estimate_rates(places, members))
+            del members  # which would keep its reading in memory during the next
         if vouched is not None:
             self._beliefs.changes[vouched[order]] *= MISSES[0]
 

@@ -61,7 +61,7 @@ def read_blocks(histories: Records, order: Indices) -> Iterator[tuple[Indices, H
     step = len(every) // _READINGS + 1
     for some in (every[start : start + step] for start in range(0, len(every), step)):
         read, ends = histories[order[np.concatenate(some)]], np.cumsum(list(map(len, some)))
-        yield from zip(some, map(np.copy, np.split(read, ends[:-1])), strict=True)
+        yield from zip(some, np.split(read, ends[:-1]), strict=True)
         del read
 
 

@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from scrapy_freshness.model import samples
-from scrapy_freshness.model.arrays import among, chance, parts
+from scrapy_freshness.model.arrays import among, chance, find, parts
 from scrapy_freshness.pages.page import Flag, Indices, Keys, Mask
 from scrapy_freshness.planner.estimates import PageEstimates
 
@@ -65,7 +65,8 @@ class Sample:
 
     def waiting_among(self, keys: Keys) -> Keys:
         """Those of the keys whose pages are drawn, and not yet downloaded."""
-        return np.intersect1d(keys, self._blind(), assume_unique=True)
+        drawn = self._blind()
+        return drawn[find(np.sort(keys), drawn)[1]]
 
     def review(self, reachable: Mask) -> None:
         """Take in the downloads. Call after the table's refresh, and before the model's update.

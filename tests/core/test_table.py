@@ -10,6 +10,7 @@ from scrapy.dupefilters import RFPDupeFilter
 from scrapy_freshness import keyset, spill
 from scrapy_freshness.dupefilters import CompactDupeFilter
 from scrapy_freshness.model import Traits, begin
+from scrapy_freshness.model.arrays import find
 from scrapy_freshness.pages.page import Flag, Summary
 from scrapy_freshness.pages.table import PageTable
 from scrapy_freshness.stores.protocol import Write
@@ -85,3 +86,13 @@ def test_the_compact_filter_agrees_with_scrapys():
     for _ in range(3000):
         request = Request(f"http://127.0.0.1/{draw.randrange(2000)}#{draw.random()}")
         assert ours.request_seen(request) == scrapys.request_seen(request)
+
+
+@pytest.mark.parametrize("size", [1, 2, 99_999, 1 << 17])
+def test_values_are_found_alike_among_few_and_among_many(size):
+    rng = np.random.default_rng(1)
+    ordered = np.sort(rng.integers(1, 3 * size, size=size, dtype=np.uint64))
+    wanted = np.append(rng.integers(3 * size, size=500), [0, 3 * size]).astype(np.uint64)
+    places, found = find(ordered, wanted)
+    assert places.tolist() == np.searchsorted(ordered, wanted).clip(max=size - 1).tolist()
+    assert found.tolist() == np.isin(wanted, ordered).tolist()
