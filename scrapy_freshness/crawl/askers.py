@@ -42,7 +42,7 @@ _USER = re.compile(
 )
 _FEWEST_DOWNLOADS = 10  # that show that a part has made no difference
 _USUAL_SHARE = 1 / 3  # of pages, which may have changed by themselves
-_MOST_REMEMBERED, _MOST_SHARED = 1000, 50
+_MOST_REMEMBERED, _MOST_SHARED = 10_000, 50
 
 
 class _Rotation(msgspec.Struct):
@@ -64,7 +64,8 @@ class Askers:
         self._user, self._own_cookies = "", set[bytes]()
         self._described: dict[object, Asker] = {}
         self._first: dict[tuple[int, str], int] = {}  # each part's digest, for one kind of request
-        self._compared: set[str] = set()  # with other workers'
+        self._shared: dict[str, tuple[int, int]] = {}  # by part, its first kind and digest
+        self._compared: set[str] = set()  # those that have been compared with other workers'
         self._downloads, self._changes = Counter[str](), Counter[str]()
         self.changed_parts: set[str] = set()
         """Those that have cost downloads in this run."""
@@ -90,6 +91,8 @@ class Askers:
                 self._described, self._first = {}, {}
             parts = dict(self._parts(request, headers, is_signed_in=bool(account)))
             self._described[known] = parts
+            if len(self._shared) < _MOST_SHARED:
+                self._shared = {name: (kind, d) for name, d in parts.items()} | self._shared
             # What varies among like requests of one run is drawn from a pool.
             self._rotating.update(
                 n for n, d in parts.items() if self._first.setdefault((kind, n), d) != d
@@ -109,9 +112,8 @@ class Askers:
 
     def note_committed(self, visits: Sequence[Visit], run: int) -> None:
         """A part that has changed in two runs, with no more effect than time has, rotates."""
-        for (kind, name), digest in self._first.copy().items():
-            if name not in self._compared and len(self._compared) < _MOST_SHARED:
-                self._compare_with_fleet(name, (run, kind, digest))
+        for name in self._shared.keys() - self._compared:
+            self._compare_with_fleet(name, (run, *self._shared[name]))
         for visit in visits:
             for name in visit.other_parts if visit.download and not visit.failed else ():
                 self._downloads[name] += 1

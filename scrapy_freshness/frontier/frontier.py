@@ -61,10 +61,9 @@ class Frontier:
         context, config, going = self._context, self._context.config, self._lease(visits)
         run = run._replace(paused_hosts=context.pauses.long_ids())
         hosts = context.hosts.load(urls.host(visit.url) for visit, _ in going)
-        responses = self._store.read("response", [visit.key for visit, _ in going])
-        for (visit, passing_flags), data in zip(going, responses, strict=True):
-            visit.host = hosts[urls.host(visit.url)]
-            visit.stored = (data and self.archive.load(visit.key, data)) or ()
+        responses = self.archive.read([visit.key for visit, _ in going])
+        for (visit, passing_flags), stored in zip(going, responses, strict=True):
+            visit.host, visit.stored = hosts[urls.host(visit.url)], stored
             if not (visit.stored or visit.page.obstacle):
                 self._report_damage(visit, "response")
             flags = visit.page.flags | passing_flags | Flag.HAS_RESPONSE * bool(visit.stored)

@@ -8,8 +8,8 @@ withdrawn, and how those of releases that named no sources are phased out.
 import sys
 from collections import Counter
 from collections.abc import Collection, Iterable
+from contextlib import suppress
 from dataclasses import dataclass
-from functools import lru_cache
 
 from scrapy_freshness.stores import values
 from scrapy_freshness.stores.protocol import Store
@@ -23,7 +23,8 @@ _CONTENTS = "dictionaries"
 _SOURCES = "dictionary sources"
 _IDS = "dictionary ids"  # for each template, the latest last
 _LEAST_BYTES, _MOST_BYTES = 512, 512 << 10
-_CACHED = 32
+_CACHED_BYTES = 48 << 20
+_TABLE_BYTES = 64 << 10  # that zstd keeps for a dictionary, beside two copies of its content
 _MOST_TEMPLATES = 10_000
 _POOR = 0.8  # of the size without a dictionary
 _POOR_IN_A_ROW = 50  # after which the site is taken to have a new template
@@ -37,6 +38,11 @@ class Dictionary:
     in_service: bool  # when it was read
     poor: int = 0
 
+    @property
+    def size(self) -> int:
+        """About the memory that it takes."""
+        return 2 * len(self.content) + _TABLE_BYTES
+
     def note_ratio(self, ratio: float) -> None:
         """Note the share of its size to which a page was compressed."""
         self.poor = self.poor + 1 if ratio > _POOR * self.ratio else 0
@@ -45,11 +51,35 @@ class Dictionary:
 class Dictionaries:
     def __init__(self, store: Store) -> None:
         self._store = store
-        self.get = lru_cache(_CACHED)(self._read)
-        """The dictionary with an id. None if it is missing or damaged."""
+        self._cache: dict[int, Dictionary] = {}  # the least recently used first
+        self._cached_bytes = 0
         self._latest: dict[str, int] = {}
         self._written: Counter[str] = Counter()
         self._renewed: set[str] = set()
+
+    def get(self, number: int) -> Dictionary | None:
+        """The dictionary with an id. None if it is missing or damaged."""
+        if number not in self._cache:
+            self.load([number])
+        if dictionary := self._cache.pop(number, None):
+            self._cache[number] = dictionary
+        return dictionary
+
+    def load(self, numbers: Iterable[int]) -> None:
+        """Read into the cache, all at once, those of the dictionaries that it lacks."""
+        if not (missing := [*{*numbers}.difference(self._cache, [0])]):
+            return
+        while self._cached_bytes > _CACHED_BYTES:
+            self._cached_bytes -= self._cache.pop(next(iter(self._cache))).size
+        contents, sources = (
+            self._store.get(each, _names(missing)) for each in (_CONTENTS, _SOURCES)
+        )
+        for number, packed, source in zip(missing, contents, sources, strict=True):
+            with suppress(zstd.ZstdError, ValueError):
+                content = zstd.ZstdDict(zstd.decompress(packed or b"?"), is_raw=True)
+                ratio = len(packed or b"") / len(content)
+                self._cache[number] = Dictionary(number, content, ratio, source is not None)
+                self._cached_bytes += self._cache[number].size
 
     def for_page(self, template: str, key: int, data: bytes) -> Dictionary | None:
         """The dictionary to compress a page's `data` against, which may be made of it."""
@@ -107,21 +137,10 @@ class Dictionaries:
         self._clear_cache()
 
     def _clear_cache(self) -> None:
-        self.get.cache_clear()
-        self._latest.clear()
+        self._cache, self._cached_bytes, self._latest = {}, 0, {}
 
     def _ids(self, template: str) -> list[int]:
         return values.load(self._store, template, list[int], _IDS) or []
-
-    def _read(self, number: int) -> Dictionary | None:
-        (packed,) = self._store.get(_CONTENTS, [str(number)])
-        try:
-            content = zstd.decompress(packed or b"?")
-            dictionary = zstd.ZstdDict(content, is_raw=True)
-        except (zstd.ZstdError, ValueError):
-            return None
-        in_service = self._store.get(_SOURCES, [str(number)]) != [None]
-        return Dictionary(number, dictionary, len(packed or b"") / len(content), in_service)
 
 
 def _names(numbers: Iterable[int]) -> list[str]:

@@ -98,6 +98,12 @@ class ResponseArchive:
         except (struct.error, zstd.ZstdError, msgspec.DecodeError):
             return None
 
+    def read(self, keys: Sequence[int]) -> list[Sequence[Exchange]]:
+        """The pages' stored responses. A page has none if they are missing or damaged."""
+        found = self._store.read("response", keys)
+        self._dictionaries.load(map(_dictionary_of, found))
+        return [(one and self.load(key, one)) or () for key, one in zip(keys, found, strict=True)]
+
     def load(self, key: int, stored: bytes) -> list[Exchange] | None:
         """Unpack what was read of a page, or else read it again: it may have been repacked."""
         return self.unpack(stored) or self.unpack(self._store.read("response", [key])[0] or b"")
@@ -139,7 +145,8 @@ class ResponseArchive:
         may come too late, and the pages are read again until none is left to write.
         """
         while pages := self._store.snapshot(keys):
-            withdrawn = self._dictionaries.withdrawn({*map(_dictionary_of, pages)} - {0})
+            used = {_dictionary_of(page.response) for page in pages}
+            withdrawn = self._dictionaries.withdrawn(used - {0})
             writes = [write for page in pages if (write := self._repacked(page, withdrawn))]
             self._store.restore(writes, {page.key: page.summary or b"" for page in pages})
             keys = [write.key for write in writes]
@@ -149,7 +156,7 @@ class ResponseArchive:
         """The write that repacks a page, or has its summary name its dictionary, if any is due."""
         if not (page := Summary.load(stored.summary)):
             return None
-        response, number = None, _dictionary_of(stored)
+        response, number = None, _dictionary_of(stored.response)
         if number in withdrawn and (exchanges := self.unpack(stored.response or b"")):
             template = template_of(Record.load(stored.record) or Record())
             response, number = self.pack(exchanges, template, stored.key)
@@ -159,5 +166,5 @@ class ResponseArchive:
         return Write(stored.key, page.dump(), response=response)
 
 
-def _dictionary_of(page: Write) -> int:
-    return int.from_bytes((page.response or b"")[4 : _HEADER.size], "little")
+def _dictionary_of(response: bytes | None) -> int:
+    return int.from_bytes((response or b"")[4 : _HEADER.size], "little")
