@@ -40,6 +40,7 @@ class EarlyReplayMiddleware(_Middleware):
     async def process_response(self, request: Request, response: Response) -> Response:
         compat.show_proxy(request)
         await self._large.wait_for_turn(response)
+        self._addon.worker.run.sitemaps.note_response(response, request)
         return response
 
 

@@ -46,6 +46,7 @@ class FreshnessScheduler(Scheduler):
         return super().has_pending_requests() or self._run.has_work
 
     def enqueue_request(self, request: Request) -> bool:
+        self._run.routes.note(request)
         return self._run.requests.offer(request)
 
     def next_request(self) -> Request | None:

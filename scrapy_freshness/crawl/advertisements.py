@@ -5,8 +5,7 @@ from collections import Counter, defaultdict
 from collections.abc import Callable
 from contextlib import suppress
 
-from scrapy import Request, signals
-from scrapy.crawler import Crawler
+from scrapy import Request
 from scrapy.http import HtmlResponse, Response
 
 from scrapy_freshness import urls
@@ -35,15 +34,15 @@ _CALLED_A_FEED = re.compile(r"(?<![a-z])(?:json)?feeds?(?![a-z])", re.IGNORECASE
 class Advertisements:
     """Watches the first few responses from each host, and any robots.txt."""
 
-    def __init__(self, crawler: Crawler, now: Callable[[], float], *, finds_feeds: bool) -> None:
+    def __init__(self, now: Callable[[], float], *, finds_feeds: bool) -> None:
         self.robots: dict[str, tuple[bytes | None, float]] = {}
         self.feeds: dict[str, list[str]] = defaultdict(list)
         self._searched = Counter[str]()
         self._json_links: dict[str, str] = {}  # each with the first page that has it
         self._now, self._finds_feeds = now, finds_feeds
-        crawler.signals.connect(self._on_response, signals.response_received)
 
-    def _on_response(self, response: Response, request: Request) -> None:
+    def note(self, response: Response, request: Request) -> None:
+        """Look at a response that has passed the downloader middlewares."""
         if OWN in request.meta:
             return
         url = (request.meta.get("redirect_urls") or [request.url])[0]

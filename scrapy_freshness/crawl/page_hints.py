@@ -31,7 +31,7 @@ class PageHints:
         url = visit.url if download else document.url
         is_same = fetch.is_stored or (download and download.verdict and download.verdict.identical)
         is_same = is_same and not visit.page.has(Flag.REBUILT)
-        if requests and not (is_same or document.tree):
+        if not (is_same or document.tree):
             self._client.later(sitemaps.read_own, hints, document.body, url, self._context.now())
         if len(requests) < _FEWEST_LINKS:
             return self._of_lone_row(visit, requests)

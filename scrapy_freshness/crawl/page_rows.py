@@ -72,17 +72,18 @@ class RowReader:
         visit, is_own = fetch.visit, not fetch.is_follow_up
         if response.status != 200 or (is_own and visit.failed):
             return
-        document, digests = document_of(response), dict[int, int]()
+        digests = dict[int, int]()
         if fetch.request.method == "POST" and not fetch.is_stored:
             items = visit.items[len(visit.items) - fetch.callee.items :]
             outputs = [*(item.digest for item in items), *map(self._links.key, requests)]
             key = self._links.key(fetch.request)
             self._queries.note(fetch.request, fetch.callback_name, key, response, outputs)
         with self._guard(visit):
-            if fetch.answer is not Answer.REPLAY and visit.state is State.ANSWERING:
-                digests = fetch.callee.row_digests = self._hints.read(fetch, document, requests)
+            if requests and fetch.answer is not Answer.REPLAY and visit.state is State.ANSWERING:
+                digests = self._hints.read(fetch, document_of(response), requests)
+                fetch.callee.row_digests = digests
             if is_own and visit.key:
-                self._read_rows(visit, document, requests, digests)
+                self._read_rows(visit, response, requests, digests)
 
     def conclude(self, visit: CrawlVisit) -> None:
         """Note an ended visit's place and rows on its page. Call once its responses are sealed."""
@@ -121,7 +122,7 @@ class RowReader:
     def _read_rows(
         self,
         visit: CrawlVisit,
-        document: Document,
+        response: Response,
         requests: Sequence[Request],
         digests: dict[int, int],
     ) -> None:
@@ -134,7 +135,7 @@ class RowReader:
         place = self._places.final(visit)
         if not (member or (place and not self._lists.is_short(place.list_id))):
             return
-        key, data = self._links.key, self._links.codec.passed_data
+        key, data, document = self._links.key, self._links.codec.passed_data, document_of(response)
         links = {
             key(r): RowLink(data(r), digests.get(key(r), 0)) for r in requests[: 2 * rows.MOST_ROWS]
         }

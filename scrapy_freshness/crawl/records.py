@@ -36,6 +36,8 @@ Stage = IntEnum("Stage", "QUEUED MIDDLEWARES DOWNLOADER ANSWERED CALLED YIELDING
 Answer = Enum("Answer", "DOWNLOAD CONDITIONAL NOT_MODIFIED REPLAY")
 """Where a fetch's response comes from. CONDITIONAL is a download while it carries validators."""
 
+_STORED = Answer.REPLAY, Answer.NOT_MODIFIED
+
 
 class Early(NamedTuple):
     """A response that was downloaded before the spider asked, as the downloader gave it."""
@@ -157,7 +159,7 @@ class Fetch:
     @property
     def is_stored(self) -> bool:
         """Whether its response is the stored one."""
-        return self.answer in (Answer.REPLAY, Answer.NOT_MODIFIED)
+        return self.answer in _STORED
 
 
 CURRENT: ContextVar[tuple[Fetch | None, Stage]] = ContextVar("fetch", default=(None, Stage.OVER))

@@ -11,9 +11,7 @@ from enum import Enum
 from typing import Any
 from urllib.parse import urlsplit
 
-from scrapy import Request, Spider, signals
-from scrapy.crawler import Crawler
-from scrapy.downloadermiddlewares.offsite import OffsiteMiddleware
+from scrapy import Request
 from scrapy.settings import BaseSettings
 
 from scrapy_freshness.hints.sites import origin_of, site_name
@@ -92,12 +90,10 @@ class Route:
 class Routes:
     """Keeps the latest route to each origin for each callback. Any thread may read it."""
 
-    def __init__(self, crawler: Crawler, callback_name: Callable[[Request], str]) -> None:
+    def __init__(self, callback_name: Callable[[Request], str]) -> None:
         self._callback_name = callback_name
-        self._offsite = crawler.get_downloader_middleware(OffsiteMiddleware)
         self._routes: dict[str, dict[str, Route]] = {}  # each replaced whole, the latest last
         self._origins: dict[str, str] = {}  # by site name
-        crawler.signals.connect(self._on_scheduled, signals.request_scheduled)
 
     def visits(self, url: str) -> bool:
         """Whether the spider has asked for anything on this origin."""
@@ -126,10 +122,11 @@ class Routes:
         route = max(usable, key=lambda each: (each.is_indirect, each.has_credentials), default=None)
         return route.anonymous() if route and lender != origin else route
 
-    def _on_scheduled(self, request: Request, spider: Spider) -> None:
+    def note(self, request: Request) -> None:
+        """Take the route of a request that has reached the scheduler."""
         origin, meta = origin_of(request.url), request.meta
         if origin not in self._routes:
-            if not origin or self._is_filtered(request, spider):
+            if not origin:
                 return
             self._routes[origin] = {}
             self._origins.setdefault(site_name(origin), origin)
@@ -138,10 +135,6 @@ class Routes:
         if name not in routes or not ("redirect_times" in meta or "retry_times" in meta):
             others = {other: route for other, route in routes.items() if other != name}
             self._routes[origin] = others | {name: route_of(request)}
-
-    def _is_filtered(self, request: Request, spider: Spider) -> bool:
-        is_exempt = request.dont_filter or request.meta.get("allow_offsite")
-        return not (is_exempt or not self._offsite or self._offsite.should_follow(request, spider))
 
 
 def route_of(request: Request) -> Route:

@@ -147,7 +147,8 @@ class Run(ABC):
         self.coordinator = Coordinator(
             engine, context, client, queues, requests, links, changed, self._hand_over
         )
-        own = OwnRequests(engine, context, client, Routes(crawler, codec.kind))
+        self.routes = Routes(codec.kind)
+        own = OwnRequests(engine, context, client, self.routes)
         self.sitemaps = Sitemaps(crawler, context, self.planner, client, secrets, own)
         self.lost_pages = LostPages(context, self.frontier, self.planner, client, statuses, own)
 

@@ -52,9 +52,8 @@ class Sitemaps:
         self._crawler, self._engine, self._own = crawler, crawler.engine, own
         self._context, self._planner, self._client = context, planner, client
         self._redact, self._budget = secrets.redact, HintBudget(context, planner)
-        self._advertisements = Advertisements(
-            crawler, context.now, finds_feeds=context.config.find_hints
-        )
+        self._advertisements = Advertisements(context.now, finds_feeds=context.config.find_hints)
+        self.note_response = self._advertisements.note
         self._named_hosts = set(map(urls.host, context.config.sitemaps))
         self._warnings = 0
 

@@ -69,7 +69,7 @@ class _Stats:
         fetch, _ = CURRENT.get()
         if fetch and fetch.early:  # it was counted when its list looked ahead
             return
-        if not (fetch and fetch.is_stored and fetch.exchange) or key.startswith(_BY_STATUS):
+        if not (fetch and fetch.exchange and fetch.is_stored) or key.startswith(_BY_STATUS):
             self._stats.inc_value(key, *arguments, **options)
 
     def __getattr__(self, name: str) -> Any:

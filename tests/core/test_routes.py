@@ -1,12 +1,9 @@
 """What the add-on's own requests take from the spider's, and what they leave."""
 
-from types import SimpleNamespace
-
 import pytest
-from scrapy import FormRequest, Request, signals
+from scrapy import FormRequest, Request
 from scrapy.http import Response
 from scrapy.settings import Settings
-from scrapy.signalmanager import SignalManager
 
 from scrapy_freshness.crawl.routes import Routes, route_of
 
@@ -16,12 +13,9 @@ PLAIN = {"httpResponseBody": True, "httpResponseHeaders": True, "followRedirect"
 
 def routes_after(*requests):
     """The routes that these requests show. A request's first flag names its callback."""
-    crawler = SimpleNamespace(
-        signals=SignalManager(object()), get_downloader_middleware=lambda _: None
-    )
-    routes = Routes(crawler, lambda request: "".join(request.flags))
+    routes = Routes(lambda request: "".join(request.flags))
     for request in requests:
-        crawler.signals.send_catch_log(signals.request_scheduled, request=request, spider=None)
+        routes.note(request)
     return routes
 
 

@@ -1,11 +1,8 @@
 """Which of the links in pages' heads are taken for feeds."""
 
-from types import SimpleNamespace
-
 import pytest
-from scrapy import Request, signals
+from scrapy import Request
 from scrapy.http import HtmlResponse
-from scrapy.signalmanager import SignalManager
 
 from scrapy_freshness.crawl.advertisements import Advertisements
 
@@ -41,12 +38,7 @@ WORDPRESS = (
     ],
 )
 def test_plain_json_is_a_feed_if_it_is_called_one_or_belongs_to_the_site(pages, feeds):
-    crawler = SimpleNamespace(signals=SignalManager())
-    seen = Advertisements(crawler, float, finds_feeds=True)
+    seen = Advertisements(float, finds_feeds=True)
     for path, head in pages.items():
-        response = HtmlResponse(HOST + path, body=head.encode())
-        results = crawler.signals.send_catch_log(
-            signals.response_received, response=response, request=Request(response.url)
-        )
-        assert [result for _, result in results] == [None]
+        seen.note(HtmlResponse(HOST + path, body=head.encode()), Request(HOST + path))
     assert seen.feeds["shop.test"] == [HOST + path for path in feeds]
