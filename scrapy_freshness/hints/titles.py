@@ -8,6 +8,7 @@ import html
 import re
 import unicodedata
 from collections.abc import Sequence
+from functools import lru_cache
 from itertools import islice
 from urllib.parse import unquote
 
@@ -91,6 +92,7 @@ class TitleIndex:
         return pages, styles
 
 
+@lru_cache(16)  # since several of a page's names are often the same
 def _plain(name: str) -> str:
     """A name without its case and punctuation, which URLs and typography alter."""
     name = unicodedata.normalize("NFKC", name.strip()[:_LONGEST])

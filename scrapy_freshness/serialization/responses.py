@@ -4,6 +4,7 @@ from base64 import b64encode
 from collections.abc import Callable
 from functools import lru_cache, partial
 from ipaddress import ip_address
+from itertools import starmap
 from typing import Any
 
 import msgspec
@@ -159,9 +160,11 @@ def without_credentials(exchange: Exchange) -> Exchange:
             for key, each in value.items()
         }
 
-    parts = exchange.headers, exchange.attributes
-    headers, attributes = walk(parts[0], "", is_headers=True), walk(parts[1], "", is_headers=False)
-    if (headers, attributes) == parts:
+    headers = exchange.headers
+    if any(starmap(is_credential_header, headers_of(exchange))):
+        headers = walk(headers, "", is_headers=True)
+    attributes = walk(exchange.attributes, "", is_headers=False)
+    if (headers, attributes) == (exchange.headers, exchange.attributes):
         return exchange
     return _altered(exchange, headers=headers, attributes=attributes)
 
