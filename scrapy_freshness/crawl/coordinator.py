@@ -92,7 +92,7 @@ class Coordinator:
             await self.refresh()
         if self.wants_pages:
             await self._claim()
-        has_backlog = len(self._queues) > self._concurrency and time.monotonic() >= self._next_share
+        has_backlog = self._backlog > 0 and time.monotonic() >= self._next_share
         if has_backlog and fleet.any_other("hungry") and not await self._count_queued():
             await self._share()
         fleet.report(hungry=self._room > 0 and not self._expects_pages)
@@ -153,6 +153,11 @@ class Coordinator:
             return self._concurrency - self._requests.open.total()
         return _SOLO_CLAIM if len(self._queues) < self._concurrency else 0
 
+    @property
+    def _backlog(self) -> int:
+        """How many of its queued requests it would not have claimed, for want of room."""
+        return min(len(self._queues), self._requests.open.total() - self._concurrency)
+
     async def _count_queued(self) -> int:
         return (await self._call(self._context.store.queued))[0]
 
@@ -178,7 +183,7 @@ class Coordinator:
     async def _share(self) -> None:
         """Hand over queued pages, so that a worker who finds many is not left alone with them."""
         given, kept = [], []
-        for _ in range(min(len(self._queues) - self._concurrency, _MOST_SHARED)):
+        for _ in range(min(self._backlog, _MOST_SHARED)):
             if not isinstance(fetch := self._queues.pop(), Fetch):
                 break
             visit = fetch.visit

@@ -4,6 +4,7 @@ import logging
 import os
 import socket
 import threading
+import time
 from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
@@ -19,7 +20,7 @@ from scrapy_freshness.stores.protocol import Member, Membership, Store
 logger = logging.getLogger(__name__)
 
 _RUN = "run"
-_BEAT_SECONDS = 0.25
+_BEAT_SECONDS, _IDLE_BEAT_SECONDS = 0.25, 0.05
 _SKEW_SECONDS = 30.0
 
 
@@ -244,7 +245,12 @@ class Fleet:
 
     def _keep_alive(self) -> None:
         """Beat in a thread of its own, so that a slow callback costs the worker no lease."""
-        while not self._stopped.wait(_BEAT_SECONDS):
-            # The worker's other calls meet the same fault, and report it.
-            with suppress(StoreError):
-                self._beat()
+        due = 0.0
+        while not self._stopped.wait(_IDLE_BEAT_SECONDS if self.others else _BEAT_SECONDS):
+            # Between two rounds nothing is downloaded until the workers have heard of each other.
+            is_awaited = not (self._state.get("busy", True) or self.run.is_endless)
+            if is_awaited or time.monotonic() >= due:
+                # The worker's other calls meet the same fault, and report it.
+                with suppress(StoreError):
+                    self._beat()
+                due = time.monotonic() + _BEAT_SECONDS
