@@ -123,9 +123,10 @@ def test_a_fleet_spends_its_budget_as_the_clock_moves(shop, crawls_on_each_store
             stop(crew.workers[0])
             let_time_pass(crawls, lambda: crew.workers[1].log.count("Idle") > idle, SECOND)  # noqa: B023
         crawls.advance(HOUR)
-        wait_for(lambda: len(crew.hits) - first_crawl >= 10 * hour - 1)  # noqa: B023
+        # Seconds in which a busy machine made no plan earn nothing, which delays the tenth revisit.
+        let_time_pass(crawls, lambda: len(crew.hits) - first_crawl >= 10 * hour, SECOND)  # noqa: B023
     stop(*crew.workers[1:])
-    assert len(crew.hits) - first_crawl <= 40
+    assert len(crew.hits) - first_crawl == 40
     assert not repeats(feed.prices())
     assert len(feed.prices()) == 20 + len(set(crew.fetched()[20:]))
 
