@@ -2,8 +2,8 @@
 
     python -m benchmarks.fleet
 
-The workers are processes that start together, with Scrapy's default concurrency. The time is the
-wall clock's, from their start to the last one's exit. Needs Linux, and redis-server.
+The workers are processes that start together. The time is the wall clock's, from their start to the
+last one's exit. Needs Linux, and redis-server.
 """
 
 import argparse
@@ -72,7 +72,7 @@ class Timing(NamedTuple):
     cpu: float  # of all
 
 
-def time_runs(site: SlowShop, workers: int) -> Iterator[Timing]:
+def time_runs(site: SlowShop, workers: int, per_host: int) -> Iterator[Timing]:
     """Make each of the RUNS, a day apart, on a new store."""
     with (
         tempfile.TemporaryDirectory() as folder,
@@ -80,6 +80,7 @@ def time_runs(site: SlowShop, workers: int) -> Iterator[Timing]:
         ThreadPoolExecutor(workers) as pool,
     ):
         common = ADDON | {"FRESHNESS_STORE": store, "SPIDER": "benchmarks.fleet.PagingSpider"}
+        common["CONCURRENT_REQUESTS_PER_DOMAIN"] = per_host
         for site.day, settings in enumerate(RUNS.values()):
             began = time.monotonic()
             jobs = [pool.submit(crawl, site, **common, **settings) for _ in range(workers)]
@@ -97,12 +98,14 @@ def main() -> None:
     parser.add_argument("--pages", type=int, default=1000, help=f"a multiple of {LIST_SIZE}")
     parser.add_argument("--delay", type=float, default=1.0, help="seconds for each response")
     parser.add_argument("--workers", type=int, default=2, help="to compare with one")
+    parser.add_argument("--per-host", type=int, default=8, help="a worker's requests at once")
     parser.add_argument("--paginated", action="store_true", help="each list leads to the next")
     options = parser.parse_args()
-    if options.pages < 1 or options.pages % LIST_SIZE or options.workers < 2 or options.delay < 0:
-        parser.error(f"give a multiple of {LIST_SIZE} pages, a delay, and at least two workers")
+    if options.pages < 1 or options.pages % LIST_SIZE or options.workers < 2:
+        parser.error(f"give a multiple of {LIST_SIZE} pages, and at least two workers")
     with SlowShop(options.pages, options.delay, paginated=options.paginated) as site:
-        alone, together = (list(time_runs(site, workers)) for workers in (1, options.workers))
+        alone = list(time_runs(site, 1, options.per_host))
+        together = list(time_runs(site, options.workers, options.per_host))
     print(f"{'':20}{'seconds':>8}{'CPU, s':>8}{'speed':>7}  requests")
     for name, *timings in zip(RUNS, alone, together, strict=True):
         for label, timing in zip((name, ""), timings, strict=True):

@@ -66,6 +66,7 @@ class Batch(Run):
             elif coordinator.is_drained:
                 if await self._advance():
                     self.context.fleet.report(busy=True)
+                    await coordinator.share()  # before the engine takes the whole of a small round
                 elif await coordinator.may_close():
                     await self._rest()
             compat.wake(self.engine)

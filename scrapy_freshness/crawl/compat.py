@@ -42,6 +42,11 @@ def is_busy(engine: ExecutionEngine) -> bool:
     return downloading or bool(scraping and scraping.itemproc_size)
 
 
+def transfers(engine: ExecutionEngine) -> int:
+    """How many requests are with their sites, and not waiting for their host's turn."""
+    return sum(len(slot.transferring) for slot in engine.downloader.slots.values())
+
+
 def wrap_downloads(engine: ExecutionEngine, wrapper: Callable[[Handle, Any, Request], Any]) -> None:
     """`wrapper` gets what came of each scheduled request: a response, a failure or a request.
 

@@ -44,6 +44,7 @@ class Coordinator:
         self._concurrency = engine.downloader.total_concurrency or 16
         self._expects_pages = self._has_shared = self._is_working_for_all = False
         self._next_poll = self._next_share = 0.0
+        self._queued = 0  # the pages in the store's queue, when they were last counted
         self._recovered = frozenset[int]()  # the missing workers that a pass has gone back for
 
     @property
@@ -90,14 +91,40 @@ class Coordinator:
         fleet = self._fleet
         if fleet.outdated:
             await self.refresh()
+        if fleet.others and (self._expects_pages or self.wants_pages):
+            await self._count_queued()
         if self.wants_pages:
             await self._claim()
-        has_backlog = self._backlog > 0 and time.monotonic() >= self._next_share
-        if has_backlog and fleet.any_other("hungry") and not await self._count_queued():
-            await self._share()
+        if self._has_backlog and not await self._count_queued():
+            await self.share()
         fleet.report(hungry=self._room > 0 and not self._expects_pages)
         if not self.is_drained:
             fleet.report(busy=True)
+
+    async def share(self) -> None:
+        """Hand over queued pages, so that a worker who finds many is not left alone with them."""
+        given, kept = [], []
+        for _ in range(min(self._backlog, _MOST_SHARED) if self._has_backlog else 0):
+            if not isinstance(fetch := self._queues.pop(), Fetch):
+                break
+            visit = fetch.visit
+            is_tied = visit.entry or visit.is_claimed or visit.is_repeat or visit.is_recovery_pass
+            is_ready = visit.state is State.WAITING and visit.demand.pick != FetchReason.PENDING
+            if visit.key and is_ready and not (is_tied or visit.page.pagination_id):
+                visit.link = self._links.read(visit, with_request=True)
+                if visit.link.request:
+                    given.append(visit)
+                    continue
+            kept.append(fetch)
+        for fetch in reversed(kept):
+            self._queues.push(fetch)
+        if len(kept) > len(given):
+            self._next_share = time.monotonic() + _PAUSE_SECONDS
+        if given:
+            await self._call(self._hand_over, given)
+            self.expect_pages()
+        for visit in given:
+            self._requests.end(visit)
 
     async def once_for_all(self, work: Callable[[], Awaitable[None]]) -> None:
         """Have the run's leader read the hints by `work`, and wait until it has."""
@@ -146,20 +173,37 @@ class Coordinator:
 
     @property
     def _room(self) -> int:
-        """How many pages it could claim. Beside others, it takes only what can go out at once."""
+        """How many pages it could claim.
+
+        Beside others it takes only what its downloader can. Towards the queue's end it takes less,
+        or its last pages would wait for their host's turn while the other workers are idle.
+        """
         if not self._requests.entry.is_logged_in:
             return 0
         if self._fleet.others:
-            return self._concurrency - self._requests.open.total()
+            busy = self._requests.open.total()
+            even = self._part_of(self._queued) - busy + compat.transfers(self._engine)
+            return min(self._concurrency - busy, even if self._queued else self._concurrency)
         return _SOLO_CLAIM if len(self._queues) < self._concurrency else 0
 
     @property
     def _backlog(self) -> int:
-        """How many of its queued requests it would not have claimed, for want of room."""
-        return min(len(self._queues), self._requests.open.total() - self._concurrency)
+        """How many of its queued requests are beyond its room, or its part of all that it has."""
+        busy = self._requests.open.total()
+        return min(len(self._queues), busy - min(self._concurrency, self._part_of(busy)))
+
+    @property
+    def _has_backlog(self) -> bool:
+        """Whether it has a backlog that another worker is waiting for."""
+        is_time = time.monotonic() >= self._next_share
+        return is_time and self._fleet.any_other("hungry") and self._backlog > 0
+
+    def _part_of(self, pages: int) -> int:
+        return math.ceil(pages / (1 + len(self._fleet.others)))
 
     async def _count_queued(self) -> int:
-        return (await self._call(self._context.store.queued))[0]
+        self._queued, _ = await self._call(self._context.store.queued)
+        return self._queued
 
     async def _claim(self) -> None:
         leases, expected = self._context.leases, self._expects_pages
@@ -179,28 +223,3 @@ class Coordinator:
             return self._requests.send_stored(key, self._links.codec.thaw(data), pick)
         except UnstorableError:
             return False
-
-    async def _share(self) -> None:
-        """Hand over queued pages, so that a worker who finds many is not left alone with them."""
-        given, kept = [], []
-        for _ in range(min(self._backlog, _MOST_SHARED)):
-            if not isinstance(fetch := self._queues.pop(), Fetch):
-                break
-            visit = fetch.visit
-            is_tied = visit.entry or visit.is_claimed or visit.is_repeat or visit.is_recovery_pass
-            is_ready = visit.state is State.WAITING and visit.demand.pick != FetchReason.PENDING
-            if visit.key and is_ready and not (is_tied or visit.page.pagination_id):
-                visit.link = self._links.read(visit, with_request=True)
-                if visit.link.request:
-                    given.append(visit)
-                    continue
-            kept.append(fetch)
-        for fetch in reversed(kept):
-            self._queues.push(fetch)
-        if len(kept) > len(given):
-            self._next_share = time.monotonic() + _PAUSE_SECONDS
-        if given:
-            await self._call(self._hand_over, given)
-            self.expect_pages()
-        for visit in given:
-            self._requests.end(visit)

@@ -2,13 +2,16 @@
 
 import signal
 from collections import Counter
+from contextlib import closing
 
 import pytest
 
+from scrapy_freshness.frontier.fleet import Heartbeat
+from scrapy_freshness.stores import open_store, values
 from tests.crawling import ShopSpider, wait_for
 from tests.crawls.test_logins import Members, StorableMember
 from tests.fleet.crews import Crew, Gate, catalogue, is_product, output, repeats, worker_of
-from tests.website import html
+from tests.website import Shop, html
 
 
 class Unstorable(ShopSpider):
@@ -52,6 +55,27 @@ def test_new_pages_that_only_might_be_a_login_are_fetched_once(shop, fleet, gate
     crew, results = shared_run(fleet, gate)
     assert output(results) == catalogue(shop)
     assert sorted(crew.fetched("/list/")) == ["/list/0", "/list/1"]
+
+
+def test_a_round_that_one_worker_has_room_for_is_shared(site, fleet, gate):
+    def beats():
+        return {w.id: values.decode(w.info, Heartbeat) for w in store.members().workers}
+
+    def await_beats():
+        now = store.members().now
+        wait_for(lambda: all(worker.seen > now for worker in store.members().workers))
+
+    shop = Shop(site, products=12, lists=1)
+    fleet.settings |= {"FRESHNESS_BUDGET": "100%/run", "FRESHNESS_FIND_HINTS": False}
+    fleet.run(ShopSpider)
+    crew = Crew(fleet, gate, CONCURRENT_REQUESTS=16).assemble(2, lambda hit: hit.path != "/")
+    place = (fleet.settings[f"FRESHNESS_{name}"] for name in ("STORE", "NAMESPACE"))
+    with closing(open_store(*place)) as store:
+        wait_for(lambda: crew.fetched("/list/") and all(beat.hungry for beat in beats().values()))
+        await_beats(), await_beats()  # a worker hears of the others with its own heartbeat
+    gate.hold(crew.until_all_have_a_product)
+    assert output(crew.finish()) == catalogue(shop)
+    assert [bool(crew.fetched(by=worker)) for worker in (0, 1)] == [True, True]
 
 
 def test_each_change_comes_out_once(shop, fleet, gate):
