@@ -48,11 +48,18 @@ class Leases:
         self.release(list(map(Write, keys)))
 
     def reserve(self, keys: Iterable[int]) -> set[int]:
-        """Hold those of the pages that no worker holds or has answered."""
+        """Hold those of the pages that no worker holds, has answered or has paid for and queued."""
         taken = self.take(list(set(keys) - self.held))
         answered = {key for key, leased in taken.items() if self.is_answered(leased.summary)}
-        self.give_back(answered)
-        return taken.keys() - answered
+        queued = {
+            key: leased.due or 0.0
+            for key, leased in taken.items()
+            if self.is_queued(Summary.load(leased.summary) or Summary())
+        }
+        self.give_back(answered | queued.keys())
+        if queued:  # the lease has taken them off the queue
+            self._store.push(queued)
+        return taken.keys() - answered - queued.keys()
 
     def edit(
         self,
