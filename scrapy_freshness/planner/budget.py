@@ -154,8 +154,9 @@ class BudgetAccount:
         account = replace(
             self.account, debt=debts.pop(ALL, 0.0), host_debts=debts, nonce=values.new_id()
         )
-        self._store.swap(values.STATE, _NAME, self._stored, data := values.encode(account))
+        data = values.encode(account)
+        is_swapped = self._store.swap(values.STATE, _NAME, self._stored, data)
         if self._pages:  # so it has been advanced, unlike one that only takes a refund
             self._planned_until = time.monotonic() + self._ahead + _STALL_SECONDS
         self.reload()  # the swap may have gone through before its reply was lost
-        return self._stored == data
+        return is_swapped or self._stored == data

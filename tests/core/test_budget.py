@@ -141,3 +141,16 @@ def test_a_refund_at_a_restart_earns_no_burst(store):
 def test_hosts_without_a_debt_are_not_stored(store):
     spend_all(store, config(host_budget="5/day"), 1, 0, {5: 100, 6: 0, 7: 0})
     assert BudgetAccount(store, config()).account.host_debts == {5: 5}
+
+
+def test_a_charge_is_not_repeated_when_another_worker_saves_right_after_it(store, monkeypatch):
+    def swap_and_be_overtaken(*arguments):
+        monkeypatch.undo()
+        is_swapped = store.swap(*arguments)
+        assert spend_all(store, settings, 1, 0, {5: 3}) == [3]
+        return is_swapped
+
+    account = BudgetAccount(store, settings := config(budget="10/run"))
+    account.advance(1, 0, {5: 100})
+    monkeypatch.setattr(store, "swap", swap_and_be_overtaken)
+    assert (account.spend([[5]] * 2), account.available) == ([True, True], 5)
