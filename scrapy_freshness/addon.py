@@ -5,6 +5,7 @@ Every `scrapy` command imports this module, so the rest of the package loads onl
 
 from __future__ import annotations
 
+from functools import cached_property
 from typing import TYPE_CHECKING, Self
 
 if TYPE_CHECKING:
@@ -12,6 +13,7 @@ if TYPE_CHECKING:
     from scrapy.settings import Settings
 
     from scrapy_freshness.config import Config
+    from scrapy_freshness.crawl.offline import Offline
     from scrapy_freshness.crawl.queues import ScrapyQueue
     from scrapy_freshness.crawl.worker import Worker
 
@@ -39,11 +41,14 @@ class Addon:
             self.config = startup.read_config(settings)
             if self.config is None:
                 return
+            self._arguments = compat.spider_arguments(self._crawler)
+            if self.config.mode == "offline":
+                _go_offline(settings)
+                return
             if startup.is_scrapys(settings["SCHEDULER"]):
                 priority = settings.getpriority("SCHEDULER") or "addon"
                 settings.set("SCHEDULER", FreshnessScheduler, priority)
             check_scheduler(self._crawler)
-        self._arguments = compat.spider_arguments(self._crawler)
         if settings.getpriority("DUPEFILTER_CLASS") == 0:
             settings.set("DUPEFILTER_CLASS", CompactDupeFilter, "addon")
         add, name = settings.setdefault_in_component_priority_dict, "DOWNLOADER_MIDDLEWARES"
@@ -63,8 +68,29 @@ class Addon:
             self.worker = startup.open_worker(self._crawler, self.config, self._arguments, queue)
         return self.worker
 
+    @cached_property
+    def offline(self) -> Offline:
+        """What the two middlewares of offline mode share."""
+        from scrapy_freshness.crawl import startup
+
+        assert self.config
+        with startup.refusing(self._crawler):
+            return startup.open_offline(self._crawler, self.config, self._arguments)
+
     def __repr__(self) -> str:
         return "scrapy_freshness.Addon"
+
+
+def _go_offline(settings: Settings) -> None:
+    """Put two middlewares around all others, and leave Scrapy its own scheduler."""
+    from scrapy_freshness.downloadermiddlewares import EarlyOfflineMiddleware, OfflineMiddleware
+
+    first, last = _outermost(settings, name := "DOWNLOADER_MIDDLEWARES")
+    settings.setdefault_in_component_priority_dict(name, EarlyOfflineMiddleware, first)
+    settings.setdefault_in_component_priority_dict(name, OfflineMiddleware, last)
+    # No robots.txt is stored, and replays are no traffic.
+    for name in "ROBOTSTXT_OBEY", "DOWNLOADER_STATS":
+        settings.set(name, False, settings.getpriority(name) or "addon")
 
 
 def _outermost(settings: Settings, name: str) -> tuple[int, int]:

@@ -194,8 +194,8 @@ class Config:
     enabled: bool = _setting(True, _switch)
     store: str | None = _setting(None, _text)
     namespace: str | None = _setting(None, _text)
-    mode: Literal["batch", "continuous", "full"] = _setting(
-        "batch", _one_of("batch", "continuous", "full")
+    mode: Literal["batch", "continuous", "full", "offline"] = _setting(
+        "batch", _one_of("batch", "continuous", "full", "offline")
     )
     emit: Literal["all", "changed"] = _setting("all", _one_of("all", "changed"))
     replay: Literal["all", "lists"] = _setting("all", _one_of("all", "lists"))

@@ -9,6 +9,7 @@ from scrapy.http import Response
 from scrapy_freshness.crawl import compat
 from scrapy_freshness.crawl.browser_cookies import BrowserCookies
 from scrapy_freshness.crawl.large_responses import LargeResponses
+from scrapy_freshness.crawl.offline import Offline
 from scrapy_freshness.crawl.responses import Responses
 from scrapy_freshness.crawl.worker import addon_of
 
@@ -62,3 +63,28 @@ class FreshnessDownloaderMiddleware(_Middleware):
 
     def process_exception(self, request: Request, exception: Exception) -> None:
         self._responses.withdraw_validators(request)
+
+
+class EarlyOfflineMiddleware(_Middleware):
+    """The first in offline mode. It drops a request for which nothing is stored."""
+
+    def __init__(self, crawler: Crawler) -> None:
+        self._offline: Offline = addon_of(crawler).offline
+
+    def process_request(self, request: Request) -> Response | None:
+        return self._offline.begin(request)
+
+    def process_response(self, request: Request, response: Response) -> Response:
+        self._offline.end(request)
+        return response
+
+    def process_exception(self, request: Request, exception: Exception) -> None:
+        self._offline.end(request)
+
+
+class OfflineMiddleware(_Middleware):
+    """The last in offline mode. No request gets past it."""
+
+    def process_request(self, request: Request) -> Response:
+        offline: Offline = self._addon.offline
+        return offline.answer(request)

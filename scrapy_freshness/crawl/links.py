@@ -6,6 +6,7 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 from scrapy import Request
+from scrapy.settings import BaseSettings
 from xxhash import xxh3_64_intdigest, xxh32_intdigest
 
 from scrapy_freshness.crawl.queries import PostQueries
@@ -33,6 +34,12 @@ def repeat_key(key: int, repeat: int) -> int:
     return xxh3_64_intdigest(key.to_bytes(8, "little"), 2 + repeat)
 
 
+def language_digest(settings: BaseSettings) -> int:
+    """A digest of the default Accept-Language, since pages in another language are other pages."""
+    defaults = Request("data:,", headers=settings.getdict("DEFAULT_REQUEST_HEADERS"))
+    return xxh3_64_intdigest(defaults.headers.get(b"Accept-Language") or b"")
+
+
 class LinkReader:
     def __init__(
         self,
@@ -57,6 +64,13 @@ class LinkReader:
             if MASK in (text := self.text(request)):
                 return xxh3_64_intdigest(ascii((request.method, text)).encode())
         return self.fingerprint(request)
+
+    def request_digest(self, request: Request) -> int:
+        """A digest of a request's method, URL and body, less their secrets and stand-ins."""
+        if (url := self._secrets.comparable(request.url)) == request.url and not request.body:
+            return self.fingerprint(request)
+        body = self._secrets.comparable(request.body.decode(errors="backslashreplace"))
+        return xxh3_64_intdigest(ascii((request.method, url, body)).encode())
 
     def text(self, request: Request) -> str:
         """A request's URL, and on a second line its body less its tokens."""

@@ -10,11 +10,10 @@ from scrapy.downloadermiddlewares.httpcompression import HttpCompressionMiddlewa
 from scrapy.exceptions import IgnoreRequest
 from scrapy.http import Response
 from scrapy.utils.defer import ensure_awaitable
-from xxhash import xxh3_64_intdigest
 
 from scrapy_freshness.crawl import compat
 from scrapy_freshness.crawl.askers import VARIANT, Askers
-from scrapy_freshness.crawl.links import LinkReader, is_robots_txt
+from scrapy_freshness.crawl.links import LinkReader, is_robots_txt, language_digest
 from scrapy_freshness.crawl.look_ahead import LookAhead
 from scrapy_freshness.crawl.obstacles import Obstacles
 from scrapy_freshness.crawl.records import (
@@ -65,9 +64,7 @@ class Responses:
         self._has_cache = settings.getbool("HTTPCACHE_ENABLED")
         # HttpCache sends its own validators, and its default policy would keep a 304 for good.
         self._validates = not (self._has_cache or settings.getbool("ZYTE_API_TRANSPARENT_MODE"))
-        # Pages in another language are other pages.
-        defaults = Request("data:,", headers=settings.getdict("DEFAULT_REQUEST_HEADERS"))
-        self._seed = xxh3_64_intdigest(defaults.headers.get(b"Accept-Language") or b"")
+        self._seed = language_digest(settings)
         self._decoder: Any = None
         if settings.getbool("COMPRESSION_ENABLED"):
             self._decoder = HttpCompressionMiddleware(crawler=engine.crawler)
@@ -207,20 +204,19 @@ class Responses:
 
     def _digest(self, fetch: Fetch) -> int:
         """A digest without secrets, equal for requests that the site would answer alike."""
-        request, visit, comparable = fetch.request, fetch.visit, self._obstacles.secrets.comparable
+        request, visit = fetch.request, fetch.visit
         if fetch.variant is None:
             fetch.variant = self._links.codec.variant(request)
         if not fetch.is_follow_up:
             visit.variant = fetch.variant
         if fetch.redirect_key:
             self._obstacles.tokens.note_follow_up(request, visit)
-        if KEY in request.meta and not fetch.is_follow_up and request.url == visit.request.url:
-            name = 0  # its URL may vary
-        elif (url := comparable(request.url)) == request.url and not request.body:
-            name = self._links.fingerprint(request)
-        else:
-            body = comparable(request.body.decode(errors="backslashreplace"))
-            name = xxh3_64_intdigest(ascii((request.method, url, body)).encode())
+        is_named = KEY in request.meta and not fetch.is_follow_up  # so that its URL may vary
+        name = (
+            0
+            if is_named and request.url == visit.request.url
+            else self._links.request_digest(request)
+        )
         return name ^ fetch.variant ^ self._seed
 
     def _check_asker(self, fetch: Fetch, *, is_early: bool) -> None:

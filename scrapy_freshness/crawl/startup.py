@@ -16,6 +16,7 @@ from scrapy_freshness import project
 from scrapy_freshness.config import Config
 from scrapy_freshness.crawl import compat
 from scrapy_freshness.crawl.feeds import local_path
+from scrapy_freshness.crawl.offline import Offline
 from scrapy_freshness.crawl.queues import ScrapyQueue
 from scrapy_freshness.crawl.worker import Worker
 from scrapy_freshness.errors import FreshnessError, SettingError
@@ -71,27 +72,42 @@ def open_worker(
         logger.info("Using namespace %s in %s", namespace, store.location)
         for warning in store.warnings():
             logger.warning("%s", warning)
-        if not config.namespace:
-            _note_siblings(store, namespace, project.namespace(config, crawler.settings, name, {}))
-        return Worker(crawler.engine, config, store, arguments, queue)
+        spider = project.namespace(config, crawler.settings, name, {})
+        if notice := "" if config.namespace else _new_arguments(store, namespace, spider):
+            logger.warning("%s", notice)
+        return Worker(crawler.engine, config, store, arguments, queue, notice)
     except BaseException:
         store.close()
         raise
 
 
-def _note_siblings(store: Store, namespace: str, spider: str) -> None:
+def open_offline(crawler: Crawler, config: Config, arguments: dict[str, object]) -> Offline:
+    """Open the spider's namespace, which has to exist, for a crawl that only reads it."""
+    assert crawler.spider
+    namespace = project.namespace(config, crawler.settings, crawler.spider.name, arguments)
+    store = open_store(project.store_location(config), namespace, create=False)
+    try:
+        migrate(store)
+        return Offline(crawler, config, store, arguments)
+    except BaseException:
+        store.close()
+        raise
+
+
+def _new_arguments(store: Store, namespace: str, spider: str) -> str:
+    """What to tell a user whose spider starts afresh, only because its arguments are new."""
     siblings = [
         other
         for other in store.namespaces()
         if other != namespace and (other == spider or other.startswith(f"{spider}/"))
     ]
-    if siblings and not store.count():
-        logger.warning(
-            "These spider arguments are new, so this is a full crawl in a namespace of its own, "
-            "beside %s. If the arguments do not change which pages are crawled, set "
-            "FRESHNESS_NAMESPACE, or start their names with an underscore.",
-            ", ".join(siblings[:5]),
-        )
+    if not siblings or store.count():
+        return ""
+    return (
+        "These spider arguments are new, so this is a full crawl in a namespace of its own, "
+        f"beside {', '.join(siblings[:5])}. If the arguments do not change which pages are "
+        "crawled, set FRESHNESS_NAMESPACE, or start their names with an underscore."
+    )
 
 
 def _check_feeds(

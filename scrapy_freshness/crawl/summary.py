@@ -5,6 +5,7 @@ import time
 from collections.abc import Iterable, Iterator, Mapping
 
 from scrapy_freshness.crawl import compat
+from scrapy_freshness.crawl.advice import advice
 from scrapy_freshness.crawl.run import Run
 from scrapy_freshness.pages.reasons import FetchReason
 from scrapy_freshness.planner.runlog import RunLog
@@ -51,8 +52,8 @@ async def log_progress(run: Run) -> None:
         before, since = fetched, now
 
 
-def sum_up(run: Run, log: RunLog | None) -> None:
-    """Set the last stats, and log the summary."""
+def sum_up(run: Run, log: RunLog | None, notice: str) -> None:
+    """Set the last stats, and log the summary. Its last line is `notice`, or else advice."""
     run.publish_stats()
     stats, lines = compat.stats(run.engine.crawler), [*_requests(run)]
     if log:
@@ -71,7 +72,13 @@ def sum_up(run: Run, log: RunLog | None) -> None:
         lines.append("To fetch everything, run with -s FRESHNESS_MODE=full.")
     if run.context.counts()["requests/skipped"]:
         lines.append("`scrapy freshness explain SPIDER URL` says why a page was not fetched.")
-    logger.info("%s", "\n".join(lines))
+    is_heard = bool(run.changes and run.changes.is_heard)
+    if log and not (health.reasons or run.config.continuous):
+        is_first = 0 < log.pages <= log.new
+        notice = notice or advice(
+            run.context.counts(), run.config, is_first=is_first, is_heard=is_heard
+        )
+    logger.info("%s", "\n".join(filter(None, [*lines, notice])))
     unmatched = [name for name in run.config.ignore_fields if name not in run.ignored.matched]
     if unmatched and log and run.items.seen and len(run.context.fleet.run.workers) == 1:
         logger.warning(
@@ -79,7 +86,7 @@ def sum_up(run: Run, log: RunLog | None) -> None:
             printable(", ".join(unmatched)),
         )
     restless = run.frontier.callbacks.restless().difference(run.config.ignore_fields)
-    if restless and (run.config.emit == "changed" or (run.changes and run.changes.is_heard)):
+    if restless and (run.config.emit == "changed" or is_heard):
         logger.warning(
             "These fields differ whenever a callback runs, so every item counts as changed: %s. "
             "To leave them out of comparisons, name them in FRESHNESS_IGNORE_FIELDS.",

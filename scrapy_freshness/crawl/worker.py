@@ -44,7 +44,10 @@ class Worker:
         store: Store,
         arguments: Mapping[str, Any],
         queue: ScrapyQueue,
+        notice: str = "",
     ) -> None:
+        """A `notice` ends the summary, in place of its advice."""
+        self._notice = notice
         self._engine, self._retrying = engine, RetryingStore(store, config.store_timeout)
         if not store.shared:
             self._retrying.shorten(_BRIEF_SECONDS)
@@ -88,7 +91,7 @@ class Worker:
             await maybe_deferred_to_future(self._tasks.pop())
         if self._joined:
             await self._guard(finish)
-            sum_up(self.run, self._log)
+            sum_up(self.run, self._log, self._notice)
         await self._on_ending("close")
 
     def _on_engine_started(self) -> None:

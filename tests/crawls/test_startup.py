@@ -1,6 +1,7 @@
 """What stops a crawl before its first request, and which pages a run shares with others."""
 
 import os
+import re
 import socket
 import sqlite3
 import textwrap
@@ -140,3 +141,18 @@ def test_the_summary(shop, crawls):
     assert "Items: 21 changed." in log
     assert "not GET: 1" in log
     assert "-s FRESHNESS_MODE=full" in log
+
+
+def test_the_summary_ends_with_advice(shop, crawls):
+    class Forcing(ShopSpider):
+        def parse_list(self, response):
+            for request in super().parse_list(response):
+                yield request.replace(meta={"freshness_force": True})
+
+    def last_line(**options):
+        summary = crawls.run(Forcing, **options).log.rpartition("INFO: Fetched ")[2]
+        return re.split(r"\n\d{4}-\d\d-\d\d ", summary)[0].splitlines()[-1]
+
+    assert last_line().startswith("A first run downloads every page.")
+    assert "of the 23 that were made: 20 forced. Take freshness_force off" in last_line()
+    assert last_line(arguments={"q": "a"}).startswith("These spider arguments are new")
