@@ -6,7 +6,8 @@ A recording is a tar file, named after its spider below. Its `days.json` lists t
 a Unix `time` and the `responses`: for each URL a status, headers, and the name of a file in
 `bodies/`. Every crawler runs once a day. The first day, on which all download everything, is not
 scored. Every request counts: a 304, robots.txt and sitemaps too. An item is right if plain Scrapy
-gives the same on that day, and wrong if it does not.
+gives the same on that day, and wrong if it does not. A change is an item of plain Scrapy's that it
+did not give the day before. deltafetch is scored by the table that its runs add up to.
 """
 
 import argparse
@@ -14,6 +15,7 @@ import json
 import tarfile
 from collections import Counter
 from dataclasses import dataclass
+from itertools import pairwise
 from pathlib import Path
 
 from scrapy import Spider
@@ -93,17 +95,22 @@ def read_recording(path: Path) -> list[Day]:
 
 
 async def crawl(kind: str, spider: type[Spider], days: list[Day]) -> tuple[list[daily.Run], int]:
-    """The runs after the first, and the bytes that are stored after the last."""
+    """The runs, and the bytes that are stored after the last."""
     with daily.Crawler(kind, ROBOTSTXT_OBEY=True) as crawler:
         runs = [await crawler.run(spider, day.replies.get, day.time) for day in days]
+        for before, run in pairwise(runs) if kind == daily.DELTA else ():
+            run.items = [*{item["url"]: item for item in before.items + run.items}.values()]
         files = (path for path in Path(crawler.name).rglob("*") if path.is_file())
-        return runs[1:], sum(path.stat().st_size for path in files)
+        return runs, sum(path.stat().st_size for path in files)
 
 
 def score(runs: list[daily.Run], truths: list[daily.Run], stored: int) -> str:
     def items(run: daily.Run) -> Counter[str]:
         return Counter(json.dumps(item, sort_keys=True) for item in run.items)
 
+    changes = [items(truth) - items(before) for before, truth in pairwise(truths)]
+    runs, truths = runs[1:], truths[1:]
+    found = sum((items(run) & news).total() for run, news in zip(runs, changes, strict=True))
     made, full = (sum(len(run.requests) for run in each) for each in (runs, truths))
     given, due = (sum(len(run.items) for run in each) for each in (runs, truths))
     right = [(items(run) & items(truth)).total() for run, truth in zip(runs, truths, strict=True)]
@@ -111,12 +118,13 @@ def score(runs: list[daily.Run], truths: list[daily.Run], stored: int) -> str:
     size = f"{stored / len(truths[-1].requests) / 1000:.1f}" if stored else ""
     return (
         f"{made:9,}{1 - made / full:8.1%}{sum(right) / due:8.1%}{worst:11.1%}"
-        f"{(given - sum(right)) / due:8.1%}{size:>11}"
+        f"{(given - sum(right)) / due:8.1%}{found / sum(map(Counter.total, changes)):12.1%}"
+        f"{size:>11}"
     )
 
 
 async def main(recordings: dict[str, Path], most_days: int | None) -> None:
-    print(f"{'':24} requests   saved   right  worst day   wrong  kB a page")
+    print(f"{'':24} requests   saved   right  worst day   wrong  on its day  kB a page")
     for name, path in recordings.items():
         days, truths = read_recording(path)[:most_days], None
         for kind in daily.PLAIN, daily.OURS, daily.CACHE, daily.DELTA:
