@@ -1,10 +1,11 @@
 """Daily crawls of a blog's archive with a sitemap, beside plain Scrapy and what people use instead.
 
-    python -m benchmarks.archive [--posts 20000] [--days 6]
+    python -m benchmarks.archive [--posts 20000] [--days 6] [--https]
 
 The seeded archive is on loopback, and lists ten posts a page, the newest first. Each day it gains
 two to five posts, and two to five are edited, of which a third show that in the list. Every third
 day one is deleted. Its pages have ETags, and robots.txt names a sitemap index with true dates.
+With --https it is served as most real sites are: over TLS, and compressed. That needs openssl.
 
 The first day, on which all download everything, is not scored. Plain Scrapy and HttpCache cost the
 same on every later day, so they are measured on the last. Every request counts: a 304, robots.txt
@@ -13,9 +14,12 @@ at the first known post is scored by the table that its runs add up to. Needs Li
 """
 
 import argparse
+import gzip
 import json
 import math
 import random
+import ssl
+import subprocess
 import tempfile
 from collections.abc import Iterable, Sequence
 from contextlib import closing
@@ -102,11 +106,11 @@ class Post:
 
 
 class Archive(closing):
-    def __init__(self, size: int, seed: int) -> None:
+    def __init__(self, size: int, seed: int, tls: ssl.SSLContext | None = None) -> None:
         self.size, self.day, self._random = size, 0, random.Random(seed)
         self._posts = [self._write(n, START - (size - n) * DAY / 4) for n in range(size)]
-        self._written, self._site = size, Site()
-        self._site.guard, self._site.etags = self._answer, True
+        self._written, self._site = size, Site(tls)
+        self._site.guard, self._site.etags = self._compressed if tls else self._answer, True
         self.url = self._site.url("")
         self._by_path = {post.path: post for post in self._posts}
         super().__init__(self._site)
@@ -139,6 +143,13 @@ class Archive(closing):
 
     def _sentence(self, words: int) -> str:
         return " ".join(self._random.choices(WORDS, k=words)).capitalize()
+
+    def _compressed(self, hit: Hit) -> Answer | None:
+        if (page := self._answer(hit)) is None:
+            return None
+        page = page if isinstance(page, Answer) else Answer(page)
+        body = gzip.compress(page.body.encode(), 6, mtime=0)
+        return Answer(body, page.status, page.headers | {"Content-Encoding": "gzip"})
 
     def _answer(self, hit: Hit) -> Answer | str | None:
         self._site.hits.clear()
@@ -185,6 +196,15 @@ class Archive(closing):
         )
         xml = f'<{root} xmlns="http://www.sitemaps.org/schemas/sitemap/0.9">{body}</{root}>'
         return Answer(xml, headers={"Content-Type": "application/xml"})
+
+
+def _tls(folder: str) -> ssl.SSLContext:
+    """A server's context with a new certificate, which Scrapy does not verify."""
+    request = "req -x509 -newkey rsa:2048 -nodes -subj /CN=127.0.0.1 -keyout key -out certificate"
+    subprocess.run(["openssl", *request.split()], cwd=folder, check=True, capture_output=True)
+    context = ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)
+    context.load_cert_chain(Path(folder, "certificate"), Path(folder, "key"))
+    return context
 
 
 def _date(time: float) -> str:
@@ -262,10 +282,14 @@ def main() -> None:
     parser.add_argument("--posts", type=int, default=20_000)
     parser.add_argument("--days", type=int, default=6, help="with the first")
     parser.add_argument("--seed", type=int, default=0)
+    parser.add_argument("--https", action="store_true", help="with TLS and gzip")
     options = parser.parse_args()
     if options.posts < PER_PAGE or options.days < 2:
         parser.error(f"give at least {PER_PAGE} posts and two days")
-    with Archive(options.posts, options.seed) as site, tempfile.TemporaryDirectory() as folder:
+    with (
+        tempfile.TemporaryDirectory() as folder,
+        Archive(options.posts, options.seed, _tls(folder) if options.https else None) as site,
+    ):
         rows = measure(site, Path(folder), options.days)
     print(f"{'A later run':22} requests    share  new posts    right  last day  CPU, s  ratio")
     for name, runs in rows.items():

@@ -36,17 +36,20 @@ def redirect(location, status=302, **headers):
 class Site:
     """`pages` maps a path to HTML, an Answer, or a function from a Hit to either."""
 
-    def __init__(self):
+    def __init__(self, tls=None):
+        """With `tls`, a server's SSL context, it speaks HTTPS."""
         self.pages = {}
         self.hits = []
         self.etags = False  # whether to send ETags and answer 304
         self.guard = None  # a function from a Hit to an answer that overrules `pages`, or None
         self._server = _Server(("127.0.0.1", 0), _Handler)
-        self._server.site = self
+        self._server.site, self._scheme = self, "https" if tls else "http"
+        if tls:
+            self._server.socket = tls.wrap_socket(self._server.socket, server_side=True)
         threading.Thread(target=self._server.serve_forever, args=(0.01,), daemon=True).start()
 
     def url(self, path="/"):
-        return f"http://127.0.0.1:{self._server.server_port}{path}"
+        return f"{self._scheme}://127.0.0.1:{self._server.server_port}{path}"
 
     def close(self):
         self._server.shutdown()
