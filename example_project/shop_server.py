@@ -1,12 +1,17 @@
 """A seeded shop whose prices change at different rates, served on loopback.
 
 python shop_server.py --port 8000 --speed 1440    # a day a minute
+
+Its reviews are in a JSON API: POST the client's secret to /api/token, and send the token that comes
+back to /api/reviews?page=1. A POST to /next-day moves the shop a day ahead.
 """
 
 import argparse
+import json
 import math
 import random
 import re
+import secrets
 import threading
 import time
 from bisect import bisect
@@ -21,6 +26,17 @@ PAGE_SIZE = 20
 SALE_DAYS = 3
 DAYS_BETWEEN_SALES = 90
 PRODUCT_LIFE_DAYS = 600
+REVIEWS_A_PRODUCT = 10  # when the shop opens
+REVIEWS_A_PRODUCT_A_DAY = 0.03
+REVIEW_LIFE_DAYS = 5000  # until its author withdraws it
+CLIENT = {"client_id": "example", "client_secret": "open-sesame"}
+OPINIONS = (
+    "Broke in a week.",
+    "Not as shown.",
+    "Does the job.",
+    "Good value.",
+    "Could not be better.",
+)
 # How often a typical product of each category changes its price, in changes a day.
 CATEGORIES = {"electronics": 0.15, "toys": 0.04, "kitchen": 0.02, "garden": 0.01, "books": 0.003}
 STYLES = ("Classic", "Compact", "Deluxe", "Everyday", "Nordic", "Pocket", "Rustic", "Urban")
@@ -76,12 +92,52 @@ class Shop:
         self._first_products = products
         self._arrivals = Events(f"{seed} arrivals", products / PRODUCT_LIFE_DAYS)
         self._products = [self._make_product(number, 0.0) for number in range(products)]
+        self._postings = Events(f"{seed} reviews", products * REVIEWS_A_PRODUCT_A_DAY)
+        self._reviews: list[tuple[float, dict[str, object]]] = []  # with the day of withdrawal
+        self._tokens: set[str] = set()
 
     def catalogue(self) -> dict[str, dict[str, object]]:
         """The truth at this moment: the fields of each listed product, by its path."""
         with self._lock:
             day = self._day()
             return {product.path: self._facts(product, day) for product in self._listed(day)}
+
+    def reviews(self) -> list[dict[str, object]]:
+        """The reviews at this moment, the newest first."""
+        with self._lock:
+            day, first = self._day(), self._first_products * REVIEWS_A_PRODUCT
+            for number in range(len(self._reviews), first + self._postings.count(day)):
+                posted = self._postings.day_of(number - first + 1) if number >= first else 0.0
+                self._reviews.append(self._make_review(number, posted))
+            return [review for withdrawn, review in reversed(self._reviews) if day < withdrawn]
+
+    def skip_day(self) -> int:
+        """Move the shop a day ahead of its clock, and return the days since it opened."""
+        with self._lock:
+            self._opened -= DAY
+            return int(self._day())
+
+    def respond_to_api(self, path: str, authorization: str, body: bytes) -> tuple[int, object]:
+        """The status and the JSON value for a call to the API."""
+        with self._lock:
+            self.requests += 1
+            if path == "/api/token":
+                with suppress(ValueError):
+                    if json.loads(body) == CLIENT:
+                        self._tokens.add(token := secrets.token_hex(16))
+                        return 200, {"access_token": token}
+                return 401, {"error": "invalid_client"}
+            if authorization.removeprefix("Bearer ") not in self._tokens:
+                return 401, {"error": "invalid_token"}
+            if not (match := re.fullmatch(r"/api/reviews\?page=([1-9]\d{0,5})", path)):
+                return 404, {"error": "not_found"}
+            page, reviews = int(match[1]), self.reviews()
+            return 200, {
+                "reviews": reviews[(page - 1) * PAGE_SIZE : page * PAGE_SIZE],
+                "next": f"/api/reviews?page={page + 1}"
+                if len(reviews) > page * PAGE_SIZE
+                else None,
+            }
 
     def respond(self, path: str) -> tuple[int, str]:
         """The status and the body for a path."""
@@ -127,6 +183,17 @@ class Shop:
             stock_outs=Events(f"{seed} stock", 1 / 300),
             rewrites=Events(f"{seed} text", 1 / 1000),
         )
+
+    def _make_review(self, number: int, posted: float) -> tuple[float, dict[str, object]]:
+        draw = random.Random(f"{self._seed} review {number}")
+        product, stars = self._products[draw.randrange(self._first_products)], draw.randint(1, 5)
+        review = {
+            "id": number,
+            "product": product.name,
+            "stars": stars,
+            "text": OPINIONS[stars - 1],
+        }
+        return posted + draw.expovariate(1 / REVIEW_LIFE_DAYS), review
 
     def _listed(self, day: float) -> list[Product]:
         return [product for product in self._products if product.listed <= day < product.delisted]
@@ -212,11 +279,28 @@ class _Handler(BaseHTTPRequestHandler):
     wbufsize = -1  # headers and body in one packet
 
     def do_GET(self) -> None:
-        status, text = self.shop.respond(self.path)
+        if self.path.startswith("/api/"):
+            self._call_api(b"")
+        else:
+            kind = "text/plain" if self.path.endswith(".txt") else "text/html"
+            self._send(*self.shop.respond(self.path), kind)
+
+    def do_POST(self) -> None:
+        body = self.rfile.read(int(self.headers.get("Content-Length", 0)))
+        if self.path == "/next-day":
+            self._send(200, f"It is day {self.shop.skip_day()} in the shop.\n", "text/plain")
+        else:
+            self._call_api(body)
+
+    def _call_api(self, body: bytes) -> None:
+        authorization = self.headers.get("Authorization", "")
+        status, value = self.shop.respond_to_api(self.path, authorization, body)
+        self._send(status, json.dumps(value), "application/json")
+
+    def _send(self, status: int, text: str, kind: str) -> None:
         body = text.encode()
-        kind = "plain" if self.path.endswith(".txt") else "html"
         self.send_response(status)
-        self.send_header("Content-Type", f"text/{kind}; charset=utf-8")
+        self.send_header("Content-Type", f"{kind}; charset=utf-8")
         self.send_header("Content-Length", str(len(body)))
         self.end_headers()
         self.wfile.write(body)
