@@ -25,9 +25,11 @@ from scrapy_freshness.pages.reasons import FetchReason
 
 ROOT = Path(__file__).parents[1]
 README = (ROOT / "README.md").read_text("utf-8")
-REFERENCE = (ROOT / "docs" / "reference.md").read_text("utf-8")
+REFERENCE = "".join(
+    (ROOT / "docs" / name).read_text("utf-8") for name in ("reference.md", "inspecting.md")
+)
 SOURCE = "".join(path.read_text("utf-8") for path in (ROOT / "scrapy_freshness").rglob("*.py"))
-PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted((ROOT / "docs").glob("*.md"))]
+PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted((ROOT / "docs").rglob("*.md"))]
 REASONS = {reason for reason in FetchReason if reason.is_download}
 
 NAMES = {
@@ -58,7 +60,7 @@ def test_the_reference_is_complete(kind):
     assert NAMES[kind] - set(re.findall(r"`([^`]+)`", first_cells)) == set()
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: str(page.relative_to(ROOT)))
 def test_links_and_settings_exist(page):
     text, broken = page.read_text("utf-8"), []
     for name, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", text):
