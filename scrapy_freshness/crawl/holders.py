@@ -27,6 +27,7 @@ _SHORTEST = 8  # of a run of letters and digits. One without a digit must be twi
 _TAIL = 12  # of a string, whose start may be glued to an escape such as %22
 _SHORT_START = re.compile(rb"^[^\W_]{1,%d}(?=[\W_])" % (_TAIL - 1))  # where that would show
 _INLINE_FILE = re.compile(rb";base64,[\w+/]+")
+_BLOCK = 1 << 18  # bytes that are searched at once, which bounds the memory for a large page
 _FACTORS = np.array([xxh3_64_intdigest(bytes(at)) | 1 for at in range(_TAIL)], np.uint64)
 
 
@@ -128,8 +129,16 @@ def _digests(text: bytes) -> NDArray[np.uint64]:
     """A digest of each run of letters and digits that may be a token, or a part of one."""
     if len(text) < _SHORTEST:
         return _FACTORS[:0]
-    padded = b"%b%b " % (b" " * 2 * _SHORTEST, _INLINE_FILE.sub(b"", text))
-    data = np.frombuffer(padded, np.uint8)
+    text, overlap = _INLINE_FILE.sub(b"", text), 2 * _SHORTEST
+    blocks = (
+        text[max(at - overlap, 0) : at + _BLOCK + 1] for at in range(0, len(text) + 1, _BLOCK)
+    )
+    return np.unique(np.concatenate([*map(_block_digests, blocks)]))
+
+
+def _block_digests(text: bytes) -> NDArray[np.uint64]:
+    """A run that a block's edge cuts gives a needless digest, and its true one in the next."""
+    data = np.frombuffer(b"%b%b " % (b" " * 2 * _SHORTEST, text), np.uint8)
     is_digit = data - ord("0") < 10
     inside = is_digit | ((data | 0x20) - ord("a") < 26)
     begins_run, digit_ahead = inside, is_digit
@@ -143,4 +152,4 @@ def _digests(text: bytes) -> NDArray[np.uint64]:
     places = ends[:, None] + np.arange(-_TAIL, 0)
     tails = data[places]
     tails[:, :-_SHORTEST] *= begins_run[places[:, :-_SHORTEST]]  # what comes before a shorter run
-    return np.unique(tails @ _FACTORS)
+    return np.asarray(tails @ _FACTORS)

@@ -13,6 +13,7 @@ from scrapy.utils.defer import ensure_awaitable
 
 from scrapy_freshness.crawl import compat
 from scrapy_freshness.crawl.askers import VARIANT, Askers
+from scrapy_freshness.crawl.large_responses import put_aside
 from scrapy_freshness.crawl.links import LinkReader, is_robots_txt, language_digest
 from scrapy_freshness.crawl.look_ahead import LookAhead
 from scrapy_freshness.crawl.obstacles import Obstacles
@@ -115,6 +116,8 @@ class Responses:
             etags = b", ".join(dict.fromkeys([etag, _ENCODED_ETAG.sub(b'"', etag)]))
             validators = zip(_VALIDATORS, (etags, visit.record.last_modified), strict=True)
             request.headers.update({name: value for name, value in validators if value})
+        if not (fetch.is_follow_up or visit.is_replay):
+            visit.stored = put_aside(visit.stored)
         return None
 
     async def record(self, request: Request, response: Response) -> Request | Response:

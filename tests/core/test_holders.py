@@ -87,3 +87,10 @@ def test_a_token_was_handed_if_a_response_had_it_before_any_request(content, is_
         tokens.note_request(request)
         tokens.note_download(request, Response(URL, **content), None)
     assert tokens.was_handed(TOKEN) is not is_echo
+
+
+@pytest.mark.parametrize("before_the_edge", range(0, 44, 3))
+def test_a_token_is_found_wherever_it_lies_in_a_large_page(before_the_edge):
+    holders = Holders()
+    holders.add(1, Origin.DOWNLOAD, b" " * ((1 << 18) - before_the_edge) + TOKEN.encode() + b" end")
+    assert later(holders).of(TOKEN) == {(1, Origin.DOWNLOAD)}
