@@ -3,6 +3,8 @@
 import gc
 from collections import Counter
 
+from scrapy.utils.trackref import live_refs
+
 from scrapy_freshness.crawl.records import CrawlVisit
 from tests.crawling import ShopSpider
 from tests.website import Shop
@@ -32,3 +34,22 @@ def test_a_visit_is_freed_when_it_ends(site, crawls):
         run = crawls.run(Uncollected)
         assert len(run.items) == 300
         assert run.stats["alive/visits"] < 150  # Scrapy's timers and connections hold a few
+
+
+class CountsTrees(ShopSpider):
+    def parse_product(self, response):
+        trees = sum(each._cached_selector is not None for each in live_refs[type(response)])
+        self.crawler.stats.max_value("alive/trees", trees)
+        yield from super().parse_product(response)
+
+
+def test_large_pages_are_parsed_one_at_a_time_and_still_compared(site, crawls):
+    shop, site.etags = Shop(site, products=8, lists=1), True
+    padding = f"<!-- {'large ' * 200_000} -->"
+    site.guard = lambda hit: hit.path.startswith("/p/") and site.pages[hit.path] + padding
+    first = crawls.run(CountsTrees)
+    shop.reprice(3)
+    second = crawls.run(CountsTrees, FRESHNESS_MODE="full")
+    assert second.signals == [("changed", "/p/3")]
+    assert crawls.run(CountsTrees, FRESHNESS_TARGET=1).data == second.data
+    assert max(run.stats["alive/trees"] for run in (first, second)) <= 3
