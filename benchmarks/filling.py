@@ -2,6 +2,7 @@
 
 import random
 from collections.abc import Iterator
+from functools import lru_cache
 from itertools import pairwise
 
 from msgspec.structs import replace
@@ -61,6 +62,7 @@ def _pages(store: Store) -> Iterator[list[Write]]:
     return (store.snapshot([key for key, _ in batch]) for batch in store.scan("summary"))
 
 
+@lru_cache(4096)  # a list and the sample are asked for again and again
 def _key(url: str) -> int:
     return xxh3_64_intdigest(fingerprint(Request(url)))
 

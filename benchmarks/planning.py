@@ -30,6 +30,7 @@ from xxhash import xxh3_64_intdigest
 
 from scrapy_freshness import urls
 from scrapy_freshness.config import Config
+from scrapy_freshness.crawl import memory
 from scrapy_freshness.frontier.context import Context
 from scrapy_freshness.frontier.visit import Visit
 from scrapy_freshness.hints.listings import add_hints, listing
@@ -262,7 +263,7 @@ def measure(folder: Path, shop: Shop, budget: str | None) -> str:
     config = Config.from_settings({"FRESHNESS_BUDGET": budget})
     shop, planning, downloads, found = replace(shop, day=1), Stopwatch(), 0, 0
     began, cpu = time.monotonic(), time.process_time()
-    with closing(open_store(str(folder), NAMESPACE)) as store:
+    with memory.tuned(), closing(open_store(str(folder), NAMESPACE)) as store:
         for visit in crawl(store, shop, config):
             kind, number = _named(visit.url)
             downloads, found = (

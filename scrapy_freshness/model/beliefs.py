@@ -46,8 +46,7 @@ class Beliefs:
 
     def note(self, places: Indices, histories: Histories, by_events: Floats) -> None:
         """Copy the fields that planning needs from the histories of the pages at `places`."""
-        if by_events.any():  # zeros that are never written take no memory
-            self.by_events[places] = by_events
+        _write(self.by_events, places, by_events)
         self.visits[places] = histories["visits"]
 
     def infer(self, places: Indices, levels: dict[str, Level], estimates: rates.Rates) -> None:
@@ -57,6 +56,12 @@ class Beliefs:
         own = estimates.page * waited * np.exp(-_TWIN_EVIDENCE * twins_watched)
         changes = self.changes[places] = own + from_bursts
         self.rate[places] = estimates.page + _CLUSTER_WEIGHT * (estimates.cluster - estimates.page)
-        self.new_links[places] = estimates.new_links
+        _write(self.new_links, places, estimates.new_links)
         shown = -np.expm1(-_TWIN_EVIDENCE / 2) * levels["twin"].informative
-        self.shared[places] = shown * own / np.maximum(changes, 1e-12)
+        _write(self.shared, places, shown * own / np.maximum(changes, 1e-12))
+
+
+def _write(column: Floats, places: Indices, values: Floats) -> None:
+    """Zeros that are never written take no memory."""
+    if values.any():
+        column[places] = values

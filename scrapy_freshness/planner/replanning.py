@@ -187,17 +187,12 @@ class Replanner:
 
     def _choose(self, held: Keys) -> None:
         """Make the plan, from the table and the model as they stand."""
-        planner, table, eligibility = self._planner, self._table, self.eligibility
-        expected, answered, taken = self._expected(held), eligibility.answered, self.taken
-        undecided = expected & ~answered & (table.marks == 0)
-        # What is on its way to the site will be up to date, and what nobody asks for is no loss.
-        coming = (table.marks == PICKED) | (undecided & (eligibility.must != 0))
-        coming |= eligibility.queued & (table.rows["reason"] != FetchReason.REPLAY)
-        passed = (answered & ~eligibility.downloaded) | (table.marks == PASSED)
-        plan = self.plan = planner.plan(eligibility, undecided & (eligibility.must == 0))
+        planner, eligibility = self._planner, self.eligibility
+        taken, (open_pages, counted) = self.taken, self._scope(held)
+        plan = self.plan = planner.plan(eligibility, open_pages)
         if self._final_plans <= _MOST_FINAL_PLANS:
             plan.fill(
-                (expected | answered | passed) & ~coming,
+                counted,
                 self._context.now(),
                 planner.sample,
                 retries=self._retries - taken[FetchReason.RETRY],
@@ -213,6 +208,17 @@ class Replanner:
         # If the budget covers every page, there is nothing to learn first.
         total, round_size = taken.total() + plan.size, planner.estimates.forecast.round_size
         self.round_size = total if plan.room() else round_size(total, first=not taken.total())
+
+    def _scope(self, held: Keys) -> tuple[Mask, Mask]:
+        """The pages that a plan may pick, and those whose staleness it has to mend."""
+        table, eligibility = self._table, self.eligibility
+        expected, answered = self._expected(held), eligibility.answered
+        undecided = expected & ~answered & (table.marks == 0)
+        # What is on its way to the site will be up to date, and what nobody asks for is no loss.
+        coming = (table.marks == PICKED) | (undecided & (eligibility.must != 0))
+        coming |= eligibility.queued & (table.rows["reason"] != FetchReason.REPLAY)
+        passed = (answered & ~eligibility.downloaded) | (table.marks == PASSED)
+        return undecided & (eligibility.must == 0), (expected | answered | passed) & ~coming
 
     def _expected(self, held: Keys) -> Mask:
         """The pages that this run may yet be asked for, or can ask for by itself."""

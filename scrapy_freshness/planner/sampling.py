@@ -116,7 +116,11 @@ class Sample:
 
     def draw(self, candidates: Indices, count: int) -> Indices:
         """Add up to `count` of the candidates. Every worker of a fleet draws the same ones."""
-        candidates = candidates[~among(candidates, self._table.find(list(self._waiting)))]
+        if (
+            count > 0
+            and (is_watched := among(candidates, self._table.find(list(self._waiting)))).any()
+        ):
+            candidates = candidates[~is_watched]
         if count <= 0 or not len(candidates):
             return candidates[:0]
         if math.isfinite(self._widest):
