@@ -43,18 +43,19 @@ class Threshold:
         self._listings: list[Listing] = []  # not yet heard, and the pages that they tell of
         self._named: set[int] = set()
 
-    def review(
-        self, pages: Indices, listings: Sequence[Listing], now: float, most: int | None
-    ) -> tuple[Indices, Mask]:
-        """Those of the pages that are above the threshold, best first, and which are hinted.
-
-        `listings` are those that are new since the last call. `most` revisits are left, if known.
-        """
+    def hear(self, listings: Sequence[Listing], pages: Indices, now: float) -> None:
+        """Take new listings, and see to it that all have been heard that tell of these pages."""
         self._listings += listings
         self._named.update(self._forecast.named(listings).tolist())
         # Hints are cheaper in bulk, so they wait until one of their pages has to be decided.
         if not self._named.isdisjoint(self._places[pages].tolist()):
-            self._hear(now)
+            self._reassess(now)
+
+    def review(self, pages: Indices, most: int | None = None) -> tuple[Indices, Mask]:
+        """Those of the pages that are above the threshold, best first, and which are hinted.
+
+        `most` revisits are left, if that is known.
+        """
         pages = pages[np.argsort(-self._tiers[self._places[pages]], kind="stable")]
         tiers, costs = self._tiers[places := self._places[pages]], self._costs(places)
         # What goes before a page: the higher tiers, and the pages at hand before it in its own.
@@ -76,7 +77,7 @@ class Threshold:
             self._need -= self._costs(places).sum()
             self._weights[places] = self._lost[places] = 0
 
-    def _hear(self, now: float) -> None:
+    def _reassess(self, now: float) -> None:
         named = np.fromiter(self._named, np.intp)
         news = self._forecast.reassess(named, self._listings, now, self._weights, self._terms)
         self._listings, self._named, places = [], set(), news.places

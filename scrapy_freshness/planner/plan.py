@@ -61,9 +61,10 @@ class Plan:
         """
         if self._threshold:
             pages = pages[pages < self._table.seen]
+            self._threshold.hear(listings, pages, now)
             pages = pages[(self.reasons[pages] == 0) | self._is_by_model(pages)]
             most = self._account.available if alone else None
-            picks, hinted = self._threshold.review(pages, listings, now, most)
+            picks, hinted = self._threshold.review(pages, most)
             is_overdue = self.reasons[picks] == FetchReason.OVERDUE
             self.drop(pages)
             self.reasons[picks] = _why(hinted, is_overdue)

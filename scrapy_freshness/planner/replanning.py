@@ -102,7 +102,7 @@ class Replanner:
     def find(self, held: Keys, *, eager: bool = False) -> Indices:
         """The known pages' places in a plan that is current for them."""
         self.keep_current(held, eager=eager)
-        return self._review(held)
+        return self.review(held)
 
     def find_finally(self, held: Keys) -> Indices:
         """The pages' places in a plan that counts on no others to come."""
@@ -112,7 +112,7 @@ class Replanner:
             self._endings += 1
         if is_due:
             self._replan(held, final=True)
-        return self._review(held)
+        return self.review(held)
 
     def keep_current(self, held: Keys, *, eager: bool = False) -> None:
         """Make a new plan if it is time. If `eager`, any news is worth one for a small table."""
@@ -124,6 +124,14 @@ class Replanner:
         stays_final = self.is_final and bool(np.isin(held, self._at_hand).all())
         if is_void or stays_final != self.is_final or self._is_due(eager=eager):
             self._replan(held, final=stays_final)
+
+    def review(self, keys: Keys) -> Indices:
+        """The known pages' places. A large table's plan is brought up to date for these alone."""
+        context, plan, pages = self._context, self.plan, self.known(keys)
+        if self._is_large and len(pages):
+            plan.review(pages, context.hints.peek(), context.now(), alone=not context.fleet.others)
+            self._planner.sample.update_chances(pages[plan.reasons[pages] == FetchReason.SAMPLE])
+        return pages
 
     def known(self, keys: Keys) -> Indices:
         pages = self._table.find(keys)
@@ -156,13 +164,6 @@ class Replanner:
         # The next pages to overflow were asked for after the plan, by lists that it never saw.
         is_behind = 2 * self._decided >= MOST_HELD and bool(self._context.hints.peek())
         return (news > 0 and eager) or is_behind
-
-    def _review(self, held: Keys) -> Indices:
-        context, pages = self._context, self.known(held)
-        if self._is_large:
-            listings = context.hints.peek()
-            self.plan.review(pages, listings, context.now(), alone=not context.fleet.others)
-        return pages
 
     def _replan(self, held: Keys, *, final: bool) -> None:
         context, planner, table = self._context, self._planner, self._table

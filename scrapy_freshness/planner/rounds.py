@@ -95,8 +95,7 @@ class Rounds:
         plans.keep_current(held)
         if self._early_samples:
             self._sample_early(plans.known(held))
-        drawn = np.sort(self._table.find(sample.waiting_among(held)))
-        return self._take(plans.plan.wanted(drawn[drawn >= 0]))
+        return self._take(plans.plan.wanted(np.sort(plans.review(sample.waiting_among(held)))))
 
     def note_admitted(self, visits: Sequence[Visit]) -> None:
         """Charge for the revisits that the plan has not paid for, since no budget can cut them."""

@@ -139,6 +139,11 @@ class Sample:
         self._watch(pages, is_blind=True)
         return pages
 
+    def update_chances(self, pages: Indices) -> None:
+        """Go by the present forecast for drawn pages, so that a hinted change is no surprise."""
+        if len(pages := pages[[key in self._waiting for key in self._table.keys[pages].tolist()]]):
+            self._watch(pages, is_blind=True)
+
     def withdraw(self, pages: Indices) -> None:
         for key in self._table.keys[pages].tolist():
             self._waiting.pop(key, None)

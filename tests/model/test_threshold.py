@@ -35,7 +35,8 @@ def walk(world, count, steps, **options):
     forecast, picked = world.forecast(), []
     threshold = Threshold(forecast, rank(world, forecast, count, **options))
     for pages, listings in steps:
-        picks, _ = threshold.review(pages, listings, world.now, None)
+        threshold.hear(listings, pages, world.now)
+        picks, _ = threshold.review(pages)
         threshold.close(picks, picked=True)
         threshold.close(pages)
         picked += picks.tolist()
@@ -86,7 +87,7 @@ def test_revisits_that_follow_a_hearing_teach_how_good_its_hints_are():
     shop = Shop(np.full(PRODUCTS, 0.05 / DAY), PER_LIST)
     shop.wait(DAY)
     forecast, listings = shop.forecast(), list(map(shop.cards, LISTS))
-    Threshold(forecast, rank(shop, forecast, None)).review(shop.shelf, listings, shop.now, None)
+    Threshold(forecast, rank(shop, forecast, None)).hear(listings, shop.shelf, shop.now)
     [before] = forecast.sources()
     for page in range(PRODUCTS // 2):
         shop.fetch(page)
