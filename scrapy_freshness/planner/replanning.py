@@ -154,10 +154,13 @@ class Replanner:
         news, pages = self._news, len(self._table)
         is_surprised = self._surprises > self._known_surprises
         if self._is_large:
-            # Among many pages, a few sampled ones are expected to have changed.
-            if is_surprised and self._weighed < len(self._outcomes):
-                self._weighed = len(self._outcomes)
-                if self._planner.sample.is_suspicious(self._outcomes):
+            # Among many pages, a few sampled ones are expected to have changed. And a false alarm
+            # must be called off soon, since it has many pages downloaded.
+            sample = self._planner.sample
+            if (is_surprised or sample.is_surprised) and self._weighed < len(self._outcomes):
+                self._weighed, finding = len(self._outcomes), sample.finding(self._outcomes)
+                is_calmed = sample.is_surprised and not finding.is_likely
+                if is_calmed or (is_surprised and finding.is_suspicious):
                     return True
             return news >= max(_FIRST_SHARE * pages, (_GROWTH - 1) * self._earlier_news)
         eager |= is_surprised or news >= self.round_size or news * _PAGES_A_DOWNLOAD >= pages

@@ -89,11 +89,12 @@ class Sample:
         if len(self._found) > known:
             self._weigh()
 
-    def is_suspicious(self, outcomes: Mapping[int, bool]) -> bool:
-        """Whether the forecast is in doubt, with the `outcomes` since the last review."""
+    def finding(self, outcomes: Mapping[int, bool]) -> samples.Finding:
+        """What the sample says, with whether the pages had changed that no review has seen yet."""
         found = self._found + [(p, outcomes[k]) for k, p in self._waiting.items() if k in outcomes]
         blind = np.array([(page.chance, changed) for page, changed in found if page.is_blind])
-        return len(blind) > 0 and samples.weigh(blind[:, 0], blind[:, 1] > 0).is_suspicious
+        chances, changed = blind.reshape(-1, 2).T
+        return samples.weigh(chances, changed > 0)
 
     def _blind(self) -> Keys:
         return np.array([key for key, page in self._waiting.items() if page.is_blind], np.uint64)
