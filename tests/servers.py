@@ -132,7 +132,7 @@ class RedisServer(Running):
 
 
 class TlsServer(RedisServer):
-    """TLS only, for one user with no more rights than docs/storage.md asks for."""
+    """TLS only, for one user with no more rights than docs/reference/storage.md asks for."""
 
     user, password = "crawler", "s3cr3t-Pa55"
 

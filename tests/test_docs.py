@@ -26,7 +26,8 @@ from scrapy_freshness.pages.reasons import FetchReason
 ROOT = Path(__file__).parents[1]
 README = (ROOT / "README.md").read_text("utf-8")
 REFERENCE = "".join(
-    (ROOT / "docs" / name).read_text("utf-8") for name in ("reference.md", "inspecting.md")
+    (ROOT / "docs" / "reference" / name).read_text("utf-8")
+    for name in ("settings.md", "commands.md")
 )
 SOURCE = "".join(path.read_text("utf-8") for path in (ROOT / "scrapy_freshness").rglob("*.py"))
 PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted((ROOT / "docs").rglob("*.md"))]

@@ -11,7 +11,7 @@ from scrapy_freshness.report.snapshot import Snapshot
 
 
 class ListFacts(msgspec.Struct):
-    """The fields are described in docs/inspecting.md."""
+    """The fields are described in docs/reference/commands.md."""
 
     url: str
     pages: int

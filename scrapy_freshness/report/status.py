@@ -48,7 +48,7 @@ class HintRating(NamedTuple):
 
 
 def as_data(snapshot: Snapshot) -> dict[str, Any]:
-    """Return the fields of `status --json`, which docs/inspecting.md describes."""
+    """Return the fields of `status --json`, which docs/reference/commands.md describes."""
     config, reasons, every_run = snapshot.config, snapshot.reasons, snapshot.every_run
     return {
         "namespace": snapshot.namespace,
