@@ -1,6 +1,6 @@
 """Finds out which responses can be replayed truly, and what may be stored of each."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from functools import partial
 
 from scrapy import Request
@@ -25,6 +25,9 @@ _FIRST_GIVERS = 2  # of one cookie. One that more pages set is renewed by whiche
 _FEW = 3  # requests from a page that exists to set a cookie
 _KEPT_FOR_A_FALLBACK = (FetchReason.REPLAY, FetchReason.COOKIE, FetchReason.UNTRUE)
 
+_Cookie = tuple[str | None, str, bytes]
+"""A cookie's host, jar and name."""
+
 
 class Obstacles:
     def __init__(
@@ -40,7 +43,10 @@ class Obstacles:
         self._open: dict[int, CrawlVisit] = {}
         self._repeated: set[int] = set()
         self.tokens = Tokens(secrets, partial(self._bar, obstacle=FetchReason.SECRET), self._open)
-        self._cookie_givers: Counter[tuple[object, ...]] = Counter()
+        self._cookie_givers: Counter[_Cookie] = Counter()
+        self._first_givers = defaultdict[tuple[_Cookie, str], list[int]](list)  # by their callback
+        # By page: the cookies that it was among the first to set, less those that its like set too
+        self._own_cookies: dict[int, set[_Cookie]] = {}
         self._unsent_cookies: dict[bytes, int] = {}  # -> the page that set it
 
     def begin(self, visit: CrawlVisit) -> None:
@@ -65,7 +71,8 @@ class Obstacles:
     def note_response(self, request: Request, response: Response, visit: CrawlVisit) -> None:
         """Note the cookies that a downloaded response sets, before any middleware has seen it."""
         if len(self._cookie_givers) >= _MOST_REMEMBERED:
-            self._cookie_givers, self._unsent_cookies = Counter(), {}
+            self._cookie_givers, self._unsent_cookies, self._own_cookies = Counter(), {}, {}
+            self._first_givers.clear()
         for header in response.headers.getlist(b"Set-Cookie"):
             self.secrets.is_secret_header(b"Cookie", pair := header.partition(b";")[0].strip())
             if self._has_cookies and pair not in sent_cookies(request):
@@ -75,6 +82,8 @@ class Obstacles:
                 visit.cookie_rank = min(visit.cookie_rank or rank, rank)
                 if rank <= _FIRST_GIVERS:
                     self._unsent_cookies[pair] = visit.key
+                if not request.meta.get("playwright"):  # whose scripts may set others
+                    self._note_giver(name, visit, is_first=rank <= _FIRST_GIVERS)
 
     def seal(self, visit: CrawlVisit) -> None:
         """Decide what is stored of an ended visit's responses, and what bars their replay."""
@@ -106,6 +115,8 @@ class Obstacles:
         obstacle = visit.obstacle or (
             FetchReason.COOKIE if is_step or gives else FetchReason.REPLAY
         )
+        if obstacle is FetchReason.COOKIE and visit.items and not visit.links:
+            obstacle = FetchReason.REPLAY if self._own_cookies.get(visit.key) == set() else obstacle
         is_needed = (
             self._config.replay == "all" or visit.links or visit.entry or page.role >= Role.LIST
         )
@@ -118,6 +129,21 @@ class Obstacles:
         if for_secrets is FetchReason.NOT_STORED:
             return exchanges, obstacle or for_secrets
         return exchanges, for_secrets or obstacle
+
+    def _note_giver(self, cookie: _Cookie, visit: CrawlVisit, *, is_first: bool) -> None:
+        """Clear the first pages to set a cookie once later ones of their callback set it too.
+
+        A product that sets "recently viewed" would otherwise be downloaded for it in every run.
+        """
+        if is_first:
+            self._first_givers[cookie, visit.callback_name].append(visit.key)
+            self._own_cookies.setdefault(visit.key, set()).add(cookie)
+            return
+        for key in self._first_givers.pop((cookie, visit.callback_name), ()):
+            self._own_cookies[key].discard(cookie)
+            if not self._own_cookies[key]:
+                self._unsent_cookies = {c: k for c, k in self._unsent_cookies.items() if k != key}
+                self._client.later(self._frontier.lift_cookie_bar, key)
 
     def _bar(self, key: int, obstacle: FetchReason) -> None:
         if visit := self._open.get(key):

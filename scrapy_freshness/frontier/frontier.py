@@ -130,6 +130,16 @@ class Frontier:
             self._store.restore([Write(key, response=b"")])  # it is held, or damaged
         self._erasure.note(secret)
 
+    def lift_cookie_bar(self, key: int) -> None:
+        """Let a page with items and no links be replayed, though it has set a cookie."""
+
+        def change(key: int, page: Summary, record: Record) -> None:
+            if page.obstacle == FetchReason.COOKIE and page.items and not page.leads:
+                (is_stored,) = self._store.read("response", [key])
+                page.obstacle = FetchReason.REPLAY if is_stored else FetchReason.NOT_STORED
+
+        self._leases.edit([key], change)
+
     def save(self) -> None:
         """Keep what was learned of sites and callbacks, erase, and look for a new query log."""
         self._context.hosts.save()

@@ -9,7 +9,7 @@ from scrapy import Request
 from tests.crawling import Loopback, ShopSpider
 from tests.crawls.checks import assert_catches_up, assert_works_unchanged
 from tests.crawls.test_secrets import CHECKS, everything_stored
-from tests.website import Answer, html, redirect
+from tests.website import Answer, Shop, html, redirect
 
 FORM = {"Content-Type": "application/x-www-form-urlencoded"}
 LOGIN_PAGE = html(
@@ -236,3 +236,20 @@ def test_post_pagination(site, shop, crawls, first_page):
 
     site.pages["/search"] = search
     assert_works_unchanged(crawls, Searching, edit)
+
+
+@pytest.mark.parametrize(("region", "barred"), [(None, 0), ("/p/18", 1)])
+def test_a_cookie_that_every_product_renews_bars_none_of_them(site, crawls, region, barred):
+    def guard(hit):
+        if not hit.path.startswith("/p/"):
+            return None
+        cookies = {"Set-Cookie": f"viewed={hit.path[3:]}; Path=/"}
+        if hit.path == region:
+            cookies["set-cookie"] = "region=eu; Path=/"
+        return Answer(site.pages[hit.path], headers=cookies)
+
+    Shop(site, products=19, lists=1)
+    site.guard, settings = guard, {"CONCURRENT_REQUESTS": 1}
+    assert crawls.run(ShopSpider, **settings).paths[2] == "/p/18"
+    run = crawls.run(ShopSpider, FRESHNESS_BUDGET="0/run", **settings)
+    assert (len(run.items), run.stat("requests/unstored/cookie")) == (19, barred)
