@@ -1,5 +1,6 @@
 """Runs real crawls and commands, each in a forked process: quick to start, and fit to be killed."""
 
+import gc
 import json
 import logging
 import multiprocessing
@@ -37,8 +38,14 @@ for _table in ("DOWNLOADER_MIDDLEWARES", "SPIDER_MIDDLEWARES", "EXTENSIONS", "DO
     _entries = getattr(default_settings, f"{_table}_BASE")
     for _path in _entries.values() if _table == "DOWNLOAD_HANDLERS" else _entries:
         import_module(_path.rpartition(".")[0])
-for _module in ("scrapy.core.engine", "scrapy_freshness.crawl.startup", "redis"):
-    import_module(_module)
+for _package, _names in {
+    "scrapy": "core.engine logformatter pqueues squeues statscollectors",
+    "scrapy_freshness": "crawl.startup downloadermiddlewares dupefilters spidermiddlewares",
+    "numpy": "ma",
+    "redis": "client",
+}.items():
+    for _name in _names.split():
+        import_module(f"{_package}.{_name}")
 
 
 class Loopback(Spider):
@@ -106,6 +113,7 @@ class Running:
         crawls.started.append(self)
 
     def _main(self, work, folder):
+        gc.freeze()  # or a collection would copy all the memory that it shares with pytest
         os.chdir(folder)
         logging.root.handlers.clear()  # pytest's keep every record, and so every response
         with open(self._folder / "log", "a", buffering=1) as log:
