@@ -1,6 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 OLDEST := .venv-oldest
+OLDEST_WORKERS ?= 4
 OLDEST_SCRAPY := $(shell sed -n 's/^ *"scrapy>=\([0-9.]*\).*/\1/p' pyproject.toml)
 # The tests that lean most on Scrapy, on SQLite. Of those left out, the first counts on Scrapy closing
 # at once, which the oldest does not, and the second on a setting that it lacks.
@@ -22,7 +23,7 @@ test-fast: .venv/.installed-dev
 	$(BIN)/python -m pytest -n 2 -m "not slow"
 
 test-oldest: $(OLDEST)/.installed tools
-	$(OLDEST)/bin/python -m pytest -n 4 $(OLDEST_TESTS)
+	$(OLDEST)/bin/python -m pytest -n $(OLDEST_WORKERS) $(OLDEST_TESTS)
 
 lint: .venv/.installed-dev
 	$(BIN)/ruff check

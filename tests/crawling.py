@@ -2,7 +2,7 @@
 
 import gc
 import json
-import logging
+import logging.config
 import multiprocessing
 import os
 import pickle
@@ -115,6 +115,8 @@ class Running:
     def _main(self, work, folder):
         gc.freeze()  # or a collection would copy all the memory that it shares with pytest
         os.chdir(folder)
+        # Scrapy resets its loggers three times, at a cost that grows with the square of all.
+        logging.config._handle_existing_loggers = lambda *_: None
         logging.root.handlers.clear()  # pytest's keep every record, and so every response
         with open(self._folder / "log", "a", buffering=1) as log:
             os.dup2(log.fileno(), 1)
