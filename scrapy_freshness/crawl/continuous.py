@@ -91,6 +91,11 @@ class Continuous(Run):
         super()._commit(visits, items)
         self._relinking.note_committed(visits)
 
+    def _settle_entry(self) -> None:
+        if not self.requests.entry.settled:  # this login answers the lockouts so far
+            self._lockouts = self.frontier.judge.outages.lockouts
+        super()._settle_entry()
+
     async def _end_pass(self, began: float) -> None:
         """Unlink what a pass has not asked for, if this worker has made the whole of it."""
         entry, now = self.requests.entry, time.monotonic()
@@ -124,6 +129,12 @@ class Continuous(Run):
         needs_recovery = may_pass and self.coordinator.needs_recovery
         if abs(self._now() - self._entry_began) < interval and not (needs_recovery and entry.ended):
             return
+        if is_troubled and entry.ended:
+            # The old session's last refusals must not be held against the new one.
+            entry.log_out()
+            if self.requests.open[True]:
+                return
+            self.visits.settle_suspects()
         self._entry_began, self._hints_due = self._now(), True
         if not entry.ended:  # `start()` is still waiting for input
             await self._forget_seen()
@@ -132,7 +143,6 @@ class Continuous(Run):
                 await self.changes.settle(self.planner, None)
             self.context.health.begin_stretch()
             return
-        self._lockouts = lockouts
         await self.redeliver()
         if may_pass or not self.coordinator.leads:
             await self._end_stretch()

@@ -22,19 +22,25 @@ class EntryChain:
         self._on_end, self._on_failure = on_end, on_failure
         self.start_output: object = None  # the one that is being scheduled
         self.is_logged_in = False
-        """Whether the last pass that was settled has worked, so that any page can be requested."""
+        """Whether the last pass has worked and no login is under way, so that pages can go."""
         self.last_failure: str | None = None
+        self._has_login = False
         self.begin()
 
     def begin(self, *, is_revisit: bool = False, is_recovery_pass: bool = False) -> None:
         """Begin a pass: the spider is about to give its start requests."""
         self.caller = Caller(Flag.START, True, is_revisit, is_recovery_pass)
         self.failure: str | None = None
+        self.is_logged_in &= not self._has_login  # a site may end the old session at a new login
         self.ended = self.settled = False  # `start()` has; the chain's answer has been acted on
         self._finished: list[CrawlVisit] = []
         self._open = self._size = self._answered_starts = 0
         self._last_output, self._is_whole = float("inf"), True
         self._login_failure = self._start_failure = ""
+
+    def log_out(self) -> None:
+        """The session is lost, so no page is requested until the next pass has worked."""
+        self.is_logged_in = False
 
     async def watch(self, start: AsyncIterator[Any]) -> AsyncIterator[Any]:
         """Pass on what `start()` yields, and note how it ends."""
@@ -94,6 +100,8 @@ class EntryChain:
         if download and download.status in ("unavailable", "gone") and not visit.follow_ups:
             problem = download.detail
         led_before = not visit.key or page.has(Flag.HAS_LINKS) or page.items
+        is_login = visit.logs_in or page.role == Role.LOGIN
+        self._has_login |= is_login
         if visit.logs_in and led_before and not led_on:
             problem = visit.incomplete = problem or "The login led nowhere."
         self._is_whole &= bool(visit.key or (led_on and not problem))
@@ -101,7 +109,7 @@ class EntryChain:
         leads_to_others = not visit.key or (page.has(Flag.EVER_REQUESTS) and not retired)
         if led_on or not problem:
             self._answered_starts += is_start and (led_on or leads_to_others)
-        elif visit.logs_in or page.role == Role.LOGIN:
+        elif is_login:
             self._login_failure = f"{visit.url}: {problem}"
         elif is_start and leads_to_others:
             self._start_failure = f"{visit.url}: {problem}"

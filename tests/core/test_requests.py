@@ -86,6 +86,19 @@ def test_when_the_entry_chain_has_failed(chain, visits, fails):
     assert (bool(chain.failure), chain.is_logged_in) == (fails, not fails)
 
 
+@pytest.mark.parametrize("logs_in", [False, True])
+def test_no_page_is_requested_while_a_login_is_repeated(chain, logs_in):
+    chain.start()
+    chain.finish(visit(**UP, logs_in=logs_in))
+    chain.settle()
+    chain.begin(is_revisit=True)
+    assert chain.is_logged_in is not logs_in
+    chain.settle()
+    assert chain.is_logged_in
+    chain.log_out()
+    assert not chain.is_logged_in
+
+
 def test_repeats_are_counted_within_a_pass_and_within_one_round_of_start_requests():
     asked, link, start = Asked(), Caller(is_revisit=True), Caller(Flag.START, is_revisit=True)
     assert [asked.count(1, Caller()) for _ in range(3)] == [0, 1, 2]

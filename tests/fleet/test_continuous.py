@@ -30,6 +30,11 @@ class WithApi(ShopSpider):
         yield item | response.json()
 
 
+class FromTheList(ShopSpider):
+    paths = ["/list/0"]
+    parse = ShopSpider.parse_list
+
+
 class Counting(ShopSpider):
     """Logs how many of Scrapy's and the add-on's objects live. Its items are new each time."""
 
@@ -179,7 +184,7 @@ def test_an_expired_login_is_renewed(site, shop, crawls, feed, refusal):
     let_time_pass(crawls, lambda: feed.latest() == catalogue(shop))
     (result,) = stop(worker)
     assert not result.stat("pages/gone")
-    assert members.sessions <= 6
+    assert members.sessions <= 4
     assert len(feed.prices()) == 40
 
 
@@ -187,10 +192,11 @@ def test_an_expired_login_is_renewed(site, shop, crawls, feed, refusal):
 def test_delivery_is_confirmed_as_the_feed_is_stored(site, shop, crawls, tmp_path, batch):
     # A compressed file is of no use until it is closed, like one that has yet to be uploaded.
     feed = Feed(tmp_path, batch)
-    stay_open(crawls, feed, FRESHNESS_BUDGET="100/hour")
+    # No product is revisited, for one that the kill interrupts would be put out again too.
+    stay_open(crawls, feed, FRESHNESS_MIN_INTERVAL="30d", FRESHNESS_ENTRY_INTERVAL="1h")
     shop.lists = [[*range(15)]]
     shop.publish()
-    killed = crawls.start(ShopSpider)
+    killed = crawls.start(FromTheList)
     wait_for(lambda: len(feed.prices()) == 15 and "Idle." in killed.log)
     wait_for(lambda: not open_deliveries(crawls))
     shop.lists[0] += range(15, 20)
@@ -202,7 +208,7 @@ def test_delivery_is_confirmed_as_the_feed_is_stored(site, shop, crawls, tmp_pat
     killed.send(signal.SIGKILL)
     killed.wait()
 
-    worker = crawls.start(ShopSpider)
+    worker = crawls.start(FromTheList)
     wait_for(lambda: "Idle." in worker.log)
     (result,) = stop(worker)
     assert len(result.items) == (5 if batch else 0)
