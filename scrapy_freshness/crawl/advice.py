@@ -46,10 +46,7 @@ _REMEDIES = {
     _R.PLANNED: _HINTS,
 }
 _CAUSES = {
-    f"{reason.group}/{reason.slug}" if reason.group != reason.slug else reason.slug: (
-        reason.label,
-        _REMEDIES.get(reason, _NOTHING),
-    )
+    reason.stat: (reason.label, _REMEDIES.get(reason, _NOTHING))
     for reason in FetchReason
     if reason.is_download and reason is not _R.UNTRACKED
 } | {

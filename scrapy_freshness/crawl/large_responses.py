@@ -9,7 +9,7 @@ import msgspec
 from scrapy.http import Response
 
 from scrapy_freshness.crawl.loop import next_turn
-from scrapy_freshness.pages.responses import Exchange, zstd
+from scrapy_freshness.pages.responses import Exchange, decode_exchanges, zstd
 
 _LARGE_BYTES = 1 << 20
 _MOST_TURNS = 100  # after which a callback or a pipeline is waiting for something else
@@ -29,7 +29,7 @@ class _Compressed(UserList[Exchange]):
 
     @cached_property
     def data(self) -> list[Exchange]:  # type: ignore[override]
-        return msgspec.msgpack.decode(zstd.decompress(self._packed), type=list[Exchange])
+        return decode_exchanges(zstd.decompress(self._packed))
 
 
 class LargeResponses:

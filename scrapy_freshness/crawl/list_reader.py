@@ -108,7 +108,7 @@ class ListReader:
         state.debt = max(state.debt + unused - spare - self.reading.saved, 0)
         self._client.later(self.stored.save_state)
         if unused:
-            for name in "revisited", f"revisited/{FetchReason.PAGINATION.slug}":
+            for name in "revisited", FetchReason.PAGINATION.stat:
                 context.count(f"requests/{name}", unused)
             self._client.later(note_own, context.store, FetchReason.PAGINATION.slug, unused)
 

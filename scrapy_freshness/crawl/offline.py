@@ -1,7 +1,7 @@
 """Offline mode: answers each request from the store, or drops it. It has no run and no plan."""
 
 import logging
-from collections import Counter, defaultdict, deque
+from collections import defaultdict, deque
 from typing import Any
 
 from scrapy import Request, signals
@@ -24,6 +24,8 @@ from scrapy_freshness.stores.protocol import Store
 
 logger = logging.getLogger("scrapy_freshness")
 
+_REPLAYED, _MISSING = "freshness/offline/replayed", "freshness/offline/missing"
+
 _VARIANT = "_freshness_variant"
 """The meta key that keeps a request's variant through its redirects, which add headers."""
 
@@ -39,11 +41,8 @@ class Offline:
     ) -> None:
         assert crawler.spider
         assert crawler.request_fingerprinter
-        self._store, self._archive, self._secrets = (
-            store,
-            ResponseArchive(store),
-            Secrets(arguments),
-        )
+        self._store, self._archive = store, ResponseArchive(store)
+        self._secrets = Secrets(arguments)
         codec = RequestCodec(crawler.spider, self._secrets, IgnoredFields(config.ignore_fields))
         fingerprint = crawler.request_fingerprinter.fingerprint
         self._links = LinkReader(fingerprint, codec, self._secrets, PostQueries(store))
@@ -51,7 +50,6 @@ class Offline:
         # By the digest of a request: the key of a page, and a place among its exchanges
         self._waiting = defaultdict[int, deque[tuple[int, int]]](deque)
         self._found: dict[Request, tuple[int, Exchange]] = {}  # until the last middleware
-        self._counts = Counter[str]()
         crawler.signals.connect(self._on_closed, signals.spider_closed)
 
     def begin(self, request: Request) -> Response | None:
@@ -82,7 +80,7 @@ class Offline:
             raise self._missing(request) from None
         page = read_summary(self._store, key) or Summary()
         request.meta.update({STATUS: "unchanged", FETCHED: page.visited})
-        self._count("replayed")
+        self._stats.inc_value(_REPLAYED)
         return response
 
     def end(self, request: Request) -> None:
@@ -104,18 +102,14 @@ class Offline:
         return keys[0] if self._store.sizes(keys[:1])[0] else keys[1]
 
     def _missing(self, request: Request) -> IgnoreRequest:
-        self._count("missing")
+        self._stats.inc_value(_MISSING)
         logger.debug("Not stored: %s", self._secrets.redact(request.url))
         return IgnoreRequest("It is not stored, and FRESHNESS_MODE is offline.")
-
-    def _count(self, name: str) -> None:
-        self._counts[name] += 1
-        self._stats.inc_value(f"freshness/offline/{name}")
 
     def _on_closed(self) -> None:
         self._store.close()
         logger.info(
             "Offline: replayed %s, and dropped %s for which none is stored.",
-            words.count(self._counts["replayed"], "response"),
-            words.count(self._counts["missing"], "request"),
+            words.count(self._stats.get_value(_REPLAYED, 0), "response"),
+            words.count(self._stats.get_value(_MISSING, 0), "request"),
         )

@@ -60,35 +60,37 @@ def is_scrapys(scheduler: str | type) -> bool:
 def open_worker(
     crawler: Crawler, config: Config, arguments: dict[str, object], queue: ScrapyQueue
 ) -> Worker:
-    """Open the spider's namespace, migrated if need be, and make the crawl's worker."""
+    """Open the spider's namespace, and make the crawl's worker."""
     assert crawler.engine
     assert crawler.spider
     compat.check_engine(crawler.engine)
-    name = crawler.spider.name
-    namespace = project.namespace(config, crawler.settings, name, arguments)
-    store = open_store(project.store_location(config), namespace)
-    try:
-        migrate(store)
+    with _opened(crawler, config, arguments, create=True) as (store, namespace):
         logger.info("Using namespace %s in %s", namespace, store.location)
         for warning in store.warnings():
             logger.warning("%s", warning)
-        spider = project.namespace(config, crawler.settings, name, {})
+        spider = project.namespace(config, crawler.settings, crawler.spider.name, {})
         if notice := "" if config.namespace else _new_arguments(store, namespace, spider):
             logger.warning("%s", notice)
         return Worker(crawler.engine, config, store, arguments, queue, notice)
-    except BaseException:
-        store.close()
-        raise
 
 
 def open_offline(crawler: Crawler, config: Config, arguments: dict[str, object]) -> Offline:
     """Open the spider's namespace, which has to exist, for a crawl that only reads it."""
+    with _opened(crawler, config, arguments, create=False) as (store, _):
+        return Offline(crawler, config, store, arguments)
+
+
+@contextmanager
+def _opened(
+    crawler: Crawler, config: Config, arguments: dict[str, object], *, create: bool
+) -> Iterator[tuple[Store, str]]:
+    """The spider's store, migrated if need be, and its namespace. Only an error closes it."""
     assert crawler.spider
     namespace = project.namespace(config, crawler.settings, crawler.spider.name, arguments)
-    store = open_store(project.store_location(config), namespace, create=False)
+    store = open_store(project.store_location(config), namespace, create=create)
     try:
         migrate(store)
-        return Offline(crawler, config, store, arguments)
+        yield store, namespace
     except BaseException:
         store.close()
         raise

@@ -228,13 +228,13 @@ class Visits:
     def _count_download(self, visit: CrawlVisit) -> None:
         if not (visit.key and visit.reason.is_download):
             return
-        group, slug = visit.reason.group, visit.reason.slug
+        group, stat = visit.reason.group, visit.reason.stat
         if visit.is_repeat:
-            group, slug = "untracked", "dont_filter"
+            group, stat = "untracked", "untracked/dont_filter"
         elif visit.delivery == "lost" and visit.page.has(Flag.FIRST) and visit.reason.is_revisit:
-            group = slug = "new"
-        self._count(f"requests/{group}")
-        self._count(f"requests/{group}/{slug}", group != slug)
+            group = stat = "new"
+        for name in {group, stat}:
+            self._count(f"requests/{name}")
 
 
 def _size(visit: CrawlVisit) -> int:

@@ -78,6 +78,11 @@ class FetchReason(IntEnum):
         return self.name.lower()
 
     @property
+    def stat(self) -> str:
+        """Names the stat that counts it alone: `freshness/requests/<stat>`."""
+        return self.slug if self.group == self.slug else f"{self.group}/{self.slug}"
+
+    @property
     def label(self) -> str:
         """The words that follow a number of pages, as in "3 sampled"."""
         return _WORDS[self][0]

@@ -46,7 +46,7 @@ class Exchange(msgspec.Struct, array_like=True, omit_defaults=True):
         return self.early and self.status == 200 and not (self.body or self.headers)
 
 
-_decode = msgspec.msgpack.Decoder(list[Exchange]).decode
+decode_exchanges = msgspec.msgpack.Decoder(list[Exchange]).decode
 
 
 def template_of(record: Record) -> str:
@@ -94,7 +94,8 @@ class ResponseArchive:
             dictionary = (known or self._dictionaries.get(number)) if number else None
             if zlib.crc32(packed, number) != checksum or (number and not dictionary):
                 return None
-            return _decode(zstd.decompress(packed, dictionary.content if dictionary else None))
+            content = dictionary.content if dictionary else None
+            return decode_exchanges(zstd.decompress(packed, content))
         except (struct.error, zstd.ZstdError, msgspec.DecodeError):
             return None
 
