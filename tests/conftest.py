@@ -5,7 +5,8 @@ import pytest
 
 from tests.servers import RedisServer
 
-_SERVERS = {"site", "redis", "redis_server", "valkey", "tls", "sentinel", "cluster"}
+_SERVERS = {"site", "week", "scrapyd"}  # the fixtures that start a server
+_SERVERS |= {"redis", "redis_server", "valkey", "tls", "sentinel", "cluster"}
 
 for name in "FRESHNESS_STORE", "FRESHNESS_STORE_PASSWORD", "FRESHNESS_SENTINEL_PASSWORD":
     os.environ.pop(name, None)

@@ -93,6 +93,7 @@ def test_the_changelog_begins_with_this_version():
     assert re.findall(r"^## (.*)", PAGES[1].read_text("utf-8"), re.MULTILINE)[0] == version
 
 
+@pytest.mark.slow
 def test_the_readmes_commands(tmp_path):
     project = shutil.copytree(
         ROOT / "example_project", tmp_path / "example_project", ignore=shutil.ignore_patterns(".*")

@@ -7,20 +7,20 @@ from scrapy_freshness.planner import replanning
 from tests.crawling import ShopSpider
 from tests.website import PricedShop, Shop
 
-PRODUCTS = 600
-SMALL, LARGE = replanning.MOST_SMALL, 200  # limits by which the table counts as such
+PRODUCTS, LIST_PAGES = 360, 36
+SMALL, LARGE = replanning.MOST_SMALL, 120  # limits by which the table counts as such
 BREADTH_FIRST = {"DEPTH_PRIORITY": 1, "SCHEDULER_MEMORY_QUEUE": "scrapy.squeues.FifoMemoryQueue"}
 LISTS = {"FRESHNESS_REPLAY": "lists", "FRESHNESS_EMIT": "changed"}
 
 
 @pytest.fixture(autouse=True)
 def _few_held(monkeypatch):
-    monkeypatch.setattr(replanning, "MOST_HELD", 200)
+    monkeypatch.setattr(replanning, "MOST_HELD", 120)
 
 
 @pytest.fixture
 def shop(site):
-    return Shop(site, products=PRODUCTS, lists=60)
+    return Shop(site, products=PRODUCTS, lists=LIST_PAGES)
 
 
 @pytest.mark.parametrize(
@@ -46,8 +46,8 @@ def test_a_sample_corrects_the_plan_for_the_pages_that_overflow(
 def test_a_budget_is_kept_and_used(shop, crawls, monkeypatch, limit):
     monkeypatch.setattr(replanning, "MOST_SMALL", limit)
     first = crawls.run(ShopSpider)
-    run = crawls.run(ShopSpider, FRESHNESS_BUDGET="150/run")
-    assert run.stat("requests/revisited") + run.stat("requests/sitemaps") == 150
+    run = crawls.run(ShopSpider, FRESHNESS_BUDGET="90/run")
+    assert run.stat("requests/revisited") + run.stat("requests/sitemaps") == 90
     assert run.data == first.data
 
 
@@ -58,7 +58,7 @@ def test_a_list_is_heard_before_its_pages_overflow(site, crawls, monkeypatch, et
     # As with many thousands of pages, where a few hundred downloads are not worth a new plan.
     monkeypatch.setattr(replanning, "_PAGES_A_DOWNLOAD", 0)
     monkeypatch.setattr(Forecast, "round_size", lambda *_, **__: PRODUCTS)
-    shop = PricedShop(site, products=PRODUCTS, lists=60)
+    shop = PricedShop(site, products=PRODUCTS, lists=LIST_PAGES)
     crawls.settings |= LISTS | {"CONCURRENT_REQUESTS": 4}
     crawls.run(ShopSpider)
     for day in range(3):

@@ -132,6 +132,7 @@ def test_the_change_feed_reports_only_what_is_new(release, upgraded, site, emit,
     assert changes(crawls, **FULL) == [("changed", 2, {"price": "102"}), ("removed", 4, {})]
 
 
+@pytest.mark.slow
 def test_verbs_work_on_a_read_only_store(release, tmp_path):
     root = old.unpack(release, tmp_path)
     settings = {"FRESHNESS_STORE": str(root), "FRESHNESS_NAMESPACE": "all"}

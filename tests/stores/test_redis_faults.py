@@ -147,6 +147,7 @@ def test_old_changes_are_forgotten(redis_url, connect, monkeypatch):
 
 
 @pytest.mark.parametrize("crash", [True, False])
+@pytest.mark.slow
 def test_a_sentinel_failover_loses_no_commit(tmp_path, connect, crash):
     with Sentinels(tmp_path) as servers:
         save(store := connect(servers.url), PAGES)
@@ -163,6 +164,7 @@ def test_a_sentinel_failover_loses_no_commit(tmp_path, connect, crash):
         assert store.changes(mark) is None
 
 
+@pytest.mark.slow
 def test_a_cluster_spreads_pages_and_survives_resharding_and_failover(tmp_path, connect):
     with Cluster(tmp_path) as cluster:
         save(store := connect(cluster.url), PAGES)

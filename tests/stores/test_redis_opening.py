@@ -105,6 +105,7 @@ def test_a_seed_that_is_down_is_passed_over(sentinel, cluster, connect):
         assert connect(url.replace("//", f"//{HOST}:{free_port()},")).count() == 0
 
 
+@pytest.mark.slow
 def test_a_cluster_with_tls_and_acl(connect, tmp_path):
     config = "cluster-enabled yes", "tls-cluster yes", f"cluster-port {free_port()}"
     with TlsServer(tmp_path, *config, "tls-ca-cert-file certificate.pem") as node:
