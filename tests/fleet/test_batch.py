@@ -133,7 +133,8 @@ def test_the_others_deliver_for_a_killed_worker(shop, fleet, gate, victim, emit)
     crew = Crew(fleet, gate, FRESHNESS_LEASE=3)
 
     def after_a_few(hit):
-        return is_product(hit) and len(crew.fetched(by=worker_of(hit))) > 4
+        """The others get no product, or they could leave the victim too little of a round."""
+        return is_product(hit) and (worker_of(hit) != victim or len(crew.fetched(by=victim)) > 4)
 
     crew.assemble(3, after_a_few)
     wait_for(lambda: len(crew.fetched(by=victim)) > 5)
