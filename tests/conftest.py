@@ -19,9 +19,11 @@ def redis_server(tmp_path_factory):
         yield server
 
 
-@pytest.fixture(scope="session")
+@pytest.fixture
 def redis_url(redis_server):
-    """Tests share this database: use a namespace of your own, or `store_location`."""
+    """An empty database."""
+    with redis_server.client() as client:
+        client.flushdb()
     return redis_server.url
 
 
