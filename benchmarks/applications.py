@@ -1,13 +1,16 @@
 """Requests saved and items right on recordings of real web applications, with default settings.
 
-    python -m benchmarks.applications FOLDER/shop.tar.xz FOLDER/blog.tar.xz
+    python -m benchmarks.applications FOLDER/shop.tar.xz FOLDER/blog.tar.xz ...
 
-A recording is a tar file, named after its spider below. Its `days.json` lists the days, each with
-a Unix `time` and the `responses`: for each URL a status, headers, and the name of a file in
-`bodies/`. Every crawler runs once a day. The first day, on which all download everything, is not
-scored. Every request counts: a 304, robots.txt and sitemaps too. An item is right if plain Scrapy
-gives the same on that day, and wrong if it does not. A change is an item of plain Scrapy's that it
-did not give the day before. deltafetch is scored by the table that its runs add up to.
+A recording is a tar file, with one of the names in benchmarks/recorded_spiders.py. Its `days.json`
+lists the days, each with a Unix `time` and the `responses`: for each URL a status, headers, and the
+name of a file in `bodies/`. As the real servers did, it refuses a request that lacks the token or
+the day's session.
+
+Every crawler runs once a day. The first day, on which all download everything, is not scored. Every
+request counts: a 304, robots.txt and sitemaps too. An item is right if plain Scrapy gives the same
+on that day, and wrong if it does not. A change is an item of plain Scrapy's that it did not give
+the day before. deltafetch is scored by the table that its runs add up to.
 """
 
 import argparse
@@ -18,68 +21,25 @@ from dataclasses import dataclass
 from itertools import pairwise
 from pathlib import Path
 
-from scrapy import Spider
+from scrapy import Request, Spider
 
 from benchmarks import daily
-
-
-class Shop(Spider):
-    """django-oscar's catalogue, by category."""
-
-    name = "shop"
-    allowed_domains = ["shop.example"]
-    start_urls = ["https://shop.example/catalogue/"]
-
-    def parse(self, response):
-        for link in response.css(".side_categories a[href*='/category/']"):
-            passed = {"category": link.xpath("normalize-space()").get()}
-            yield response.follow(link, self.parse_list, cb_kwargs=passed)
-
-    def parse_list(self, response, **passed):
-        for link in response.css(".product_pod h3 a"):
-            yield response.follow(link, self.parse_product, cb_kwargs=passed)
-        for link in response.css("a.page-link:contains(next)"):
-            yield response.follow(link, self.parse_list, cb_kwargs=passed)
-
-    def parse_product(self, response, category):
-        main = response.css(".product_main")
-        yield {
-            "url": response.url,
-            "category": category,
-            "name": main.css("h1::text").get(),
-            "price": main.css(".price_color::text").get(),
-            "in_stock": bool(main.css(".instock")),
-            "description": response.css(".product_page > p::text").getall(),
-        }
-
-
-class Blog(Spider):
-    """WordPress's posts, from the front page on."""
-
-    name = "blog"
-    allowed_domains = ["blog.example"]
-    start_urls = ["https://blog.example/"]
-
-    def parse(self, response):
-        for link in response.css("h2.entry-title a, h2.wp-block-post-title a"):
-            yield response.follow(link, self.parse_post)
-        yield from response.follow_all(css="a.next, a.wp-block-query-pagination-next")
-
-    def parse_post(self, response):
-        yield {
-            "url": response.url,
-            "title": response.css("h1::text").get(),
-            "paragraphs": response.css(".entry-content p::text").getall(),
-        }
-
-
-SPIDERS = {spider.name: spider for spider in (Shop, Blog)}
+from benchmarks.recorded_spiders import SPIDERS, TOKEN, Tracker
 
 
 @dataclass
 class Day:
     time: float
     replies: dict[str, daily.Reply]
+
+    def admits(self, request: Request) -> bool:
+        if request.url.startswith("https://catalog.example/api/"):
+            return request.headers.get("Authorization") == TOKEN.encode()
+        if request.url.startswith("https://tracker.example/acme/"):
+            _, headers, _ = self.replies[Tracker.login]
+            session = headers["Set-Cookie"][0].partition(";")[0]
+            return session.encode() in (request.headers.get("Cookie") or b"")
+        return True
 
 
 def read_recording(path: Path) -> list[Day]:
@@ -97,9 +57,10 @@ def read_recording(path: Path) -> list[Day]:
 async def crawl(kind: str, spider: type[Spider], days: list[Day]) -> tuple[list[daily.Run], int]:
     """The runs, and the bytes that are stored after the last."""
     with daily.Crawler(kind, ROBOTSTXT_OBEY=True) as crawler:
-        runs = [await crawler.run(spider, day.replies.get, day.time) for day in days]
+        runs = [await crawler.run(spider, day.replies.get, day.time, day.admits) for day in days]
         for before, run in pairwise(runs) if kind == daily.DELTA else ():
-            run.items = [*{item["url"]: item for item in before.items + run.items}.values()]
+            table = {item.get("url") or item["id"]: item for item in before.items + run.items}
+            run.items = list(table.values())
         files = (path for path in Path(crawler.name).rglob("*") if path.is_file())
         return runs, sum(path.stat().st_size for path in files)
 
@@ -124,13 +85,15 @@ def score(runs: list[daily.Run], truths: list[daily.Run], stored: int) -> str:
 
 
 async def main(recordings: dict[str, Path], most_days: int | None) -> None:
-    print(f"{'':24} requests   saved   right  worst day   wrong  on its day  kB a page")
+    print(f"{'':42} requests   saved   right  worst day   wrong  on its day  kB a page")
     for name, path in recordings.items():
-        days, truths = read_recording(path)[:most_days], None
-        for kind in daily.PLAIN, daily.OURS, daily.CACHE, daily.DELTA:
-            runs, stored = await crawl(kind, SPIDERS[name], days)
-            truths = truths or runs
-            print(f"{name:6}{kind:18}{score(runs, truths, stored)}", flush=True)
+        days = read_recording(path)[:most_days]
+        for spider in SPIDERS[name]:
+            truths, label = None, name if spider.name == name else f"{name}, {spider.name}"
+            for kind in daily.PLAIN, daily.OURS, daily.CACHE, daily.DELTA:
+                runs, stored = await crawl(kind, spider, days)
+                truths = truths or runs
+                print(f"{label:24}{kind:18}{score(runs, truths, stored)}", flush=True)
 
 
 if __name__ == "__main__":
@@ -140,7 +103,7 @@ if __name__ == "__main__":
     options = parser.parse_args()
     named = {path.name.partition(".")[0]: path for path in options.recordings}
     if not (named.keys() <= SPIDERS.keys() and all(map(Path.is_file, named.values()))):
-        parser.error(f"give files that are named after a spider: {', '.join(SPIDERS)}")
+        parser.error(f"give files with these names: {', '.join(SPIDERS)}")
     if options.days is not None and options.days < 2:
         parser.error("--days must be at least 2")
     daily.run(main(named, options.days))

@@ -105,6 +105,13 @@ class Post:
         )
 
 
+class Changes(NamedTuple):
+    """The paths of a day's posts."""
+
+    new: set[str]
+    edited: set[str]
+
+
 class Archive(closing):
     def __init__(self, size: int, seed: int, tls: ssl.SSLContext | None = None) -> None:
         self.size, self.day, self._random = size, 0, random.Random(seed)
@@ -121,13 +128,13 @@ class Archive(closing):
     def items(self) -> Table:
         return {post.path: post.item() for post in self._posts}
 
-    def next_day(self) -> set[str]:
-        """Make a day's changes. Returns the paths of the new posts."""
+    def next_day(self) -> Changes:
+        """Make a day's changes."""
         self.day += 1
         rng, noon = self._random, START + (self.day - 0.5) * DAY
         if self.day % DAYS_BETWEEN_DELETIONS == 0:
             self._posts.remove(rng.choice(self._posts))
-        for post in rng.sample(self._posts, rng.randint(2, 5)):
+        for post in (edited := rng.sample(self._posts, rng.randint(2, 5))):
             paragraph = 0 if rng.random() < 1 / 3 else rng.randrange(1, PARAGRAPHS)
             post.paragraphs[paragraph] += f" {self._sentence(12)}."
             post.modified = noon
@@ -135,7 +142,7 @@ class Archive(closing):
         self._posts += new
         self._written += len(new)
         self._by_path = {post.path: post for post in self._posts}
-        return {post.path for post in new}
+        return Changes({post.path for post in new}, {post.path for post in edited})
 
     def _write(self, number: int, time: float) -> Post:
         paragraphs = [f"{self._sentence(80)}." for _ in range(PARAGRAPHS)]
@@ -215,8 +222,8 @@ class Score(NamedTuple):
     """Of one later run."""
 
     cost: Cost
-    found: int  # of the day's new posts
-    new: int
+    changes: Changes
+    found: Changes  # those that are right in the output
     right: float  # of the posts that are in the archive or in the output
 
 
@@ -234,10 +241,11 @@ def run(
     return cost, {item["path"]: item for item in map(json.loads, feed.read_text().splitlines())}
 
 
-def score(site: Archive, new: set[str], cost: Cost, table: Table) -> Score:
+def score(site: Archive, changes: Changes, cost: Cost, table: Table) -> Score:
     truth = site.items()
-    right = sum(table.get(path) == item for path, item in truth.items())
-    return Score(cost, len(new & table.keys()), len(new), right / len(truth.keys() | table.keys()))
+    right = {path for path, item in truth.items() if table.get(path) == item}
+    found = Changes(changes.new & right, changes.edited & right)
+    return Score(cost, changes, found, len(right) / len(truth.keys() | table.keys()))
 
 
 def measure(site: Archive, folder: Path, days: int) -> dict[str, list[Score]]:
@@ -250,29 +258,32 @@ def measure(site: Archive, folder: Path, days: int) -> dict[str, list[Score]]:
     for day in range(1, days):
         if day == days - 1:
             run(site, folder, ArchiveSpider, **cache)
-        new = site.next_day()
+        changes = site.next_day()
         known.write_text(json.dumps(list(table)))
         cost, items = run(site, folder, StoppingSpider, KNOWN=str(known))
         table |= items
-        stopping.append(score(site, new, cost, table))
-        ours.append(score(site, new, *run(site, folder, ArchiveSpider, **addon)))
-    plain = score(site, new, *run(site, folder, ArchiveSpider))
+        stopping.append(score(site, changes, cost, table))
+        ours.append(score(site, changes, *run(site, folder, ArchiveSpider, **addon)))
+    plain = score(site, changes, *run(site, folder, ArchiveSpider))
     if plain.right < 1:
         raise SystemExit("plain Scrapy has not given what the archive holds")
     return {
         "plain Scrapy": [plain],
         "scrapy-freshness": ours,
         **{f"  day {day}": [each] for day, each in enumerate(ours, 2)},
-        "HttpCache": [score(site, new, *run(site, folder, ArchiveSpider, **cache))],
+        "HttpCache": [score(site, changes, *run(site, folder, ArchiveSpider, **cache))],
         "stop at a known post": stopping,
     }
 
 
 def line(runs: Sequence[Score], plain: Cost) -> str:
     requests, cpu = fmean(r.cost.requests for r in runs), fmean(r.cost.cpu for r in runs)
-    found = f"{sum(r.found for r in runs)} of {sum(r.new for r in runs)}"
+    new = f"{sum(len(r.found.new) for r in runs)} of {sum(len(r.changes.new) for r in runs)}"
+    edits = (
+        f"{sum(len(r.found.edited) for r in runs)} of {sum(len(r.changes.edited) for r in runs)}"
+    )
     return (
-        f"{requests:9,.0f}{requests / plain.requests:9.2%}{found:>11}"
+        f"{requests:9,.0f}{requests / plain.requests:9.2%}{new:>11}{edits:>10}"
         f"{fmean(r.right for r in runs):9.2%}{runs[-1].right:10.2%}{cpu:8.1f}{cpu / plain.cpu:7.2f}"
     )
 
@@ -291,7 +302,10 @@ def main() -> None:
         Archive(options.posts, options.seed, _tls(folder) if options.https else None) as site,
     ):
         rows = measure(site, Path(folder), options.days)
-    print(f"{'A later run':22} requests    share  new posts    right  last day  CPU, s  ratio")
+    print(
+        "A later run            requests    share  new posts     edits    right  last day  CPU, s"
+        "  ratio"
+    )
     for name, runs in rows.items():
         print(f"{name:22}{line(runs, rows['plain Scrapy'][0].cost)}")
 

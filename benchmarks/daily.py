@@ -48,7 +48,14 @@ class Crawler(tempfile.TemporaryDirectory):
     def __enter__(self) -> "Crawler":
         return self
 
-    async def run(self, spider: type[Spider], site: Site, now: float) -> Run:
+    async def run(
+        self,
+        spider: type[Spider],
+        site: Site,
+        now: float,
+        admits: Callable[[Request], bool] = lambda _: True,
+    ) -> Run:
+        """A request that the site does not admit gets a 401."""
         run = Run()
 
         class Handler:
@@ -56,7 +63,8 @@ class Crawler(tempfile.TemporaryDirectory):
 
             async def download_request(self, request: Request) -> Response:
                 run.requests.append(request.url)
-                return _respond(request, site(request.url), now)
+                reply = site(request.url) if admits(request) else (401, HTML, b"<h1>Sign in</h1>")
+                return _respond(request, reply, now)
 
             async def close(self) -> None:
                 pass

@@ -4,13 +4,15 @@
 
 A trace is a `url,time,event` file, as for `scrapy freshness simulate`, whose site and scoring are
 used here: new pages are free, and the first third of the days is not scored. Each crawler's line
-gives the share of the pages that it revisits a day, and the share of the time for which a copy is
-up to date. Then come the revisits that three other schedules need for the same freshness, as a
-multiple of its own. Those are simulated, and tuned on the trace in hindsight.
+gives the share of the pages that it revisits a day, and that are right after a run. Next are the
+share of the new and edited pages that it finds on their day, and the share of the time for which a
+copy is up to date. Then come the revisits that three other schedules need for the same freshness,
+as a multiple of its own. Those are simulated, and tuned on the trace in hindsight.
 """
 
 import argparse
 import json
+from collections import Counter
 from collections.abc import Iterator
 from datetime import UTC, datetime
 from email.utils import formatdate
@@ -90,8 +92,19 @@ def spider_for(site: Site) -> type[Spider]:
     return Pages
 
 
-async def replay(timeline: Timeline, site: Site, crawler: daily.Crawler) -> Point:
-    copies, spider = Copies(timeline), spider_for(site)
+def after_run(timeline: Timeline, copies: Copies, run: int) -> Counter[str]:
+    """How many of the live pages are right, have changed since the last run, and both."""
+    pages = np.flatnonzero((timeline.born <= run) & (timeline.deleted > run))
+    edited = np.maximum(timeline.changes.latest(pages, run), timeline.born[pages])
+    is_right, is_changed = edited <= copies.visited[pages], edited > run - 1
+    counts = {"right": is_right, "changed": is_changed, "found": is_right & is_changed}
+    return Counter({name: int(each.sum()) for name, each in counts.items()}, pages=len(pages))
+
+
+async def replay(
+    timeline: Timeline, site: Site, crawler: daily.Crawler
+) -> tuple[Point, Counter[str]]:
+    copies, spider, counts = Copies(timeline), spider_for(site), Counter()
     for run in range(timeline.runs):
         site.simulated.go_to(run)
         requests = (await crawler.run(spider, site, site.simulated.now)).requests
@@ -101,7 +114,9 @@ async def replay(timeline: Timeline, site: Site, crawler: daily.Crawler) -> Poin
         copies.open(run)
         copies.revisit(pages[timeline.born[pages] < run])
         copies.close()
-    return copies.score()
+        if run >= timeline.warm_up:
+            counts += after_run(timeline, copies, run)
+    return copies.score(), counts
 
 
 def crawlers(options: argparse.Namespace) -> Iterator[tuple[str, daily.Crawler]]:
@@ -126,12 +141,18 @@ async def main(timelines: list[Timeline], options: argparse.Namespace) -> None:
         ends, sweeps = peers.round_robin(timeline, [0, 1]), dict(peers.sweeps(timeline, []))
         curves = [Curve(ends + sweeps[name]) for name in SCHEDULES]
         print(f"{timeline.name}: {len(timeline):,} pages, {timeline.runs} days")
-        print(f"{'':20} revisits  freshness" + "".join(f"{name:>14}" for name in SCHEDULES))
+        schedules = "".join(f"{name:>14}" for name in SCHEDULES)
+        print(f"{'':20} revisits   right  on its day  freshness{schedules}")
         for name, crawler in crawlers(options):
             with crawler:
-                point = await replay(timeline, Site(timeline, options), crawler)
+                point, counts = await replay(timeline, Site(timeline, options), crawler)
             multiples = "".join(f"{multiple(curve, point):>14}" for curve in curves)
-            print(f"{name:20}{point.revisits:9.1%}{point.freshness:11.2%}{multiples}", flush=True)
+            print(
+                f"{name:20}{point.revisits:9.1%}{counts['right'] / counts['pages']:8.1%}"
+                f"{counts['found'] / max(counts['changed'], 1):12.1%}"
+                f"{point.freshness:11.2%}{multiples}",
+                flush=True,
+            )
 
 
 if __name__ == "__main__":
