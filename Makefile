@@ -9,7 +9,7 @@ OLDEST_TESTS ?= tests/compat tests/serialization \
 	tests/crawls/test_replay.py tests/crawls/test_scrapy_features.py \
 	-k "not redis and not test_a_limit_holds_for_replays and not test_a_crawler_for_a_users_own_tests"
 
-.PHONY: install tools test test-fast test-oldest lint demo
+.PHONY: install tools test test-fast test-oldest lint demo picture
 
 install: .venv/.installed-dev $(OLDEST)/.installed tools
 
@@ -32,6 +32,11 @@ lint: .venv/.installed-dev
 
 demo: .venv/.installed
 	$(BIN)/python example_project/demo.py
+
+# The README's picture is the top of the demo's report.
+picture: demo tools
+	chromium --headless --no-sandbox --hide-scrollbars --host-resolver-rules="MAP * ~NOTFOUND" \
+		--window-size=1200,642 --screenshot=docs/report.png "file://$(CURDIR)/report.html"
 
 $(BIN)/pip:
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "Python 3.11 or later is needed: pass PYTHON=python3.11")'

@@ -13,6 +13,10 @@ _HINTS = (
     "freshness_version, saves most of these. So does a lower FRESHNESS_TARGET or a "
     "FRESHNESS_BUDGET, at a cost in freshness."
 )
+_BUDGET = (
+    "A budget is used in full. Lower FRESHNESS_BUDGET, or drop it to make only the revisits that "
+    "FRESHNESS_TARGET needs."
+)
 _LISTS = (
     "Lists are downloaded so that no new row is missed. `scrapy freshness status` says why a "
     "paginated one is downloaded whole, and a FRESHNESS_BUDGET has the others take turns."
@@ -90,6 +94,8 @@ def advice(counts: Mapping[str, int], config: Config, *, is_first: bool, is_hear
     if config.mode == "full" or not total or saved >= _LITTLE * (total + saved):
         return ""
     name, remedy = _CAUSES[largest := max(made, key=made.__getitem__)]
+    if config.budget and remedy in (_HINTS, _LISTS):
+        remedy = _BUDGET
     return (
         f"{saved / (total + saved):.0%} of the requests were saved. The largest share of the "
         f"{total:,} that were made: {made[largest]:,} {name}. {remedy}"

@@ -5,6 +5,7 @@ import pytest
 from scrapy_freshness.config import Config
 from scrapy_freshness.crawl.advice import advice
 from scrapy_freshness.pages.reasons import FetchReason
+from scrapy_freshness.units import parse_budget
 
 
 def given(counts, *, is_heard=False, **settings):
@@ -22,6 +23,14 @@ def test_the_largest_cause_is_named_with_its_remedy():
 @pytest.mark.parametrize("reason", [r for r in FetchReason if r >= FetchReason.NOT_STORED])
 def test_every_reason_has_its_line(reason):
     assert f"7 {reason.label}. " in given({f"requests/{reason.group}/{reason.slug}": 7})
+
+
+@pytest.mark.parametrize("reason", ["planned", "list"])
+def test_a_budget_is_not_advised_to_a_run_that_has_spent_one(reason):
+    counts = {f"requests/revisited/{reason}": 50}
+    assert "a FRESHNESS_BUDGET" in given(counts)
+    assert "Lower FRESHNESS_BUDGET" in given(counts, budget=parse_budget("5000/day"))
+    assert "BUDGET" not in given({"requests/forced": 50}, budget=parse_budget("5000/day"))
 
 
 @pytest.mark.parametrize(
