@@ -20,6 +20,7 @@ _XML = re.compile(rb"<(?:\?xml|rss|feed|urlset|sitemapindex)\s")
 # An XML document whose root is `html`. A feed may quote that tag in a CDATA section.
 _XHTML = re.compile(rb"(?si)(?><\?.*?\?>\s*|<!--.*?-->\s*)+<(?:!doctype )?html[\s>]")
 _LONGEST_ERROR = 4096  # bytes of an error in any format but HTML
+_LARGE_PAGE = 1 << 20  # bytes
 
 
 class Reading:
@@ -43,7 +44,12 @@ class Reading:
         return old.selection == self.selection and bool(old.in_order or not self._is_xhtml)
 
     def glance(self) -> Header | None:
-        """A header that took no reading, if the document surely is no notice or login form."""
+        """A header that took no reading, if the document surely is no notice or login form.
+
+        A large page gets none, or its first revisit would have to hold two versions in memory.
+        """
+        if self._page and len(self.document.body) >= _LARGE_PAGE:
+            return None
         is_long = len(self.document.body.lstrip()) > _LONGEST_ERROR
         content = self._page.glance() if self._page else self.body >> 1 if is_long else None
         return None if content is None else Header(VERSION, self.body, content)

@@ -64,6 +64,13 @@ def test_a_first_visit_is_read_only_when_the_response_is_not_stored():
     assert len(stored.stored["page"]) < 30 < len(alone.stored["page"])
 
 
+def test_a_large_page_is_read_at_once_so_that_its_revisit_needs_no_second_version():
+    visitor, padding = Visitor(), f"<p>{'Long words. ' * 90_000}</p>"
+    visitor.visit(page(padding + STORY))
+    visitor.previous.clear()
+    assert visitor.visit(page(padding + STORY + "<!-- new bytes -->")).status == "unchanged"
+
+
 def test_a_response_that_was_lost_hides_no_change():
     visitor = Visitor()
     visitor.visit(page())
