@@ -9,15 +9,15 @@ import msgspec
 from scrapy.http import Response
 
 from scrapy_freshness.crawl.loop import next_turn
+from scrapy_freshness.detection.document import LARGE_BYTES
 from scrapy_freshness.pages.responses import Exchange, decode_exchanges, zstd
 
-_LARGE_BYTES = 1 << 20
 _MOST_TURNS = 100  # after which a callback or a pipeline is waiting for something else
 
 
 def put_aside(stored: Sequence[Exchange]) -> Sequence[Exchange]:
     """A page's stored responses in a form that is small while the page is downloaded."""
-    is_large = sum(len(each.body) for each in stored) >= _LARGE_BYTES
+    is_large = sum(len(each.body) for each in stored) >= LARGE_BYTES
     return _Compressed(stored) if is_large else stored
 
 
@@ -43,7 +43,7 @@ class LargeResponses:
 
     async def wait_for_turn(self, response: Response) -> None:
         """Wait until the last large response is freed, if this is one too."""
-        if len(response.body) < _LARGE_BYTES:
+        if len(response.body) < LARGE_BYTES:
             return
         awaited, turns = self._last, 0
         while self._last and self._last() and turns < _MOST_TURNS:

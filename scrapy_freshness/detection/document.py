@@ -9,6 +9,7 @@ from w3lib.encoding import html_to_unicode
 
 Element: TypeAlias = Any  # lxml has no type annotations
 
+LARGE_BYTES = 1 << 20  # from which a body is handled with an eye to memory
 MAX_BYTES = 16 * 2**20
 MAX_DEPTH = 900
 MAX_PARTS = 400_000  # values, tags or lines: each takes a few hundred bytes and microseconds

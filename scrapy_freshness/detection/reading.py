@@ -9,7 +9,7 @@ from xxhash import xxh3_64_intdigest
 
 from scrapy_freshness.detection import formats, notices
 from scrapy_freshness.detection.content import Block, Content, Region, Zone, combine
-from scrapy_freshness.detection.document import MAX_BYTES, Document, UnreadableError
+from scrapy_freshness.detection.document import LARGE_BYTES, MAX_BYTES, Document, UnreadableError
 from scrapy_freshness.detection.fingerprint import VERSION, Fingerprint, Header
 from scrapy_freshness.detection.html.page import Page
 from scrapy_freshness.detection.selectors import Selection
@@ -20,7 +20,6 @@ _XML = re.compile(rb"<(?:\?xml|rss|feed|urlset|sitemapindex)\s")
 # An XML document whose root is `html`. A feed may quote that tag in a CDATA section.
 _XHTML = re.compile(rb"(?si)(?><\?.*?\?>\s*|<!--.*?-->\s*)+<(?:!doctype )?html[\s>]")
 _LONGEST_ERROR = 4096  # bytes of an error in any format but HTML
-_LARGE_PAGE = 1 << 20  # bytes
 
 
 class Reading:
@@ -48,7 +47,7 @@ class Reading:
 
         A large page gets none, or its first revisit would have to hold two versions in memory.
         """
-        if self._page and len(self.document.body) >= _LARGE_PAGE:
+        if self._page and len(self.document.body) >= LARGE_BYTES:
             return None
         is_long = len(self.document.body.lstrip()) > _LONGEST_ERROR
         content = self._page.glance() if self._page else self.body >> 1 if is_long else None
