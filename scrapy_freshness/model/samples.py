@@ -46,10 +46,15 @@ class Finding(NamedTuple):
     def is_suspicious(self) -> bool:
         return self.doubt >= _SUSPICIOUS
 
-    def next_size(self, size: int, first: int) -> int:
-        """The size to which a sample grows while its finding is unclear, from `first` pages."""
+    def next_size(self, size: int, first: int, pages: int) -> int:
+        """The size to which a sample of `pages` grows from `first`, while its finding is unclear.
+
+        It stays as it is if the cause that it suspects would have changed less than one other page.
+        """
         is_plain = not self.is_suspicious or (self.doubt > _CERTAIN and size >= 3 * first)
-        return size if is_plain else min(2 * size + first, _MOST_WIDENED * first)
+        if is_plain or self.doubt * self.share * (pages - size) < 1:
+            return size
+        return min(2 * size + first, _MOST_WIDENED * first)
 
 
 def sample_size(pages: int) -> int:

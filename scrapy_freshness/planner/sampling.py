@@ -40,7 +40,7 @@ class Sample:
         self._estimates, self._table, self._time = estimates, estimates.table, time
         most = min(samples.sample_size(pages), _PAGE_SHARE * pages, _BUDGET_SHARE * budget)
         self._first = self.size = int(most)
-        self._widest = max(2 * _BUDGET_SHARE * budget, self.size)
+        self._population, self._widest = pages, max(2 * _BUDGET_SHARE * budget, self.size)
         self.pages = self.changed = self.failed = 0  # the blind ones so far; `pages` did not fail
         self.expected, self.is_surprised = 0.0, False  # changes among them, by the forecast
         self._waiting: dict[int, _Watched] = {}
@@ -106,9 +106,8 @@ class Sample:
         self.pages, self.changed = int(blind.sum()), int(changed[blind].sum())
         finding = samples.weigh(chances[blind], changed[blind])
         events = self._estimates.forecast.events
-        self.size = int(
-            min(max(self.size, finding.next_size(self.pages, self._first)), self._widest)
-        )
+        wider = finding.next_size(self.pages, self._first, self._population)
+        self.size = int(min(max(self.size, wider), self._widest))
         self.expected, self.is_surprised = float(chances[blind].sum()), finding.is_likely
         if finding.is_likely:
             events.note(self._time, histories, chances, changed)

@@ -40,10 +40,16 @@ def test_a_true_forecast_is_seldom_doubted_and_a_missed_sale_nearly_always(mean)
 
 
 def test_a_surprise_widens_the_sample_until_its_meaning_is_plain():
-    assert found(0, 14).next_size(14, 14) == 14
-    assert found(2, 14).next_size(14, 14) == found(14, 14).next_size(14, 14) == 42
-    assert found(42, 42).next_size(42, 14) == 42
-    assert Finding(0.5, 0.1).next_size(112, 14) == 112
+    assert found(0, 14).next_size(14, 14, 500) == 14
+    assert found(2, 14).next_size(14, 14, 500) == found(14, 14).next_size(14, 14, 500) == 42
+    assert found(42, 42).next_size(42, 14, 500) == 42
+    assert Finding(0.5, 0.1).next_size(112, 14, 500) == 112
+
+
+def test_a_sample_does_not_widen_over_a_doubt_about_less_than_one_page():
+    assert Finding(0.2, 0.04).next_size(42, 14, 120) == 42
+    assert Finding(0.2, 0.04).next_size(42, 14, 1200) == 98
+    assert Finding(0.2, 0.4).next_size(42, 14, 120) == 98
 
 
 def visit(world, runs):
