@@ -42,21 +42,25 @@ class RowForecast:
         self._excess = self._hint_rate = 0.0
         self._expected = self._chances = self._chances_at(self._pooled_rate(Incidence()))
 
+    @property
+    def is_surprised(self) -> bool:
+        """Whether the last update found more rows changed than their rates explain."""
+        return self._excess > 0
+
     def note(self, page: int, outcome: Outcome) -> None:
         self._outcomes[page] = outcome
 
     def update(self) -> None:
-        """Take in the outcomes. If the blind ones surprise, a share of all rows has changed."""
-        blind = [each for each in self._outcomes.values() if each.is_blind and len(each.rows)]
-        if blind and self._state.changes.exposure:
-            rows, changed = (
-                np.concatenate(column) for column in list(zip(*blind, strict=True))[:2]
-            )
-            finding = samples.weigh(self._expected[rows], changed >= 0.5)
-            self._excess = finding.share * finding.is_likely
+        """Take in the outcomes.
+
+        If the blind ones surprise, a share of all rows has changed, and all inner ones say which.
+        """
+        outcomes, self._excess = self._outcomes.values(), 0.0
+        if self._excess_in([each for each in outcomes if each.is_blind]):
+            self._excess = self._excess_in([each for each in outcomes if each.is_inner])
         rate = self._pooled_rate(Incidence() if self._excess else self._found())
         self._chances = 1 - (1 - self._chances_at(rate)) * (1 - self._excess)
-        hints, outcomes = self._state.hints, self._outcomes.values()
+        hints = self._state.hints
         exposure = hints.exposure + sum(self._ages[each.rows].sum() for each in outcomes)
         self._hint_rate = (hints.events + sum(e.hints for e in outcomes) + 1) / max(exposure, 1e-3)
 
@@ -101,6 +105,14 @@ class RowForecast:
         state.end_reading(found, Incidence(sum(each.hints for each in outcomes), found.exposure))
         state.time, state.fresh, state.was_surprised = self._now, fresh, is_surprised
         state.rate = self._pooled_rate(Incidence())
+
+    def _excess_in(self, outcomes: Sequence[Outcome]) -> float:
+        """The share of these pages' rows that a cause unknown to the forecast has changed."""
+        if not (self._state.changes.exposure and any(len(each.rows) for each in outcomes)):
+            return 0.0
+        rows, changed = map(np.concatenate, list(zip(*outcomes, strict=True))[:2])
+        finding = samples.weigh(self._expected[rows], changed >= 0.5)
+        return finding.share * finding.is_likely
 
     def _found(self) -> Incidence:
         found = Incidence()

@@ -140,9 +140,9 @@ class ListReading:
             return {}
         picks = dict.fromkeys(wanted, FetchReason.PAGINATION)
         self.reasons |= picks
-        picks = picks or self._afford(self._pick(aligned))
         # The others are downloaded when the spider asks for them.
         room = self._room if wanted else 0 if self._has_cursors else self._room // 2
+        picks = picks or self._afford(self._pick(aligned, in_rounds=len(self.seen) <= room))
         return dict(list(picks.items())[:room])
 
     def see(self, page: int, rows: list[ListRow] | None, *, is_ahead: bool = False) -> None:
@@ -311,8 +311,12 @@ class ListReading:
         )
         return stored if self._has_cursors or (is_still and self._config.has_budget) else self.seen
 
-    def _pick(self, aligned: Alignment) -> Picks:
-        """The pages that the target or the budget calls for, the most urgent first."""
+    def _pick(self, aligned: Alignment, *, in_rounds: bool) -> Picks:
+        """The pages that the target or the budget calls for, the most urgent first.
+
+        A few pages may overstate a surprise. So after one, `in_rounds` takes only about as many as
+        are downloaded, evenly spread, and the next call goes by what those have shown.
+        """
         forecast, config = self._forecast, self._config
         forecast.update()
         stale = {
@@ -327,7 +331,11 @@ class ListReading:
         fixed = sum(stale[page] for page in stale.keys() - ages.keys())
         allowed = self._stale_share * len(self._rows) - fixed
         others = {page: stale[page] for page in ages.keys() - {*overdue, *urgent}}
-        planned = dict.fromkeys(urgent + choice.stalest(others, allowed), FetchReason.PLANNED)
+        wanted = urgent + choice.stalest(others, allowed)
+        if in_rounds and forecast.is_surprised and not config.has_budget:
+            step = len(wanted) // len(self.seen) + 1
+            wanted = [page for at, page in enumerate(wanted) if page in near or at % step == 0]
+        planned = dict.fromkeys(wanted, FetchReason.PLANNED)
         picks = dict.fromkeys(sorted(overdue, key=ages.__getitem__)[::-1], FetchReason.OVERDUE)
         return picks | planned | picks
 

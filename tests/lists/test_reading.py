@@ -185,6 +185,22 @@ def test_a_shuffled_or_repaged_list_is_downloaded_whole():
     assert (world.run() >= world.pages, world.wrong) == (True, 0)
 
 
+def test_a_few_changes_that_the_sample_happens_on_do_not_cost_the_whole_list():
+    def with_changes(pages):
+        world = World(1500, 25)
+        for _ in range(3):
+            world.run()
+        world.prices = {page * 25 + at: 2 for page in pages for at in range(4)}
+        return world.run(), world.wrong / 2
+
+    # One of these pages is in the sample.
+    alone = [with_changes([page]) for page in range(1, 16)]
+    assert 6 < max(downloads for downloads, _ in alone) <= 30
+    downloads, stale = with_changes(range(60))
+    assert downloads >= 56
+    assert stale <= 15
+
+
 @pytest.mark.parametrize("share", [0.002, 0.02])
 def test_the_target_is_met_and_no_more_is_claimed(share):
     world, draw, stale, claimed = World(1500, 25), random.Random(2), 0, 0
