@@ -278,9 +278,9 @@ def measure(site: Archive, folder: Path, days: int) -> dict[str, list[Score]]:
 
 def line(runs: Sequence[Score], plain: Cost) -> str:
     requests, cpu = fmean(r.cost.requests for r in runs), fmean(r.cost.cpu for r in runs)
-    new = f"{sum(len(r.found.new) for r in runs)} of {sum(len(r.changes.new) for r in runs)}"
-    edits = (
-        f"{sum(len(r.found.edited) for r in runs)} of {sum(len(r.changes.edited) for r in runs)}"
+    new, edits = (
+        f"{sum(len(r.found[kind]) for r in runs)} of {sum(len(r.changes[kind]) for r in runs)}"
+        for kind in range(len(Changes._fields))
     )
     return (
         f"{requests:9,.0f}{requests / plain.requests:9.2%}{new:>11}{edits:>10}"
