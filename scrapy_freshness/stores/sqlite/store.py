@@ -211,7 +211,9 @@ class SqliteStore:
     def _free(self, db: Connection, keys: list[int], worker: int | None = None) -> list[int]:
         """Return the keys that no living worker holds, other than `worker`."""
         holders = pages.holders(db, keys)
-        harmless = {None, worker, *(self._workers.dead_holders(db) if holders else ())}
+        harmless = {None, worker}
+        if not harmless.issuperset(holders.values()):
+            harmless.update(self._workers.dead_holders(db))
         return [key for key in keys if holders.get(key) in harmless]
 
     def _some(self, query: str, *parameters: object) -> list[tuple[Any, bytes]]:
