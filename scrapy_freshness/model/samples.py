@@ -20,6 +20,7 @@ LEAST_SAMPLE = 14
 _SHARES = np.geomspace(0.01, 0.999, 40)  # that an unknown cause may have changed, equally likely
 _PRIOR = 0.1  # the chance of such a cause in a run
 _SUSPICIOUS, _LIKELY, _CERTAIN = 0.15, 0.5, 0.99
+_NEGLIGIBLE = 0.01  # of the pages
 _MOST_WIDENED = 8  # times the first sample
 _OWN_GROUP = 2.0  # samples of a group that count as much as all the others
 _MASS_SHARE = 0.5
@@ -49,10 +50,10 @@ class Finding(NamedTuple):
     def next_size(self, size: int, first: int, pages: int) -> int:
         """The size to which a sample of `pages` grows from `first`, while its finding is unclear.
 
-        It stays as it is if the cause that it suspects would have changed less than one other page.
+        It stays as it is if the doubt is about less than one other page, and a negligible share.
         """
         is_plain = not self.is_suspicious or (self.doubt > _CERTAIN and size >= 3 * first)
-        if is_plain or self.doubt * self.share * (pages - size) < 1:
+        if is_plain or self.doubt * self.share * (pages - size) < min(1, _NEGLIGIBLE * pages):
             return size
         return min(2 * size + first, _MOST_WIDENED * first)
 

@@ -50,6 +50,7 @@ def test_a_sample_does_not_widen_over_a_doubt_about_less_than_one_page():
     assert Finding(0.2, 0.04).next_size(42, 14, 120) == 42
     assert Finding(0.2, 0.04).next_size(42, 14, 1200) == 98
     assert Finding(0.2, 0.4).next_size(42, 14, 120) == 98
+    assert Finding(0.2, 0.2).next_size(4, 4, 20) == 12  # where half a page is several points
 
 
 def visit(world, runs):
