@@ -33,9 +33,9 @@ def test_a_sample_corrects_the_plan_for_the_pages_that_overflow(
 ):
     monkeypatch.setattr(replanning, "MOST_SMALL", limit)
     crawls.settings |= settings | {"CONCURRENT_REQUESTS": 4}
-    for _ in range(2):
-        quiet = crawls.run(ShopSpider, days=20)
-    assert len(quiet.fetched("/p/")) < PRODUCTS / 4
+    for _ in range(3):  # what the second run takes depends on the order in which its lists come
+        quiet = crawls.run(ShopSpider, days=10)
+    assert len(quiet.fetched("/p/")) < PRODUCTS / 10
     shop.reprice(*shop.prices)
     sale = crawls.run(ShopSpider)
     # Only those that overflow while the sample is under way are missed.
