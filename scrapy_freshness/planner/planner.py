@@ -10,6 +10,7 @@ from scrapy_freshness.lists import choice
 from scrapy_freshness.lists.index import ListIndex
 from scrapy_freshness.lists.state import LISTS, ListState
 from scrapy_freshness.model.arrays import find
+from scrapy_freshness.model.history import CLOCK_SLACK
 from scrapy_freshness.pages.page import Flag, Mask
 from scrapy_freshness.pages.reasons import FetchReason
 from scrapy_freshness.pages.roles import Role
@@ -183,7 +184,10 @@ class Planner:
         known = set(map(str, np.unique(self.table.rows["pagination_id"]).tolist()))
         if ended := [name for name, _ in self._context.store.entries(LISTS) if name not in known]:
             self._context.store.put(LISTS, dict.fromkeys(ended))
-        if (last := self.sample.after(self._last_sample)) != self._last_sample:
+        last = self.sample.after(self._last_sample)
+        if last.time > self._context.now() + CLOCK_SLACK:  # a wrong clock has dated it
+            last = LastSample()
+        if last != self._last_sample:
             values.save(self._context.store, _LAST_SAMPLE, last)
         owed = np.unique(self.table.details["delivery"][np.flatnonzero(eligibility.lost)])
         self._context.deliveries.forget_lost(owed.tolist())

@@ -88,6 +88,17 @@ def test_a_clock_that_steps_back_does_not_make_old_downloads_seem_new(site, craw
     assert market.crawl().truth == 1
 
 
+def test_a_sample_that_a_wrong_clock_has_dated_does_not_excuse_a_later_one(site, crawls):
+    market = Market(site, crawls)
+    market.crawl(), market.crawl()
+    market.edit(market.prices)
+    market.crawl()
+    market.skew = -2
+    assert not market.crawl().stat("sample/pages")  # all are downloaded, for their dates
+    market.edit(market.prices)
+    assert market.crawl().truth == 1  # at the very time that the last sample bears
+
+
 def test_a_hint_is_not_overruled_by_a_false_304(site, crawls):
     market = Market(site, crawls, offered=["cards", "validators"])
     list(edit_in_turns(market, 3))
