@@ -33,8 +33,11 @@ def program(name):
 
 
 def free_port():
+    """A port that the system gives to nobody else for a minute, since it is left in TIME_WAIT."""
     with socket.create_server((HOST, 0)) as listener:
-        return listener.getsockname()[1]
+        with socket.create_connection(address := listener.getsockname()):
+            listener.accept()[0].close()
+        return address[1]
 
 
 def wait_until(condition, seconds=30):
