@@ -29,17 +29,18 @@ def shop(site):
     ids=["default", "fifo", "lists"],
 )
 def test_a_sample_corrects_the_plan_for_the_pages_that_overflow(
-    shop, crawls, monkeypatch, settings, limit
+    site, crawls, monkeypatch, settings, limit
 ):
     monkeypatch.setattr(replanning, "MOST_SMALL", limit)
+    shop = Shop(site, products=600, lists=60)
     crawls.settings |= settings | {"CONCURRENT_REQUESTS": 4}
     for _ in range(3):  # what the second run takes depends on the order in which its lists come
         quiet = crawls.run(ShopSpider, days=10)
-    assert len(quiet.fetched("/p/")) < PRODUCTS / 10
+    assert len(quiet.fetched("/p/")) < len(shop.prices) / 10
     shop.reprice(*shop.prices)
     sale = crawls.run(ShopSpider)
     # Only those that overflow while the sample is under way are missed.
-    assert sum(int(item["price"]) > 1000 for item in sale.items) >= 0.8 * PRODUCTS
+    assert sum(int(item["price"]) > 1000 for item in sale.items) >= 0.8 * len(shop.prices)
 
 
 @pytest.mark.parametrize("limit", [SMALL, LARGE])
