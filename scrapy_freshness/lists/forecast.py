@@ -53,7 +53,7 @@ class RowForecast:
     def update(self) -> None:
         """Take in the outcomes.
 
-        If the blind ones surprise, a share of all rows has changed, and all inner ones say which.
+        If the blind ones surprise, a share of all rows has changed, and all inner ones measure it.
         """
         outcomes, self._excess = self._outcomes.values(), 0.0
         if self._excess_in([each for each in outcomes if each.is_blind]):
