@@ -16,6 +16,7 @@ from itemadapter import ItemAdapter
 from scrapy import Spider, signals
 from scrapy.cmdline import execute
 from scrapy.crawler import AsyncCrawlerProcess, CrawlerProcess
+from scrapy.downloadermiddlewares import cookies
 from scrapy.settings import Settings, default_settings
 
 from scrapy_freshness import signals as page_signals
@@ -46,6 +47,7 @@ for _package, _names in {
 }.items():
     for _name in _names.split():
         import_module(f"{_package}.{_name}")
+cookies._split_domain("example.com")  # which reads the bundled list of public suffixes
 
 
 class Loopback(Spider):

@@ -1,10 +1,14 @@
 """A scripted website on loopback, and a small shop to put on it."""
 
+import os
 import threading
+from contextlib import suppress
 from dataclasses import dataclass, field
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from urllib.parse import urlsplit
 from zlib import crc32
+
+_PORTS = range(20_000, 30_000)  # below those that the system hands out by itself
 
 
 @dataclass
@@ -42,7 +46,7 @@ class Site:
         self.hits = []
         self.etags = False  # whether to send ETags and answer 304
         self.guard = None  # a function from a Hit to an answer that overrules `pages`, or None
-        self._server = _Server(("127.0.0.1", 0), _Handler)
+        self._server = _listen()
         self._server.site, self._scheme = self, "https" if tls else "http"
         if tls:
             self._server.socket = tls.wrap_socket(self._server.socket, server_side=True)
@@ -117,6 +121,19 @@ class PricedShop(Shop):
                 for n in numbers
             )
             self.site.pages[f"/list/{position}"] = html(f"<ul>{cards}</ul>", f"List {position}")
+
+
+def _listen():
+    """A server on the first free port from the running test's own, which TEST_PORT_SEED moves.
+
+    A crawl draws its samples by the pages' URLs. So the same port gives a test the same samples.
+    """
+    test = os.environ.get("PYTEST_CURRENT_TEST", "")
+    first = crc32(f"{test}{os.environ.get('TEST_PORT_SEED', '')}".encode()) % len(_PORTS)
+    for port in _PORTS[first:]:
+        with suppress(OSError):
+            return _Server(("127.0.0.1", port), _Handler)
+    return _Server(("127.0.0.1", 0), _Handler)
 
 
 class _Server(ThreadingHTTPServer):
