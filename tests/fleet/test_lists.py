@@ -3,6 +3,7 @@
 import time
 
 import pytest
+import redis
 from scrapy import Request
 
 from tests.crawling import wait_for
@@ -32,6 +33,13 @@ class Greeting(ListSpider):
             yield request
 
 
+def wait_for_reading(fleet, feed, listing):
+    """Wait until the feed has the list's rows, and the workers have let go of its pages."""
+    wait_for(lambda: feed.latest() == prices(listing.ordered()), PATIENCE)
+    with redis.Redis.from_url(fleet.settings["FRESHNESS_STORE"]) as client:
+        wait_for(lambda: not (open_deliveries(fleet) or client.keys("*:leases")), PATIENCE)
+
+
 @pytest.mark.parametrize(
     ("spider", "paging", "workers", "budget"),
     [(FromHome, "next", 1, None), (ListSpider, "starts", 2, "3/hour")],
@@ -41,23 +49,38 @@ def test_a_crawl_that_stays_open_follows_the_rows(site, fleet, spider, paging, w
     site.pages["/"] = html('<a href="/list">Things</a>')
     stay_open(fleet, feed, FRESHNESS_BUDGET=budget, **HOURLY)
     running = [fleet.start(spider) for _ in range(workers)]
-
-    def is_current():
-        return feed.latest() == prices(listing.ordered())
-
-    wait_for(is_current, PATIENCE)
-    wait_for(lambda: not open_deliveries(fleet), PATIENCE)
+    wait_for_reading(fleet, feed, listing)
+    wait_for(lambda: all("Idle" in worker.log for worker in running), PATIENCE)
     for _ in range(2):  # the first reading learns the rate
         listing.add()
         first = len(site.hits)
         fleet.advance(HOUR)
-        wait_for(is_current, PATIENCE)
-        wait_for(lambda: not open_deliveries(fleet), PATIENCE)
+        wait_for_reading(fleet, feed, listing)
     assert len(site.hits) - first <= 15
     assert feed.prices() == prices(listing.ordered())
     listing.edit(listing.ordered()[100]["id"])
-    let_time_pass(fleet, is_current, days=8)
+    let_time_pass(fleet, lambda: feed.latest() == prices(listing.ordered()), days=8)
     assert sum(result.stat("requests/rebuilt") for result in stop(*running)) > 15
+
+
+def test_a_slow_reading_of_a_list_does_not_put_off_the_next(site, fleet):
+    listing, feed = Listing(fleet, 30, paging="starts"), Feed(fleet.folder)
+    stay_open(fleet, feed, **HOURLY)
+    worker = fleet.start(ListSpider)
+    wait_for_reading(fleet, feed, listing)
+    wait_for(lambda: "Idle." in worker.log, PATIENCE)
+
+    def answer_late(hit):
+        if hit.path == "/list?page=1":
+            fleet.advance(HOUR / 2)
+        return listing(hit)
+
+    for site.guard, hours in (answer_late, 1), (listing, 0.4):
+        listing.add()
+        fleet.advance(hours * HOUR)
+        wait_for_reading(fleet, feed, listing)
+    stop(worker)
+    assert feed.prices() == prices(listing.ordered())
 
 
 def test_a_new_version_is_downloaded_while_the_crawl_stays_open(site, crawls):
