@@ -182,6 +182,8 @@ def _judge_revisit(new: Reading, stored: bytes, previous: Document | None, site:
         if old.source == new.source:
             return _as_before(header, stored, new.body, site)
     elif previous:
+        if header and not old and new.is_plainly_like(previous):
+            return _as_before(header, stored, new.body, site)
         reading = Reading(previous, new.selection)
         if new.source and new.source == reading.source and new.content.source:
             header = new.header._replace(body=reading.body)

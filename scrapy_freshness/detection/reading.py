@@ -11,6 +11,7 @@ from scrapy_freshness.detection import formats, notices
 from scrapy_freshness.detection.content import Block, Content, Region, Zone, combine
 from scrapy_freshness.detection.document import LARGE_BYTES, MAX_BYTES, Document, UnreadableError
 from scrapy_freshness.detection.fingerprint import VERSION, Fingerprint, Header
+from scrapy_freshness.detection.html import fragments
 from scrapy_freshness.detection.html.page import Page
 from scrapy_freshness.detection.selectors import Selection
 
@@ -20,6 +21,7 @@ _XML = re.compile(rb"<(?:\?xml|rss|feed|urlset|sitemapindex)\s")
 # An XML document whose root is `html`. A feed may quote that tag in a CDATA section.
 _XHTML = re.compile(rb"(?si)(?><\?.*?\?>\s*|<!--.*?-->\s*)+<(?:!doctype )?html[\s>]")
 _LONGEST_ERROR = 4096  # bytes of an error in any format but HTML
+_UTF_8 = "text/html; charset=utf-8"
 
 
 class Reading:
@@ -52,6 +54,17 @@ class Reading:
         is_long = len(self.document.body.lstrip()) > _LONGEST_ERROR
         content = self._page.glance() if self._page else self.body >> 1 if is_long else None
         return None if content is None else Header(VERSION, self.body, content)
+
+    def is_plainly_like(self, old: Document) -> bool:
+        """Whether a look at the few fragments that differ shows that `old` has the same content."""
+        if not self._page or self.selection != Selection():
+            return False
+        with suppress(UnreadableError, RecursionError):
+            if texts := fragments.differing(old.decoded(), self.document.decoded()):
+                bodies = (text.encode(errors="replace") for text in texts)
+                pages = (Page(Document(old.url, body, _UTF_8), self.selection) for body in bodies)
+                return len({page.source_as_shell() for page in pages}) == 1
+        return False
 
     @cached_property
     def header(self) -> Header:

@@ -146,7 +146,8 @@ class Judge:
         download.verdict, download.status, download.detail = verdict, verdict.status, verdict.reason
         download.document = None if verdict.status in ("gone", "unavailable") else document
         download.previous = download.previous if verdict.status == "changed" else None
-        if download.document and document.tree and not (verdict.identical and record.titles):
+        has_titles = verdict.status == "unchanged" and record.titles
+        if download.document and document.tree and not has_titles:
             download.titles = page_titles(document)
         if verdict.status == "gone":  # it replaces the stored response, which showed it to be one
             self.detector.learn_not_found(document, site)

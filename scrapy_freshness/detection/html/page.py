@@ -4,7 +4,6 @@ import re
 from contextlib import suppress
 from copy import deepcopy
 from functools import cached_property
-from itertools import islice
 
 from lxml import etree
 from xxhash import xxh3_64_intdigest
@@ -37,21 +36,25 @@ class Page:
 
     def glance(self) -> int | None:
         """A rough digest of a page that surely is no notice or login form, or else None."""
-        root = self._original
-        headings = [each for tag in ("h1", "h2") for each in islice(root.iter(tag), 2)]
+        root, found = self._original, _by_tag(self._original, ("h1", "h2", "input", "main"))
+        headings = *found["h1"][:2], *found["h2"][:2]
         names = [self._title[:200], *("".join(each.itertext())[:200] for each in headings)]
-        has_password = any(e.get("type", "").lower() == "password" for e in root.iter("input"))
+        has_password = any(e.get("type", "").lower() == "password" for e in found["input"])
         if has_password or next(root.iter("a"), None) is None or notices.may_head_a_notice(names):
             return None
-        main = next(root.iter("main"), None)
-        text = b"" if main is None else etree.tostring(main, method="text", encoding="utf-8")
+        mains = found["main"]
+        text = etree.tostring(mains[0], method="text", encoding="utf-8") if mains else b""
         return xxh3_64_intdigest(text if len(text) > _THIN else self._body, digest(str(names))) >> 1
 
     @cached_property
     def source(self) -> int:
         """A digest of all that `content` reads, at a third of the cost."""
-        unseen = [region.digest for region in self._unseen.sealed() if region.zone < Zone.NOISE]
-        return combine([xxh3_64_intdigest(self._stream), *unseen])
+        return combine([xxh3_64_intdigest(self._stream), *_digests(self._unseen)])
+
+    def source_as_shell(self) -> int:
+        """Like `source`, but with the data for scripts, which counts where little is shown."""
+        embedded.read_data(self._root, self._elements["script"], data := Regions(), selected=False)
+        return combine([self.source, *_digests(data)])
 
     def content(self) -> Content:
         layout, source = self._layout, self.source
@@ -95,10 +98,7 @@ class Page:
             for _ in range(MAX_DEPTH):
                 last = last[-1]
             raise UnreadableError("it is nested too deeply")
-        found: dict[str, list[Element]] = {tag: [] for tag in _TAGS}
-        for element in self._root.iter(*_TAGS):
-            found[element.tag].append(element)
-        return found
+        return _by_tag(self._root, _TAGS)
 
     @cached_property
     def _stream(self) -> bytes:
@@ -130,6 +130,18 @@ class Page:
         else:
             layout.divide()
         return layout
+
+
+def _by_tag(root: Element, tags: tuple[str, ...]) -> dict[str, list[Element]]:
+    """The elements with each of the tags, from one walk through the tree."""
+    found: dict[str, list[Element]] = {tag: [] for tag in tags}
+    for element in root.iter(*tags):
+        found[element.tag].append(element)
+    return found
+
+
+def _digests(regions: Regions) -> list[int]:
+    return [region.digest for region in regions.sealed() if region.zone < Zone.NOISE]
 
 
 def _lacks_content(layout: Layout) -> bool:
