@@ -41,9 +41,12 @@ class ListReader:
         self._changed, self._look_ahead, self._terms = changed, look_ahead, terms
         self.stored, self.pages = stored, {key: page for page, key in enumerate(stored.keys)}
         stored.state.begin_reading(context.code)
-        self._began = context.now()
         self.reading = ListReading(
-            stored.pages, stored.state, context.config, self._began, has_cursors=stored.has_cursors
+            stored.pages,
+            stored.state,
+            context.config,
+            context.now(),
+            has_cursors=stored.has_cursors,
         )
         self.unasked, self.open = set(self.pages.values()), set[int]()
         """The pages that the spider has yet to ask for, and those whose visits are under way."""
@@ -100,7 +103,7 @@ class ListReader:
         self.reading.end()
         reasons = Counter(reason.is_revisit for reason in self.reading.reasons.values())
         state.credit = max(state.credit - reasons[True], 0)
-        state.picked = self._began if self._first_picks else state.picked
+        state.picked = self.reading.began if self._first_picks else state.picked
         spare = _SPARE_SHARE * len(self.pages)
         state.debt = max(state.debt + unused - spare - self.reading.saved, 0)
         self._client.later(self.stored.save_state)

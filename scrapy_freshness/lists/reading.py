@@ -65,7 +65,7 @@ class ListReading:
         """
         self._has_cursors = has_cursors
         self.state, self.why_whole, self.locator = state, "", pages[0].locator
-        self._pages, self._config, self._now = pages, config, now
+        self._pages, self._config, self.began = pages, config, now
         self._rows = [row for page in pages for row in page.rows]
         self._size, self._forecast = len(pages[0].rows), RowForecast(self._rows, state, now)
         self.reasons: Picks = {}
