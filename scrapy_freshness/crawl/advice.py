@@ -49,6 +49,7 @@ _REMEDIES = {
     _R.HINTED: "The site says that they have changed, so they are needed.",
     _R.PLANNED: _HINTS,
 }
+_BUDGETED = {reason.stat for reason in (_R.PLANNED, _R.PAGINATION, _R.LIST)}
 _CAUSES = {
     reason.stat: (reason.label, _REMEDIES.get(reason, _NOTHING))
     for reason in FetchReason
@@ -94,7 +95,7 @@ def advice(counts: Mapping[str, int], config: Config, *, is_first: bool, is_hear
     if config.mode == "full" or not total or saved >= _LITTLE * (total + saved):
         return ""
     name, remedy = _CAUSES[largest := max(made, key=made.__getitem__)]
-    if config.budget and remedy in (_HINTS, _LISTS):
+    if config.budget and largest in _BUDGETED:
         remedy = _BUDGET
     return (
         f"{saved / (total + saved):.0%} of the requests were saved. The largest share of the "
