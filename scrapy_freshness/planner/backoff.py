@@ -55,6 +55,6 @@ def recovered(table: PageTable) -> Mask:
     good = good[np.argsort(-rows["attempted"][good], kind="stable")]
     hosts, latest = np.unique(rows["host"][good], return_index=True)
     failing = np.flatnonzero((rows["failures"] > 0) & ~table.has(Flag.GONE))
-    places, found = find(hosts.astype(np.uint64), rows["host"][failing].astype(np.uint64))
+    places, found = find(hosts, rows["host"][failing])
     failing, since = failing[found], rows["attempted"][good[latest[places[found]]]]
     return table.mask(table.keys[failing[rows["attempted"][failing] < since]])

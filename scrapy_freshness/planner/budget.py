@@ -16,6 +16,7 @@ from msgspec.structs import replace
 from scrapy_freshness.config import Config
 from scrapy_freshness.stores import values
 from scrapy_freshness.stores.protocol import Store
+from scrapy_freshness.units import Budget
 
 ALL = -1
 """Stands for all hosts together, and so for FRESHNESS_BUDGET."""
@@ -75,17 +76,16 @@ class BudgetAccount:
 
     def limits(self, hosts: Sequence[int]) -> set[int]:
         """Those of `hosts` and `ALL` that have a budget."""
-        config = self._config
-        return {h for h in (*hosts, ALL) if (config.budget if h == ALL else config.host_budget)}
+        return set(filter(self._budget, (*hosts, ALL)))
 
     def allowance(self, host: int = ALL) -> float:
         """The revisits of one run, or of one period."""
-        budget = self._config.budget if host == ALL else self._config.host_budget
+        budget = self._budget(host)
         return budget.allowance(self._pages.get(host, 0)) if budget else math.inf
 
     def per_second(self, host: int = ALL) -> float:
         """The revisits that a budget by time earns. Zero for any other."""
-        budget = self._config.budget if host == ALL else self._config.host_budget
+        budget = self._budget(host)
         return self.allowance(host) / budget.period if budget and budget.period else 0.0
 
     def left(self, host: int) -> int:
@@ -160,3 +160,6 @@ class BudgetAccount:
             self._planned_until = time.monotonic() + self._ahead + _STALL_SECONDS
         self.reload()  # the swap may have gone through before its reply was lost
         return is_swapped or self._stored == data
+
+    def _budget(self, host: int) -> Budget | None:
+        return self._config.budget if host == ALL else self._config.host_budget

@@ -98,7 +98,7 @@ class Plan:
         estimates, seen, may = self._estimates, self._table.seen, self._eligibility.may
         self._add(sample.waiting(), FetchReason.SAMPLE)
         self.add_duties(retries, lacking := sample.lacking)
-        if self.room(lacking) != 0 and (eligible := (self._unpicked & may)[:seen]).any():
+        if self.room(lacking) != 0 and (eligible := (self._is_unpicked() & may)[:seen]).any():
             counted = (counted & (self.reasons == 0) & ~self._eligibility.by_rows)[:seen]
             ranking = estimates.forecast.rank(
                 eligible,
@@ -117,7 +117,8 @@ class Plan:
         # The sample is drawn last, from the pages that the plan would leave alone.
         room = self.room()
         drawn = sample.draw(
-            np.flatnonzero(self._unpicked & may), min(lacking, lacking if room is None else room)
+            np.flatnonzero(self._is_unpicked() & may),
+            min(lacking, lacking if room is None else room),
         )
         self._add(drawn, FetchReason.SAMPLE)
         self._ranks[self.reasons == FetchReason.SAMPLE] = -1
@@ -125,7 +126,7 @@ class Plan:
     def add_duties(self, retries: float, set_aside: int = 0) -> None:
         """Add what goes ahead of the model's picks, with up to `retries` of those in `CAPPED`."""
         due, rows = self._eligibility.due, self._table.rows
-        pages = np.flatnonzero(self._unpicked & (due != 0))
+        pages = np.flatnonzero(self._is_unpicked() & (due != 0))
         # Parents go before the rest, because their download may bring the rest up to date.
         leaves = rows["flags"][pages] & Flag.HAS_LINKS == 0
         pages = pages[np.lexsort((rows["attempted"][pages], leaves, due[pages]))]
@@ -138,7 +139,7 @@ class Plan:
     def add_the_rest(self) -> None:
         """Add every page that may be picked."""
         self._threshold = None
-        self._add(np.flatnonzero(self._unpicked & self._eligibility.may), FetchReason.PLANNED)
+        self._add(np.flatnonzero(self._is_unpicked() & self._eligibility.may), FetchReason.PLANNED)
 
     def sample_among(self, pages: Indices, sample: Sample, count: int) -> None:
         """Draw some of `pages` for the sample, in the place of others that would come later."""
@@ -162,11 +163,7 @@ class Plan:
             if not self._account.affords(hosts):
                 self.drop(pages)
 
-    @property
-    def _unpicked(self) -> Mask:
-        return self._is_unpicked(slice(None))
-
-    def _is_unpicked(self, pages: Indices | slice) -> Mask:
+    def _is_unpicked(self, pages: Indices | slice = slice(None)) -> Mask:
         return np.asarray(self._open[pages] & (self.reasons[pages] == 0))
 
     def _is_by_model(self, pages: Indices) -> Mask:

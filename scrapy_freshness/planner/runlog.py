@@ -97,7 +97,7 @@ class _Settings(msgspec.Struct):
 
 def run_logs(store: Store) -> list[RunLog]:
     logs = dict(values.load_all(store, _RUNS, RunLog))
-    latest = values.load(store, _RUNS, int) or 0
+    latest = _last_number(store)
     # By their places in the ring, since a run may have had a wrong clock.
     return [
         logs[name] for name in sorted(logs, key=lambda name: (int(name) - latest - 1) % _KEPT_RUNS)
@@ -108,7 +108,7 @@ def amend_verdict(store: Store, log: RunLog, health: Health) -> None:
     """Bring the log that was last written up to what has come out since, such as a failed feed."""
     if log.findings != health.reasons:
         log.verdict, log.findings = health.verdict, health.reasons
-        values.save(store, str((values.load(store, _RUNS, int) or 0) % _KEPT_RUNS), log, _RUNS)
+        values.save(store, str(_last_number(store) % _KEPT_RUNS), log, _RUNS)
 
 
 def count_pages(table: PageTable, pages: Mask) -> int:
@@ -168,7 +168,7 @@ class RunLogger:
             )
             context.health.fail(FLOOR, finding)
         log.verdict, log.findings = context.health.verdict, context.health.reasons
-        number = values.load(context.store, _RUNS, int) or 0
+        number = _last_number(context.store)
         if config.continuous:
             # A page may have been fetched several times since the last log.
             last = values.load(context.store, str(number % _KEPT_RUNS), RunLog, _RUNS)
@@ -213,6 +213,11 @@ def last_settings(store: Store) -> dict[str, object]:
     if noted.has_impact:
         given["impact"] = lambda *_: None
     return {PREFIX + name.upper(): value for name, value in given.items()}
+
+
+def _last_number(store: Store) -> int:
+    """The number of the log that was last written. The first is 1."""
+    return values.load(store, _RUNS, int) or 0
 
 
 def _text(value: object) -> str:
