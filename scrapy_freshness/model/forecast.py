@@ -66,11 +66,6 @@ class Forecast(Estimator):
         self._pace.start(self._beliefs.now)
         return pages if budget is None else self._pace.half(budget)
 
-    @property
-    def last_run(self) -> float:
-        """When the latest run began."""
-        return self._pace.last_start
-
     def round_size(self, revisits: int, *, first: bool) -> int:
         """How many of a run's revisits to make before the rest are planned again."""
         pages = len(self._beliefs.order)
@@ -224,7 +219,7 @@ class Forecast(Estimator):
         """
         beliefs, stale = self._beliefs, chance(stakes.changes)
         # What a long run has downloaded ages while it lasts, and no revisit of others mends that.
-        is_earlier = (beliefs.visited[pages] < self.last_run) | self.policy.continuous
+        is_earlier = (beliefs.visited[pages] < self._pace.last_start) | self.policy.continuous
         items = 1 if terms.sizes is None else np.maximum(terms.sizes[beliefs.order[pages]], 1)
         bars = np.where(self._is_hinted(pages), _HINT_WORTH_FOLLOWING, 0.5)
         return (

@@ -6,6 +6,7 @@ one source at a time: its home.
 """
 
 from collections.abc import Sequence
+from itertools import compress
 
 import numpy as np
 from numpy.typing import NDArray
@@ -186,11 +187,10 @@ class HintTable:
         new = np.zeros(len(listings), SOURCE)
         new["address"], new["listed"], new["confirmed"] = addresses, -np.inf, -np.inf
         new["site"] = [listing.site for listing in listings]
-        sources = np.concatenate([self.sources, new[~np.isin(addresses, self.sources["address"])]])
-        homes = Lookup(sources["address"]).known(addresses)
-        timely = sources["listed"][homes] <= [listing.seen for listing in listings]
-        self.sources = sources
-        return homes[timely], [listings[index] for index in np.flatnonzero(timely)]
+        self.sources = np.append(self.sources, new[~np.isin(addresses, self.sources["address"])])
+        homes = Lookup(self.sources["address"]).known(addresses)
+        timely = self.sources["listed"][homes] <= [listing.seen for listing in listings]
+        return homes[timely], list(compress(listings, timely))
 
     def _entries(
         self, listings: list[Listing], homes: Indices

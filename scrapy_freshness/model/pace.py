@@ -35,6 +35,7 @@ class Pace:
 
     @property
     def last_start(self) -> float:
+        """When the latest run began."""
         return float(self._starts[-1]) if len(self._starts) else -math.inf
 
     def start(self, now: float) -> None:

@@ -160,5 +160,5 @@ class Events:
         """For each page, its group's row in the event at `time`, or else the overall row."""
         rows = self._rows[self._rows["time"] == time]
         groups = histories["groups"][:, rows["column"][0]][pages]
-        places, found = find(rows["group"].astype(np.uint64), groups.astype(np.uint64))
+        places, found = find(rows["group"], groups)
         return np.asarray(rows[np.where(found, places, 0)])
