@@ -57,7 +57,7 @@ class RowForecast:
         """
         outcomes, self._excess = self._outcomes.values(), 0.0
         if self._excess_in([each for each in outcomes if each.is_blind]):
-            self._excess = self._excess_in([each for each in outcomes if each.is_inner])
+            self._excess = self._excess_in(self._inner())
         rate = self._pooled_rate(Incidence() if self._excess else self._found())
         self._chances = 1 - (1 - self._chances_at(rate)) * (1 - self._excess)
         hints = self._state.hints
@@ -101,10 +101,13 @@ class RowForecast:
         is_mended = 1 - fresh < (self._excess or _SWEPT) / 2
         if is_surprised and is_mended and state.changes.exposure and not state.was_surprised:
             found.events = min(found.events, 2 * self._pooled_rate(Incidence()) * found.exposure)
-        outcomes = [each for each in self._outcomes.values() if each.is_inner]
-        state.end_reading(found, Incidence(sum(each.hints for each in outcomes), found.exposure))
+        hints = Incidence(sum(each.hints for each in self._inner()), found.exposure)
+        state.end_reading(found, hints)
         state.time, state.fresh, state.was_surprised = self._now, fresh, is_surprised
         state.rate = self._pooled_rate(Incidence())
+
+    def _inner(self) -> list[Outcome]:
+        return [each for each in self._outcomes.values() if each.is_inner]
 
     def _excess_in(self, outcomes: Sequence[Outcome]) -> float:
         """The share of these pages' rows that a cause unknown to the forecast has changed."""
@@ -116,7 +119,7 @@ class RowForecast:
 
     def _found(self) -> Incidence:
         found = Incidence()
-        for each in (each for each in self._outcomes.values() if each.is_inner):
+        for each in self._inner():
             # A row that has changed was unchanged for half of its time, on average.
             exposure = (self._ages[each.rows] * (1 - each.changed / 2)).sum()
             found.add(float(each.changed.sum()) + each.added, float(exposure))

@@ -117,7 +117,7 @@ def _is_same_list(text: str, previous: str) -> bool:
     new, old = _without_position(text), _without_position(previous)
     if new == old:
         return True
-    (path, _, rest), (old_path, _, old_rest) = (_split(each) for each in (new, old))
+    (path, rest), (old_path, old_rest) = _split(new), _split(old)
     pieces, old_pieces = set(_PIECE.findall(rest)), set(_PIECE.findall(old_rest))
     added, number = pieces - old_pieces, number_in(text)
     is_size = len(added) <= 2 and any(map(str.isdecimal, added)) and number and number.value > 1
@@ -135,9 +135,9 @@ def _has_next_number(text: str, previous: str) -> bool:
     return steps == [1] and _NUMBER.sub("", text) == _NUMBER.sub("", previous)
 
 
-def _split(text: str) -> tuple[str, str, str]:
-    path, mark, rest = text.replace("\n", "&", 1).partition("&")
-    return _TAIL.sub("", path), mark, rest
+def _split(text: str) -> tuple[str, str]:
+    path, _, rest = text.replace("\n", "&", 1).partition("&")
+    return _TAIL.sub("", path), rest
 
 
 def _without_position(text: str) -> str:

@@ -230,7 +230,7 @@ class ListReading:
             self.state.note_field(field, count, is_read=2 * altered >= count)
         unread, stored = self.state.unread_fields, len(seen) - seen.count(NEW)
         suspects = [bool(fields - unread) for fields in differences]
-        shifted = sum(row not in (NEW, page * self._size + at) for at, row in enumerate(seen))
+        shifted = sum(not _is_in_place(row, page * self._size + at) for at, row in enumerate(seen))
         if output.is_comparable or not altered:
             self.state.shifts.add(max(shifted - altered, 0), shifted)
         share = min(altered / max(sum(suspects), 1), 1)
@@ -249,7 +249,7 @@ class ListReading:
         self._forecast.end(1 - stale / len(self._rows))
         full = ((rows[-1], (page + 1) * self._size - 1) for page, rows in self.seen.items() if rows)
         has_left = any(
-            place < len(self._rows) - 1 and row not in (NEW, place) for row, place in full
+            place < len(self._rows) - 1 and not _is_in_place(row, place) for row, place in full
         )
         self.state.cursors_name_rows = self._has_cursors and (
             self.state.cursors_name_rows or has_left
