@@ -11,6 +11,7 @@ from scrapy_freshness.pages.responses import zstd
 from scrapy_freshness.serialization import fields
 from scrapy_freshness.serialization.fields import Fields
 from scrapy_freshness.stores import values
+from scrapy_freshness.stores.protocol import Store
 
 Kind = Literal["added", "changed", "removed"]
 
@@ -74,8 +75,9 @@ class ItemChange:
         old, new = self.previous, self.event.version
         if old is None or self.event.kind != "changed":
             return {}
-        values = fields.thaw(old.data)
-        return {name: values.get(name) for name in differing(old, new)}
+        values, ignored = fields.thaw(old.data), {*old.ignored, *new.ignored}
+        differing = fields.differing(old.data, new.data)
+        return {name: values.get(name) for name in differing if name not in ignored}
 
     def record(self) -> dict[str, Any]:
         """As the change feed has it."""
@@ -138,9 +140,10 @@ class Entry(msgspec.Struct, array_like=True):
         return data if len(data) < _SMALL else b"z" + zstd.compress(data, 1)
 
 
-def differing(old: Version, new: Version) -> list[str]:
-    ignored = {*old.ignored, *new.ignored}
-    return [name for name in fields.differing(old.data, new.data) if name not in ignored]
+def identities_on(store: Store, page: int) -> set[int]:
+    """The items that are stored for a page."""
+    stored = values.load(store, name_of(page), Rows, PAGES) or Rows(0, [])
+    return {row.identity for row in stored.rows}
 
 
 def name_of(key: int) -> str:

@@ -1,11 +1,12 @@
 """The records that wait: for the end of a run, or for later runs to bear them out."""
 
 from collections.abc import Iterator
+from itertools import chain
 from typing import Literal
 
 import msgspec
 
-from scrapy_freshness.changes.entries import ITEMS, PAGES, Entry, Event, ItemChange, Rows, name_of
+from scrapy_freshness.changes.entries import ITEMS, Entry, Event, ItemChange, identities_on, name_of
 from scrapy_freshness.planner.unlinking import missing_pages
 from scrapy_freshness.stores import values
 from scrapy_freshness.stores.encoding import batched
@@ -54,7 +55,7 @@ def unsettled(store: Store) -> Iterator[list[tuple[str, Unsettled, Entry]]]:
 
 def held_back(store: Store) -> Iterator[tuple[ItemChange, Cause]]:
     """Each record that the change feed would have, were it not held back, and the cause of that."""
-    for name, note, entry in (each for batch in unsettled(store) for each in batch):
+    for name, note, entry in chain.from_iterable(unsettled(store)):
         if due := entry.due:
             event = Event(due[0], note.since, 0, due[1])
             yield ItemChange(int(name, 16), event, entry.last_emitted), note.cause
@@ -66,8 +67,7 @@ def _on_missing_pages(store: Store) -> Iterator[ItemChange]:
     time, keys = missing_pages(store)
     missing = set(keys.tolist())
     for key in sorted(missing):
-        rows = (values.load(store, name_of(key), Rows, PAGES) or Rows(0, [])).rows
-        identities = sorted({row.identity for row in rows})
+        identities = sorted(identities_on(store, key))
         entries = map(Entry.load, store.get(ITEMS, [*map(name_of, identities)]))
         for identity, entry in zip(identities, entries, strict=True):
             last, pages = entry.last_emitted, {version.page for version in entry.held}

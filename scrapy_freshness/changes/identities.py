@@ -2,7 +2,7 @@
 
 import logging
 from collections.abc import Collection, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 
 from xxhash import xxh3_64_intdigest
 
@@ -37,7 +37,7 @@ class PageItems:
     is_tracked: bool = True
     may_slip: bool = False  # a slip of the crawl could explain what it has lost
     is_ordered: bool = False  # unless the rows around that still follow each other
-    delivered: frozenset[int] = field(default_factory=frozenset)
+    delivered: frozenset[int] = frozenset()
     """The origins of the items that were put out before their entries were kept."""
     had_one_item: bool = False
 

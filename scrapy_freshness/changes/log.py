@@ -6,8 +6,7 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable
 from typing import NamedTuple
 
-from scrapy_freshness.changes.entries import ITEMS, PAGES, Entry, ItemChange, Kind, Rows, name_of
-from scrapy_freshness.stores import values
+from scrapy_freshness.changes.entries import ITEMS, Entry, ItemChange, Kind, identities_on, name_of
 from scrapy_freshness.stores.protocol import Store
 
 
@@ -24,21 +23,19 @@ def recent(store: Store, since: float, limit: int | None) -> Latest:
 
 def of_page(store: Store, key: int, since: float, limit: int) -> Latest:
     """Those of the items that a page yields now."""
-    stored = values.load(store, name_of(key), Rows, PAGES) or Rows(0, [])
-    names = sorted({name_of(row.identity) for row in stored.rows})
+    names = sorted(map(name_of, identities_on(store, key)))
     return _latest(zip(names, store.get(ITEMS, names), strict=True), since, limit)
 
 
 def _latest(entries: Iterable[tuple[str, bytes | None]], since: float, limit: int | None) -> Latest:
     heaps: dict[Kind | None, list[tuple[float, int, ItemChange]]] = defaultdict(list)
-    counts, number = Counter[Kind | None](), 0
+    counts = Counter[Kind | None]()
     for name, data in entries:
         for change in Entry.load(data).changes(int(name, 16)):
             if (event := change.event).time >= since:
                 counts[event.kind] += 1
-                number += 1
                 is_full = counts[event.kind] > (limit or math.inf)
                 push = heapq.heappushpop if is_full else heapq.heappush
-                push(heaps[event.kind], (event.time, number, change))
+                push(heaps[event.kind], (event.time, counts.total(), change))
     kept = sorted((each for heap in heaps.values() for each in heap), reverse=True)
     return Latest([change for _, _, change in kept], counts)

@@ -3,6 +3,7 @@
 import logging
 from collections.abc import Container, Iterable, Iterator
 from functools import partial
+from itertools import chain
 from typing import NamedTuple
 
 from msgspec.structs import replace
@@ -72,7 +73,7 @@ class Settling:
     def _judge_losses(self, standing: Standing) -> None:
         """Doubt the run if it has lost far more items than usual, less those that have come."""
         lost = slips = fresh = 0
-        for _, note, entry in (each for batch in unsettled(self._store) for each in batch):
+        for _, note, entry in chain.from_iterable(unsettled(self._store)):
             # The others have been judged with their own run, and wait only to be borne out.
             is_open = note.cause in ("run", "doubt")
             if entry.is_missing and is_open and self._may_remove(note, standing):

@@ -5,6 +5,7 @@ Most are generators that pause after a batch, so that their changes can go out i
 
 import heapq
 from collections.abc import Container, Iterator, Sequence
+from itertools import chain
 
 from scrapy_freshness.changes.entries import ITEMS, PAGES, Entry, name_of
 from scrapy_freshness.changes.held import UNSETTLED, Unsettled
@@ -30,7 +31,7 @@ class Upkeep:
     def redeliver(self) -> Iterator[None]:
         deliveries = self._context.deliveries
         if lost := deliveries.lost - deliveries.redelivered - self._ledger.failed:
-            batches = (batch for delivery in lost for batch in deliveries.items(delivery))
+            batches = chain.from_iterable(map(deliveries.items, lost))
             owed = (each for batch in batches for each in batch or self._find_items(lost))
             for batch in batched(owed, _BATCH):
                 self._ledger.redeliver(batch, lost)
