@@ -18,6 +18,7 @@ from scrapy_freshness.serialization.classes import find_class, storable_name
 from scrapy_freshness.serialization.credentials import is_credential_header
 from scrapy_freshness.serialization.errors import UnstorableError
 from scrapy_freshness.serialization.sent import header_lists
+from scrapy_freshness.serialization.tree import map_leaves
 
 STORED, REBUILT = "stored", "rebuilt"
 """The flags of a replayed response, and of one among those whose rows have been shifted."""
@@ -81,7 +82,7 @@ def thaw(exchange: Exchange, request: Request) -> Response:
     cls: type[Response] = find_class(exchange.cls, Response)
     try:
         restore = partial(_restore, exchange.body)
-        attributes = {"url": request.url, **_map(exchange.attributes, restore)}
+        attributes = {"url": request.url, **map_leaves(exchange.attributes, restore)}
         attributes["flags"] = [*attributes.get("flags", ()), STORED]
         if "ip_address" in attributes:
             attributes["ip_address"] = _ip_address(attributes["ip_address"])
@@ -130,7 +131,7 @@ def edit(exchange: Exchange, change: Callable[[bytes], bytes]) -> Exchange:
             return change(value.encode()).decode()
         return change(value) if isinstance(value, bytes) else value
 
-    headers, attributes = _map(exchange.headers, changed), _map(exchange.attributes, changed)
+    headers, attributes = map_leaves([exchange.headers, exchange.attributes], changed)
     body = change(exchange.body)
     return _altered(exchange, headers=headers, attributes=attributes, body=body)
 
@@ -231,10 +232,3 @@ def _names_headers(key: object) -> bool:
 
 def _as_text(value: object) -> str:
     return value.decode("latin-1") if isinstance(value, bytes) else str(value)
-
-
-def _map(value: Any, function: Callable[[Any], Any]) -> Any:
-    """Nested data with `function` applied to each of its leaves."""
-    if isinstance(value, dict):
-        return {key: _map(each, function) for key, each in value.items()}
-    return [_map(each, function) for each in value] if isinstance(value, list) else function(value)

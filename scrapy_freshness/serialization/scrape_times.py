@@ -27,8 +27,7 @@ class ScrapeTimes:
     """
 
     def __init__(self, clock: Callable[[], float]) -> None:
-        self._clocks = {clock, time.time}
-        self._started = {clock: clock() for clock in self._clocks}
+        self._started = {each: each() for each in (clock, time.time)}
 
     def __call__(self, name: object, value: object, body: bytes = b"") -> bool:
         return self._is_now(name, value) and not (body and _text(value).encode() in body)

@@ -6,7 +6,7 @@ from contextlib import suppress
 from datetime import UTC, datetime
 from urllib.parse import unquote
 
-from scrapy_freshness.serialization.tree import Tree
+from scrapy_freshness.serialization.tree import Tree, map_leaves
 
 _END = r"exp|expires?|expiry|expiration|valid_?to|until|deadline|e|se|oe"
 _PROOF = r"sig|sign|signature|token|hmac|hash|md5|st|oh|hdnts|hdnea|policy"
@@ -35,14 +35,12 @@ def unsigned(tree: Tree, expiries: list[float]) -> Tree:
         lasting = (each for each in query.split("&") if not _OF_THE_SIGNATURE.match(each))
         return url["address"] + "&".join(lasting)
 
-    match tree:
-        case str() if "?" in tree:
-            return " ".join(_URL.sub(strip, w) if "?" in w else w for w in tree.split(" "))
-        case dict():
-            return {key: unsigned(value, expiries) for key, value in tree.items()}
-        case list():
-            return [unsigned(value, expiries) for value in tree]
-    return tree
+    def strip_all(value: Tree) -> Tree:
+        if isinstance(value, str) and "?" in value:
+            return " ".join(_URL.sub(strip, w) if "?" in w else w for w in value.split(" "))
+        return value
+
+    return map_leaves(tree, strip_all)
 
 
 def _expiry(query: str) -> float | None:

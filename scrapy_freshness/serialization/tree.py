@@ -237,6 +237,13 @@ def texts(tree: Tree) -> Iterator[str]:
                 yield from texts(branch)
 
 
+def map_leaves(tree: Tree, change: Callable[[Any], Any]) -> Tree:
+    """A copy of nested dicts and lists, with `change` applied to each value that is neither."""
+    if isinstance(tree, dict):
+        return {key: map_leaves(each, change) for key, each in tree.items()}
+    return [map_leaves(each, change) for each in tree] if isinstance(tree, list) else change(tree)
+
+
 @_per_class
 def declared_fields(cls: type) -> tuple[str, ...]:
     """The fields of a dataclass, an attrs or pydantic class, or a named tuple."""
