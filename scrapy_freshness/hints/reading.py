@@ -19,7 +19,7 @@ from scrapy_freshness.config import Config
 from scrapy_freshness.hints.listings import add_hints
 from scrapy_freshness.hints.matching import KnownPages
 from scrapy_freshness.hints.replies import SourceRequest, SourceUpdater
-from scrapy_freshness.hints.sites import SITES, HintSite, pack_rules, site_name
+from scrapy_freshness.hints.sites import SITES, HintSite, origin_of, pack_rules, site_name
 from scrapy_freshness.hints.sources import (
     RECHECK,
     SOURCES,
@@ -134,7 +134,7 @@ class SourceReading:
         if host_id(name) != host:
             return
         stored = values.load(self._store, str(host), HintSite, SITES) or HintSite("")
-        site = stored.at_origin_of(page_url)
+        site = replace(stored, origin=origin_of(page_url))
         site.note_feeds(url for url in crawl.feeds.get(name, ()) if crawl.redact(url) == url)
         rules, downloaded = crawl.robots.pop(name, (None, 0.0))
         if rules is not None:

@@ -87,7 +87,7 @@ class SourceUpdater:
                 source.note_failure(fault := str(error), now)
             if fault:
                 self._report(source, fault)
-            source.note_fault(fault)
+            source.reported = fault
         checks = self._checks_of_useless.get((source.kind, source.site), 0)
         if checks >= source.checks + _FEWEST_CHECKS and not (source.configured or source.given_up):
             source.note_useless_dates(checks)

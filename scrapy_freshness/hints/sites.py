@@ -2,7 +2,6 @@
 
 import zlib
 from collections.abc import Iterable
-from typing import Self
 from urllib.parse import urlsplit
 
 import msgspec
@@ -35,10 +34,6 @@ class HintSite(msgspec.Struct, omit_defaults=True):
     @property
     def robots_url(self) -> str:
         return f"{self.origin}/robots.txt"
-
-    def at_origin_of(self, url: str) -> Self:
-        """A copy with the origin of a page's URL, or with none if that is no HTTP URL."""
-        return msgspec.structs.replace(self, origin=origin_of(url))
 
     def has_fresh_rules(self, now: float) -> bool:
         """Whether its robots.txt is recent enough to permit a request."""

@@ -47,7 +47,7 @@ class HintSource(msgspec.Struct, omit_defaults=True):
     parts: list[Part] = []
     pages: int = 0  # the known pages that it dates, or that its parts do
     host: int = 0  # the id of the host of most of them; zero if it has never dated a page
-    reported: str = ""  # the fault that has been logged
+    reported: str = ""  # what was wrong with its last download, so that it is logged only once
     # Backing off
     asked: float = 0.0  # when it was last requested, or vouched for by its index
     pause: float = 0.0  # from then until the next try; zero if the last request paid
@@ -113,10 +113,6 @@ class HintSource(msgspec.Struct, omit_defaults=True):
         """Take the longest pause at once, since `checks` revisits span many wasted requests."""
         self.checks, self.pause = checks, LONGEST_PAUSE
         self.note_outcome("its dates say little about changes")
-
-    def note_fault(self, fault: str) -> None:
-        """Remember what was wrong with the last download, so that it is logged only once."""
-        self.reported = fault
 
     def note_pages(self, pages: int, host: int = 0) -> None:
         self.pages, self.host = pages, host or self.host
