@@ -10,6 +10,7 @@ import numpy as np
 
 from scrapy_freshness.pages.page import Keys, Record
 from scrapy_freshness.stores import values
+from scrapy_freshness.stores.encoding import batched
 from scrapy_freshness.stores.protocol import Store
 
 logger = logging.getLogger(__name__)
@@ -21,8 +22,7 @@ _BATCH = 1000
 
 def read_records(store: Store, keys: Keys) -> Iterator[dict[int, Record]]:
     """Yield the pages' records by key, in batches. A missing or corrupt one is empty."""
-    for start in range(0, len(keys), _BATCH):
-        batch = keys[start : start + _BATCH].tolist()
+    for batch in batched(map(int, keys), _BATCH):
         stored = zip(batch, store.read("record", batch), strict=True)
         yield {key: Record.load(data) or Record() for key, data in stored}
 
