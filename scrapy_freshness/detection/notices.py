@@ -42,13 +42,12 @@ def recognise(content: Content, body: bytes) -> Notice:
     headlines = _headlines([content.title, headline])
     found = Notice()
     for kind, pattern in HEADLINES.items():
-        by_sentence = SENTENCES[kind].search(text)
         if any(map(pattern.fullmatch, headlines)):
             names = content.heading, content.title
             rest = _simple(" ".join([line for line in lines if line not in names]))
             if SENTENCES[kind].search(rest) or HINTS.search(rest):
                 return Notice(kind, is_certain=True)
-        elif not by_sentence:
+        elif not SENTENCES[kind].search(text):
             continue
         if not found.kind:
             found = Notice(kind)

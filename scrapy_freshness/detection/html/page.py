@@ -18,7 +18,7 @@ from scrapy_freshness.detection.html.zones import Layout
 from scrapy_freshness.detection.selectors import Selection
 from scrapy_freshness.detection.volatile import words
 
-_TAGS = "script", "meta", "base", "main", "footer", "h1"
+_TAGS = "script", "meta", "main", "footer", "h1"
 _LIST = re.compile("\ufdd0(?:ul|ol|table)".encode())  # even an empty one is content
 _THIN = 200  # characters of main content, below which a page may be a shell for its scripts
 _SHORTEST = 150  # on a shorter page, a figure or a target is what the page is for
