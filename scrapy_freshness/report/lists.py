@@ -4,7 +4,9 @@ from collections.abc import Collection
 
 import msgspec
 
+from scrapy_freshness.lists.positions import own_place
 from scrapy_freshness.lists.state import ListState
+from scrapy_freshness.pages.page import Indices, Record
 from scrapy_freshness.pages.reasons import FetchReason
 from scrapy_freshness.report import words
 from scrapy_freshness.report.snapshot import Snapshot
@@ -37,7 +39,7 @@ def facts(snapshot: Snapshot, list_ids: Collection[int]) -> list[ListFacts]:
         is_measured = not members.why_whole and state and state.changes.exposure
         found.append(
             ListFacts(
-                url=head.url,
+                url=_first_url(snapshot, pages, head),
                 pages=len(pages),
                 rows=int(rows[pages].sum()) or None,
                 items=int(table.rows["items"][pages].sum()),
@@ -73,6 +75,20 @@ def describe(one: ListFacts) -> str:
         one.why_whole and f"{whole}, because {one.why_whole}.",
         one.why_not_rebuilt and f"Shifted pages are downloaded, because {one.why_not_rebuilt}.",
     )
+
+
+def _first_url(snapshot: Snapshot, pages: Indices, head: Record) -> str:
+    """Return the URL of a list's first page, which is `head` if the pages have positions.
+
+    Those of format 2 have none until they are crawled. They go by the numbers in their URLs, and
+    else by their depths.
+    """
+    details = snapshot.table.details[pages]
+    if len(pages) == 1 or details["position"].any():
+        return head.url
+    urls = [record.url for record in snapshot.records(pages)]
+    depths = dict(zip(urls, details["depth"], strict=True))
+    return min(urls, key=lambda url: (own_place(url).position, depths[url]))
 
 
 def _why_not_rebuilt(snapshot: Snapshot, state: ListState) -> str | None:

@@ -3,8 +3,11 @@
 import json
 import random
 
-from scrapy_freshness.pages.page import Record
-from scrapy_freshness.stores.protocol import Write
+import pytest
+
+from scrapy_freshness.pages import format_2
+from scrapy_freshness.pages.page import Flag, Record, Summary
+from scrapy_freshness.stores.protocol import MIGRATION, Write
 from tests.crawling import Loopback
 from tests.report.test_explain import facts
 from tests.report.verbs import explain, opened, output, printed, status
@@ -165,6 +168,49 @@ def test_status_shows_the_longest_lists_and_keeps_their_urls_harmless(site, craw
     assert text.startswith(site.url("/f?page=1"))
     assert text.count("whole or not at all, because it has fewer than 6 pages.") == 5
     assert "and 2 more" in text
+
+
+class AllAtOnce(Loopback):
+    paths = [f"/api?page={number}" for number in range(1, 13)]
+
+    def parse(self, response):
+        yield from response.json()["results"]
+
+
+def serve_by_cursor(site, count):
+    def page(hit):
+        left = int(hit.path.partition("cursor=c")[2] or count)
+        following = f"/api?cursor=c{left - SIZE}" if left > SIZE else None
+        data = {"results": [row(left - n) for n in range(SIZE)], "next": following}
+        return Answer(json.dumps(data), headers={"Content-Type": "application/json"})
+
+    site.pages["/api"] = page
+
+
+class ByCursor(Api):
+    paths = ["/api?cursor=c120"]
+
+
+def as_format_2(data):
+    page = Summary.load(data)
+    fields = {name: getattr(page, name, 0) for name in format_2.FIELDS}
+    flags = (bit for name, bit in format_2.FLAGS.items() if page.has(getattr(Flag, name, 0)))
+    fields |= {"series": page.pagination_id, "flags": sum(flags)}
+    return format_2.SUMMARY.pack(*fields.values())
+
+
+@pytest.mark.parametrize(
+    ("spider", "publish"), [(Api, serve), (AllAtOnce, serve), (ByCursor, serve_by_cursor)]
+)
+def test_a_list_from_format_2_is_named_by_its_first_page(site, crawls, spider, publish):
+    publish(site, 120)
+    crawls.run(spider)
+    with opened(crawls) as store:
+        summaries = [each for batch in store.scan("summary") for each in batch]
+        store.restore([Write(key, as_format_2(data)) for key, data in summaries])
+        store.put(MIGRATION[0], {MIGRATION[1]: b""})
+    (found,) = status(crawls)["lists"]
+    assert (found["url"], found["pages"]) == (site.url(spider.paths[0]), 12)
 
 
 def test_a_page_with_a_version_waits_for_another(site, shop, crawls):
