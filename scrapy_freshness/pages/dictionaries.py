@@ -58,7 +58,7 @@ class Dictionaries:
         self._renewed: set[str] = set()
 
     def get(self, number: int) -> Dictionary | None:
-        """The dictionary with an id. None if it is missing or damaged."""
+        """The dictionary with an id. None for the id 0, and if it is missing or damaged."""
         if number not in self._cache:
             self.load([number])
         if dictionary := self._cache.pop(number, None):
@@ -87,7 +87,7 @@ class Dictionaries:
             if len(self._latest) >= _MOST_TEMPLATES:
                 self._latest, self._written = {}, Counter()
             self._latest[template] = [0, *self._ids(template)][-1]
-        latest = self.get(number) if (number := self._latest[template]) else None
+        latest = self.get(self._latest[template])
         current = latest if latest and latest.in_service else None
         if current and (current.poor < _POOR_IN_A_ROW or template in self._renewed):
             return current

@@ -70,13 +70,13 @@ class ResponseArchive:
         if not exchanges:
             return b"", 0
         data = msgspec.msgpack.encode(exchanges)
-        dictionary = self._dictionaries.for_page(template, key, data)
-        content = dictionary.content.as_digested_dict if dictionary else None
-        packed = zstd.compress(data, _LEVEL, zstd_dict=content)
-        if dictionary:
+        if dictionary := self._dictionaries.for_page(template, key, data):
+            packed = zstd.compress(data, _LEVEL, zstd_dict=dictionary.content.as_digested_dict)
             dictionary.note_ratio(len(packed) / len(data))
-            self._unconfirmed[dictionary.id] = dictionary
-        number = dictionary.id if dictionary else 0
+            number = dictionary.id
+            self._unconfirmed[number] = dictionary
+        else:
+            packed, number = zstd.compress(data, _LEVEL), 0
         return _HEADER.pack(zlib.crc32(packed, number), number) + packed, number
 
     def confirm(self, writes: Sequence[Write]) -> None:
@@ -90,8 +90,7 @@ class ResponseArchive:
         try:
             checksum, number = _HEADER.unpack_from(stored)
             packed = memoryview(stored)[_HEADER.size :]
-            known = self._unconfirmed.get(number)
-            dictionary = (known or self._dictionaries.get(number)) if number else None
+            dictionary = self._unconfirmed.get(number) or self._dictionaries.get(number)
             if zlib.crc32(packed, number) != checksum or (number and not dictionary):
                 return None
             content = dictionary.content if dictionary else None

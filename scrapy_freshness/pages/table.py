@@ -9,6 +9,7 @@ from numpy.typing import ArrayLike, NDArray
 from scrapy_freshness.model.arrays import find, parts
 from scrapy_freshness.pages.page import LIMITS, ROW, SUMMARY, Flag, Indices, Keys, Mask, Summary
 from scrapy_freshness.spill import Column, SpilledArray
+from scrapy_freshness.stores.encoding import batched
 from scrapy_freshness.stores.protocol import Store
 
 _BATCH = 5000
@@ -99,8 +100,7 @@ class PageTable:
             return
         keys, self._mark = changes
         keys = list(set(keys))
-        for start in range(0, len(keys), _BATCH):
-            batch = keys[start : start + _BATCH]
+        for batch in batched(keys, _BATCH):
             summaries = self._store.read("summary", batch)
             rows = _decode([summary or _BLANK for summary in summaries])
             rows["row"]["flags"][[summary is None for summary in summaries]] = _DELETED
@@ -114,7 +114,7 @@ class PageTable:
         self.rows["flags"][:] = _DELETED
         self._reserve(self._store.count())
         for batch in self._store.scan("summary"):
-            keys, summaries = zip(*batch, strict=True) if batch else ((), ())
+            keys, summaries = zip(*batch, strict=True)
             self._apply(keys, _decode(summaries), are_written=False)
         if len(self) > len(self.order) and not np.diff(np.sort(self.keys)).all():
             order = np.argsort(self.keys, kind="stable")  # a scan may give a page twice
