@@ -8,6 +8,7 @@ import pkgutil
 import re
 import time
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from dataclasses import dataclass, field, fields, replace
 from difflib import get_close_matches
 from typing import Any, Literal
@@ -40,13 +41,11 @@ def _text(value: object) -> str:
 
 def _target(value: object) -> float:
     text = str(value).strip()
-    try:
+    with suppress(ValueError):
         share = float(text[:-1]) / 100 if text.endswith("%") else float(text)
-    except ValueError:
-        share = math.nan
-    if not 0 < share <= 1:
-        raise ValueError("write a share above 0 and up to 1, such as 0.99")
-    return share
+        if 0 < share <= 1:
+            return share
+    raise ValueError("write a share above 0 and up to 1, such as 0.99")
 
 
 def _positive_duration(value: object) -> float:
@@ -127,13 +126,10 @@ def _function(value: object) -> Callable[..., Any]:
 
 def _clock(value: object) -> Callable[[], float]:
     clock = _function(value)
-    try:
-        works = math.isfinite(clock())
-    except TypeError:
-        works = False
-    if not works:
-        raise ValueError("it must take no arguments and return Unix time in seconds")
-    return clock
+    with suppress(TypeError):
+        if math.isfinite(clock()):
+            return clock
+    raise ValueError("it must take no arguments and return Unix time in seconds")
 
 
 def _hook(value: object) -> Callable[..., Any]:
@@ -147,13 +143,10 @@ def _hook(value: object) -> Callable[..., Any]:
 
 
 def _number(value: object, most: float) -> float:
-    try:
-        number = float(str(value))
-    except ValueError:
-        number = math.nan
-    if not 0 <= number <= most:
-        raise ValueError(f"{value!r} is not a number from 0 to {most:g}")
-    return number
+    with suppress(ValueError):
+        if 0 <= (number := float(str(value))) <= most:
+            return number
+    raise ValueError(f"{value!r} is not a number from 0 to {most:g}")
 
 
 def _exponent(value: object) -> float:
