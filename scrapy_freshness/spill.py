@@ -4,7 +4,7 @@ import mmap
 import tempfile
 import weakref
 from collections.abc import Iterable, Iterator
-from functools import cached_property
+from functools import cached_property, reduce
 from typing import IO, Any, overload
 
 import numpy as np
@@ -19,9 +19,8 @@ WINDOW = 3 << 20
 class SpilledArray:
     def __init__(self, dtype: np.dtype[np.void]) -> None:
         self.dtype = dtype
-        self._first = np.zeros(
-            WINDOW // dtype.itemsize, dtype
-        )  # costs no memory until it is written
+        # It costs no memory until it is written.
+        self._first = np.zeros(WINDOW // dtype.itemsize, dtype)
         self._windows = 1
 
     def read(self, indices: Indices | range, fields: tuple[str, ...] = ()) -> NDArray[Any]:
@@ -119,7 +118,7 @@ class Column:
 
 
 def _part(array: NDArray[Any], fields: tuple[str, ...]) -> NDArray[Any]:
-    return _part(array[fields[0]], fields[1:]) if fields else array
+    return reduce(lambda part, field: part[field], fields, array)
 
 
 def _opaque(array: NDArray[Any]) -> NDArray[Any]:

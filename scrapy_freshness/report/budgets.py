@@ -6,13 +6,11 @@ from statistics import fmean
 from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
 from scrapy_freshness import model
+from scrapy_freshness.model.arrays import Floats
 from scrapy_freshness.report.snapshot import Snapshot
 from scrapy_freshness.units import DAY
-
-Floats = NDArray[np.float64]
 
 _SAMPLE = 5000
 _SLOWEST = 1e-6  # changes a day

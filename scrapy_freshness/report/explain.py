@@ -76,7 +76,7 @@ class PageFacts:
         self.due = FetchReason(snapshot.reasons[index])
         """Why a run that started now would download it."""
         self.every_run = bool(snapshot.every_run[index])
-        self.in_plan = snapshot.in_plan(index)
+        self.in_plan = bool(snapshot.eligibility.in_plan[index])
         self.unlinked_since = snapshot.unlinked_since(index)
         self.rests_until = snapshot.rests_until(index, record.url)
         self.max_interval = page.max_interval or snapshot.config.max_interval

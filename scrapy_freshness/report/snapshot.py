@@ -201,9 +201,6 @@ class Snapshot:
         rows = self._planner.unlinked.rows
         return next(map(float, rows["since"][rows["key"] == self.table.keys[index]]), None)
 
-    def in_plan(self, index: int) -> bool:
-        return bool(self.eligibility.in_plan[index])
-
     @cached_property
     def answered(self) -> Mask:
         """The pages that the last run that started has downloaded or replayed."""

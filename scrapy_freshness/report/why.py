@@ -32,9 +32,8 @@ def explain_decision(snapshot: Snapshot, index: int, page: Summary, url: str) ->
     if (log := snapshot.last_log) and log.fetched and not log.reasons:
         return "The last run was made by an earlier release, which kept no reasons."
     conditions = Conditions(only_changes=snapshot.config.emit == "changed")
-    is_skippable = (
-        decide(page, Demand(FetchReason.REPLAY), conditions) is FetchReason.SKIP
-    )  # which leaves no trace
+    # A skip leaves no trace.
+    is_skippable = decide(page, Demand(FetchReason.REPLAY), conditions) is FetchReason.SKIP
     if not (answered or snapshot.last_log):
         cause = "its turn has not come" if snapshot.workers else "that run was cut short"
     elif answered or is_skippable or not eligibility.in_plan[index]:
