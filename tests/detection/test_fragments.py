@@ -25,6 +25,9 @@ CONTENT = [
     "<input type=submit value='Pay $[[+12|13]] >'>",
     "<textarea><script src=/widget-[[+a|b]].js></script></textarea>",
     "<img src=/a.png alt='<!--'><p>It opens in [[+April|May]].</p><!-- end -->",
+    '<img src=/a.png alt="a -> b <!--"><p>It opens in [[+April|May]].</p><!-- end -->',
+    "<div data-product='<b>Tea</b><input type=hidden><input type=hidden value=[[+1|2]]>'>Tea</div>",
+    "<p>S[[+<input type=submit value=Buy>|<!---->]]<p>L[[+<!---->|<input type=submit value=Buy>]]",
     "<!--><p>It opens in [[+April|May]].</p><!-- end -->",
 ]
 
@@ -71,7 +74,7 @@ def test_an_edit_after_revisits_without_a_reading_is_a_change():
 @pytest.mark.parametrize("start", ["<!-- ", "<script ", "<meta "])
 def test_an_unclosed_fragment_takes_the_rest_of_the_page(start):
     old, new = (start * 3 + end for end in "ab")
-    assert fragments.differing(old, new) == (f"<body>{old}", f"<body>{new}")
+    assert fragments.differing(old, new) == (f"<p>1</p>{old}", f"<p>1</p>{new}")
 
 
 def test_pages_that_are_alike_by_their_fragments_are_so_when_read_whole():
