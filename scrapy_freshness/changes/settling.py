@@ -14,7 +14,7 @@ from scrapy_freshness.changes.ledger import Ledger
 from scrapy_freshness.frontier.admission import has_failed_for_long
 from scrapy_freshness.frontier.context import Context
 from scrapy_freshness.frontier.health import DOUBTED_RUNS, SESSION, Losses
-from scrapy_freshness.pages.page import Flag, Record, Summary
+from scrapy_freshness.pages.page import Flag, Record, Summary, read_records
 from scrapy_freshness.pages.table import read_summary
 from scrapy_freshness.stores import values
 from scrapy_freshness.terminal import printable
@@ -118,7 +118,7 @@ class Settling:
         # A replay of the faulty response would bear anything out.
         key, page = self._witness(entry, standing) if note.doubts else (0, Summary())
         if page.failures and not page.has(Flag.GONE):
-            record = Record.load(self._store.read("record", [key])[0]) or Record()
+            (record,) = read_records(self._store, [key])
             return None if has_failed_for_long(page, record, self._context.now()) else "recheck"
         return "recheck" if page.has(Flag.REQUESTED | Flag.DOUBTED) else None
 

@@ -18,7 +18,7 @@ from scrapy_freshness.importance.imported import ImportedWeights
 from scrapy_freshness.importance.index import SearchIndex
 from scrapy_freshness.importance.sheets import PageWeights, Queries, read_file
 from scrapy_freshness.importance.sheets.numbers import parse_number
-from scrapy_freshness.importance.storage import read_records
+from scrapy_freshness.importance.storage import record_batches
 from scrapy_freshness.importance.terms import query_terms
 from scrapy_freshness.pages.table import PageTable
 from scrapy_freshness.report import words
@@ -119,7 +119,7 @@ def _match(store: Store, table: PageTable, rows: PageWeights, names: list[int]) 
     paths = {name: row for row, name in enumerate(names) if not imported.site(rows.urls[row])}
     known, url = set[int](), ""
     sites: dict[int, str] = {}
-    for url in (r.url for batch in read_records(store, table.sorted_keys) for r in batch.values()):
+    for url in (r.url for some in record_batches(store, table.sorted_keys) for r in some.values()):
         known.add(imported.name(url))
         name = imported.path_name(url) if paths else 0
         if name in paths and sites.setdefault(name, site := imported.site(url)) != site:

@@ -105,7 +105,7 @@ class EntryChain:
         if visit.logs_in and led_before and not led_on:
             problem = visit.incomplete = problem or "The login led nowhere."
         self._is_whole &= bool(visit.key or (led_on and not problem))
-        retired = page.has(Flag.GONE) and page.failures >= backoff.RETIRED
+        retired = backoff.is_retired(page)
         leads_to_others = not visit.key or (page.has(Flag.EVER_REQUESTS) and not retired)
         if led_on or not problem:
             self._answered_starts += is_start and (led_on or leads_to_others)

@@ -12,7 +12,7 @@ from scrapy_freshness.hints.titles import STYLES, TitleIndex, page_names
 from scrapy_freshness.model import host_id
 from scrapy_freshness.model.arrays import Addresses, Floats, Indices, Mask, find
 from scrapy_freshness.model.traits import SECTION
-from scrapy_freshness.pages.page import Record
+from scrapy_freshness.pages.page import Record, read_records
 from scrapy_freshness.pages.table import PageTable
 from scrapy_freshness.stores import values
 from scrapy_freshness.stores.protocol import Store
@@ -93,8 +93,7 @@ class KnownPages:
         return bool((on_host & self.counted).any())
 
     def url(self, page: int) -> str:
-        record = Record.load(self._store.read("record", [int(self._keys[page])])[0])
-        return record.url if record else ""
+        return read_records(self._store, [int(self._keys[page])])[0].url
 
     @cached_property
     def titles(self) -> TitleIndex:

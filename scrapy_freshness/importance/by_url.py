@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 
 from scrapy_freshness import urls
 from scrapy_freshness.importance.imported import ImportedWeights
-from scrapy_freshness.importance.storage import Shared, read_records
+from scrapy_freshness.importance.storage import Shared, record_batches
 from scrapy_freshness.pages.page import Keys, Record
 from scrapy_freshness.pages.table import PageTable
 from scrapy_freshness.stores.protocol import Store
@@ -71,7 +71,7 @@ class ByUrl:
         missing = np.flatnonzero(rows["address"] != addresses)
         if len(missing):
             missing = missing[np.argsort(table.keys[missing])]
-            batches = read_records(self._store, table.keys[missing])
+            batches = record_batches(self._store, table.keys[missing])
             rows[missing] = np.concatenate(list(map(self._weigh, batches)))
             rows["address"] = addresses
             order = np.argsort(table.keys)

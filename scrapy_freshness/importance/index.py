@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from scrapy_freshness.importance.search import QueryLog, Rankings, TermCounts
-from scrapy_freshness.importance.storage import Shared, read_records
+from scrapy_freshness.importance.storage import Shared, record_batches
 from scrapy_freshness.pages.page import Flag, Keys
 from scrapy_freshness.pages.table import PageTable
 from scrapy_freshness.stores.protocol import Store
@@ -96,7 +96,7 @@ class SearchIndex:
         self, log: QueryLog, keys: Keys, uncounted: set[int]
     ) -> Iterator[dict[int, TermCounts]]:
         """Yield the pages' term counts in batches. Add pages that lack some to `uncounted`."""
-        for records in read_records(self._store, keys):
+        for records in record_batches(self._store, keys):
             found = {}
             for key, record in records.items():
                 if counts := TermCounts.load(record.terms):

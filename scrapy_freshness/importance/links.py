@@ -69,10 +69,10 @@ class Links:
 
     def _read(self, table: PageTable, visits: int) -> _Positions:
         graph, order = LinkGraph(self._store, table), np.argsort(table.keys)
-        depths, _ = graph.search(table.has(Flag.START))
+        depths = graph.distances(table.has(Flag.START))
         ranks: NDArray[np.float64] = np.zeros(0)
         if self._ranked and graph.size:
-            parts = (graph.edges(chunk)[1] for chunk in chunks(np.arange(graph.size)))
+            parts = map(graph.targets_of, chunks(np.arange(graph.size)))
             ranks = pagerank(graph.counts, np.concatenate(list(parts)))[order] * graph.size
         return _Positions(visits, table.keys[order], ranks.astype(np.float32), depths[order])
 

@@ -8,7 +8,7 @@ from typing import Generic, TypeVar
 import msgspec
 import numpy as np
 
-from scrapy_freshness.pages.page import Keys, Record
+from scrapy_freshness.pages.page import Keys, Record, read_records
 from scrapy_freshness.stores import values
 from scrapy_freshness.stores.encoding import batched
 from scrapy_freshness.stores.protocol import Store
@@ -20,11 +20,10 @@ _TABLE = "importance"
 _BATCH = 1000
 
 
-def read_records(store: Store, keys: Keys) -> Iterator[dict[int, Record]]:
+def record_batches(store: Store, keys: Keys) -> Iterator[dict[int, Record]]:
     """Yield the pages' records by key, in batches. A missing or corrupt one is empty."""
     for batch in batched(map(int, keys), _BATCH):
-        stored = zip(batch, store.read("record", batch), strict=True)
-        yield {key: Record.load(data) or Record() for key, data in stored}
+        yield dict(zip(batch, read_records(store, batch), strict=True))
 
 
 class Shared(Generic[T]):

@@ -5,7 +5,7 @@ from functools import lru_cache
 
 from scrapy_freshness.lists.positions import is_cursor
 from scrapy_freshness.lists.state import LISTS, ListState, PageRows
-from scrapy_freshness.pages.page import Record
+from scrapy_freshness.pages.page import read_records
 from scrapy_freshness.pages.responses import ResponseArchive
 from scrapy_freshness.stores import values
 from scrapy_freshness.stores.protocol import Store
@@ -22,7 +22,7 @@ class StoredList:
     ) -> None:
         self.list_id, self.keys, self._store, self._archive = list_id, keys, store, archive
         self.state = values.load(store, str(list_id), ListState, LISTS) or ListState()
-        self.records = [Record.load(data) or Record() for data in store.read("record", keys)]
+        self.records = read_records(store, keys)
         self.pages = [values.decode(r.rows or None, PageRows) or PageRows() for r in self.records]
         """Those that have rows. The pages beyond the list's end have only records."""
         while self.pages and not self.pages[-1].rows:

@@ -32,27 +32,24 @@ class LinkGraph:
             total += len(owners)
         self.targets: NDArray[np.int32] = np.concatenate(parts)
 
-    def edges(self, pages: Indices) -> tuple[Indices, NDArray[np.int32]]:
-        """The source and the target of each link on `pages`."""
+    def targets_of(self, pages: Indices) -> NDArray[np.int32]:
+        """The target of each link on `pages`."""
         counts = self.counts[pages]
         offsets = np.repeat(self.starts[pages] - (np.cumsum(counts) - counts), counts)
-        return np.repeat(pages, counts), self.targets[offsets + np.arange(len(offsets))]
+        return np.asarray(self.targets[offsets + np.arange(len(offsets))])
 
-    def search(self, roots: Mask) -> tuple[NDArray[np.int32], NDArray[np.int32]]:
-        """Each page's distance from a root, and the page before it on the way; -1 for none."""
+    def distances(self, roots: Mask) -> NDArray[np.int32]:
+        """Each page's distance from a root, or -1 if none leads to it."""
         distance = np.where(roots, 0, -1).astype(np.int32)
-        before = np.full(self.size, -1, np.int32)
         level, steps = np.flatnonzero(roots), 0
         while len(level):
             steps += 1
             reached = []
-            for chunk in chunks(level):
-                sources, targets = self.edges(chunk)
-                fresh = distance[targets] < 0
-                distance[targets[fresh]], before[targets[fresh]] = steps, sources[fresh]
-                reached.append(np.unique(targets[fresh]))
+            for targets in map(self.targets_of, chunks(level)):
+                reached.append(np.unique(targets[distance[targets] < 0]))
+                distance[reached[-1]] = steps
             level = np.concatenate(reached).astype(np.intp)
-        return distance, before
+        return distance
 
 
 def chunks(pages: Indices) -> list[Indices]:

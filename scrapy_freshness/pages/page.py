@@ -1,7 +1,7 @@
 """What is stored about a page: a fixed-width summary for planning, and a record for visits."""
 
 import struct
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import Final, Literal
 
 import msgspec
@@ -13,6 +13,7 @@ from scrapy_freshness.model.history import HISTORY_LIMITS, TIMES
 from scrapy_freshness.pages.limits import Limits
 from scrapy_freshness.pages.reasons import FetchReason
 from scrapy_freshness.pages.roles import Role
+from scrapy_freshness.stores.protocol import Store
 
 Status = Literal["new", "changed", "unchanged", "unavailable", "gone"]
 Keys = NDArray[np.uint64]
@@ -247,6 +248,11 @@ class Record(msgspec.Struct, array_like=True, omit_defaults=True):
 
 
 _RECORD: Final = msgspec.msgpack.Decoder(Record)
+
+
+def read_records(store: Store, keys: Sequence[int]) -> list[Record]:
+    """The pages' records. A missing or damaged one is empty."""
+    return [Record.load(data) or Record() for data in store.read("record", keys)]
 
 
 def pack_keys(keys: Iterable[int]) -> bytes:

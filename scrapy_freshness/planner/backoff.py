@@ -5,7 +5,7 @@ from numpy.typing import NDArray
 
 from scrapy_freshness.config import Config
 from scrapy_freshness.model.arrays import find
-from scrapy_freshness.pages.page import Flag, Mask
+from scrapy_freshness.pages.page import Flag, Mask, Summary
 from scrapy_freshness.pages.table import PageTable
 from scrapy_freshness.units import DAY, WEEK
 
@@ -17,6 +17,11 @@ _FIRST_PAUSE = 60  # times the least interval: an hour by default
 _GROWTH = 6.0
 _GROWTH_WHEN_GONE = 36.0
 _FAILING_HOST = 5  # pages
+
+
+def is_retired(page: Summary) -> bool:
+    """Whether enough downloads have confirmed that the page is gone."""
+    return page.has(Flag.GONE) and page.failures >= RETIRED
 
 
 def pause(failures: NDArray[np.uint8], gone: Mask, config: Config) -> NDArray[np.float64]:

@@ -6,7 +6,7 @@ from scrapy_freshness.frontier.context import Context
 from scrapy_freshness.frontier.health import DOUBTED_RUNS, LINKS, Losses
 from scrapy_freshness.model import Listing
 from scrapy_freshness.model.arrays import among
-from scrapy_freshness.pages.page import Flag, Keys, Mask, Record
+from scrapy_freshness.pages.page import Flag, Keys, Mask, read_records
 from scrapy_freshness.pages.reasons import FetchReason
 from scrapy_freshness.pages.roles import Role
 from scrapy_freshness.pages.table import PageTable
@@ -116,10 +116,7 @@ class Unlinking:
 
     def _addresses(self, pages: Mask) -> list[PageUrl]:
         keys, rows = self._table.keys[pages].tolist(), self._table.rows
-        stored = (
-            data for some in batched(keys, _BATCH) for data in self._store.read("record", some)
-        )
-        records = (Record.load(data) or Record() for data in stored)
+        records = (r for some in batched(keys, _BATCH) for r in read_records(self._store, some))
         are_lists = (rows["role"][pages] != Role.LEAF) | (rows["pagination_id"][pages] != 0)
         return [
             PageUrl(record.url, record.callback_name, is_list)

@@ -11,6 +11,7 @@ from scrapy_freshness.importance.weights import Weights
 from scrapy_freshness.model import describe
 from scrapy_freshness.pages.page import ROOT, Flag, Record, Summary
 from scrapy_freshness.pages.reasons import FetchReason
+from scrapy_freshness.planner import backoff
 from scrapy_freshness.report import changes, lists
 from scrapy_freshness.report.snapshot import Snapshot
 from scrapy_freshness.report.why import explain_decision
@@ -105,7 +106,7 @@ class PageFacts:
             "fetch_reason": fetch_reason,
             "failures": page.failures,
             "gone": page.has(Flag.GONE),
-            "retired": self.snapshot.is_retired(page),
+            "retired": backoff.is_retired(page),
             "rests_until": self.rests_until,
             "unlinked": None if self.unlinked_since is None else lost_links,
             "history": past

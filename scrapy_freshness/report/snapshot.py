@@ -24,7 +24,7 @@ from scrapy_freshness.frontier.fleet import Heartbeat, current_run
 from scrapy_freshness.frontier.hosts import SITES
 from scrapy_freshness.frontier.pauses import pause_ends
 from scrapy_freshness.lists.state import LISTS, ListState
-from scrapy_freshness.pages.page import Flag, Indices, Mask, Record, Summary
+from scrapy_freshness.pages.page import Flag, Indices, Mask, Record, read_records
 from scrapy_freshness.pages.reasons import FetchReason
 from scrapy_freshness.planner import backoff
 from scrapy_freshness.planner.budget import BudgetAccount
@@ -216,10 +216,6 @@ class Snapshot:
     def _list_states(self) -> dict[str, ListState]:
         return dict(values.load_all(self.store, LISTS, ListState))
 
-    def is_retired(self, page: Summary) -> bool:
-        """Tell whether enough downloads have confirmed that a page is gone."""
-        return page.has(Flag.GONE) and page.failures >= backoff.RETIRED
-
     def ignored_regions(self) -> Iterator[tuple[int, str, str, str]]:
         """Yield the count, host, region and reason of each difference that was ignored as noise."""
         for host, data in self.store.entries(SITES):
@@ -227,8 +223,7 @@ class Snapshot:
                 yield noise.count, host, noise.region, noise.reason
 
     def records(self, indices: Indices | Sequence[int]) -> list[Record]:
-        stored = self.store.read("record", self.table.keys[np.asarray(indices, np.intp)].tolist())
-        return [Record.load(data) or Record() for data in stored]
+        return read_records(self.store, self.table.keys[np.asarray(indices, np.intp)].tolist())
 
     def cluster(self, cluster: int) -> tuple[str, Indices]:
         """Return a cluster's name and pages. The name is the user's, or what the URLs share."""

@@ -14,7 +14,7 @@ from scrapy_freshness.frontier.visit import Options
 from scrapy_freshness.importance import imported
 from scrapy_freshness.importance.imported import ImportedWeights
 from scrapy_freshness.importance.index import SearchIndex
-from scrapy_freshness.importance.storage import read_records
+from scrapy_freshness.importance.storage import record_batches
 from scrapy_freshness.importance.weights import FLOOR, Weights
 from scrapy_freshness.pages.page import Record
 from scrapy_freshness.planner.estimates import PageEstimates
@@ -61,7 +61,7 @@ class World:
 
     def weights(self, relative_to=None):
         estimates = self.estimates()
-        [records] = read_records(self.store, estimates.table.keys)
+        [records] = record_batches(self.store, estimates.table.keys)
         urls = [record.url for record in records.values()]
         weights = estimates.weights(np.ones(len(urls), bool)).tolist()
         by_path = {url.removeprefix(HOST): w for url, w in zip(urls, weights, strict=True)}
