@@ -8,8 +8,8 @@ versions can be compared by those that differ, without parsing the rest.
 import re
 
 _MOST_CHARACTERS = 16_000  # beyond which the data in scripts takes longer to read than the page
-# From `title` on, the elements hold plain text, in which a tag is no tag. An unclosed fragment takes
-# the rest of the page, as in a browser, which keeps the search linear.
+# From `title` on, the elements hold plain text, in which a tag is no tag. An unclosed fragment
+# takes the rest of the page, as in a browser, which keeps the search linear.
 _FRAGMENT = re.compile(
     r"(<(?:!--[^-]*+(?:-(?!->)[^-]*+)*+"
     r"""|(?:link|meta|input)\s(?:[^>=]++|=\s*+(?:"[^"]*+|'[^']*+)?)*+"""
