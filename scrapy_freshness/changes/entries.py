@@ -1,6 +1,6 @@
 """What is stored of each item: the pages that yield it, and what its consumers were last told."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from typing import Any, Literal, NamedTuple
@@ -138,6 +138,10 @@ class Entry(msgspec.Struct, array_like=True):
     def dump(self) -> bytes:
         data = values.encode(self)
         return data if len(data) < _SMALL else b"z" + zstd.compress(data, 1)
+
+
+Edit = Callable[[int, Entry], Iterable[ItemChange]]
+"""Alters the entry with an identity, and gives the changes that this makes."""
 
 
 def identities_on(store: Store, page: int) -> set[int]:

@@ -5,7 +5,7 @@ and one that lacks a usual field may be faulty. Those wait for `Settling`. Every
 """
 
 from collections import defaultdict, deque
-from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from functools import partial
 
 import msgspec
@@ -14,6 +14,7 @@ from scrapy_freshness.changes.entries import (
     ITEMS,
     KEPT_EVENTS,
     PAGES,
+    Edit,
     Entry,
     Event,
     ItemChange,
@@ -25,6 +26,7 @@ from scrapy_freshness.changes.entries import (
 )
 from scrapy_freshness.changes.held import UNSETTLED, Unsettled
 from scrapy_freshness.changes.identities import Identities, PageItems, Sighting
+from scrapy_freshness.changes.rekeying import Rekeying
 from scrapy_freshness.frontier.context import Context
 from scrapy_freshness.serialization import Secrets, fields
 from scrapy_freshness.serialization.fields import Fields
@@ -35,8 +37,6 @@ UNTRACKED = "untracked pages"
 """The table of the requests that are no pages, each with the run in which it last gave items."""
 FORGOTTEN = "forgotten pages"
 """The table of the pages that a user has deleted, each with the time, until they are dealt with."""
-
-Edit = Callable[[int, Entry], Iterable[ItemChange]]
 
 
 class Ledger:
@@ -75,7 +75,9 @@ class Ledger:
             pages.values(), store.get(PAGES, [*map(name_of, pages)]), strict=True
         ):
             stored = values.decode(data, Rows) or Rows(0, [])
-            old = stored.rows if stored.scheme == scheme else None
+            if stored.scheme not in (0, scheme):
+                stored = self._rekey(page, stored)
+            old = stored.rows if stored.scheme else None
             found = self.identities.rows(page, old)
             rows = list(dict.fromkeys([*found, *(old or () if not page.is_whole else ())]))
             rows = rows if page.is_ordered and page.is_whole else sorted(rows)
@@ -87,7 +89,7 @@ class Ledger:
             for identity, edit in self._edits(page, stored, found).items():
                 edits[identity].append(edit)
             name = name_of(page.key)
-            interim = Rows(stored.scheme or scheme, [*{*stored.rows, *rows}], is_settled=False)
+            interim = Rows(scheme, [*{*stored.rows, *rows}], is_settled=False)
             both[name] = values.encode(interim)
             final[name] = values.encode(Rows(scheme, rows))
         if final:
@@ -96,11 +98,23 @@ class Ledger:
             self.edit(edits, notes)
             store.put(PAGES, final)
 
+    def _rekey(self, page: PageItems, stored: Rows) -> Rows:
+        """Store a page's rows and entries under the present FRESHNESS_ITEM_KEY."""
+        name = name_of(page.key)
+        rekeying = Rekeying(self._store, self.identities, page, stored.rows)
+        both = Rows(stored.scheme, [*{*stored.rows, *rekeying.rows}], is_settled=False)
+        final = Rows(self.identities.scheme, [*dict.fromkeys(rekeying.rows)], stored.is_settled)
+        values.save(self._store, name, both, PAGES)
+        for edits in rekeying.copies, rekeying.removals:
+            self.edit(edits, defaultdict(lambda: Unsettled(self._context.now())))
+        values.save(self._store, name, final, PAGES)
+        return final
+
     def _edits(self, page: PageItems, stored: Rows, found: dict[Row, Sighting]) -> dict[int, Edit]:
         by_identity: dict[int, dict[Row, Sighting]] = defaultdict(dict)
         for row, item in found.items():
             by_identity[row.identity][row] = item
-        is_first = stored.scheme != self.identities.scheme
+        is_first = not stored.scheme
         differing_rows = {*stored.rows, *found}
         if stored.is_settled and not is_first:
             differing_rows -= {*stored.rows} & {*found} if page.is_whole else {*stored.rows}
@@ -132,8 +146,6 @@ class Ledger:
                 # It may have turned up on its new page before it was missed on this one.
                 moved = (version for version in entry.held if version.digest == last.digest)
                 entry.events[-1].version = next(moved, last)
-            if is_first and not entry.held:
-                entry.events = []  # it is known by another key now
             for version, item in zip(versions, items, strict=True):
                 kind: Kind | None = "added"
                 if is_first and (item.digest is None or item.origin in page.delivered):
