@@ -105,6 +105,7 @@ class Ledger:
         both = Rows(stored.scheme, [*{*stored.rows, *rekeying.rows}], is_settled=False)
         final = Rows(self.identities.scheme, [*dict.fromkeys(rekeying.rows)], stored.is_settled)
         values.save(self._store, name, both, PAGES)
+        self._context.deliveries.add_unconfirmed(rekeying.deliveries)
         for edits in rekeying.copies, rekeying.removals:
             self.edit(edits, defaultdict(lambda: Unsettled(self._context.now())))
         values.save(self._store, name, final, PAGES)

@@ -33,6 +33,8 @@ class Rekeying:
         self._is_alone = len({row.origin for row in rows}) == 1
         self._live = {item.origin: item.fields for item in page.items if item.digest is not None}
         self.copies, self.removals = defaultdict[int, list[Edit]](list), dict[int, list[Edit]]()
+        self.deliveries = defaultdict[int, set[int]](set)
+        """The new identities that will have a record in each delivery."""
         olds, moved = [*{row.identity for row in rows}], {}
         for old, data in zip(olds, store.get(ITEMS, [*map(name_of, olds)]), strict=True):
             entry = Entry.load(data)
@@ -42,6 +44,8 @@ class Rekeying:
                     self.copies[new].append(partial(_copy, version, events))
                     self.removals.setdefault(old, []).append(partial(_remove, version, events))
                     moved[version.origin] = new
+                    for event in events:
+                        self.deliveries[event.delivery].add(new)
         self.rows = [row._replace(identity=moved.get(row.origin, row.identity)) for row in rows]
 
     def _identity(self, version: Version) -> int:
@@ -49,6 +53,13 @@ class Rekeying:
         values = self._live.get(version.origin) or fields.thaw(version.data)
         own = self._page.own_identity if self._is_alone else 0
         return self._identities.by_key(values) or own or version.origin
+
+
+def is_held_anew(store: Store, identities: Identities, identity: int, version: Version) -> bool:
+    """Whether a page yields the item under another identity, which the present key gives it."""
+    if (new := identities.by_key(fields.thaw(version.data))) in (0, identity):
+        return False
+    return bool(Entry.load(*store.get(ITEMS, [name_of(new)])).held)
 
 
 def _copy(version: Version, events: list[Event], _: int, entry: Entry) -> Iterable[ItemChange]:

@@ -11,6 +11,7 @@ from msgspec.structs import replace
 from scrapy_freshness.changes.entries import Entry, ItemChange
 from scrapy_freshness.changes.held import FILE, UNSETTLED, Cause, Unsettled, unsettled
 from scrapy_freshness.changes.ledger import Ledger
+from scrapy_freshness.changes.rekeying import is_held_anew
 from scrapy_freshness.frontier.admission import has_failed_for_long
 from scrapy_freshness.frontier.context import Context
 from scrapy_freshness.frontier.health import DOUBTED_RUNS, SESSION, Losses
@@ -149,6 +150,11 @@ class Settling:
             )
         if due := entry.due:
             kind, version = due
+            identities = self._ledger.identities
+            # The removal has waited since before the key was changed, and would delete a live item.
+            if kind == "removed" and is_held_anew(self._store, identities, identity, version):
+                entry.events = []
+                return
             yield from self._ledger.tell(identity, entry, version, kind)
             if kind == "removed":
                 entry.events[-1].because = "gone" if is_gone else "unlisted"

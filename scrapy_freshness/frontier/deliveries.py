@@ -8,7 +8,7 @@ A delivery that holds records of the change feed lists their items in a table of
 """
 
 import time
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from itertools import count
 
 from scrapy_freshness.pages.page import pack_keys, unpack_keys
@@ -26,7 +26,7 @@ class Deliveries:
         """With `has_ledger`, a lost delivery may also hold records of the change feed."""
         self._store, self._owner, self._has_ledger = store, b"%d" % worker, has_ledger
         self._written: float | None = None
-        self.current, self._batches = new_id(), count()
+        self.current, self._batches = new_id(), (f"{worker} {number}" for number in count())
         self.lost = self.redelivered = frozenset[int]()
         self.pending = frozenset[int]()
         """Those of other workers. This worker's own are confirmed in order, or fail together."""
@@ -47,7 +47,14 @@ class Deliveries:
 
     def add_items(self, delivery: int, identities: Iterable[int]) -> None:
         """Call before the items' entries are written with records of this delivery."""
-        self._store.put(_ITEMS.format(delivery), {str(next(self._batches)): pack_keys(identities)})
+        self._store.put(_ITEMS.format(delivery), {next(self._batches): pack_keys(identities)})
+
+    def add_unconfirmed(self, identities: Mapping[int, Iterable[int]]) -> None:
+        """Add items to those of the deliveries, which are the keys, that are still unconfirmed."""
+        entries = self._store.get(_TABLE, [*map(str, identities)])
+        for (delivery, items), entry in zip(identities.items(), entries, strict=True):
+            if entry:
+                self.add_items(delivery, items)
 
     def items(self, delivery: int) -> Iterator[tuple[int, ...]]:
         """Batches of the items that have a record in a delivery.

@@ -5,6 +5,7 @@ import signal
 
 import pytest
 
+from scrapy_freshness import signals
 from tests.crawling import ShopSpider
 from tests.crawls.test_changes import EMITS, FULL, Rows, Table, delist, kinds, paginate
 
@@ -48,6 +49,41 @@ def test_rows_of_a_list(site, crawls, emit):
     rows.insert(0, ("top", 1))
     assert kinds(table.run(Rows)) == {"added": 1, "changed": 1, "removed": 1}
     assert table.run(Rows) == []
+
+
+def test_a_removal_that_has_waited_deletes_no_edited_row(site, crawls):
+    paginate(site, rows := [(f"row {number}", number) for number in range(12)])
+    table = Table(crawls, **FULL)
+    table.run(Rows, FRESHNESS_ITEM_KEY=None)
+    rows[4] = "row 4", 99
+    del rows[11]
+    crawls.run(Rows, FRESHNESS_ITEM_KEY=None)
+    assert kinds(table.read(once=False)) == {"added": 1}
+    assert [(each["change"], each["item"]["name"]) for each in table.run(Rows)] == [
+        ("removed", "row 11")
+    ]
+    table.assert_holds(table.result.items)
+
+
+def test_changes_that_a_handler_keeps_failing_on_still_come(shop, crawls_on_each_store):
+    class Alerting(ShopSpider):
+        @classmethod
+        def from_crawler(cls, crawler):
+            spider = super().from_crawler(crawler)
+            crawler.signals.connect(spider.alert, signals.item_changed)
+            return spider
+
+        def alert(self, item):
+            assert not self.settings.getbool("TEST_DOWN")
+            print("alert", item["price"])
+
+    crawls = crawls_on_each_store
+    crawls.run(Alerting)
+    shop.reprice(2, 3)
+    for key in None, "name":
+        crawls.run(Alerting, errors=True, TEST_DOWN=True, FRESHNESS_ITEM_KEY=key, **FULL)
+    logs = [crawls.run(Alerting, FRESHNESS_ITEM_KEY="name").log for _ in range(2)]
+    assert [log.count("alert 110") for log in logs] == [2, 0]
 
 
 def test_an_item_that_moves_to_a_new_page_stays_in_the_table(site, shop, crawls):
