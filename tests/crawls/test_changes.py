@@ -202,18 +202,19 @@ def test_items_are_as_the_feeds_get_them_and_signals_carry_the_same(shop, crawls
     ]
 
 
+class Alerting(ShopSpider):
+    @classmethod
+    def from_crawler(cls, crawler):
+        spider = super().from_crawler(crawler)
+        crawler.signals.connect(spider.alert, signals.item_changed)
+        return spider
+
+    def alert(self, item, before):
+        assert not self.settings.getbool("TEST_DOWN")
+        print("alert", before["price"], item["price"])
+
+
 def test_a_change_whose_handler_fails_comes_again(shop, crawls):
-    class Alerting(ShopSpider):
-        @classmethod
-        def from_crawler(cls, crawler):
-            spider = super().from_crawler(crawler)
-            crawler.signals.connect(spider.alert, signals.item_changed)
-            return spider
-
-        def alert(self, item, before):
-            assert not self.settings.getbool("TEST_DOWN")
-            print("alert", before["price"], item["price"])
-
     crawls.run(Alerting)
     shop.reprice(2)
     crawls.run(Alerting, errors=True, TEST_DOWN=True, **FULL)

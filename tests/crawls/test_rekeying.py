@@ -5,9 +5,8 @@ import signal
 
 import pytest
 
-from scrapy_freshness import signals
 from tests.crawling import ShopSpider
-from tests.crawls.test_changes import EMITS, FULL, Rows, Table, delist, kinds, paginate
+from tests.crawls.test_changes import EMITS, FULL, Alerting, Rows, Table, delist, kinds, paginate
 
 
 class Numbered(ShopSpider):
@@ -66,24 +65,14 @@ def test_a_removal_that_has_waited_deletes_no_edited_row(site, crawls):
 
 
 def test_changes_that_a_handler_keeps_failing_on_still_come(shop, crawls_on_each_store):
-    class Alerting(ShopSpider):
-        @classmethod
-        def from_crawler(cls, crawler):
-            spider = super().from_crawler(crawler)
-            crawler.signals.connect(spider.alert, signals.item_changed)
-            return spider
-
-        def alert(self, item):
-            assert not self.settings.getbool("TEST_DOWN")
-            print("alert", item["price"])
-
     crawls = crawls_on_each_store
     crawls.run(Alerting)
     shop.reprice(2, 3)
     for key in None, "name":
         crawls.run(Alerting, errors=True, TEST_DOWN=True, FRESHNESS_ITEM_KEY=key, **FULL)
     logs = [crawls.run(Alerting, FRESHNESS_ITEM_KEY="name").log for _ in range(2)]
-    assert [log.count("alert 110") for log in logs] == [2, 0]
+    assert [log.count("alert ") for log in logs] == [2, 0]
+    assert ("alert 102 1102" in logs[0], "alert 103 1103" in logs[0]) == (True, True)
 
 
 def test_an_item_that_moves_to_a_new_page_stays_in_the_table(site, shop, crawls):
